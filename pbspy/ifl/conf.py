@@ -1,0 +1,72 @@
+"""pbs.conf: where the cluster is. The file holds `KEY=value` lines that a shell can source."""
+
+from __future__ import annotations
+
+import os
+
+from pbspy.ifl import errors
+from pbspy.ifl.errors import PbsError
+
+DEFAULT_PORT = 15001
+
+# The environment can set these even if the file does not.
+_KEYS = (
+    "PBS_SERVER",
+    "PBS_SERVER_HOST_NAME",
+    "PBS_HOME",
+    "PBS_EXEC",
+    "PBS_BATCH_SERVICE_PORT",
+    "PBS_AUTH_METHOD",
+    "PBS_SUPPORTED_AUTH_METHODS",
+    "PBS_OUTPUT_HOST_NAME",
+    "PBSPY_LISTEN",
+)
+
+
+def find_conf() -> str:
+    """The path that PBS_CONF_FILE names, else the system's file, else the user's own."""
+    if path := os.environ.get("PBS_CONF_FILE"):
+        return path
+    return "/etc/pbs.conf" if os.path.exists("/etc/pbs.conf") else os.path.expanduser("~/.pbspy/pbs.conf")
+
+
+def _unquote(value: str) -> str:
+    if not any(mark in value for mark in "'\"\\#"):
+        return value
+    import shlex  # It loads `re`, which only a file with quotes should pay for.
+
+    return " ".join(shlex.split(value, comments=True))
+
+
+def read_conf(path: str) -> dict[str, str]:
+    """The settings in one file, whatever the environment says."""
+    try:
+        with open(path, "rb") as file:
+            text = os.fsdecode(file.read()).removeprefix("\ufeff")
+    except OSError as error:
+        advice = "start a cluster with `pbspy up`, or set PBS_CONF_FILE to the pbs.conf of one"
+        raise PbsError(errors.NO_SERVER, f"cannot read {path}: {error.strerror}; {advice}") from None
+    conf = {}
+    for number, line in enumerate(text.splitlines(), 1):
+        if not line.strip() or line.lstrip().startswith("#"):
+            continue
+        left, equals, value = line.partition("=")
+        key = left.strip().removeprefix("export ").strip()
+        try:
+            if not equals or not key.isidentifier():
+                raise ValueError("expected KEY=value")
+            conf[key.upper()] = _unquote(value.strip())
+        except ValueError as error:
+            raise PbsError(errors.NO_SERVER, f"{path}, line {number}: {error}") from None
+    return conf
+
+
+def load_conf(path: str = "") -> dict[str, str]:
+    """The settings in force: the file's, overridden by environment variables of the same names."""
+    path = path or find_conf()
+    conf = read_conf(path)
+    for key in (*conf, *_KEYS):
+        if value := os.environ.get(key):
+            conf[key] = value
+    conf["PBS_CONF_FILE"] = os.path.abspath(path)
+    return conf

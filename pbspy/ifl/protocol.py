@@ -1,0 +1,327 @@
+"""The batch protocol: packets, request types with their layouts, and replies."""
+
+from __future__ import annotations
+
+from pbspy.ifl import dis, errors
+from pbspy.ifl.dis import DisError, Reader
+from pbspy.ifl.errors import PbsError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Sequence
+    from typing import Any
+
+    from pbspy.ifl.dis import Attribute
+
+# A request's body, one letter a field: Unsigned, signed Integer, String, Bytes, Optional string, string with
+# its Length repeated, Number of strings and the strings, strings ended by an empty one (Z), Attribute list.
+LAYOUTS: dict[int, str] = {}
+
+
+def _request(number: int, layout: str) -> int:
+    LAYOUTS[number] = layout
+    return number
+
+
+CONNECT = _request(0, "")
+QUEUE_JOB = _request(1, "SSA")
+JOB_SCRIPT = _request(3, "UUUSB")
+READY_TO_COMMIT = _request(4, "S")
+COMMIT = _request(5, "S")
+DELETE_JOB = _request(6, "UUSA")
+HOLD_JOB = _request(7, "UUSA")
+LOCATE_JOB = _request(8, "S")
+MANAGER = _request(9, "UUSA")
+MESSAGE_JOB = _request(10, "SUS")
+MODIFY_JOB = _request(11, "UUSA")
+MOVE_JOB = _request(12, "SS")
+RELEASE_JOB = _request(13, "UUSA")
+RERUN_JOB = _request(14, "S")
+RUN_JOB = _request(15, "SSU")
+SELECT_JOBS = _request(16, "AA")
+SHUTDOWN = _request(17, "U")
+SIGNAL_JOB = _request(18, "SS")
+STATUS_JOB = _request(19, "SA")
+STATUS_QUEUE = _request(20, "SA")
+STATUS_SERVER = _request(21, "SA")
+ASYNC_RUN_JOB = _request(23, "SSU")
+RESOURCE_QUERY = _request(24, "IN")
+RESOURCE_RESERVE = _request(25, "IN")
+RESOURCE_RELEASE = _request(26, "IN")
+STAGE_IN = _request(48, "SSU")
+ORDER_JOB = _request(50, "SS")
+SELECT_STATUS = _request(51, "AA")
+STATUS_NODE = _request(58, "SA")
+DISCONNECT = _request(59, "")
+JOB_CREDENTIAL = _request(62, "UB")
+SUBMIT_RESV = _request(70, "SSA")
+STATUS_RESV = _request(71, "SA")
+DELETE_RESV = _request(72, "UUSA")
+USER_CREDENTIAL = _request(73, "SUB")
+CONFIRM_RESV = _request(75, "SSU")
+SCHEDULER_ANSWER = _request(80, "ISIO")
+STATUS_SCHED = _request(81, "SA")
+STATUS_RESOURCE = _request(82, "SA")
+STATUS_HOOK = _request(83, "SA")
+PY_SPAWN = _request(84, "SZZ")
+RELEASE_NODES = _request(90, "SS")
+MODIFY_RESV = _request(91, "USA")
+PREEMPT_JOBS = _request(93, "N")
+AUTHENTICATE = _request(95, "LLU")
+ASYNC_MODIFY_JOB = _request(96, "UUSA")
+ASYNC_RUN_JOB_ACK = _request(97, "SSU")
+REGISTER_SCHED = _request(98, "S")
+DELETE_JOB_LIST = _request(100, "N")
+CALL = _request(200, "SS")
+
+# These get no reply, even when they fail.
+UNANSWERED = frozenset((ASYNC_RUN_JOB, ASYNC_MODIFY_JOB, DISCONNECT))
+
+VERB_CREATE = 0
+VERB_DELETE = 1
+VERB_SET = 2
+VERB_UNSET = 3
+VERB_IMPORT = 7
+VERB_EXPORT = 8
+
+OBJECT_SERVER = 0
+OBJECT_QUEUE = 1
+OBJECT_JOB = 2
+OBJECT_NODE = 3
+OBJECT_RESERVATION = 4
+OBJECT_RESOURCE = 5
+OBJECT_SCHED = 6
+OBJECT_HOST = 7
+OBJECT_HOOK = 8
+OBJECT_BUILTIN_HOOK = 9
+OBJECT_ARRAY = 10
+OBJECT_SUBJOB = 11
+
+OP_SET = 0
+OP_UNSET = 1
+OP_ADD = 2
+OP_REMOVE = 3
+OP_EQ = 4
+OP_NE = 5
+OP_GE = 6
+OP_GT = 7
+OP_LE = 8
+OP_LT = 9
+OP_DEFAULT = 10
+
+REPLY_NONE = 1
+REPLY_QUEUED = 2
+REPLY_READY = 3
+REPLY_COMMITTED = 4
+REPLY_SELECT = 5
+REPLY_STATUS = 6
+REPLY_TEXT = 7
+REPLY_LOCATE = 8
+REPLY_PREEMPT = 10
+REPLY_DELETE = 11
+
+# The kind of a packet means something only during a MUNGE handshake.
+PACKET_CREDENTIAL = 1
+PACKET_AUTH_ERROR = 2
+PACKET_AUTH_OK = 3
+
+STREAM_OUTPUT = 1
+STREAM_ERROR = 2
+
+SHUTDOWN_IMMEDIATE = 0
+SHUTDOWN_DELAY = 1
+SHUTDOWN_QUICK = 2
+SHUTDOWN_SCHEDULER = 0x10
+SHUTDOWN_MOMS = 0x20
+
+HEADER_SIZE = 11
+_MAGIC = b"PKTV1\0"
+_PROTOCOL = 2
+_VERSION = 2
+_PREAMBLE = dis.integer(_PROTOCOL) + dis.integer(_VERSION)
+
+
+def packet(payload: bytes, kind: int = 0) -> bytes:
+    return b"%b%c%b%b" % (_MAGIC, kind, len(payload).to_bytes(4, "big"), payload)
+
+
+def read_header(header: bytes) -> tuple[int, int]:
+    """The kind and payload length of the packet that starts with these bytes."""
+    if len(header) < HEADER_SIZE or not header.startswith(_MAGIC):
+        raise DisError("not a PBS packet")
+    return header[6], int.from_bytes(header[7:HEADER_SIZE], "big")
+
+
+def _read_repeated_length(reader: Reader) -> str:
+    return reader.string() if reader.unsigned() else ""
+
+
+def _read_until_empty(reader: Reader) -> list[str]:
+    return list(iter(reader.string, ""))
+
+
+def _write_optional(text: str) -> bytes:
+    return b"+1" + dis.string(text) if text else b"+0"
+
+
+def _write_repeated_length(text: str) -> bytes:
+    data = text.encode("utf-8", "surrogateescape")
+    return dis.integer(len(data)) + dis.blob(data) if data else b"+0"
+
+
+def _write_strings(texts: Sequence[str]) -> bytes:
+    return dis.integer(len(texts)) + b"".join(map(dis.string, texts))
+
+
+def _write_until_empty(texts: Iterable[str]) -> bytes:
+    return b"".join(map(dis.string, texts)) + b"+0"
+
+
+_FIELDS: dict[str, tuple[Callable[[Reader], Any], Callable[[Any], bytes]]] = {
+    "U": (Reader.unsigned, dis.integer),
+    "I": (Reader.integer, dis.integer),
+    "S": (Reader.string, dis.string),
+    "B": (Reader.blob, dis.blob),
+    "O": (Reader.optional_string, _write_optional),
+    "L": (_read_repeated_length, _write_repeated_length),
+    "N": (Reader.strings, _write_strings),
+    "Z": (_read_until_empty, _write_until_empty),
+    "A": (Reader.attributes, dis.attributes),
+}
+
+
+class Request:
+    """A decoded request. `body` holds the fields of its type's layout; `user` is only what the sender says."""
+
+    __slots__ = ("body", "extension", "type", "user")
+
+    def __init__(self, type: int, user: str, body: tuple[Any, ...], extension: str) -> None:
+        self.type = type
+        self.user = user
+        self.body = body
+        self.extension = extension
+
+
+def _read_preamble(reader: Reader) -> None:
+    if reader.unsigned() != _PROTOCOL or reader.unsigned() > _VERSION:
+        raise DisError("another protocol, or a later version")
+
+
+def decode_request(payload: bytes) -> Request:
+    """Raises PbsError with BAD_DIS or UNKNOWN_REQUEST; after either, the connection must be closed."""
+    reader = Reader(payload)
+    try:
+        _read_preamble(reader)
+        request_type = reader.unsigned()
+        user = reader.string()
+        layout = LAYOUTS.get(request_type)
+        if layout is None:
+            raise PbsError(errors.UNKNOWN_REQUEST, hint=f"there is no request type {request_type}")
+        body = tuple([_FIELDS[letter][0](reader) for letter in layout])
+        extension = "" if request_type == DISCONNECT else reader.optional_string()
+    except DisError as error:
+        raise PbsError(errors.BAD_DIS, hint=str(error)) from None
+    return Request(request_type, user, body, extension)
+
+
+def encode_request(request_type: int, user: str, body: Sequence[Any] = (), extension: str = "") -> bytes:
+    """A whole packet."""
+    parts = [_PREAMBLE, dis.integer(request_type), dis.string(user)]
+    parts += [_FIELDS[letter][1](field) for letter, field in zip(LAYOUTS[request_type], body, strict=True)]
+    if request_type != DISCONNECT:
+        parts.append(_write_optional(extension))
+    return packet(b"".join(parts))
+
+
+def _reply(choice: int, body: bytes, code: int = 0, aux: int = 0, more: bool = False) -> bytes:
+    numbers = dis.integer(code) + dis.integer(aux) + dis.integer(choice)
+    return packet(b"%b%b+%d%b" % (_PREAMBLE, numbers, more, body))
+
+
+def reply_none(code: int = 0, aux: int = 0) -> bytes:
+    return _reply(REPLY_NONE, b"", code, aux)
+
+
+def reply_queued(job_id: str) -> bytes:
+    return _reply(REPLY_QUEUED, dis.string(job_id))
+
+
+def reply_committed(job_id: str) -> bytes:
+    return _reply(REPLY_COMMITTED, dis.string(job_id))
+
+
+def reply_text(text: str, code: int = 0, more: bool = False) -> bytes:
+    return _reply(REPLY_TEXT, dis.string(text), code, more=more)
+
+
+def reply_select(ids: Sequence[str]) -> bytes:
+    return _reply(REPLY_SELECT, _write_strings(ids))
+
+
+def reply_locate(server: str) -> bytes:
+    return _reply(REPLY_LOCATE, dis.string(server))
+
+
+def reply_status(objects: Sequence[tuple[int, str, Sequence[Attribute]]], more: bool = False) -> bytes:
+    parts = [dis.integer(len(objects))]
+    for object_type, name, attributes in objects:
+        parts += dis.integer(object_type), dis.string(name), dis.attributes(attributes)
+    return _reply(REPLY_STATUS, b"".join(parts), more=more)
+
+
+def reply_delete(pairs: Sequence[tuple[str, int]], code: int = 0) -> bytes:
+    entries = b"".join([dis.string(job_id) + dis.integer(outcome) for job_id, outcome in pairs])
+    return _reply(REPLY_DELETE, dis.integer(len(pairs)) + entries, code)
+
+
+def reply_preempt(pairs: Sequence[tuple[str, str]], code: int = 0) -> bytes:
+    entries = b"".join([dis.string(job_id) + dis.string(how) for job_id, how in pairs])
+    return _reply(REPLY_PREEMPT, dis.integer(len(pairs)) + entries, code)
+
+
+class Reply:
+    """One decoded reply part. `body` is None, a string or a list, as `choice` says."""
+
+    __slots__ = ("aux", "body", "choice", "code", "more")
+
+    def __init__(self, code: int, aux: int, choice: int, more: bool, body: Any) -> None:
+        self.code = code
+        self.aux = aux
+        self.choice = choice
+        self.more = more
+        self.body = body
+
+
+def _read_reply_body(reader: Reader, choice: int) -> Any:
+    if choice == REPLY_NONE:
+        return None
+    if choice in (REPLY_QUEUED, REPLY_READY, REPLY_COMMITTED, REPLY_TEXT, REPLY_LOCATE):
+        return reader.string()
+    if choice == REPLY_SELECT:
+        return reader.strings()
+    if choice == REPLY_STATUS:
+        return [(reader.unsigned(), reader.string(), reader.attributes()) for _ in range(reader.count())]
+    if choice == REPLY_PREEMPT:
+        return [(reader.string(), reader.string()) for _ in range(reader.count())]
+    if choice == REPLY_DELETE:
+        return [(reader.string(), reader.unsigned()) for _ in range(reader.count())]
+    raise DisError(f"there is no reply choice {choice}")
+
+
+def decode_reply(payload: bytes) -> Reply:
+    reader = Reader(payload)
+    _read_preamble(reader)
+    code, aux, choice, more = reader.integer(), reader.integer(), reader.unsigned(), reader.unsigned()
+    return Reply(code, aux, choice, bool(more), _read_reply_body(reader, choice))
+
+
+def block_notice(job_id: str, message: str, exit_status: int) -> bytes:
+    """The packet that tells a blocking qsub that its job is over."""
+    return packet(b"+1" + dis.string(job_id) + dis.string(message) + dis.integer(exit_status))
+
+
+def decode_block_notice(payload: bytes) -> tuple[str, str, int]:
+    reader = Reader(payload)
+    if reader.integer() != 1:
+        raise DisError("a block notice of another version")
+    return reader.string(), reader.string(), reader.integer()
