@@ -1,0 +1,81 @@
+"""Proving who the caller is on a TCP connection: from a reserved port, or with MUNGE."""
+
+from __future__ import annotations
+
+import _socket
+import os
+import sys
+
+from pbspy.ifl import errors, protocol
+from pbspy.ifl.channel import Channel, open_reserved
+from pbspy.ifl.errors import PbsError
+
+
+def _ask(channel: Channel, user: str, method: str, port: int) -> None:
+    channel.send(protocol.encode_request(protocol.AUTHENTICATE, user, (method, "", port)))
+    reply = protocol.decode_reply(channel.receive()[1])
+    if reply.code:
+        raise PbsError(reply.code, reply.body or None)
+
+
+def vouch(server: tuple[str, int], client: tuple[str, int], user: str) -> None:
+    """Tell the server, from a reserved port, that the connection from `client` belongs to `user`."""
+    channel = open_reserved(server, client[0])
+    try:
+        _ask(channel, user, "resvport", client[1])
+    finally:
+        # Closing with a reset frees the port at once; there are only 512 of them.
+        linger = (1).to_bytes(4, sys.byteorder) + bytes(4)
+        channel.socket.setsockopt(_socket.SOL_SOCKET, _socket.SO_LINGER, linger)
+        channel.close()
+
+
+def _run_iff(channel: Channel, conf: dict[str, str]) -> None:
+    import shutil
+    import subprocess
+
+    folders = [os.path.join(conf.get("PBS_EXEC", "/opt/pbs"), name) for name in ("sbin", "bin")]
+    program = shutil.which("pbs_iff", path=os.pathsep.join(folders + os.get_exec_path()))
+    if program is None:
+        raise PbsError(errors.UNAUTHORIZED, "pbs_iff is not installed")
+    host, port = channel.socket.getpeername()
+    own_host, own_port = channel.socket.getsockname()
+    descriptor = channel.socket.fileno()
+    done = subprocess.run(
+        [program, host, str(port), str(descriptor), str(_socket.htons(own_port))],
+        env={**os.environ, "PBS_IFF_CLIENT_ADDR": own_host, "PBS_CONF_FILE": conf["PBS_CONF_FILE"]},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        pass_fds=[descriptor],
+    )
+    if done.stdout[:4] != bytes(4):
+        raise PbsError(errors.UNAUTHORIZED, os.fsdecode(done.stderr).strip() or "No Permission.")
+
+
+def _show_munge(channel: Channel, user: str, conf: dict[str, str]) -> None:
+    import grp
+
+    from pbspy.ifl import munge
+
+    try:
+        group = grp.getgrgid(os.getgid()).gr_name
+    except KeyError:
+        group = str(os.getgid())
+    credential = munge.encode(os.fsencode(f"{user}:{group}"), conf.get("PBSPY_MUNGE_SOCKET", ""))
+    _ask(channel, user, "munge", 0)
+    channel.send(protocol.packet(credential + b"\0", protocol.PACKET_CREDENTIAL))
+    kind, answer = channel.receive()
+    if kind != protocol.PACKET_AUTH_OK:
+        raise PbsError(errors.BAD_CREDENTIAL, os.fsdecode(answer))
+
+
+def authenticate(channel: Channel, user: str, conf: dict[str, str]) -> None:
+    method = conf.get("PBS_AUTH_METHOD", "resvport").lower()
+    if method == "munge":
+        _show_munge(channel, user, conf)
+    elif method != "resvport":
+        raise PbsError(errors.UNSUPPORTED, f"PBS_AUTH_METHOD is {method}; use resvport or munge")
+    elif os.geteuid() == 0:
+        vouch(channel.socket.getpeername(), channel.socket.getsockname(), user)
+    else:
+        _run_iff(channel, conf)

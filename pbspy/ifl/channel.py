@@ -1,0 +1,105 @@
+"""A socket that carries packets. `_socket` stands in for `socket`, which takes 10 ms to import."""
+
+from __future__ import annotations
+
+import _socket
+import os
+
+from pbspy.ifl import errors, protocol
+from pbspy.ifl.errors import PbsError
+
+_CONNECT_TIMEOUT = 30
+_READ_SIZE = 1 << 16
+_RESERVED_PORTS = range(1023, 511, -1)
+
+
+class Outage(PbsError):
+    """The server could not be reached, or was lost. A request under way may or may not have been done."""
+
+    def __init__(self, server: str, reason: str, code: int = errors.SYSTEM, *, hint: str = "") -> None:
+        super().__init__(code, f"cannot connect to server {server} (errno={code})", hint=hint)
+        self.server = server
+        self.reason = reason
+
+
+class Channel:
+    """Sends and receives whole packets. Failures are OSError, or DisError for bytes that are no packet."""
+
+    def __init__(self, socket: _socket.socket) -> None:
+        self.socket = socket
+        self._buffer = bytearray()
+
+    def send(self, packet: bytes) -> None:
+        self.socket.sendall(packet, _socket.MSG_NOSIGNAL)
+
+    def receive(self) -> tuple[int, bytes]:
+        """The kind and payload of the next packet."""
+        kind, length = protocol.read_header(self._take(protocol.HEADER_SIZE))
+        return kind, self._take(length)
+
+    def _take(self, size: int) -> bytes:
+        while len(self._buffer) < size:
+            data = self.socket.recv(_READ_SIZE)
+            if not data:
+                raise ConnectionResetError(0, "Connection closed by the server")
+            self._buffer += data
+        taken = bytes(memoryview(self._buffer)[:size])
+        del self._buffer[:size]
+        return taken
+
+    def close(self) -> None:
+        self.socket.close()
+
+
+def open_unix(folder: str, name: str, timeout: float | None) -> Channel:
+    # Going through a descriptor lifts the limit of 107 bytes on a socket's path.
+    descriptor = os.open(folder, os.O_PATH | os.O_DIRECTORY)
+    socket = _socket.socket(_socket.AF_UNIX)
+    try:
+        socket.connect(f"/proc/self/fd/{descriptor}/{name}")
+    except OSError:
+        socket.close()
+        raise
+    finally:
+        os.close(descriptor)
+    socket.settimeout(timeout)
+    return Channel(socket)
+
+
+def _connect_tcp(address: tuple[str, int], source: tuple[str, int] | None, timeout: float | None) -> Channel:
+    socket = _socket.socket()
+    try:
+        socket.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_NODELAY, 1)
+        if source:
+            socket.setsockopt(_socket.SOL_SOCKET, _socket.SO_REUSEADDR, 1)
+            socket.bind(source)
+        socket.settimeout(timeout or _CONNECT_TIMEOUT)
+        socket.connect(address)
+    except OSError:
+        socket.close()
+        raise
+    socket.settimeout(timeout)
+    return Channel(socket)
+
+
+def resolve(host: str) -> str:
+    # As text, the name would go through the idna codec, which imports `re`.
+    return str(_socket.getaddrinfo(os.fsencode(host), None, _socket.AF_INET, _socket.SOCK_STREAM)[0][4][0])
+
+
+def open_tcp(host: str, port: int, timeout: float | None) -> Channel:
+    return _connect_tcp((resolve(host), port), None, timeout)
+
+
+def open_reserved(address: tuple[str, int], source_host: str) -> Channel:
+    """Connect from a port below 1024, which takes root."""
+    import errno
+
+    first = os.getpid() % len(_RESERVED_PORTS)
+    for port in (*_RESERVED_PORTS[first:], *_RESERVED_PORTS[:first]):
+        try:
+            return _connect_tcp(address, (source_host, port), _CONNECT_TIMEOUT)
+        except OSError as error:
+            if error.errno not in (errno.EADDRINUSE, errno.EADDRNOTAVAIL):
+                raise
+    raise OSError(errno.EADDRINUSE, "No reserved port is free")

@@ -1,0 +1,162 @@
+"""Finding a server, opening a conversation with it, and exchanging requests and replies."""
+
+from __future__ import annotations
+
+import os
+import pwd
+
+from pbspy.ifl import errors, protocol
+from pbspy.ifl.channel import Channel, Outage, open_tcp, open_unix
+from pbspy.ifl.conf import DEFAULT_PORT, read_conf
+from pbspy.ifl.dis import DisError
+from pbspy.ifl.errors import PbsError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator, Sequence
+
+    from pbspy.ifl.protocol import Reply
+
+# These carry an outcome for each job, so a code in their header is not a refusal.
+_LIST_REPLIES = (protocol.REPLY_DELETE, protocol.REPLY_PREEMPT)
+
+
+def user_name() -> str:
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        return str(os.getuid())
+
+
+def default_server(conf: dict[str, str]) -> str:
+    server = os.environ.get("PBS_DEFAULT") or conf.get("PBS_SERVER")
+    if not server:
+        raise PbsError(errors.NO_SERVER, f"{conf['PBS_CONF_FILE']} does not set PBS_SERVER")
+    return server
+
+
+def same_host(one: str, other: str) -> bool:
+    """Whether two names are equal, or one is the other without its domain."""
+    shorter, longer = sorted((one.lower() + ".", other.lower() + "."), key=len)
+    return longer.startswith(shorter)
+
+
+def _port(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) <= 5 and 0 < int(text) < 65536):
+        raise PbsError(errors.NO_SERVER, f"{text!r} is not a port number")
+    return int(text)
+
+
+def _is_own(host: str, conf: dict[str, str]) -> bool:
+    """Whether the conf's home belongs to this server, which a PBS_SERVER from the environment cannot say."""
+    settings = read_conf(conf["PBS_CONF_FILE"]) if os.environ.get("PBS_SERVER") else conf
+    return same_host(host, settings.get("PBS_SERVER", "").partition(":")[0])
+
+
+def _open_channel(server: str, conf: dict[str, str], timeout: float | None) -> tuple[Channel, bool]:
+    """A channel to `host[:port]`, and whether it is the server's Unix socket."""
+    host, _, port = server.partition(":")
+    own_port = conf.get("PBS_BATCH_SERVICE_PORT", str(DEFAULT_PORT))
+    if _is_own(host, conf):
+        home, listen = conf.get("PBS_HOME", ""), conf.get("PBSPY_LISTEN", "0.0.0.0")
+        if port in ("", own_port):
+            try:
+                return open_unix(home, "server.sock", timeout), True
+            except OSError as error:
+                # This home's server is down, so whatever listens on its port is another cluster.
+                private = listen.startswith("127.") and os.path.isdir(f"{home}/server_priv")
+                if private and not isinstance(error, PermissionError):
+                    raise ConnectionRefusedError(error.errno, "Connection refused") from error
+        host = conf.get("PBS_SERVER_HOST_NAME") or (host if listen == "0.0.0.0" else listen)
+    return open_tcp(host, _port(port or own_port), timeout), False
+
+
+class Connection:
+    """One authenticated conversation. It opens itself again on the first request after an outage."""
+
+    def __init__(self, server: str, conf: dict[str, str], timeout: float | None) -> None:
+        self.server = server
+        self.conf = conf
+        self.user = user_name()
+        self.is_pbspy = False
+        self._timeout = timeout
+        self._channel: Channel | None = None
+        self._awaiting_reply = False
+
+    def open(self) -> Channel:
+        if self._awaiting_reply:
+            # The rest of an abandoned listing would pass for the next reply.
+            self.close()
+        if self._channel is None:
+            try:
+                self._channel, self.is_pbspy = _open_channel(self.server, self.conf, self._timeout)
+                if not self.is_pbspy:
+                    self._introduce(self._channel)
+            except (OSError, DisError, PbsError) as error:
+                raise self._lost(error) from error
+        return self._channel
+
+    def _introduce(self, channel: Channel) -> None:
+        from pbspy.ifl.authenticate import authenticate
+
+        channel.send(protocol.encode_request(protocol.CONNECT, self.user, (), "pbspy"))
+        reply = protocol.decode_reply(channel.receive()[1])
+        if reply.code:
+            raise PbsError(reply.code, reply.body or None)
+        self.is_pbspy = reply.aux == 1
+        authenticate(channel, self.user, self.conf)
+
+    def _lost(self, error: Exception) -> Outage:
+        self.close()
+        if isinstance(error, PbsError):
+            return Outage(self.server, error.text, error.code)
+        if isinstance(error, OSError):
+            hint = "`pbspy status` shows which daemons run" if "PBSPY_FORMAT" in self.conf else ""
+            return Outage(self.server, error.strerror or str(error), hint=hint)
+        return Outage(self.server, f"Unreadable reply: {error}", errors.PROTOCOL)
+
+    def send(self, request_type: int, body: Sequence[object] = (), extension: str = "") -> Channel:
+        packet = protocol.encode_request(request_type, self.user, body, extension)
+        channel = self.open()
+        self._awaiting_reply = request_type not in protocol.UNANSWERED
+        try:
+            channel.send(packet)
+        except OSError as error:
+            # A server that turns a request down early says why before it closes.
+            if self._awaiting_reply and isinstance(error, ConnectionError):
+                try:
+                    self._receive(channel)
+                finally:
+                    self.close()
+            raise self._lost(error) from error
+        return channel
+
+    def _receive(self, channel: Channel) -> Reply:
+        if channel is not self._channel:
+            raise Outage(self.server, "Another request was made before this listing was read to its end")
+        try:
+            reply = protocol.decode_reply(channel.receive()[1])
+        except (OSError, DisError) as error:
+            raise self._lost(error) from error
+        self._awaiting_reply = reply.more
+        if reply.code and reply.choice not in _LIST_REPLIES:
+            raise PbsError(reply.code, reply.body if reply.choice == protocol.REPLY_TEXT else None)
+        return reply
+
+    def ask(self, request_type: int, body: Sequence[object] = (), extension: str = "") -> Reply:
+        """Send a request that has a reply of one part. A refusal raises PbsError."""
+        return self._receive(self.send(request_type, body, extension))
+
+    def parts(self, request_type: int, body: Sequence[object] = (), extension: str = "") -> Iterator[Reply]:
+        channel = self.send(request_type, body, extension)
+        while True:
+            reply = self._receive(channel)
+            yield reply
+            if not reply.more:
+                return
+
+    def close(self) -> None:
+        if self._channel is not None:
+            self._channel.close()
+        self._channel = None
+        self._awaiting_reply = False
