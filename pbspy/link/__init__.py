@@ -1,0 +1,1 @@
+"""Between daemons: versioned msgpack messages over a stream, and what every daemon needs to start."""

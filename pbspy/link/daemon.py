@@ -1,0 +1,91 @@
+"""What the three daemons do alike: hold a lock, keep a log, and run until told to stop."""
+
+import asyncio
+import fcntl
+import logging
+import os
+import signal
+import sys
+import time
+from collections.abc import Coroutine
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TextIO
+
+import uvloop
+
+# PBS's event classes, which `log_events` selects from.
+_ERROR, _ADMIN, _JOB, _DEBUG = 0x1, 0x4, 0x8, 0x800
+_CONTROL_CHARACTERS = {code: f"\\x{code:02x}" for code in (*range(32), 127)}
+
+
+def server_address(home: Path) -> str:
+    return str(home / "daemons" / "server.sock")
+
+
+def hold_lock(path: Path) -> None:
+    """Exit if another daemon has this home. The lock lasts as long as the process."""
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o644)
+    # `pbspy status` takes the lock for an instant to see whether it is free.
+    for _ in range(20):
+        with suppress(BlockingIOError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            os.ftruncate(descriptor, 0)
+            os.write(descriptor, f"{os.getpid()}\n".encode())
+            return
+        time.sleep(0.01)
+    sys.exit(f"{Path(sys.argv[0]).name}: another daemon holds {path}")
+
+
+class DailyLog(logging.Handler):
+    """PBS's log lines, in one file a day. Give `extra={"job": id}` for a line about a job."""
+
+    def __init__(self, folder: Path, daemon: str) -> None:
+        super().__init__()
+        self.events = ~_DEBUG
+        self._folder, self._daemon, self._day = folder, daemon, ""
+        self._file: TextIO | None = None
+
+    def emit(self, record: logging.LogRecord) -> None:
+        job = getattr(record, "job", None)
+        event = _ERROR if record.levelno >= logging.WARNING else _JOB if job else _ADMIN
+        if record.levelno < logging.INFO:
+            event = _DEBUG
+        if not event & self.events:
+            return
+        moment = time.localtime(record.created)
+        subject = f"Job;{job}" if job else f"Svr;{self._daemon}"
+        prefix = f"{time.strftime('%m/%d/%Y %H:%M:%S', moment)};{event:04x};{self._daemon};{subject};"
+        lines = (prefix + line.translate(_CONTROL_CHARACTERS) for line in self.format(record).split("\n"))
+        # A full disk must not stop the daemon.
+        with suppress(OSError):
+            self._file_for(time.strftime("%Y%m%d", moment)).write("\n".join(lines) + "\n")
+
+    def _file_for(self, day: str) -> TextIO:
+        if self._file is None or day != self._day:
+            previous = self._file
+            self._file = (self._folder / day).open("a", 1, "utf-8", "backslashreplace")
+            self._day = day
+            if previous:
+                previous.close()
+        return self._file
+
+
+def start_log(folder: Path, daemon: str) -> DailyLog:
+    folder.mkdir(parents=True, exist_ok=True)
+    handler = DailyLog(folder, daemon)
+    logging.basicConfig(level=logging.INFO, format="%(message)s", handlers=[handler], force=True)
+    return handler
+
+
+def run_until_stopped(work: Coroutine[Any, Any, None]) -> None:
+    """Run `work`; SIGTERM and SIGINT cancel it."""
+
+    async def supervised() -> None:
+        task = asyncio.ensure_future(work)
+        for number in signal.SIGTERM, signal.SIGINT:
+            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+        with suppress(asyncio.CancelledError):
+            await task
+
+    uvloop.run(supervised())

@@ -1,0 +1,121 @@
+"""What the server and the scheduler say to each other.
+
+The scheduler sends `Query`; the server answers with `Changes` as soon as anything has changed
+since its last answer, or a question waits. The first answer on a connection holds everything.
+During a cycle the scheduler sends any number of `Decisions`, which get no reply: the server acts
+on them before it answers the next `Query`. That answer holds every job that a decision
+named, whether or not it was accepted, so the scheduler can drop what it had assumed.
+"""
+
+from typing import Literal
+
+from pbspy.model.chunks import Placement
+from pbspy.model.job import Job
+from pbspy.model.node import Node
+from pbspy.model.record import Message, Record
+from pbspy.model.resources import Resource
+from pbspy.model.site import Queue, Scheduler, Server
+from pbspy.model.values import Resources
+
+
+class Query(Message, frozen=True):
+    """Ends a cycle. A later `Query` replaces one that has not been answered."""
+
+    at_once: bool = False  # answer even if nothing has changed: a timer or SIGHUP is due
+    problems: tuple[str, ...] = ()  # mistakes in the configuration, for `pbspy status`
+
+
+class Question(Record, frozen=True):
+    """Needs an `Answer`, also while scheduling is off.
+
+    `run` is qrun: start the job now if it fits, whatever the order and limits say.
+    `never` asks whether `job`, which need not be queued, could ever fit.
+    """
+
+    number: int
+    kind: str
+    job_id: str = ""
+    job: Job | None = None
+
+
+class Changes(Message, frozen=True):
+    """Whole records, without scripts, variables or arguments. A new usage sample is no change
+    unless `usage_changed` lists the job, and is then no reason for a cycle."""
+
+    server: Server | None = None
+    scheduler: Scheduler | None = None
+    resources: tuple[Resource, ...] | None = None  # all of the site's own, if any changed
+    queues: tuple[Queue, ...] = ()
+    nodes: tuple[Node, ...] = ()
+    jobs: tuple[Job, ...] = ()
+    ended_jobs: tuple[Job, ...] = ()  # in their final form; some may never have been sent
+    usage_changed: tuple[Job, ...] = ()
+    gone_queues: tuple[str, ...] = ()
+    gone_nodes: tuple[str, ...] = ()
+    questions: tuple[Question, ...] = ()
+    # Starts that were refused, by job id, with the reason. Try each again only once it changes,
+    # or at the next timed cycle; the server has set the comment.
+    refused: dict[str, str] = {}
+
+
+class StartJob(Message, frozen=True):
+    """`job_id` may name a pending subjob; `version` is then its array's."""
+
+    job_id: str
+    version: int
+    placement: Placement
+    walltime: int | None = None  # chosen for a shrink-to-fit job
+
+
+class Preempt(Message, frozen=True):
+    """A suspended job frees its nodes at once; the others do when `run.holds_nodes` turns false."""
+
+    job_id: str
+    attempt: int
+    how: Literal["suspend", "requeue", "delete"]
+
+
+class Resume(Message, frozen=True):
+    """Only for a job with `run.suspended_by == "scheduler"`."""
+
+    job_id: str
+    attempt: int
+
+
+class Explain(Message, frozen=True):
+    """Set the comment that a group of waiting jobs shares, and move `joined` into the group.
+
+    A job leaves its group when it starts or its version rises. Nothing here is stored.
+    """
+
+    group: int
+    comment: str
+    joined: tuple[str, ...] = ()
+    ineligible: bool = False  # they wait for a run limit, so accrue no eligible time
+
+
+class Estimate(Message, frozen=True):
+    """Replace a job's `estimated` (`exec_vnode`, `start_time`, `soft_walltime`); empty clears it."""
+
+    job_id: str
+    values: Resources
+
+
+class Answer(Message, frozen=True):
+    """To `run`: a `StartJob`, or the reason in `text`. To `never`: the reason, or nothing."""
+
+    number: int
+    text: str = ""
+    start: StartJob | None = None
+
+
+Decision = StartJob | Preempt | Resume | Explain | Estimate | Answer
+
+
+class Decisions(Message, frozen=True):
+    """Acted on in order."""
+
+    items: tuple[Decision, ...]
+
+
+FromScheduler = Query | Decisions

@@ -1,0 +1,202 @@
+"""A job: what was submitted, and what has become of it."""
+
+import re
+from enum import IntEnum
+from typing import Literal
+
+from pbspy.model.chunks import Chunk, Place
+from pbspy.model.indices import IndexSet
+from pbspy.model.record import Record
+from pbspy.model.run import Run, RunId
+from pbspy.model.values import Resources, amount
+
+DEFAULT_PROJECT = "_pbs_project_default"
+
+# Queued, Held, Waiting, Running, Suspended, Exiting, Begun (an array), Finished, and
+# eXpired (a finished subjob of an array that is not).
+JobState = Literal["Q", "H", "W", "R", "S", "E", "B", "F", "X"]
+
+
+class Substate(IntEnum):
+    QUEUED = 10
+    HELD = 20
+    DEPENDENT = 22
+    WAITING = 30
+    STAGEIN_FAILED = 37
+    STARTING = 41
+    RUNNING = 42
+    SUSPENDED = 43
+    PREEMPTED = 45
+    EXITING = 50
+    STAGING_OUT = 51
+    BEGUN = 70
+    TERMINATED = 91
+    FINISHED = 92
+    FAILED = 93
+
+
+class Dependency(Record, frozen=True):
+    """A condition that is still to be met. For `on`, `target` is a count and not a job."""
+
+    kind: str
+    target: str
+
+
+class Array(Record, frozen=True):
+    """The subjobs of an array. One has a record of its own only once it has run or been changed."""
+
+    submitted: str
+    indices: IndexSet
+    pending: IndexSet  # no record yet
+    blocked: IndexSet = IndexSet()  # of the pending, those that wait for their `aftercorr` partner
+    failed: IndexSet = IndexSet()
+    deleted: IndexSet = IndexSet()  # never ran
+    started: int | None = None
+    terminated_by: str = ""
+
+    @property
+    def ready(self) -> IndexSet:
+        """The indices that the scheduler may start, if the array's state is Q or B."""
+        return self.pending - self.blocked
+
+
+class Job(Record, frozen=True, kw_only=True):
+    id: str
+    number: int
+    index: int | None = None  # of a subjob
+    # Rises when the request changes, so that a decision about an older one is refused.
+    version: int = 0
+    state: JobState = "Q"
+    substate: Substate = Substate.QUEUED
+    queue: str = ""
+    in_routing_queue: bool = False
+    rank: int = 0  # the order of arrival in the queue; `qorder` swaps two
+
+    owner: str = ""
+    owner_host: str = ""
+    user: str = ""  # whom it runs as
+    group: str = ""
+    groups: tuple[str, ...] = ()
+
+    name: str = "STDIN"
+    account: str | None = None
+    project: str = DEFAULT_PROJECT
+    priority: int = 0
+    rerunnable: bool = True
+    holds: str = ""  # letters of "sou"
+    not_before: int | None = None
+    depend: tuple[Dependency, ...] = ()
+
+    # `Resource_List`, with defaults and totals; `chunks` and `place` are parsed from it.
+    resources: Resources = {}
+    # The resources that the job did not ask for itself, to be worked out again after a change.
+    derived: tuple[str, ...] = ()
+    chunks: tuple[Chunk, ...] = ()
+    place: Place = Place()
+
+    # HOST:PATH. One that ends in "/" is a folder; "^array_index^" stands for a subjob's index.
+    output_path: str = ""
+    error_path: str = ""
+    join: str = "n"
+    keep: str = "n"
+    remove: str | None = None
+    umask: int | None = None  # its octal digits read as decimal, as PBS has it
+    sandbox: str | None = None
+    workdir: str | None = None  # Torque's `-d`
+    stagein: tuple[str, ...] = ()
+    stageout: tuple[str, ...] = ()
+    shells: tuple[str, ...] = ()  # PATH[@HOST]
+    user_list: tuple[str, ...] = ()
+    group_list: tuple[str, ...] = ()
+    mail_points: str = "a"
+    mail_users: tuple[str, ...] = ()
+
+    # These three may hold any byte, and keep their wire form: see `model.environment`.
+    variables: bytes = b""
+    arguments: bytes = b""  # of the executable or, without one, of the script
+    submit_arguments: bytes = b""
+    executable: str | None = None
+
+    interactive: int | None = None  # the port of `qsub -I` on `owner_host`
+    block: int | None = None  # the port of a blocking qsub; 0 if it waits on its connection
+    release_nodes_on_stageout: bool | None = None
+    create_resv_from_job: bool | None = None
+    topjob_ineligible: bool | None = None
+    inert: dict[str, str] = {}
+
+    array: Array | None = None
+    max_run_subjobs: int | None = None
+
+    created: int = 0
+    modified: int = 0
+    queued: int = 0
+    first_eligible: int | None = None
+    ended: int | None = None
+    # Eligible time: the seconds accrued up to `accruing_since`, which is None while none accrues.
+    accrued: int | None = None
+    accruing_since: int | None = None
+
+    run: Run | None = None  # the current attempt or, once the job has finished, the last
+    attempts: int = 0
+    run_count: int | None = None  # as `attempts`, but users may set it
+    output_begun: bool = False  # an earlier attempt has delivered output, so this one appends
+    exit_status: int | None = None
+    stageout_status: int | None = None
+    comment: str | None = None
+    estimated: Resources = {}
+
+    @property
+    def run_id(self) -> RunId:
+        return RunId(self.id, self.attempts)
+
+    @property
+    def server(self) -> str:
+        return self.id.partition(".")[2]
+
+    @property
+    def array_id(self) -> str | None:
+        """The parent of a subjob."""
+        return None if self.index is None else f"{self.number}[].{self.server}"
+
+    @property
+    def script_id(self) -> str:
+        """The job that the script was submitted with."""
+        return self.array_id or self.id
+
+    @property
+    def finished(self) -> bool:
+        return self.state in "FX"
+
+    @property
+    def walltime(self) -> int | None:
+        return int(amount(self.resources["walltime"])) if "walltime" in self.resources else None
+
+    def subjob_id(self, index: int) -> str:
+        return f"{self.number}[{index}].{self.server}"
+
+    def eligible_time(self, now: int) -> int:
+        return (self.accrued or 0) + (0 if self.accruing_since is None else max(0, now - self.accruing_since))
+
+
+class JobName(Record, frozen=True):
+    """A job id as a user gave it. `inside` is what the brackets hold, or None if there are none."""
+
+    number: int
+    inside: str | None
+    server: str
+
+    @staticmethod
+    def parse(text: str) -> "JobName | None":
+        match = _JOB_ID.fullmatch(text)
+        return JobName(int(match[1]), match[2], match[3] or "") if match else None
+
+    @property
+    def index(self) -> int | None:
+        return int(self.inside) if self.inside and self.inside.isdigit() and len(self.inside) < 11 else None
+
+    @property
+    def is_range(self) -> bool:
+        return bool(self.inside) and self.index is None
+
+
+_JOB_ID = re.compile(r"(\d{1,18})(?:\[([-\d:,]*)\])?(?:\.([-\w.]*\*?)(?::\d+)?)?(?:@[-\w.:]+)?", re.ASCII)

@@ -1,0 +1,59 @@
+"""Nodes, and the MOMs that serve them."""
+
+from pbspy.model.record import Record
+from pbspy.model.values import Resources
+
+
+class Node(Record, frozen=True, kw_only=True):
+    """A vnode. Those that share `resources_available.host` are one host; one MOM may serve many."""
+
+    name: str
+    position: int = 0  # nodes are listed and filled in the order of their creation
+    mom: str = ""
+    available: Resources = {}
+    offline: bool = False
+    down: bool = True  # its MOM is not connected
+    maintenance: bool = False  # a job on it is suspended with `admin-suspend`
+    priority: int | None = None
+    queue: str | None = None
+    comment: str | None = None
+    sharing: str = "default_shared"
+    resv_enable: bool | None = True
+    no_multinode_jobs: bool | None = None
+    max_running: int | None = None
+    max_user_run: int | None = None
+    max_group_run: int | None = None
+    provision_enable: bool | None = None
+    current_aoe: str | None = None
+    poweroff_eligible: bool | None = None
+    physical_cpus: int | None = None
+    state_changed: int | None = None
+    last_used: int | None = None
+    inert: dict[str, str] = {}
+
+    @property
+    def host(self) -> str:
+        return str(self.available.get("host", self.name))
+
+    @property
+    def usable(self) -> bool:
+        return not (self.offline or self.down or self.maintenance)
+
+    def is_exclusive_for(self, asked: str) -> str:
+        """What a job whose `place` asks for `asked` gets here: "", "excl" or "exclhost"."""
+        rule, _, level = self.sharing.partition("_")
+        if rule == "ignore":
+            return ""
+        if rule == "force":
+            return level
+        sharing = asked or level
+        return "" if sharing == "shared" else sharing
+
+
+class Mom(Record, frozen=True):
+    """What the server remembers of a MOM."""
+
+    name: str
+    address: str = ""
+    # Changes when the MOM loses its run records, after which "I have no such run" proves nothing.
+    spool_id: str = ""

@@ -1,0 +1,111 @@
+"""What the server and a MOM say to each other. Every message is safe to repeat.
+
+A MOM opens with `Hello`, which lists every run that it has; the server answers with
+`Welcome` and then whatever orders bring the MOM into line with its state.
+
+    sisters: Start -> RUNNING                       ... Stop -> EXITED            -> Forget
+    first:            then Start -> PREPARING -> RUNNING -> EXITED -> Deliver -> DELIVERED -> Forget
+
+A MOM may skip reports; only the latest matters.
+"""
+
+from pbspy.model.hook import Hook
+from pbspy.model.job import Job
+from pbspy.model.record import Message
+from pbspy.model.resources import Resource
+from pbspy.model.run import Phase, RunId, Usage
+from pbspy.model.values import Resources
+
+
+class Report(Message, frozen=True):
+    """Sent when a run's phase rises, and at least every 10 s while it runs."""
+
+    run: RunId
+    phase: Phase
+    usage: Usage = Usage()
+    session_id: int | None = None
+    directory: str | None = None
+    # From EXITED on. A sister gives None after a Stop, and a negative status if it failed by itself.
+    exit_status: int | None = None
+    stagein_failed: bool = False
+    # At DELIVERED: whether every copy worked, and whether any output reached its destination.
+    copied: bool = True
+    output_written: bool = False
+    # For the job's comment: why it could not start, or where its output was kept.
+    note: str = ""
+
+
+class Hello(Message, frozen=True):
+    name: str
+    address: str  # where sisters reach this MOM
+    spool_id: str  # random, made with the folder of run records
+    resources: Resources  # what the machine has: ncpus, mem, arch
+    runs: tuple[Report, ...]
+
+
+class Welcome(Message, frozen=True):
+    """A MOM refuses a server whose epoch is lower than one that it has seen."""
+
+    server: str
+    epoch: int
+
+
+class Configure(Message, frozen=True):
+    """Follows `Welcome`, and every change: the hooks with MOM events, and the site's resources."""
+
+    hooks: tuple[Hook, ...]
+    resources: tuple[Resource, ...]
+
+
+class Start(Message, frozen=True):
+    """Take part in `job.run`, unless this MOM already knows that attempt."""
+
+    job: Job
+    script: bytes  # empty for sisters
+    addresses: dict[str, str]  # of the run's MOMs
+    kill_delay: int
+
+
+class Amend(Message, frozen=True):
+    """The job has changed: its limits, paths or seats, or whether it is suspended."""
+
+    job: Job
+
+
+class Stop(Message, frozen=True):
+    """End the run's processes: CONT, TERM, and KILL after the kill delay. Then report EXITED."""
+
+    run: RunId
+
+
+class Signal(Message, frozen=True):
+    run: RunId
+    name: str  # such as "SIGUSR1"
+
+
+class Write(Message, frozen=True):
+    """`qmsg`: add a line to standard output (1), standard error (2) or both (3)."""
+
+    run: RunId
+    streams: int
+    text: bytes
+
+
+class Deliver(Message, frozen=True):
+    """The run is still current: copy its output, then report DELIVERED.
+
+    If it is not `final` the job will run again, so only standard output and error go.
+    """
+
+    run: RunId
+    final: bool
+
+
+class Forget(Message, frozen=True):
+    """Kill whatever is left of the run at once, copy nothing, and remove its files and records."""
+
+    run: RunId
+
+
+Order = Welcome | Configure | Start | Amend | Stop | Signal | Write | Deliver | Forget
+FromMom = Hello | Report

@@ -1,0 +1,137 @@
+"""One attempt at running a job."""
+
+from enum import IntEnum
+from typing import Literal
+
+from pbspy.model.chunks import Placement
+from pbspy.model.record import Record
+from pbspy.model.values import Resources, Size, amount, plus
+
+
+class Exit(IntEnum):
+    """PBS's statuses for a run that did not end by itself. A script's own status is 0 to 255,
+    or 256 plus the signal that killed it."""
+
+    FAILED_TO_START = -1  # the job ends
+    RETRY = -3  # it could not start here; the job is queued again
+    NODE_LOST = -4
+    RERUN = -11
+    SISTER_LOST = -14
+    HOOK_RERUN = -18
+    HOOK_DELETE = -19
+    OVER_VMEM = -26
+    OVER_MEM = -27
+    OVER_CPUT = -28
+    OVER_WALLTIME = -29
+
+
+class Phase(IntEnum):
+    """How far a run has come on one MOM. It only ever rises."""
+
+    ORDERED = 0  # the server has not heard of it yet
+    PREPARING = 1  # recorded on the node: staging in, prologue
+    RUNNING = 2  # first MOM: the script has started; a sister: ready for tasks
+    EXITED = 3  # no process is left and the epilogue has run; usage is final
+    DELIVERED = 4  # first MOM only: files are in place, or kept
+
+
+class RunId(Record, frozen=True):
+    job_id: str
+    attempt: int
+
+
+class Usage(Record, frozen=True):
+    """What a run used on one MOM: times in seconds, peak memory in bytes."""
+
+    walltime: int = 0
+    cput: int = 0
+    mem: int = 0
+    vmem: int = 0
+    cpupercent: int = 0
+    extra: Resources = {}
+
+    def merged_with(self, later: "Usage") -> "Usage":
+        """Counters never shrink, whatever a restarted node says."""
+        return Usage(
+            max(self.walltime, later.walltime),
+            max(self.cput, later.cput),
+            max(self.mem, later.mem),
+            max(self.vmem, later.vmem),
+            max(self.cpupercent, later.cpupercent),
+            self.extra | later.extra,
+        )
+
+
+class Seat(Record, frozen=True):
+    """Where one chunk runs: an entry of `exec_host`, and `ranks` lines of the node file."""
+
+    host: str
+    mom: str
+    slot: int
+    ncpus: int
+    ranks: int
+    threads: int
+
+
+class Run(Record, frozen=True):
+    attempt: int
+    started: int
+    placement: Placement
+    seats: tuple[Seat, ...]
+    # By MOM, the first one first. A sister that was released or lost stays here, as EXITED.
+    phases: dict[str, Phase]
+    usage: dict[str, Usage] = {}
+    exclusive: bool = False
+    session_id: int | None = None
+    directory: str | None = None
+    suspended_by: Literal["", "user", "admin", "scheduler"] = ""
+    # What the server will do once the processes are gone, if it is stopping them.
+    stopping: Literal["", "delete", "requeue"] = ""
+    stopped_by: str = ""
+    exit_status: int | None = None
+    stagein_failed: bool = False
+    # The run frees its nodes before its files are copied.
+    holds_nodes: bool = True
+    # Set at the first release of nodes: what the run had at its start, for the end record.
+    original: "Allocation | None" = None
+    usage_at_release: Resources = {}
+
+    @property
+    def first_mom(self) -> str:
+        return self.seats[0].mom
+
+    @property
+    def moms(self) -> tuple[str, ...]:
+        """The MOMs that the run has now, the first one first."""
+        return tuple(dict.fromkeys([seat.mom for seat in self.seats]))
+
+    @property
+    def phase(self) -> Phase:
+        return self.phases[self.seats[0].mom]
+
+    def resources_used(self) -> Resources:
+        """Summed over the MOMs, but for walltime, which is the first one's."""
+        parts = self.usage.values()
+        used: Resources = {
+            "cpupercent": sum(usage.cpupercent for usage in parts),
+            "cput": sum(usage.cput for usage in parts),
+            "mem": Size(sum(usage.mem for usage in parts), "kb"),
+            "ncpus": sum(seat.ncpus for seat in self.seats),
+            "vmem": Size(sum(usage.vmem for usage in parts), "kb"),
+            "walltime": self.usage.get(self.first_mom, Usage()).walltime,
+        }
+        for usage in parts:
+            for name, value in usage.extra.items():
+                used[name] = plus(used.get(name), value) if amount(value) else used.get(name, value)
+        return used
+
+
+class Allocation(Record, frozen=True):
+    placement: Placement
+    seats: tuple[Seat, ...]
+    resources: Resources
+
+
+def format_seats(seats: tuple[Seat, ...]) -> str:
+    """As `exec_host`."""
+    return "+".join([f"{s.host}/{s.slot}" + ("" if s.ncpus == 1 else f"*{s.ncpus}") for s in seats])

@@ -1,0 +1,63 @@
+"""What the server needs of a database. Bodies are opaque to the store."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+# A job's number and its subjob index, or NO_INDEX. Arrays therefore sort before their subjobs.
+JobKey = tuple[int, int]
+NO_INDEX = -1
+
+
+class StoreError(Exception):
+    """The store cannot be opened or written. The text says why, for an admin."""
+
+
+class Finished(NamedTuple):
+    owner: str
+    project: str
+    queue: str
+    ended: int
+    exit_status: int | None
+    body: bytes
+
+
+@dataclass
+class Batch:
+    """Everything in one commit. None deletes a row."""
+
+    records: dict[tuple[str, str], bytes | None] = field(default_factory=dict)  # by kind and key
+    scripts: dict[int, bytes | None] = field(default_factory=dict)  # by job number
+    history: dict[JobKey, Finished] = field(default_factory=dict)
+    # Applied after the rest. NO_INDEX erases a job with its script and subjobs.
+    erased: list[JobKey] = field(default_factory=list)
+    accounting: list[tuple[str, str]] = field(default_factory=list)  # YYYYMMDD, and a line without "\n"
+
+
+class Store(Protocol):
+    """One thread calls `load`, `commit` and `purge`; one other thread calls the readers."""
+
+    epoch: int  # higher at each opening
+
+    def load(self) -> list[tuple[str, bytes]]:
+        """The kind and body of every record."""
+
+    def commit(self, batch: Batch) -> None:
+        """Durable on return, whole or not at all, with its accounting lines in their files.
+
+        After a crash at any moment each line of a durable batch is there exactly once.
+        """
+
+    def purge(self, ended_before: int, limit: int) -> int:
+        """Erase up to `limit` finished jobs and subjobs; say how many. A job's script goes with it."""
+
+    def script(self, number: int) -> bytes | None: ...
+
+    def finished(self, keys: Sequence[JobKey]) -> dict[JobKey, bytes]: ...
+
+    def history(
+        self, after: JobKey, limit: int, *, subjobs: bool, number: int | None = None
+    ) -> list[tuple[JobKey, bytes]]:
+        """The next finished jobs in the order of their keys, of all numbers or of one."""
+
+    def close(self) -> None: ...
