@@ -72,7 +72,7 @@ ASYNC_MODIFY_JOB = _request(96, "UUSA")
 ASYNC_RUN_JOB_ACK = _request(97, "SSU")
 REGISTER_SCHED = _request(98, "S")
 DELETE_JOB_LIST = _request(100, "N")
-CALL = _request(200, "SS")
+CALL = _request(1000, "SS")
 
 # These get no reply, even when they fail.
 UNANSWERED = frozenset((ASYNC_RUN_JOB, ASYNC_MODIFY_JOB, DISCONNECT))
@@ -191,7 +191,7 @@ _FIELDS: dict[str, tuple[Callable[[Reader], Any], Callable[[Any], bytes]]] = {
 
 
 class Request:
-    """A decoded request. `body` holds the fields of its type's layout; `user` is only what the sender says."""
+    """A decoded request. `body` holds the fields of its type's layout; `user` is only a claim."""
 
     __slots__ = ("body", "extension", "type", "user")
 
