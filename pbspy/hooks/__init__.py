@@ -1,0 +1,1 @@
+"""Site code: the typed hook interface, the `pbs` module, and the processes in which both run."""

@@ -1,0 +1,123 @@
+"""What a daemon asks of the hooks, and their answer."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from pbspy.model.job import Job
+from pbspy.model.node import Node
+from pbspy.model.record import Record
+from pbspy.model.values import Resources
+
+# Name, resource, value and operator, as on the wire. A value may hold surrogate escapes.
+Change = tuple[str, str, str, int]
+SET, UNSET, INCREMENT, DECREMENT = range(4)
+
+# In the order in which qmgr lists them.
+SERVER_EVENTS = (
+    "queuejob",
+    "postqueuejob",
+    "modifyjob",
+    "resvsub",
+    "modifyresv",
+    "movejob",
+    "runjob",
+    "jobobit",
+    "management",
+    "modifyvnode",
+    "periodic",
+    "provision",
+    "resv_end",
+    "resv_begin",
+    "resv_confirm",
+    "job_submit",
+    "job_modify",
+)
+MOM_EVENTS = (
+    "execjob_begin",
+    "execjob_prologue",
+    "execjob_epilogue",
+    "execjob_preterm",
+    "execjob_end",
+    "execjob_launch",
+    "execjob_attach",
+    "execjob_resize",
+    "execjob_abort",
+    "execjob_postsuspend",
+    "execjob_preresume",
+    "exechost_periodic",
+    "exechost_startup",
+)
+EVENTS = SERVER_EVENTS + MOM_EVENTS
+PERIODIC_EVENTS = ("periodic", "exechost_periodic")
+AS_USER_EVENTS = ("execjob_prologue", "execjob_epilogue", "execjob_preterm")
+FAIL_ACTION_EVENTS = ("execjob_begin", "exechost_startup", "execjob_prologue")
+# These report what has already happened, so one hook's failure does not keep the next from running.
+NOTICES = frozenset(
+    (
+        *("postqueuejob", "jobobit", "management", "modifyvnode", "resv_confirm", "resv_begin", "resv_end"),
+        *("execjob_end", "execjob_abort", "execjob_preterm", "execjob_postsuspend"),
+    )
+)
+
+
+class Launch(Record, frozen=True):
+    """The process that a MOM is about to start."""
+
+    program: bytes
+    argv: tuple[bytes, ...]
+    environment: dict[bytes, bytes]
+
+
+class Request(Record, frozen=True):
+    """A manager's request; its attributes are the call's `requested`. The numbers are those of the wire."""
+
+    command: int
+    kind: int
+    name: str
+    time: int = 0
+    code: int = 0
+    text: str = ""
+
+
+class Call(Record, frozen=True):
+    """`requested` is what the client sent: at queuejob, resvsub and each of the modify events."""
+
+    event: str
+    requestor: str = ""
+    requestor_host: str = ""
+    job: Job | None = None
+    requested: Sequence[Change] = ()
+    destination: str = ""
+    script: bytes = b""
+    # As it stands, in PBS's attributes; empty at resvsub.
+    reservation: Sequence[Change] = ()
+    reservation_id: str = ""
+    request: Request | None = None
+    node: Node | None = None  # provision; modifyvnode, after the change
+    node_before: Node | None = None
+    aoe: str = ""
+    jobs: tuple[Job, ...] = ()  # exechost_periodic
+    launch: Launch | None = None
+    pid: int = 0  # execjob_attach
+    stdout_file: str = ""
+    stderr_file: str = ""
+
+    @property
+    def job_id(self) -> str | None:
+        return self.job.id if self.job else None
+
+
+class Verdict(Record, frozen=True):
+    """What the hooks decided. Changes come with a rejection too, and count at runjob and on a MOM."""
+
+    rejection: str | None = None
+    changes: tuple[Change, ...] = ()  # to the call's job or reservation, with SET or UNSET
+    destination: str | None = None
+    rejected_by: str = ""
+    failed: bool = False  # the rejection is a crash or a time-out
+    node_changes: dict[str, tuple[Change, ...]] = {}
+    # The next three are by job id. `job_changes` is for jobs other than the call's own.
+    job_changes: dict[str, tuple[Change, ...]] = {}
+    usage: dict[str, Resources] = {}
+    fates: dict[str, Literal["rerun", "delete"]] = {}
+    launch: Launch | None = None

@@ -1,0 +1,83 @@
+"""Between a daemon and its hook processes.
+
+    Load -> one Loaded for each hook          (the host)
+    Run  -> one Step for each hook, up to the first rejection        (a worker)
+
+Log and Read may come at any point in between. A frame is a 4-byte length and JSON, written by the
+standard library because text here may hold surrogate escapes, which msgspec refuses.
+"""
+
+import json
+from typing import Any
+
+import msgspec
+
+from pbspy.hooks.calls import Call, Verdict
+from pbspy.model.hook import Found, Hook, Read, Tally
+from pbspy.model.record import Message, Record
+from pbspy.model.resources import Resource
+
+MAX_FRAME = 1 << 28
+
+
+class Setting(Record, frozen=True):
+    """Where the hooks run."""
+
+    folder: str = ""  # for the configuration files of scripts
+    node: str = ""  # the MOM's name, or the server's host
+    conf: dict[str, str] = {}
+    resources: tuple[Resource, ...] = ()  # the site's own
+
+
+class Load(Message, frozen=True):
+    hooks: tuple[Hook, ...]
+    setting: Setting
+
+
+class Loaded(Message, frozen=True):
+    """With no `hook` and no `problem`, the plugin is not a site hook."""
+
+    hook: Hook | None = None  # with a plugin's events and options filled in
+    problem: str = ""
+
+
+class Run(Message, frozen=True):
+    call: Call
+    names: tuple[str, ...]
+    so_far: Verdict = Verdict()
+    as_user: bool = False
+
+
+class Step(Message, frozen=True):
+    verdict: Verdict
+    tally: Tally
+    worn_out: bool = False  # its hooks have leaked so much that the worker should be replaced
+
+
+class Log(Message, frozen=True):
+    level: int
+    text: str
+    job: str | None = None
+
+
+class Born(Message, frozen=True):
+    pid: int
+
+
+ToWorker = Load | Run | Found
+FromWorker = Loaded | Step | Log | Read | Born
+
+
+def frame(message: Message) -> bytes:
+    body = json.dumps(msgspec.to_builtins(message)).encode()
+    return len(body).to_bytes(4) + body
+
+
+class _Inbound(Record, frozen=True):
+    """msgspec works out a union anew on each call, but only once for a record that holds it."""
+
+    message: ToWorker | FromWorker
+
+
+def unframe(body: bytes) -> Any:
+    return msgspec.convert({"message": json.loads(body)}, _Inbound).message

@@ -1,0 +1,217 @@
+"""Runs a daemon's hooks in other processes, so that nothing they do can stall or harm it."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Iterable, Mapping
+from itertools import takewhile
+from pathlib import Path
+
+from pbspy.hooks.calls import AS_USER_EVENTS, MOM_EVENTS, Call, Verdict
+from pbspy.hooks.discovery import find_plugins
+from pbspy.hooks.nursery import LOAD_SECONDS, Nursery
+from pbspy.hooks.outcome import after_failure, in_order
+from pbspy.hooks.protocol import Log, Run, Setting, Step
+from pbspy.hooks.worker import Source, Worker, WorkerLost
+from pbspy.model.hook import Found, Hook, Read, Tally
+from pbspy.model.record import replace
+from pbspy.model.resources import Resource
+
+# These may take long or run as a job's owner, so each call has a process of its own.
+_ALONE = frozenset((*MOM_EVENTS, "periodic", "provision"))
+
+log = logging.getLogger(__name__)
+
+
+async def _no_server(_: Read) -> Found:
+    return Found(problem="there is no server to ask")
+
+
+class HookRunner:
+    """Hooks come from `plugin_folder` and the entry points, if there is a folder, and from `configure`."""
+
+    def __init__(
+        self,
+        plugin_folder: Path | None,
+        *,
+        config_folder: Path | None = None,
+        node: str = "",
+        conf: Mapping[str, str] | None = None,
+        source: Source = _no_server,
+        workers: int = 1,
+        load_seconds: float = LOAD_SECONDS,
+    ) -> None:
+        self.plugins: list[Hook] = []  # those found that are site hooks
+        self.problems: dict[str, str] = {}  # why a hook did not load, by name
+        self.tallies: dict[str, dict[str, Tally]] = {}  # by hook, then event
+        self._plugin_folder = plugin_folder
+        self._setting = Setting(str(config_folder or ""), node, dict(conf or {}))
+        self._given: list[Hook] = []
+        self._by_event: dict[str, list[Hook]] = {}
+        self._nursery = Nursery(source, load_seconds)
+        self._turn = asyncio.Semaphore(workers)
+        self._warm: list[Worker] = []
+        self._generation = 0
+        self._search = self._stale = self._closed = False
+        self._loading: asyncio.Task[None] | None = None
+
+    async def start(self) -> None:
+        """Returns at once; until the plugins are known, every event is wanted and `run` waits."""
+        self.reload()
+
+    def reload(self) -> None:
+        """Read the plugins again."""
+        self._search = self._plugin_folder is not None
+        self._restart()
+
+    def configure(self, hooks: Iterable[Hook], resources: Iterable[Resource] = ()) -> None:
+        """Set the hooks that do not come from the folder, and the site's own resources."""
+        given = [h for h in hooks if h.enabled and (h.kind != "script" or (h.events and h.script))]
+        setting = replace(self._setting, resources=tuple(resources))
+        if (given, setting) != (self._given, self._setting):
+            self._given, self._setting = given, setting
+            if given or self._by_event or self._loading:
+                self._restart()
+
+    def wants(self, event: str) -> bool:
+        return event in self._by_event or self._loading is not None
+
+    def hooks_for(self, event: str) -> list[Hook]:
+        return self._by_event.get(event, [])
+
+    async def ready(self) -> None:
+        while self._loading:
+            await asyncio.shield(self._loading)
+
+    async def run(self, call: Call, only: str | None = None) -> Verdict:
+        """Run the event's hooks, or the one named. A hook's failure is a rejection, never an exception."""
+        await self.ready()
+        if call.event not in self._by_event:
+            return Verdict()
+        if call.event in _ALONE:
+            return await self._run(call, only)
+        async with self._turn:
+            return await self._run(call, only)
+
+    def close(self) -> None:
+        self._closed = True
+        if self._loading:
+            self._loading.cancel()
+        self._retire()
+        self._nursery.close()
+
+    def _restart(self) -> None:
+        self._stale = True
+        if not self._loading and not self._closed:
+            self._loading = asyncio.ensure_future(self._load())
+
+    def _retire(self) -> None:
+        self._generation += 1
+        while self._warm:
+            self._warm.pop().close()
+
+    async def _load(self) -> None:
+        try:
+            while self._stale:
+                self._stale = False
+                await self._load_once()
+        except OSError as error:
+            # The hooks are still known by their events, so each event tries again and meanwhile rejects.
+            log.error("cannot start the hook host: %s", error)
+            self._index([*self.plugins, *self._given])
+        finally:
+            self._loading = None
+
+    async def _load_once(self) -> None:
+        self._retire()
+        plugins, problems = self.plugins, self.problems
+        if self._search and self._plugin_folder:
+            self._search = False
+            plugins, problems = await asyncio.to_thread(find_plugins, self._plugin_folder)
+            for name, problem in problems.items():
+                log.error("hook %s is not in use: %s", name, problem)
+        given = self._given
+        results = await self._nursery.load([*plugins, *given], self._setting)
+        for hook, result in zip([*plugins, *given], results, strict=True):
+            problems.pop(hook.name, None)
+            if result.problem:
+                problems[hook.name] = result.problem
+                log.error("hook %s is not in use: %s", hook.name, result.problem)
+        self.plugins = [result.hook for result in results[: len(plugins)] if result.hook]
+        self.problems = problems
+        self._index([result.hook for result in results if result.hook])
+        if not self._by_event:
+            self._nursery.close()
+
+    def _index(self, hooks: list[Hook]) -> None:
+        self._by_event = {}
+        for hook in in_order(hooks):
+            for event in hook.events if hook.enabled else ():
+                self._by_event.setdefault(event, []).append(hook)
+
+    async def _run(self, call: Call, only: str | None) -> Verdict:
+        verdict = Verdict()
+        done: set[str] = set()
+        while verdict.rejection is None:
+            await self.ready()
+            left = [h for h in self.hooks_for(call.event) if h.name not in done and only in (None, h.name)]
+            if not left:
+                break
+            verdict = await self._run_in_one_worker(call, left, verdict, done)
+            if left[-1].name in done:
+                break
+        return verdict
+
+    async def _run_in_one_worker(
+        self, call: Call, left: list[Hook], so_far: Verdict, done: set[str]
+    ) -> Verdict:
+        as_user = _as_user(left[0], call)
+        hooks = list(takewhile(lambda hook: _as_user(hook, call) == as_user, left))
+        run: Run | None = Run(call, tuple(hook.name for hook in hooks), so_far, as_user)
+        hook, began = hooks[0], time.monotonic()
+        try:
+            worker = await self._worker(call.event)
+            generation = self._generation
+            for hook in hooks:
+                began = time.monotonic()
+                step: Step = await worker.receive(hook.alarm, _write, run)
+                run, so_far = None, step.verdict
+                done.add(hook.name)
+                self._count(hook, call, step.tally)
+                if so_far.rejection is not None:
+                    break
+        except (WorkerLost, OSError) as error:
+            lost = error if isinstance(error, WorkerLost) else WorkerLost(f"could not start: {error}", False)
+            seconds = time.monotonic() - began
+            done.add(hook.name)
+            self._count(hook, call, Tally(1, 0, 1, seconds, seconds, " ".join(str(lost).split())[:400]))
+            _write(Log(logging.ERROR, f"{call.event} hook '{hook.name}' {lost}", call.job_id))
+            return after_failure(hook, call.event, so_far, lost.late)
+        if call.event in _ALONE or generation != self._generation or step.worn_out:
+            worker.close()
+        else:
+            self._warm.append(worker)
+        return so_far
+
+    async def _worker(self, event: str) -> Worker:
+        while self._warm and event not in _ALONE:
+            worker = self._warm.pop()
+            if worker.idle:
+                return worker
+            worker.close()
+        if not self._nursery.alive:
+            self._restart()
+            await self.ready()
+        return await self._nursery.fork()
+
+    def _count(self, hook: Hook, call: Call, tally: Tally) -> None:
+        tallies = self.tallies.setdefault(hook.name, {})
+        tallies[call.event] = tallies.get(call.event, Tally()) + tally
+
+
+def _as_user(hook: Hook, call: Call) -> bool:
+    return hook.user == "pbsuser" and call.event in AS_USER_EVENTS
+
+
+def _write(line: Log) -> None:
+    log.log(line.level, "%s", line.text, extra={"job": line.job})

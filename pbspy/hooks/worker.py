@@ -1,0 +1,159 @@
+"""A daemon's end of one hook process: it passes messages, and kills a process that oversteps."""
+
+import asyncio
+import os
+import signal
+import socket
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pbspy.hooks.protocol import MAX_FRAME, Born, Log, frame, unframe
+from pbspy.model.hook import Found, Read
+from pbspy.model.record import Message
+
+MEMORY_LIMIT = 1 << 30
+# A process that gets this signal writes its stack to its dump file, and dies.
+DUMP_SIGNAL = signal.SIGUSR2
+_WATCH_SECONDS = 0.2
+_PAGE = os.sysconf("SC_PAGE_SIZE")
+
+Source = Callable[[Read], Awaitable[Found]]
+
+
+class WorkerLost(Exception):
+    def __init__(self, cause: str, late: bool) -> None:
+        super().__init__(cause)
+        self.late = late
+
+
+class Worker:
+    """`far_ends` go to the process: its socket, its dump file, and a pipe that closes with the daemon."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._socket, far = socket.socketpair()
+        self._dump = os.memfd_create("hook-dump")
+        lifeline, self._lifeline = os.pipe()
+        self.far_ends = [far.detach(), os.dup(self._dump), lifeline]
+        self._buffer = bytearray()
+        self._closed = False
+        self.pid = 0
+
+    def handed_over(self) -> None:
+        while self.far_ends:
+            os.close(self.far_ends.pop())
+
+    async def send(self, message: Message) -> None:
+        self._socket.setblocking(False)
+        # A dead process shows itself at the next `receive`.
+        with suppress(OSError):
+            await asyncio.get_running_loop().sock_sendall(self._socket, frame(message))
+
+    async def receive(self, seconds: float, log: Callable[[Log], None], first: Message | None = None) -> Any:
+        """Send `first`, then return the next answer, or kill the process and raise WorkerLost."""
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + seconds
+
+        def watch() -> None:
+            nonlocal timer
+            if loop.time() >= deadline or self.memory() > MEMORY_LIMIT:
+                limit.reschedule(0)
+            else:
+                timer = loop.call_later(_WATCH_SECONDS, watch)
+
+        timer = loop.call_later(_WATCH_SECONDS, watch)
+        try:
+            async with asyncio.timeout(None) as limit:
+                if first:
+                    await self.send(first)
+                return await self._answer(log)
+        except TimeoutError:
+            late = loop.time() >= deadline
+            cause = f"ran for more than {seconds:g} s" if late else f"used more than {MEMORY_LIMIT >> 20} MB"
+            await self._ask_for_stack()
+            raise self._lost(cause, late) from None
+        except (OSError, EOFError, ValueError):
+            raise self._lost("ended its process", late=False) from None
+        except asyncio.CancelledError:
+            self.kill()
+            raise
+        finally:
+            timer.cancel()
+
+    async def _answer(self, log: Callable[[Log], None]) -> Any:
+        while True:
+            match message := await self._next():
+                case Born():
+                    self.pid = message.pid
+                case Log():
+                    log(message)
+                case Read():
+                    await self.send(await self._source(message))
+                case _:
+                    return message
+
+    async def _next(self) -> Any:
+        await self._fill(4)
+        end = 4 + int.from_bytes(self._buffer[:4])
+        if end > MAX_FRAME:
+            raise ValueError("frame too long")
+        await self._fill(end)
+        body = bytes(self._buffer[4:end])
+        del self._buffer[:end]
+        return unframe(body)
+
+    async def _fill(self, size: int) -> None:
+        while len(self._buffer) < size:
+            if not (part := await asyncio.get_running_loop().sock_recv(self._socket, 1 << 16)):
+                raise EOFError
+            self._buffer += part
+
+    async def _ask_for_stack(self) -> None:
+        with suppress(OSError, EOFError, ValueError):
+            if self.pid:
+                os.kill(self.pid, DUMP_SIGNAL)
+                async with asyncio.timeout(_WATCH_SECONDS):
+                    while True:
+                        await self._next()
+
+    def _lost(self, cause: str, late: bool) -> WorkerLost:
+        stack = os.pread(self._dump, 1 << 14, 0).decode(errors="replace")
+        own_frames = (str(Path(__file__).parent), "/pluggy/", "<frozen runpy>")
+        lines = [line for line in stack.splitlines() if line and not any(own in line for own in own_frames)]
+        self.kill()
+        return WorkerLost("\n".join([cause, *lines]), late)
+
+    def memory(self) -> int:
+        try:
+            return int(Path(f"/proc/{self.pid}/statm").read_text().split()[1]) * _PAGE
+        except OSError:
+            return 0
+
+    @property
+    def idle(self) -> bool:
+        """Between events: alive, and with nothing left to say."""
+        if self._closed or self._buffer:
+            return False
+        try:
+            self._socket.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
+    def kill(self) -> None:
+        """The process, and whatever it has started."""
+        if self.pid and not self._closed:
+            with suppress(OSError):
+                os.killpg(self.pid, signal.SIGKILL)
+        self.close()
+
+    def close(self) -> None:
+        """An idle process exits by itself; what its hooks left in the background goes on."""
+        if not self._closed:
+            self._closed = True
+            self.handed_over()
+            self._socket.close()
+            os.close(self._dump)
+            os.close(self._lifeline)
