@@ -67,10 +67,10 @@ def format_placement(placement: Placement) -> str:
 
 
 def _spell(resources: Resources) -> str:
-    return "".join([f":{name}={_quoted(format_resource(name, value))}" for name, value in resources.items()])
+    return "".join([f":{name}={quoted(format_resource(name, value))}" for name, value in resources.items()])
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     if any(mark in text for mark in ":+=() "):
         return f"'{text}'" if '"' in text else f'"{text}"'
     return text

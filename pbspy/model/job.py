@@ -52,7 +52,6 @@ class Array(Record, frozen=True):
     failed: IndexSet = IndexSet()
     deleted: IndexSet = IndexSet()  # never ran
     started: int | None = None
-    terminated_by: str = ""
 
     @property
     def ready(self) -> IndexSet:
@@ -86,6 +85,7 @@ class Job(Record, frozen=True, kw_only=True):
     holds: str = ""  # letters of "sou"
     not_before: int | None = None
     depend: tuple[Dependency, ...] = ()
+    dependent: bool = False  # `depend` holds it back, which shows as a system hold
 
     # `Resource_List`, with defaults and totals; `chunks` and `place` are parsed from it.
     resources: Resources = {}
@@ -141,6 +141,7 @@ class Job(Record, frozen=True, kw_only=True):
     run_count: int | None = None  # as `attempts`, but users may set it
     output_begun: bool = False  # an earlier attempt has delivered output, so this one appends
     exit_status: int | None = None
+    deleted_by: str = ""
     stageout_status: int | None = None
     comment: str | None = None
     estimated: Resources = {}
@@ -170,6 +171,11 @@ class Job(Record, frozen=True, kw_only=True):
     @property
     def walltime(self) -> int | None:
         return int(amount(self.resources["walltime"])) if "walltime" in self.resources else None
+
+    @property
+    def key(self) -> tuple[int, int]:
+        """Sorts an array before its subjobs."""
+        return self.number, -1 if self.index is None else self.index
 
     def subjob_id(self, index: int) -> str:
         return f"{self.number}[{index}].{self.server}"

@@ -81,15 +81,15 @@ class Run(Record, frozen=True):
     # By MOM, the first one first. A sister that was released or lost stays here, as EXITED.
     phases: dict[str, Phase]
     usage: dict[str, Usage] = {}
-    exclusive: bool = False
+    launched: bool = False  # the first MOM has been told to start, which waits for the sisters
     session_id: int | None = None
     directory: str | None = None
     suspended_by: Literal["", "user", "admin", "scheduler"] = ""
     # What the server will do once the processes are gone, if it is stopping them.
     stopping: Literal["", "delete", "requeue"] = ""
-    stopped_by: str = ""
     exit_status: int | None = None
     stagein_failed: bool = False
+    note: str = ""  # from a MOM, for the job's comment
     # The run frees its nodes before its files are copied.
     holds_nodes: bool = True
     # Set at the first release of nodes: what the run had at its start, for the end record.

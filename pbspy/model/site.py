@@ -76,8 +76,9 @@ class Server(Rules, frozen=True, kw_only=True):
     managers: tuple[str, ...] = ()
     operators: tuple[str, ...] = ()
     acl_roots: tuple[str, ...] = ()
+    acl_host_moms_enable: bool | None = None
+    job_requeue_timeout: int | None = None
     resvport_hosts: tuple[str, ...] = ()
-    flatuid: bool | None = None
     query_other_jobs: bool = True
     log_events: int = 511
     mailer: str = "/usr/sbin/sendmail"

@@ -3,6 +3,7 @@
 import math
 import re
 from fractions import Fraction
+from functools import lru_cache
 
 from pbspy.ifl.errors import BadValue
 from pbspy.model.record import Record
@@ -82,6 +83,7 @@ def plus(total: Value | None, value: Value, times: int = 1) -> Value:
     return amount(total) + amount(value) * times
 
 
+@lru_cache(maxsize=1024)
 def parse_size(text: str) -> Size:
     match = _SIZE.fullmatch(text.strip().lower())
     if not match:
@@ -98,6 +100,7 @@ def parse_size(text: str) -> Size:
     return Size(bounded(int(number) * _UNIT_BYTES[unit], text), unit)
 
 
+@lru_cache(maxsize=1024)
 def parse_duration(text: str) -> int:
     """Read `[[[days:]hours:]minutes:]seconds`, `days-hours[:minutes[:seconds]]` or `1h30m`."""
     word = text.strip().lower()

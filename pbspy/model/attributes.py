@@ -1,0 +1,222 @@
+"""Attribute tables: the one place where a PBS name meets a record's field.
+
+Every change to a record, from a client or a hook, goes through `AttributeTable.apply`,
+and every status reply through `View.show`.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from enum import IntEnum
+from functools import cached_property
+from operator import attrgetter
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from pbspy.ifl import errors
+from pbspy.ifl.errors import BadValue, PbsError
+from pbspy.model.kinds import ByResource, Kind
+from pbspy.model.record import Record, replace
+from pbspy.model.resources import Catalog, by_name, find_resource
+from pbspy.model.values import Size, amount, bounded, plus
+
+# Name, resource (or ""), value and operation, as on the wire.
+Change = tuple[str, str, str, int]
+SET, UNSET, ADD, REMOVE = range(4)
+
+R = TypeVar("R", bound=Record)
+
+
+class Role(IntEnum):
+    USER = 1
+    OPERATOR = 2
+    MANAGER = 3
+    SERVER = 4
+
+
+@dataclass(frozen=True)
+class Attribute:
+    name: str
+    kind: Kind | ByResource
+    write: Role = Role.SERVER
+    field: str = ""  # of the record; by default the name
+    read: Role = Role.USER
+    compute: Callable[[Any], Any] | None = None  # what is shown, if not the field
+    at_creation: bool = False  # anyone may give it when the object is made
+    while_running: bool = False
+    inert: str = ""  # it is stored and shown, but has nothing to act on: why
+    refused: str = ""  # why it cannot be honoured; only "false" and "none" are accepted
+
+    @cached_property
+    def stored_as_text(self) -> bool:
+        return bool(self.inert or self.refused)
+
+
+class AttributeTable(Generic[R]):
+    """The attributes of one type of record, in the order in which PBS lists them."""
+
+    def __init__(self, record_type: type[R], *attributes: Attribute) -> None:
+        self.attributes = attributes
+        self._by_name = {attribute.name.lower(): attribute for attribute in attributes}
+        self._fields = {field.name: field for field in msgspec.structs.fields(record_type)}
+        self._getters = {attribute.name: self._getter(attribute) for attribute in attributes}
+
+    def find(self, name: str) -> Attribute:
+        """Names match in any letter case, as in PBS."""
+        if attribute := self._by_name.get(name.lower()):
+            return attribute
+        nearest = get_close_matches(name.lower()[:100], list(self._by_name), n=1)
+        advice = f"; did you mean {self._by_name[nearest[0]].name}?" if nearest else ""
+        raise PbsError(errors.UNKNOWN_ATTRIBUTE, hint=f"there is no attribute {name!r}{advice}")
+
+    def getter(self, attribute: Attribute) -> Callable[[R], Any]:
+        """Reads the typed value; a false one other than 0 and False means unset."""
+        return self._getters[attribute.name]
+
+    def apply(
+        self, record: R, changes: Iterable[Change], role: Role, catalog: Catalog, *, creating: bool = False
+    ) -> R:
+        """The record with all the changes made, or a refusal that names the first bad one."""
+        fields: dict[str, Any] = {}
+        for name, resource, text, op in changes:
+            attribute = self.find(name)
+            if role < attribute.write and not (creating and attribute.at_creation):
+                raise PbsError(errors.READ_ONLY).about(attribute.name)
+            field = "inert" if attribute.stored_as_text else attribute.field or attribute.name
+            old = fields[field] if field in fields else getattr(record, field)
+            try:
+                if len(text) > attribute.kind.longest:
+                    raise BadValue(f"it is longer than the limit of {attribute.kind.longest} characters")
+                if attribute.stored_as_text:
+                    fields[field] = _changed_text(attribute, old, resource, text, op)
+                elif isinstance(attribute.kind, ByResource):
+                    fields[field] = _changed_entry(attribute.kind, old, resource, text, op, role, catalog)
+                elif resource:
+                    raise BadValue("it does not take a resource")
+                elif op == UNSET:
+                    fields[field] = self._default(field)
+                else:
+                    fields[field] = _changed(attribute.kind, old, text, op)
+            except PbsError as error:
+                subject = f"{attribute.name}.{resource}" if resource else attribute.name
+                error.hint = f"{subject}: {error.hint}"
+                raise (error.about(subject) if resource else error) from None
+        return replace(record, **fields)
+
+    def warnings(self, changes: Iterable[Change]) -> list[str]:
+        """One for each setting that was stored but will have no effect."""
+        attributes = dict.fromkeys(self.find(name) for name, _, _, op in changes if op != UNSET)
+        return [f"{each.name} is stored but has no effect: {each.inert}" for each in attributes if each.inert]
+
+    def view(self, role: Role, wanted: Sequence[Change] = (), hidden: Collection[str] = ()) -> "View[R]":
+        """What `role` sees of the `wanted` attributes, or of all. `hidden` names resources."""
+        try:
+            chosen = [(self.find(name), resource) for name, resource, _, _ in wanted]
+        except PbsError as error:
+            unknown = next(name for name, _, _, _ in wanted if name.lower() not in self._by_name)
+            raise error.about(unknown) from None
+        chosen = list(dict.fromkeys(chosen)) or [(attribute, "") for attribute in self.attributes]
+        return View([(a, resource, self.getter(a)) for a, resource in chosen if a.read <= role], hidden)
+
+    def _default(self, field: str) -> Any:
+        info = self._fields[field]
+        return info.default_factory() if callable(info.default_factory) else info.default
+
+    def _getter(self, attribute: Attribute) -> Callable[[R], Any]:
+        name, field = attribute.name, attribute.field or attribute.name
+        if attribute.compute:
+            return attribute.compute
+        if attribute.stored_as_text:
+            return lambda record: record.inert.get(name)  # type: ignore[attr-defined]
+        return attrgetter(field) if field in self._fields else lambda _: None
+
+
+class View(Generic[R]):
+    """Turns records into the attribute lists of a status reply."""
+
+    def __init__(
+        self, columns: list[tuple[Attribute, str, Callable[[R], Any]]], hidden: Collection[str]
+    ) -> None:
+        self._hidden = hidden
+        self._columns: list[tuple[str, str, Callable[[R], Any], Callable[..., str], bool]] = [
+            (
+                a.name,
+                resource,
+                get,
+                str if a.stored_as_text else a.kind.format,
+                isinstance(a.kind, ByResource),
+            )
+            for a, resource, get in columns
+        ]
+
+    def show(self, record: R, live: Mapping[str, Any]) -> list[Change]:
+        """`live` has values that the record does not hold, by attribute name; they win."""
+        shown: list[Change] = []
+        for name, only, get, spell, by_resource in self._columns:
+            value = live[name] if name in live else get(record)
+            if not value and value != 0:
+                continue
+            if not by_resource:
+                shown.append((name, "", spell(value), SET))
+                continue
+            for resource, entry in value.items():
+                if (not only or resource == only) and resource not in self._hidden:
+                    shown.append((name, resource, spell(resource, entry), SET))
+        return shown
+
+
+def _changed(kind: Kind, old: Any, text: str, op: int) -> Any:
+    value = _combined(old, kind.parse(text), op)
+    # A sum must be in range too.
+    return kind.parse(kind.format(value)) if op in (ADD, REMOVE) and isinstance(value, int) else value
+
+
+def _changed_text(attribute: Attribute, old: dict[str, str], resource: str, text: str, op: int) -> Any:
+    others = {name: value for name, value in old.items() if name != attribute.name}
+    if op == UNSET:
+        return others
+    kind = attribute.kind
+    harmless = text.lower() in ("false", "f", "0", "n", "none")
+    if isinstance(kind, ByResource) or resource or (attribute.refused and not harmless):
+        raise PbsError(errors.UNSUPPORTED, f"{attribute.name} is not supported: {attribute.refused}")
+    before = kind.parse(old[attribute.name]) if op != SET and old.get(attribute.name) else None
+    return others | {attribute.name: kind.format(_changed(kind, before, text, op))}
+
+
+def _changed_entry(
+    kind: ByResource, old: dict[str, Any], name: str, text: str, op: int, role: Role, catalog: Catalog
+) -> dict[str, Any]:
+    if not name:
+        if op != UNSET:
+            raise BadValue("it needs a resource, as in .ncpus")
+        return {}
+    resource = find_resource(catalog, name)
+    if role == Role.USER and ("r" in resource.flags or "i" in resource.flags):
+        raise PbsError(errors.READ_ONLY, hint="only an operator or a manager may set it")
+    entries = dict(old)
+    before = entries.pop(resource.name, None)
+    if op != UNSET:
+        value = _combined(before, kind.parse(resource, text), op)
+        if op == REMOVE and resource.numeric and amount(value) < 0 and resource.type != "float":
+            raise BadValue("the result would be negative")
+        if value not in ((), {}):
+            entries[resource.name] = value
+    return by_name(entries)
+
+
+def _combined(old: Any, new: Any, op: int) -> Any:
+    if isinstance(new, dict) and op != REMOVE and "" in new.values():
+        raise BadValue("each entry of a limit needs a value, as in [u:PBS_GENERIC=10]")
+    if op not in (ADD, REMOVE):
+        return new
+    if isinstance(new, tuple):
+        kept = tuple(word for word in old or () if op == ADD or word not in new)
+        return tuple(dict.fromkeys(kept + new)) if op == ADD else kept
+    if isinstance(new, dict):
+        return (old or {}) | new if op == ADD else {k: v for k, v in (old or {}).items() if k not in new}
+    if isinstance(new, Size | int | float) and not isinstance(new, bool):
+        total = plus(old, new, 1 if op == ADD else -1)
+        bounded(int(amount(total)), "the sum")
+        return total
+    raise BadValue("+= and -= work on numbers, sizes, durations and lists only")

@@ -1,0 +1,206 @@
+"""The attributes of a job."""
+
+from functools import partial
+
+from pbspy.ifl.errors import BadValue
+from pbspy.model.attributes import Attribute, AttributeTable, Role
+from pbspy.model.chunks import format_placement, format_select
+from pbspy.model.indices import IndexSet
+from pbspy.model.job import Array, Dependency, Job, JobName
+from pbspy.model.kinds import (
+    BOOLEAN,
+    COUNT,
+    DURATION,
+    INTEGER,
+    POSITIVE,
+    RAW,
+    RESOURCES,
+    TEXT,
+    TIME,
+    WORDS,
+    Kind,
+    integer,
+    list_of,
+    matching,
+    one_of,
+)
+from pbspy.model.run import Phase, format_seats
+from pbspy.model.values import Resources, parse_words
+
+AFTER_KINDS = ("after", "afterok", "afternotok", "afterany", "aftercorr")
+BEFORE_KINDS = ("before", "beforeok", "beforenotok", "beforeany")
+DEPENDENCY_KINDS = (*AFTER_KINDS, *BEFORE_KINDS, "on", "runone")
+MAX_DEPENDENCIES = 50_000
+
+
+def parse_holds(text: str) -> str:
+    if text != "n" and not (text and set(text) <= set("sou")):
+        raise BadValue(f"{text!r} is not n, or letters of u, o and s")
+    return "".join(letter for letter in "sou" if letter in text)
+
+
+def parse_depend(text: str) -> tuple[Dependency, ...]:
+    found = []
+    for clause in parse_words(text):
+        word, *targets = clause.replace("\\:", "\0").split(":")
+        # Torque has a second set of words for arrays.
+        kind = word.lower().removesuffix("array").replace("start", "")
+        if kind not in DEPENDENCY_KINDS or not targets:
+            raise BadValue(f"{clause!r} is not TYPE:JOB with a type from {', '.join(DEPENDENCY_KINDS)}")
+        for target in (target.replace("\0", ":") for target in targets):
+            name = JobName.parse(target)
+            if not name or name.is_range or (kind == "on" and not target.isdigit()):
+                raise BadValue(f"{target!r} is not {'a count' if kind == 'on' else 'one job'}")
+            found.append(Dependency(kind, target))
+    if len(found) > MAX_DEPENDENCIES:
+        raise BadValue(f"a job may depend on at most {MAX_DEPENDENCIES} others")
+    return tuple(found)
+
+
+def format_depend(depend: tuple[Dependency, ...]) -> str:
+    targets: dict[str, list[str]] = {}
+    for each in depend:
+        server = each.target.partition(".")[2]
+        targets.setdefault(each.kind, []).append(f"{each.target}@{server}" if server else each.target)
+    return ",".join(":".join([kind, *targets[kind]]) for kind in DEPENDENCY_KINDS if kind in targets)
+
+
+def _parse_array(text: str) -> Array:
+    indices = IndexSet.parse(text)
+    return Array("".join(text.split()), indices, indices)
+
+
+def _parse_umask(text: str) -> int:
+    return int(matching(r"0*[0-7]{1,3}", "an octal umask such as 022").parse(text))
+
+
+def _holds(job: Job) -> str:
+    return ("s" + job.holds.lstrip("s") if job.dependent else job.holds) or "n"
+
+
+def _resources_used(job: Job) -> Resources | None:
+    run = job.run
+    return run.resources_used() if run and (run.usage or run.phase > Phase.ORDERED) else None
+
+
+def _executable(job: Job) -> str | None:
+    return job.executable and f"<jsdl-hpcpa:Executable>{job.executable}</jsdl-hpcpa:Executable>"
+
+
+def _parse_executable(text: str) -> str:
+    bare = text.removeprefix("<jsdl-hpcpa:Executable>").removesuffix("</jsdl-hpcpa:Executable>")
+    return str(matching(".+", "a program").parse(bare))
+
+
+HOLDS = Kind(parse_holds)
+DEPEND = Kind(parse_depend, format_depend, 4 << 20)
+NAME = matching(r"\S(.{0,234}\S)?", "a name of 1 to 236 characters")
+PATH = matching(r".{1,4096}", "a path")
+PORT = integer(0, 65535)
+MAIL_POINTS = matching(r"n|[abej]*[abe][abej]*", "n, or letters of a, b, e and j")
+ADDRESSES = list_of(matching(r"[^-\s|/<>][^\s|<>]{0,319}", "a mail address"))
+STAGED_FILES = list_of(matching(r"[^@]+@[^:]+:.+", "LOCAL@HOST:REMOTE"))
+SHELLS = list_of(matching(r"/.*", "the full path of a shell"))
+_NO_X11 = "X11 forwarding is not available; use ssh -X to the job's node"
+
+_shown = Attribute
+_users = partial(Attribute, write=Role.USER)
+_live = partial(Attribute, write=Role.USER, while_running=True)
+_managers_see = partial(Attribute, read=Role.MANAGER)
+
+JOB_ATTRIBUTES = AttributeTable(
+    Job,
+    _live("Job_Name", NAME, field="name"),
+    _shown("Job_Owner", TEXT, compute=lambda job: f"{job.owner}@{job.owner_host}"),
+    _shown("resources_used", RESOURCES, compute=_resources_used),
+    _shown("job_state", TEXT, field="state"),
+    _shown("queue", TEXT),
+    _shown("server", TEXT, compute=lambda job: job.server),
+    _users("Account_Name", TEXT, field="account"),
+    _live(
+        "Checkpoint",
+        matching(r"[nsuc]|[cw]=\d+|w", "a checkpoint interval"),
+        inert="jobs are not checkpointed",
+    ),
+    _shown("ctime", TIME, field="created"),
+    _users("depend", DEPEND),
+    _live("Error_Path", PATH, field="error_path"),
+    _shown("exec_host", TEXT, compute=lambda job: job.run and format_seats(job.run.seats)),
+    _shown("exec_vnode", TEXT, compute=lambda job: job.run and format_placement(job.run.placement)),
+    _live("Execution_Time", TIME, field="not_before"),
+    _users("group_list", WORDS),
+    _live("Hold_Types", HOLDS, field="holds", compute=_holds),
+    _shown("interactive", PORT, at_creation=True),
+    _users("Join_Path", matching("oe|eo|n", "oe, eo or n"), field="join"),
+    _users("Keep_Files", matching("n|[oed]{1,3}", "n, or letters of o, e and d"), field="keep"),
+    _live("Mail_Points", MAIL_POINTS, field="mail_points"),
+    _live("Mail_Users", ADDRESSES, field="mail_users"),
+    _shown("mtime", TIME, field="modified"),
+    _users("no_stdio_sockets", BOOLEAN, inert="tasks' output does not use sockets of its own"),
+    _live("Output_Path", PATH, field="output_path"),
+    _live("Priority", integer(-1024, 1023), field="priority"),
+    _shown("qtime", TIME, field="queued"),
+    _users("Remove_Files", matching("[oe]{1,2}", "o, e or oe"), field="remove"),
+    _live("Rerunable", BOOLEAN, field="rerunnable"),
+    _live("Resource_List", RESOURCES, field="resources"),
+    _managers_see("schedselect", TEXT, compute=lambda job: format_select(job.chunks)),
+    _shown(
+        "stime", TIME, compute=lambda job: job.run.started if job.run else job.array and job.array.started
+    ),
+    _shown("obittime", TIME, compute=lambda job: job.run and job.ended),
+    _shown("session_id", INTEGER, compute=lambda job: job.run and job.run.session_id),
+    _live("Shell_Path_List", SHELLS, field="shells"),
+    _users("sandbox", one_of("HOME", "PRIVATE", "O_WORKDIR")),
+    _shown("jobdir", TEXT, compute=lambda job: job.run and job.run.directory),
+    _users("stagein", STAGED_FILES),
+    _users("stageout", STAGED_FILES),
+    _shown("substate", INTEGER),
+    _users("User_List", WORDS, field="user_list"),
+    _users("Variable_List", RAW, field="variables"),
+    _managers_see("euser", TEXT, field="user"),
+    _managers_see("egroup", TEXT, field="group"),
+    _managers_see("hashname", TEXT, compute=lambda job: job.run and job.id),
+    _managers_see("queue_rank", INTEGER, field="rank"),
+    _managers_see("queue_type", TEXT, compute=lambda job: "R" if job.in_routing_queue else "E"),
+    _managers_see("sched_hint", INTEGER, Role.MANAGER, inert="no policy reads it"),
+    _shown("comment", TEXT, Role.OPERATOR, while_running=True),
+    _shown("etime", TIME, field="first_eligible"),
+    _shown("reserve_ID", TEXT),
+    _users("gridname", TEXT, inert="there is no grid interface"),
+    _users("umask", Kind(_parse_umask)),
+    _shown("block", PORT, at_creation=True),
+    _live("run_count", COUNT),
+    _shown("eligible_time", DURATION, Role.OPERATOR, "accrued", while_running=True),
+    _managers_see("accrue_type", INTEGER),
+    _shown("Stageout_status", INTEGER, field="stageout_status"),
+    _shown("Exit_status", INTEGER, field="exit_status"),
+    _users("Submit_arguments", RAW, field="submit_arguments"),
+    _users("executable", Kind(_parse_executable), compute=_executable),
+    _users("argument_list", RAW, field="arguments"),
+    _shown("array", BOOLEAN, compute=lambda job: job.array and True),
+    _shown("array_id", TEXT, compute=lambda job: job.array_id),
+    _shown("array_index", INTEGER, field="index"),
+    _shown("array_state_count", TEXT),
+    _shown(
+        "array_indices_submitted",
+        Kind(_parse_array, lambda array: str(array.submitted), 1 << 20),
+        field="array",
+        at_creation=True,
+    ),
+    _shown("array_indices_remaining", TEXT),
+    _shown("estimated", RESOURCES, Role.MANAGER, while_running=True),
+    _shown("history_timestamp", TIME, field="ended"),
+    _users("project", matching(r".{1,1024}", "a project name")),
+    _shown("forward_x11_cookie", TEXT, Role.USER, refused=_NO_X11),
+    _shown("forward_x11_port", PORT, at_creation=True, refused=_NO_X11),
+    _managers_see("run_version", INTEGER, compute=lambda job: job.attempts or None),
+    _shown("gui", BOOLEAN, at_creation=True, refused="it is for Windows"),
+    _managers_see("topjob_ineligible", BOOLEAN, Role.MANAGER, while_running=True),
+    _live("release_nodes_on_stageout", BOOLEAN),
+    _live("tolerate_node_failures", TEXT, refused="a job that loses a node is ended or requeued"),
+    _shown("Submit_Host", TEXT, field="owner_host"),
+    _users("credential_id", TEXT, refused="Kerberos credentials are not renewed"),
+    _users("create_resv_from_job", BOOLEAN),
+    _live("max_run_subjobs", POSITIVE),
+    _users("init_work_dir", matching(r"/.{0,4095}", "a full path"), field="workdir"),
+)

@@ -1,0 +1,87 @@
+"""Torque's `nodes=` and `procs=`, as a select statement."""
+
+from pbspy.ifl import errors
+from pbspy.ifl.errors import PbsError
+from pbspy.model.chunks import quoted
+from pbspy.model.resources import Catalog, find_resource, format_resource
+from pbspy.model.values import Resources, Size, amount
+
+_PLACES = {"": "scatter", "excl": "scatter:excl", "shared": "free"}
+
+
+def convert_nodes(text: str, job_wide: Resources, catalog: Catalog) -> tuple[str, str]:
+    """The select and place that `nodes=text` means. `job_wide` amounts are divided among the nodes."""
+    spec, *suffixes = text.split("#")
+    sharing = next((word for word in suffixes if word in _PLACES), "")
+    everywhere = [word for word in suffixes if word not in _PLACES]
+    parts = [_read_part([*part.split(":"), *everywhere], catalog) for part in spec.split("+")]
+    nodes = sum(count for count, _, _ in parts)
+    chunks = []
+    for count, ranks, given in parts:
+        settings = dict(given)
+        for name, value in job_wide.items():
+            if name in settings:
+                _check_total(name, value, parts, catalog)
+            elif isinstance(value, Size) and catalog[name].counted_on_nodes:
+                settings[name] = f"{-(-value.bytes // (1024 * nodes))}KB"  # PBS writes capitals here
+            elif isinstance(value, int) and catalog[name].counted_on_server:
+                settings[name] = str(-(-value // nodes))
+            else:
+                settings[name] = quoted(format_resource(name, value))
+        settings = {"ncpus": "1"} | settings | ({"mpiprocs": str(ranks)} if ranks > 1 else {})
+        chunks.append(":".join([str(count), *(f"{name}={value}" for name, value in settings.items())]))
+    return "+".join(chunks), _PLACES[sharing]
+
+
+def convert_procs(count: int, job_wide: Resources, catalog: Catalog) -> tuple[str, str]:
+    return convert_nodes(f"{count}:ppn=1#shared", job_wide, catalog)
+
+
+def _read_part(words: list[str], catalog: Catalog) -> tuple[int, int, dict[str, str]]:
+    first, *rest = (word.strip() for word in words)
+    settings: dict[str, str] = {}
+    if not first or "=" in first:
+        rest, first = [first, *rest], "1"
+    elif not first.isdecimal():
+        settings["host"], first = first, "1"
+    cpus: dict[str, int] = {}
+    for word in rest:
+        name, equals, value = word.partition("=")
+        name = name.lower() if name.lower() in ("ppn", "cpp", "ncpus", "gpus") else name
+        if name in ("ppn", "cpp", "ncpus") and equals:
+            cpus["ppn" if name == "ppn" else "cpp"] = _number(value, word)
+        elif equals and value:
+            settings["ngpus" if name == "gpus" else name] = value
+        elif name and not equals:
+            settings[_property(name, catalog)] = "True"
+        else:
+            raise PbsError(errors.BAD_NODE_SPEC, hint=f"{word!r} in nodes= needs a value, as in 2:ppn=4")
+    if cpus:
+        settings["ncpus"] = str(cpus.get("ppn", 1) * cpus.get("cpp", 1))
+    return _number(first, first), cpus.get("ppn", 1), settings
+
+
+def _number(text: str, context: str) -> int:
+    if not (text.isascii() and text.isdecimal() and len(text) < 10 and int(text) > 0):
+        raise PbsError(errors.BAD_NODE_SPEC, hint=f"{context!r} in nodes= needs a whole number above 0")
+    return int(text)
+
+
+def _property(name: str, catalog: Catalog) -> str:
+    try:
+        return find_resource(catalog, name).name
+    except PbsError as error:
+        error.hint = (
+            f"the node property {name!r} is not defined; a manager defines it with "
+            f'qmgr -c "create resource {name} type=boolean,flag=h" and sets it on nodes'
+        )
+        raise error.about(name, ": ") from None
+
+
+def _check_total(
+    name: str, value: object, parts: list[tuple[int, int, dict[str, str]]], catalog: Catalog
+) -> None:
+    """A resource given both ways is fine if the two agree."""
+    total = sum(count * amount(catalog[name].parse(settings.get(name, "0"))) for count, _, settings in parts)
+    if isinstance(value, Size | int) and total != amount(value):
+        raise PbsError(errors.BAD_NODE_SPEC, hint=f"-l {name}={value} contradicts what nodes= asks for")
