@@ -41,8 +41,10 @@ _PLACE_FIELDS = {
 
 
 class _ToTuples(lark.Transformer[Any, Any]):
-    def __default__(self, _rule: str, children: list[Any], _meta: Any) -> tuple[Any, ...]:
+    def select(self, children: list[Any]) -> tuple[Any, ...]:
         return tuple(str(child) if isinstance(child, lark.Token) else child for child in children)
+
+    chunk = setting = place = word = placement = host = share = select
 
 
 @cache
