@@ -47,7 +47,7 @@ def _run(words: list[str]) -> int:
     if "help" in given or "version" in given:
         print(HELP if "help" in given else f"qsub2pbs (pbspy) {version('pbspy')}\n", end="")
         return 0
-    form, *others = [name for name in ("directives", "rewrite", "submit") if name in given] or ["command"]
+    form, *others = [name for name in given if name in ("directives", "rewrite", "submit")] or ["command"]
     if others:
         raise Untranslatable(f"--{form} and --{others[0]} cannot be combined")
     for word in operands[1:]:

@@ -18,6 +18,9 @@ def command_line(job: Job, program: list[str]) -> str:
         if flag not in late:
             words += [flag, _without_number(text)]
     start = 'exec "$@"' if program else 'exec "${SHELL:-/bin/sh}" -l'
+    if "" in program:
+        # OpenPBS drops an empty argument.
+        start, program = f"exec {shlex.join(program)}", []
     command = shlex.join([*words, "--", "/bin/sh", "-c", "; ".join([*job.prelude, start]), "sh", *program])
     if not late:
         return command + "\n"
