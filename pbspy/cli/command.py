@@ -89,7 +89,7 @@ class Command:
             except PbsError:
                 pass  # Advice is not worth failing a command that has done its work.
 
-    def report(self, error: PbsError, subject: str = "") -> int:
+    def report(self, error: PbsError, subject: str = "", *, always_blank: bool = False) -> int:
         """Print a refusal or an outage as PBS does, with any hints, and return PBS's exit status for it."""
         if isinstance(error, Outage):
             sys.stdout.flush()
@@ -98,7 +98,7 @@ class Command:
             self.hint(error.hint)
         else:
             text = error.text or f"Server returned error {error.code}"
-            self.error(f"{text} {subject}" if subject else text)
+            self.error(f"{text} {subject}" if subject or always_blank else text)
             self.hint(error.hint)
             self.server_hints()
         return exit_status(error)

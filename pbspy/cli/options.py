@@ -28,12 +28,13 @@ def illegal(letter: str, hint: str = "") -> UsageError:
 
 
 def parse_options(
-    argv: Sequence[str], letters: str, long: Sequence[str] = (), *, in_order: bool = False
+    argv: Sequence[str], letters: str, long: Sequence[str] = (), *, in_order: bool = False, status: int = 2
 ) -> tuple[list[Option], list[str]]:
     """Split words into (name, value) options and operands. A flag's value is empty.
 
     A colon in `letters` follows each letter that takes a value, as `=` ends such a name in `long`. Options
     may follow operands, unless `in_order`: then the operands start at the first one or at `--`, which stays.
+    `status` is the exit status for a bad option.
     """
     options: list[Option] = []
     operands: list[str] = []
@@ -49,24 +50,24 @@ def parse_options(
             if f"{name}=" in long:
                 given = value if equals else next(words, None)
                 if given is None:
-                    raise UsageError(f"option '--{name}' requires an argument")
+                    raise UsageError(f"option '--{name}' requires an argument", status=status)
                 options.append((name, given))
             elif name in long and not equals:
                 options.append((name, ""))
             elif word in ("--help", "--version"):
                 raise Inquiry(name)
             else:
-                raise UsageError(f"unrecognized option '{word}'")
+                raise UsageError(f"unrecognized option '{word}'", status=status)
         else:
             for end, letter in enumerate(word[1:], 2):
                 if letter == ":" or letter not in letters:
-                    raise UsageError(f"invalid option -- '{letter}'")
+                    raise UsageError(f"invalid option -- '{letter}'", status=status)
                 if f"{letter}:" not in letters:
                     options.append((letter, ""))
                     continue
                 given = word[end:] or next(words, None)
                 if given is None:
-                    raise UsageError(f"option requires an argument -- '{letter}'")
+                    raise UsageError(f"option requires an argument -- '{letter}'", status=status)
                 options.append((letter, given))
                 break
     return options, operands

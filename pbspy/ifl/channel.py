@@ -6,6 +6,7 @@ import _socket
 import os
 
 from pbspy.ifl import errors, protocol
+from pbspy.ifl.dis import DisError
 from pbspy.ifl.errors import PbsError
 
 _CONNECT_TIMEOUT = 30
@@ -32,9 +33,11 @@ class Channel:
     def send(self, packet: bytes) -> None:
         self.socket.sendall(packet, _socket.MSG_NOSIGNAL)
 
-    def receive(self) -> tuple[int, bytes]:
+    def receive(self, limit: int = 1 << 32) -> tuple[int, bytes]:
         """The kind and payload of the next packet."""
         kind, length = protocol.read_header(self._take(protocol.HEADER_SIZE))
+        if length > limit:
+            raise DisError(f"a packet of {length} bytes")
         return kind, self._take(length)
 
     def _take(self, size: int) -> bytes:

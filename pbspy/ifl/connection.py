@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _socket
 import os
 import pwd
 
@@ -110,6 +111,8 @@ class Connection:
         self.close()
         if isinstance(error, PbsError):
             return Outage(self.server, error.text, error.code)
+        if isinstance(error, _socket.gaierror):
+            return Outage(self.server, "Unknown Host.", errors.BAD_HOST)
         if isinstance(error, OSError):
             hint = "`pbspy status` shows which daemons run" if "PBSPY_FORMAT" in self.conf else ""
             return Outage(self.server, error.strerror or str(error), hint=hint)

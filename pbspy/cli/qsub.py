@@ -1,0 +1,144 @@
+"""qsub: submit a job."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from pbspy.cli.command import Command, exit_status, run
+from pbspy.cli.job_options import Origin
+from pbspy.cli.submission import Submission, file_hints, prepare
+from pbspy.ifl import Client, Outage, PbsError, errors
+
+MANUAL = """\
+usage: qsub [options] [script [argument...] | - | -- program [argument...]]
+       qsub --help | --version
+
+Submit a job and print its id. Without a script or a program, read the script from
+standard input. Options also count in #PBS lines above the script's first command.
+
+  -l NAME=VALUE,...  resources, such as select=2:ncpus=4:mem=8gb,walltime=1:00:00
+  -q QUEUE[@SERVER]  where to send the job
+  -N NAME            the job's name
+  -A ACCOUNT         the account to charge
+  -P PROJECT         the job's project
+  -J RANGE[%N]       an array, such as 1-100, 1-9:2 or 3,7,20-22; N run at once
+  -I                 an interactive session
+  -h                 submit the job held
+  -a TIME            do not start before [[[[CC]YY]MM]DD]hhmm[.SS]
+  -p PRIORITY        from -1024 to 1023
+  -r y|n             whether the job may be run again
+  -o PATH, -e PATH   where standard output and standard error go
+  -j oe|eo|n         join both in the output (oe) or the error file (eo)
+  -k [o][e][d]|n     keep these on the node; with d, write them straight to PATH
+  -R [o][e]          remove these if the job succeeds
+  -m [a][b][e][j]|n  mail on abort, begin and end; with j, for subjobs too
+  -M ADDRESS,...     who gets the mail
+  -v NAME[=VALUE],.. pass these variables
+  -V                 pass the whole environment
+  -S SHELL           the shell that starts the script
+  -u USER            the user to run as
+  -W NAME=VALUE,...  depend=afterok:ID, block=true, umask=022, group_list=GROUP,
+                     stagein=, stageout=, sandbox=PRIVATE, or any other attribute
+  -C PREFIX          what starts a directive, in place of #PBS
+  -c WHEN            checkpoint interval; stored only
+  -f                 submit in the foreground, as qsub always does
+  -z                 do not print the id
+
+From Torque:
+  -t RANGE[%N]       the same as -J
+  -d DIR, -w DIR     start in DIR; -w also makes it PBS_O_WORKDIR
+  -F "ARGUMENTS"     arguments for the script
+"""
+
+
+def _environment() -> dict[str, str]:
+    """The bytes that qsub was given. os.environ may differ: Python sets LC_CTYPE, and decodes by locale."""
+    with open("/proc/self/environ", "rb") as file:
+        entries = file.read().decode("utf-8", "surrogateescape").split("\0")
+    return {
+        name: value for name, equals, value in (entry.partition("=") for entry in entries) if name and equals
+    }
+
+
+def _default_arguments(client: Client) -> str:
+    return client.status_server(["default_qsub_arguments"]).as_dict().get("default_qsub_arguments", "")
+
+
+def _report_refusal(command: Command, job: Submission, error: PbsError) -> int:
+    if error.code == errors.UNKNOWN_ATTRIBUTE:
+        command.report(PbsError(error.code, f"Error ({error.code}) submitting job", hint=error.text))
+    else:
+        command.report(error)
+    subject = error.text.rpartition(" ")[2]
+    if line := job.lines.get(subject) or job.lines.get(f"Resource_List.{subject}"):
+        command.hint(f"{subject} is set on line {line} of the script")
+    command.hint("\n".join(job.hints))
+    return exit_status(error)
+
+
+def _advise(command: Command, job: Submission, origin: Origin) -> None:
+    if command.wants_hints:
+        command.hint("\n".join(job.hints + file_hints(job, origin)))
+        command.server_hints()
+
+
+def _submit_interactive(command: Command, client: Client, job: Submission, origin: Origin) -> int:
+    from pbspy.cli.interactive import Listener
+
+    listener = Listener(loopback=client.is_pbspy and command.conf.get("PBSPY_LISTEN", "").startswith("127."))
+    job.variables |= listener.variables
+    job_id = client.submit(job.attributes | {"interactive": str(listener.port)}, b"", job.queue)
+    _advise(command, job, origin)
+
+    def exists() -> bool:
+        try:
+            return client.knows_job(job_id, finished=False)
+        except Outage:
+            return True
+
+    def delete() -> None:
+        client.close()  # It may have been idle for longer than the server allows.
+        client.delete_jobs([job_id])
+
+    return listener.attend(job_id, exists, delete)
+
+
+def _submit_batch(command: Command, client: Client, job: Submission, origin: Origin) -> int:
+    def announce() -> None:
+        if not job.quiet:
+            print(job_id, flush=True)
+        _advise(command, job, origin)
+
+    if not job.block:
+        job_id = client.submit(job.attributes, job.script, job.queue)
+        announce()
+        return 0
+    from pbspy.cli.blocking import Waiter
+
+    waiter = Waiter(client)
+    job_id = client.submit(job.attributes | {"block": str(waiter.port)}, job.script, job.queue)
+    return waiter.attend(command, job_id, announce)
+
+
+def qsub(command: Command) -> int:
+    try:
+        conf = command.conf
+    except PbsError:
+        conf = {}  # A bad option comes first; connecting raises this again.
+    origin = Origin(_environment(), conf)
+    job = prepare(command.argv, origin, lambda server: _default_arguments(command.connect(server)))
+    if job.interactive and not (os.isatty(0) and os.isatty(1)):
+        sys.stderr.write(
+            "qsub:\tstandard input and output must be a terminal for\n\tinteractive job submission\n"
+        )
+        return 1
+    submit = _submit_interactive if job.interactive else _submit_batch
+    try:
+        return submit(command, command.connect(job.server), job, origin)
+    except PbsError as error:
+        return _report_refusal(command, job, error)
+
+
+def main() -> None:
+    run("qsub", MANUAL, qsub)
