@@ -13,6 +13,10 @@ class StoreError(Exception):
     """The store cannot be opened or written. The text says why, for an admin."""
 
 
+class StoreInUse(StoreError):
+    """Another server is the writer. A standby tries again."""
+
+
 class Finished(NamedTuple):
     owner: str
     project: str
@@ -38,6 +42,7 @@ class Store(Protocol):
     """One thread calls `load`, `commit` and `purge`; one other thread calls the readers."""
 
     epoch: int  # higher at each opening
+    history_counts: dict[str, int]  # finished jobs and subjobs by queue; replaced, never changed
 
     def load(self) -> list[tuple[str, bytes]]:
         """The kind and body of every record."""

@@ -1,0 +1,63 @@
+"""The little that differs between the databases, and statements of many rows."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from pbspy.server.store.interface import StoreError
+
+Row = tuple[Any, ...]
+
+# Both databases take at least 32,766 parameters in a statement.
+_ROWS_PER_STATEMENT = 500
+
+
+class Database(ABC):
+    """One connection. Parameters are written `?`, and every failure is a StoreError."""
+
+    blob_type: str
+
+    @abstractmethod
+    def run(self, statement: str, parameters: Sequence[object] = ()) -> list[Row]: ...
+
+    @abstractmethod
+    def has_table(self, name: str) -> bool: ...
+
+    @abstractmethod
+    def become_writer(self) -> None:
+        """Keep other writers out until `close`, or raise StoreInUse."""
+
+    @abstractmethod
+    def check_epoch(self, epoch: int) -> None:
+        """Raise if a later writer has opened the store; keep one from doing so until the commit."""
+
+    @abstractmethod
+    def begin_snapshot(self) -> None:
+        """Start a transaction whose reads all see one moment."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        self.run("BEGIN")
+        try:
+            yield
+            self.run("COMMIT")
+        except BaseException:
+            with suppress(StoreError):
+                self.run("ROLLBACK")
+            raise
+
+    def run_on_rows(self, statement: str, rows: Sequence[Row]) -> list[Row]:
+        """Run a statement in which `{rows}` stands for a VALUES list of `rows`, if there are any.
+
+        Each statement waits for the GIL, so a few long ones beat `executemany`.
+        """
+        results: list[Row] = []
+        for start in range(0, len(rows), _ROWS_PER_STATEMENT):
+            part = rows[start : start + _ROWS_PER_STATEMENT]
+            marks = ",".join([f"({','.join('?' * len(part[0]))})"] * len(part))
+            results += self.run(statement.format(rows=f"VALUES {marks}"), [v for row in part for v in row])
+        return results

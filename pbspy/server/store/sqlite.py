@@ -1,0 +1,60 @@
+"""The embedded database."""
+
+import fcntl
+import os
+import sqlite3
+from collections.abc import Sequence
+from pathlib import Path
+
+from pbspy.server.store.database import Database, Row
+from pbspy.server.store.interface import StoreError, StoreInUse
+
+
+class Sqlite(Database):
+    blob_type = "BLOB"
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._lock: int | None = None
+        try:
+            # Jobs' environments hold secrets. SQLite gives its side files the same mode.
+            if not path.exists():
+                path.touch(0o600)
+            self._connection = sqlite3.connect(
+                path, isolation_level=None, check_same_thread=False, cached_statements=256
+            )
+        except (OSError, sqlite3.Error) as error:
+            raise StoreError(f"cannot open {path}: {error}") from error
+
+    def run(self, statement: str, parameters: Sequence[object] = ()) -> list[Row]:
+        try:
+            return self._connection.execute(statement, parameters).fetchall()
+        except (sqlite3.Error, OverflowError) as error:
+            raise StoreError(f"{self._path}: {error}") from error
+
+    def has_table(self, name: str) -> bool:
+        return bool(self.run("SELECT 1 FROM sqlite_master WHERE name = ?", [name]))
+
+    def become_writer(self) -> None:
+        # The lock is on the folder: closing any descriptor of the file would drop SQLite's own locks.
+        self._lock = os.open(self._path.parent, os.O_RDONLY)
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise StoreInUse(f"another server is using {self._path}") from None
+        if self.run("PRAGMA journal_mode = WAL") != [("wal",)]:
+            raise StoreError(f"{self._path} cannot have a write-ahead log; keep it on a local disk")
+        self.run("PRAGMA synchronous = FULL")
+        self.run("PRAGMA journal_size_limit = 67108864")
+
+    def check_epoch(self, epoch: int) -> None:
+        """A writer cannot lose its file lock, so there is no later one."""
+
+    def begin_snapshot(self) -> None:
+        self.run("BEGIN")
+
+    def close(self) -> None:
+        self._connection.close()
+        if self._lock is not None:
+            os.close(self._lock)
+            self._lock = None
