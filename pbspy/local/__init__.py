@@ -1,0 +1,1 @@
+"""The `pbspy` command, and clusters that live in one folder on one host."""

@@ -1,0 +1,61 @@
+"""`pbspy COMMAND`: finds the command's module and turns its failures into messages."""
+
+import os
+import sys
+from importlib import import_module
+
+from pbspy.ifl import Outage, PbsError
+
+# Name, module and summary. Each module has `main(argv: list[str]) -> int`, and only one is imported.
+COMMANDS = {
+    "up": ("pbspy.local.up", "start a cluster on this host, or whichever of its daemons is not running"),
+    "down": ("pbspy.local.down", "stop a cluster and its jobs"),
+    "status": ("pbspy.local.status", "show the daemons, nodes, jobs and configuration problems"),
+    "hook": ("pbspy.local.hook", "test a site hook, or list the hooks with their timings"),
+}
+
+
+class Failure(Exception):
+    """Ends a command with this message and exit status 1."""
+
+
+def _usage() -> str:
+    width = max(map(len, COMMANDS))
+    lines = [f"  {name:{width}}  {summary}" for name, (_, summary) in COMMANDS.items()]
+    return "\n".join(["usage: pbspy COMMAND [--help] ...", "       pbspy --version", "", *lines])
+
+
+def _dispatch(name: str, argv: list[str]) -> int:
+    if name in COMMANDS:
+        status: int = import_module(COMMANDS[name][0]).main(argv)
+        return status
+    if name == "--version":
+        print("pbspy", import_module("importlib.metadata").version("pbspy"))
+        return 0
+    if name in ("-h", "--help", "help"):
+        print(_usage())
+        return 0
+    print(f"pbspy: there is no command {name!r}\n" if name else "", _usage(), sep="", file=sys.stderr)
+    return 2
+
+
+def _explain(error: Exception) -> str:
+    if not isinstance(error, PbsError):
+        return str(error)
+    reason = error.reason if isinstance(error, Outage) else ""
+    return "; ".join(filter(None, [error.text.strip() or f"error {error.code}", reason, error.hint]))
+
+
+def main() -> int:
+    name, *argv = sys.argv[1:] or [""]
+    try:
+        status = _dispatch(name, argv)
+        sys.stdout.flush()
+        return status
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        os._exit(141)  # An ordinary exit would try to flush again, and complain.
+    except (Failure, PbsError, OSError) as error:
+        print(f"pbspy {name}: {_explain(error)}", file=sys.stderr)
+        return 1
