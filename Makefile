@@ -1,0 +1,40 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+# Most tests wait for daemons and jobs, so more workers than cores pay.
+WORKERS ?= $(shell $(PYTHON) -c 'import os; print(min(16, 3 * len(os.sched_getaffinity(0))))')
+
+# Without bytecode, every command and daemon would compile its modules at each start.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test lint constraints
+
+demo: $(VENV)/.installed
+	@PATH="$(BIN):$$PATH" sh examples/demo.sh
+
+test: lint
+	"$(BIN)/pytest" -n $(WORKERS) --dist worksteal $(TESTS)
+
+lint: $(VENV)/.installed-dev
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/ruff" check .
+	"$(BIN)/mypy"
+	"$(BIN)/lint-imports"
+
+# Pin the newest versions that pyproject.toml allows.
+constraints:
+	$(PYTHON) -m venv --clear build/constraints
+	build/constraints/bin/pip install --quiet -e '.[dev]'
+	build/constraints/bin/pip freeze --exclude-editable > constraints.txt
+
+$(VENV)/pyvenv.cfg:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("pbspy needs Python 3.11 or later: set PYTHON")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml constraints.txt | $(VENV)/pyvenv.cfg
+	"$(BIN)/python" -m pip install --quiet --disable-pip-version-check -c constraints.txt -e .
+	@touch $@
+
+$(VENV)/.installed-dev: pyproject.toml constraints.txt | $(VENV)/pyvenv.cfg
+	"$(BIN)/python" -m pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
+	@touch $@ $(VENV)/.installed
