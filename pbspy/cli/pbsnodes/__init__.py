@@ -49,7 +49,8 @@ def pbsnodes(command: Command) -> int:
     if options.keys() & "orC":
         known = _vnodes(client) if "[" in "".join(operands) else []
         return _mark(command, client, options, _expand(operands, known))
-    vnodes = _vnodes(client)
+    one_vnode = "v" in options and len(operands) == 1 and not {*"[,:."} & {*operands[0]}
+    vnodes = _vnodes(client, operands[0] if one_vnode else "")
     if not vnodes and not operands:
         raise Failure(errors.TEXTS[errors.NO_NODES])
     if "l" in options:
@@ -79,11 +80,11 @@ def _mistake(options: dict[str, str], operands: list[str]) -> str:
     return ""
 
 
-def _vnodes(client: Client) -> list[Node]:
+def _vnodes(client: Client, name: str = "") -> list[Node]:
     try:
-        return [(node.name, node.as_dict()) for node in client.status(protocol.STATUS_NODE)]
+        return [(node.name, node.as_dict()) for node in client.status(protocol.STATUS_NODE, name)]
     except PbsError as error:
-        if error.code == errors.NO_NODES:
+        if error.code in (errors.NO_NODES, errors.UNKNOWN_NODE):
             return []
         raise
 

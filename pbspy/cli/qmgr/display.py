@@ -22,7 +22,7 @@ _REPORTED = {
     "queue": "total_jobs state_count resources_assigned hasnodes",
     "node": "Mom Port pbs_version ntype pcpus jobs resv resources_assigned license license_info "
     "topology_info in_multivnode_host maintenance_jobs last_state_change_time last_used_time",
-    "sched": "state",
+    "sched": "state sched_host sched_priv sched_log partition",
 }
 _LISTS = re.compile(
     r"acl_\w*s|managers|operators|route_destinations|node_group_key|pnames|event|fail_action"

@@ -28,7 +28,7 @@ KINDS = {
     "pbshook": Kind(protocol.OBJECT_BUILTIN_HOOK, protocol.STATUS_HOOK),
 }
 HOOKS = ("hook", "pbshook")
-# The server lists this after the built-in resources and before the site's own.
+# Asked with extension `p`, the server lists this after the built-in resources and before the site's own.
 _LAST_BUILT_IN = "|unknown|"
 
 
@@ -36,9 +36,10 @@ def fetch(client: Client, kind: str, name: str, attributes: list[str]) -> list[S
     # PBS answers in the reverse of the order typed.
     asked = list(dict.fromkeys(attribute.partition(".")[0] for attribute in reversed(attributes)))
     objects = client.status(KINDS[kind].status_request, name, asked, kind if kind in HOOKS else "")
-    names = [item.name for item in objects]
-    if kind == "resource" and _LAST_BUILT_IN in names:
-        objects = objects[names.index(_LAST_BUILT_IN) + 1 :]
+    if kind == "resource" and not name:
+        names = [item.name for item in client.status(protocol.STATUS_RESOURCE, extension="p")]
+        custom = set(names[names.index(_LAST_BUILT_IN) + 1 :])
+        objects = [item for item in objects if item.name in custom]
     if kind == "sched" and name:
         objects = [item for item in objects if item.name == name]
         if not objects:

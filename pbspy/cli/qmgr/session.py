@@ -59,6 +59,8 @@ class Session:
         verb, text, names, attributes = directive.verb, directive.text, directive.first, directive.second
         if not attributes and self._holds_attributes(directive):
             names, attributes = (), names
+        elif attributes and any(item.operator for item in names):
+            raise syntax_error(text, attributes[0].column, "a comma is missing, or quotes around a value")
         assigns = verb in ("create", "set")
         for item in (*names, *(() if assigns else attributes)):
             if item.operator:
@@ -174,7 +176,7 @@ class Session:
         content_type, encoding, path = words[1].lower(), words[2].lower(), (*words, "-")[3]
         content = b""
         if verb == "import" and path == "-":
-            content = source.block(to_blank_line=encoding == "base64").encode("utf-8", "surrogateescape")
+            content = source.block(base64=encoding == "base64").encode("utf-8", "surrogateescape")
         if encoding not in hook_files.ENCODINGS:
             raise syntax_error(text, text.rindex(words[2]), "the encoding is default or base64")
         if self._check_only:

@@ -15,11 +15,16 @@ class Source:
 
     def __init__(self, lines: Iterator[str]) -> None:
         self._lines = lines
+        self._put_back: str | None = None
         self.line = 0
 
     def _read(self) -> Iterator[str]:
-        for text in self._lines:
-            self.line += 1
+        while True:
+            text, self._put_back = self._put_back, None
+            if text is None:
+                if (text := next(self._lines, None)) is None:
+                    return
+                self.line += 1
             yield text
 
     def __iter__(self) -> Iterator[str]:
@@ -39,11 +44,15 @@ class Source:
             pending = ""
         yield from _directives(pending)
 
-    def block(self, to_blank_line: bool) -> str:
-        """The lines that follow, as they are: the content of `import ... -`."""
-        lines = []
+    def block(self, base64: bool) -> str:
+        """The content of `import ... -`: the rest of the input, or as much of it as is base64."""
+        lines: list[str] = []
         for text in self._read():
-            if to_blank_line and not text.strip():
+            if base64 and not text.strip():
+                break
+            # OpenPBS sometimes prints the next directive with no empty line before it.
+            if base64 and lines and (len(text.split()) > 1 or text.startswith("#")):
+                self._put_back = text
                 break
             lines.append(text)
         return "".join(lines)

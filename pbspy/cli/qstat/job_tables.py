@@ -130,13 +130,14 @@ class RequestTable:
         cells = [(job["id"] if self._wide else _fit_id(job["id"], widths[0])).ljust(widths[0])]
         cells += [fit(text or _BLANK, w).ljust(w) for text, w in zip(names, widths[1:4], strict=True)]
         cells += [(fit(text, w) or _BLANK[:w]).rjust(w) for text, w in zip(counts, widths[4:], strict=True)]
-        memory = short_size(job["Resource_List.mem"], self._unit) or _BLANK
+        # PBS has room for five characters, so 2000mb shows as 2000m.
+        memory = short_size(job["Resource_List.mem"], self._unit)[:5] or _BLANK
         clock = "cput" if job["Resource_List.cput"] else "walltime"
         limit, last = job[f"Resource_List.{clock}"] or _BLANK, job[f"resources_used.{clock}"] or _BLANK
         if "T" in self._flags:
             start = job["estimated.start_time"] if job["job_state"] in ("Q", "S", "B") else ""
             last = short_start(int(start), time.time()) if start else "--"
-        return f"{' '.join(cells)} {memory:>6.6} {limit:>5.5} {job['job_state']} {last:>5.5}"
+        return f"{' '.join(cells)} {memory:>6} {limit:>5.5} {job['job_state']} {last:>5.5}"
 
     def _details(self, job: dict[str, str]) -> str:
         one_line = "1" in self._flags
