@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from functools import cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedToken
+if TYPE_CHECKING:
+    from lark import Lark, Token, Tree
 
 # Whether the first list names objects or attributes depends on the verb and on what is active.
 _GRAMMAR = r"""
@@ -84,12 +85,17 @@ def _complete(word: str, choices: tuple[str, ...]) -> str:
 
 @cache
 def _parser() -> Lark:
+    from lark import Lark
+
     return Lark(_GRAMMAR, parser="lalr")
 
 
 def _lists(text: str, start: int) -> list[tuple[Item, ...]]:
     if not text[start:].strip():
         return []
+    # Loading lark takes longer than all the rest of a directive such as `print server`.
+    from lark import Tree, UnexpectedCharacters, UnexpectedToken
+
     try:
         tree = _parser().parse(" " * start + text[start:])
     except UnexpectedCharacters as error:
@@ -104,6 +110,8 @@ def _lists(text: str, start: int) -> list[tuple[Item, ...]]:
 
 
 def _item(node: Tree[Token] | Token) -> Item:
+    from lark import Token, Tree
+
     assert isinstance(node, Tree)
     name, *assignment = (child for child in node.children if isinstance(child, Token))
     operator, value = map(str, assignment or ("", ""))
