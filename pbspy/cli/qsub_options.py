@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 _LETTERS = job_options.LETTERS + "C:fhIJ:q:v:VXz" + "d:F:t:w:"
 _COMMA_LISTS = "JlMStuvW"
+_MAX_WORDS = 10_000
 
 
 class Setting:
@@ -60,6 +61,8 @@ def directive_error(text: str, line: int, cause: str, first: str = "") -> Failur
 def script_settings(script: bytes, prefix: str, hints: list[str]) -> list[Setting]:
     settings = []
     for line, words in read_directives(script, prefix, hints):
+        if len(words) > _MAX_WORDS:
+            raise Failure(f"the directive on line {line} has more than {_MAX_WORDS} words")
         try:
             found, stray = parse_words(words, line)
         except UsageError as error:

@@ -231,6 +231,7 @@ class Client:
         self._ask(protocol.CONFIRM_RESV, (reservation_id, where, start), decision)
 
     def _texts(self, request_type: int, body: Sequence[object], extension: str = "") -> Iterator[str]:
+        self.connection.open()
         if not self.is_pbspy:
             raise PbsError(errors.UNSUPPORTED, f"server {self.server} is not pbspy")
         return (reply.body or "" for reply in self.connection.parts(request_type, body, extension))
