@@ -162,6 +162,6 @@ def run(name: str, manual: str, body: Callable[[Command], int], outage_status: i
         if stream is None:
             setattr(sys, stream_name, open(os.devnull, "w"))  # noqa: SIM115
         else:
-            stream.reconfigure(errors="surrogateescape")
+            stream.reconfigure(encoding="utf-8", errors="surrogateescape")
     # Tearing the interpreter down would take longer than most commands' work.
     os._exit(execute(Command(name, sys.argv[1:]), manual, body, outage_status))
