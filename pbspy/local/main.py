@@ -11,6 +11,9 @@ COMMANDS = {
     "up": ("pbspy.local.up", "start a cluster on this host, or whichever of its daemons is not running"),
     "down": ("pbspy.local.down", "stop a cluster and its jobs"),
     "status": ("pbspy.local.status", "show the daemons, nodes, jobs and configuration problems"),
+    "backup": ("pbspy.local.backup", "copy a cluster's store, accounting and configuration"),
+    "restore": ("pbspy.local.restore", "make a new home from a backup, on SQLite or PostgreSQL"),
+    "simulate": ("pbspy.simulate.command", "replay a workload log through the scheduler"),
     "hook": ("pbspy.local.hook", "test a site hook, or list the hooks with their timings"),
 }
 

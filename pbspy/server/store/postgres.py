@@ -10,11 +10,12 @@ from pbspy.server.store.interface import StoreError, StoreInUse
 
 _WRITER_LOCK = int.from_bytes(b"pbspy")
 
-# Tables that were empty when a statement was prepared must still be searched by index once they have
-# grown; the cost that forbids a scan would in turn set off the compiler. The keepalives make PostgreSQL
-# release the lock of a writer whose host has vanished.
+# Every statement is written for an index, which the planner must use even while its statistics are those of
+# an empty table. The cost that forbids other plans would set off the compiler. The keepalives make
+# PostgreSQL release the lock of a writer whose host has vanished.
 _SESSION = """
-SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_sort = off; SET jit = off;
+SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_sort = off;
+SET enable_hashjoin = off; SET enable_mergejoin = off; SET jit = off;
 SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 2; SET tcp_keepalives_count = 5
 """
 

@@ -1,0 +1,75 @@
+"""Copying what a cluster remembers to a new folder. A backup is such a copy, and so is a restored home."""
+
+import os
+import shutil
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+from pbspy.local.daemons import daemons_of
+from pbspy.local.home import Home
+from pbspy.local.main import Failure
+from pbspy.server.store import StoreError, connect
+from pbspy.server.store.copy import copy_store
+
+_LEFT_OUT = shutil.ignore_patterns("pbspy.db*", "db_url", "server.lock", "sched.lock", "__pycache__")
+
+
+def _copy_store(source: Home, target: Home, url: str | None) -> None:
+    if not (source.database_url() or (source.server_priv / "pbspy.db").exists()):
+        raise Failure(f"{source.server_priv} holds no store")
+    try:
+        with (
+            closing(connect(source.server_priv, source.database_url())) as old,
+            closing(connect(target.server_priv, url)) as new,
+        ):
+            copy_store(old, new)
+    except StoreError as error:
+        raise Failure(str(error)) from error
+    if url:
+        target.set_database_url(url)
+
+
+def _copy_files(source: Home, target: Home) -> None:
+    moms = daemons_of(source, source.settings().wanted)[2:]
+    paths = [source.server_priv, source.path / "sched_priv", source.conf_file, source.settings_file]
+    paths += [mom.lock.with_name(name) for mom in moms for name in ("config", "plugins")]
+    for path in filter(Path.exists, paths):
+        copy = target.path / path.relative_to(source.path)
+        copy.parent.mkdir(0o750, parents=True, exist_ok=True)
+        if path.is_dir():
+            shutil.copytree(path, copy, ignore=_LEFT_OUT, dirs_exist_ok=True, ignore_dangling_symlinks=True)
+        else:
+            shutil.copy2(path, copy)
+
+
+def _sync(paths: list[Path]) -> None:
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def copy_home(source: Home, folder: Path, url: str | None, mode: int) -> None:
+    """`folder` appears only once it is complete and durable."""
+    source.settings()
+    if folder.exists() and any(folder.iterdir()):
+        raise Failure(f"{folder} is not empty; name a new folder")
+    if folder.is_relative_to(source.path):
+        raise Failure(f"{folder} is inside {source.path}; name a folder elsewhere")
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    draft = Home(Path(tempfile.mkdtemp(prefix=f".{folder.name}.", dir=folder.parent)))
+    try:
+        draft.lay_out()
+        # The store goes first, so that the accounting files have every line that it no longer holds.
+        _copy_store(source, draft, url)
+        _copy_files(source, draft)
+        draft.update_conf({"PBS_HOME": str(folder)})
+        draft.path.chmod(mode)
+        _sync([*draft.path.rglob("*"), draft.path])
+        draft.path.rename(folder)
+        _sync([folder.parent])
+    finally:
+        shutil.rmtree(draft.path, ignore_errors=True)
