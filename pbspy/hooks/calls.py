@@ -1,16 +1,15 @@
 """What a daemon asks of the hooks, and their answer."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
+from pbspy.model.attributes import SET, UNSET
+from pbspy.model.attributes import Change as Change
+from pbspy.model.hook import RawAttribute
 from pbspy.model.job import Job
 from pbspy.model.node import Node
 from pbspy.model.record import Record
 from pbspy.model.values import Resources
-
-# Name, resource, value and operator, as on the wire. A value may hold surrogate escapes.
-Change = tuple[str, str, str, int]
-SET, UNSET, INCREMENT, DECREMENT = range(4)
 
 # In the order in which qmgr lists them.
 SERVER_EVENTS = (
@@ -121,3 +120,17 @@ class Verdict(Record, frozen=True):
     usage: dict[str, Resources] = {}
     fates: dict[str, Literal["rerun", "delete"]] = {}
     launch: Launch | None = None
+
+
+def raw(changes: Iterable[Change]) -> tuple[RawAttribute, ...]:
+    """For the link between daemons, which cannot carry surrogate escapes."""
+    return tuple(
+        (name, resource, text.encode(errors="surrogateescape")) for name, resource, text, _ in changes
+    )
+
+
+def from_raw(attributes: Iterable[RawAttribute]) -> list[Change]:
+    return [
+        (name, resource, data.decode(errors="surrogateescape"), SET if data else UNSET)
+        for name, resource, data in attributes
+    ]

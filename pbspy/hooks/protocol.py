@@ -8,6 +8,7 @@ standard library because text here may hold surrogate escapes, which msgspec ref
 """
 
 import json
+import signal
 from typing import Any
 
 import msgspec
@@ -18,6 +19,9 @@ from pbspy.model.record import Message, Record
 from pbspy.model.resources import Resource
 
 MAX_FRAME = 1 << 28
+MEMORY_LIMIT = 1 << 30
+# A process that gets this signal writes its stack to its dump file, and dies.
+DUMP_SIGNAL = signal.SIGUSR2
 
 
 class Setting(Record, frozen=True):

@@ -9,13 +9,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pbspy.hooks.protocol import MAX_FRAME, Born, Log, frame, unframe
+from pbspy.hooks.protocol import DUMP_SIGNAL, MAX_FRAME, MEMORY_LIMIT, Born, Log, frame, unframe
 from pbspy.model.hook import Found, Read
 from pbspy.model.record import Message
 
-MEMORY_LIMIT = 1 << 30
-# A process that gets this signal writes its stack to its dump file, and dies.
-DUMP_SIGNAL = signal.SIGUSR2
 _WATCH_SECONDS = 0.2
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 
@@ -55,6 +52,8 @@ class Worker:
         """Send `first`, then return the next answer, or kill the process and raise WorkerLost."""
         loop = asyncio.get_running_loop()
         deadline = loop.time() + seconds
+
+        timer: asyncio.TimerHandle
 
         def watch() -> None:
             nonlocal timer

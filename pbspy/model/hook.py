@@ -60,7 +60,7 @@ class Read(Message, frozen=True):
 
     kind: Literal["server", "queue", "node", "job", "reservation"]
     name: str | None = None
-    queue: str | None = None  # only the jobs in it
+    within: str | None = None  # only the jobs of this queue, or the nodes of this MOM
     after: str | None = None  # the `more` of the page before
     as_text: bool = False  # PBS's attributes, not records
     ticket: int = 0  # pairs a MOM's question with its answer
@@ -88,4 +88,8 @@ class Effects(Message, frozen=True):
 
     jobs: tuple[JobEffect, ...] = ()
     nodes: dict[str, tuple[RawAttribute, ...]] = {}
+    # For `fail_action`: the hook whose failure takes the MOM's nodes offline, and those that work again.
+    failed: str = ""
+    recovered: tuple[str, ...] = ()
     tallies: dict[str, dict[str, Tally]] = {}  # by hook, then event
+    problems: dict[str, str] = {}  # why a hook did not load there

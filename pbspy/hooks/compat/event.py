@@ -1,0 +1,275 @@
+"""`pbs.event()`: a view of the same draft that native hooks work on."""
+
+import os
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import cached_property, partial
+from types import SimpleNamespace
+from typing import Any, NoReturn
+
+from pbspy.hooks.calls import MOM_EVENTS, Launch
+from pbspy.hooks.compat import entities
+from pbspy.hooks.compat.constants import EVENT_TYPES, NUMBERS
+from pbspy.hooks.compat.entities import Texts, _job, _queue, _resv, _vnode, pbs_env
+from pbspy.hooks.compat.errors import BadAttributeValueError, EventIncompatibleError
+from pbspy.hooks.draft import MODIFY_EVENTS, SUBMIT_EVENTS, Draft
+from pbspy.hooks.events import overlaid
+from pbspy.ifl.errors import PbsError
+from pbspy.model.attributes import SET, Change, Role
+from pbspy.model.hook import Read
+from pbspy.model.job import Job
+from pbspy.model.job_attributes import JOB_ATTRIBUTES
+from pbspy.model.node import Node
+from pbspy.model.resources import find_resource, format_resource
+from pbspy.model.site_attributes import NODE_ATTRIBUTES
+
+_JOB_VIEW, _NODE_VIEW = JOB_ATTRIBUTES.view(Role.SERVER), NODE_ATTRIBUTES.view(Role.SERVER)
+_EXEC_EVENTS = tuple(event for event in MOM_EVENTS if event.startswith("execjob"))
+_LAUNCH = ("execjob_launch",)
+# The events at which each member exists.
+MEMBERS = {
+    "job": (*SUBMIT_EVENTS, *MODIFY_EVENTS, "postqueuejob", "movejob", "runjob", "jobobit", *_EXEC_EVENTS),
+    "job_o": MODIFY_EVENTS,
+    "src_queue": ("movejob",),
+    "script": ("job_submit",),
+    "resv": ("resvsub", "modifyresv", "resv_confirm", "resv_begin", "resv_end"),
+    "resv_o": ("modifyresv",),
+    "management": ("management",),
+    "vnode": ("modifyvnode", "provision"),
+    "vnode_o": ("modifyvnode",),
+    "aoe": ("provision",),
+    "vnode_list": (*MOM_EVENTS, "periodic"),
+    "vnode_list_fail": ("execjob_prologue", "execjob_launch"),
+    "job_list": ("exechost_periodic",),
+    "resv_list": ("periodic",),
+    "progname": _LAUNCH,
+    "argv": _LAUNCH,
+    "env": _LAUNCH,
+    "pid": ("execjob_attach",),
+    "freq": ("periodic", "exechost_periodic"),
+}
+
+
+class _event:
+    def __init__(self, draft: Draft) -> None:
+        call, hook = draft.call, draft.hook
+        self.__dict__.update(
+            _draft=draft,
+            _members=_Members(draft),
+            _rejection=None,
+            type=EVENT_TYPES[call.event.upper()],
+            hook_name=hook.name,
+            hook_type="site",
+            user=hook.user,
+            alarm=hook.alarm,
+            debug=hook.debug,
+            requestor=call.requestor,
+            requestor_host=call.requestor_host,
+        )
+
+    def __getattr__(self, name: str) -> Any:
+        if self._draft.call.event not in MEMBERS.get(name, ()):
+            raise EventIncompatibleError(f"{name!r} is not part of a {self._draft.call.event} event")
+        return getattr(self._members, name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        getattr(self, name)
+        if name not in ("progname", "argv", "env"):
+            raise BadAttributeValueError(f"the event's {name} is read-only")
+        setattr(self._members, name, value)
+
+    def accept(self, ecode: int = 0) -> NoReturn:
+        self._answer(None)
+
+    def reject(self, emsg: object = "", ecode: int = 255) -> NoReturn:
+        self._answer(str(emsg))
+
+    def _answer(self, rejection: str | None) -> NoReturn:
+        """The script may catch the exit and answer again; its last answer stands."""
+        self.__dict__["_rejection"] = rejection
+        self._draft.answered = True
+        raise SystemExit(0 if rejection is None else 255)
+
+
+class _Members:
+    """Each is made when the script first asks for it."""
+
+    def __init__(self, draft: Draft) -> None:
+        self._draft, self._call = draft, draft.call
+        self._jobs: list[_job] = []
+
+    def finish(self) -> None:
+        """Keep what the script changed in plain lists and dicts."""
+        for job in self._jobs:
+            job._finish()
+        if self.__dict__.keys() & {"progname", "argv", "env"}:
+            words = tuple(os.fsencode(str(word)) for word in self.argv)
+            with entities.writing(self._draft):
+                self._draft.set_launch(
+                    Launch(os.fsencode(self.progname), words, entities.plain_variables(self.env))
+                )
+
+    def _writable(self, job: Job, name: str, load: Callable[[], Texts]) -> _job:
+        self._jobs.append(_job(self._draft, name, load, partial(self._change_job, job.id)))
+        return self._jobs[-1]
+
+    def _change_job(self, job_id: str, name: str, resource: str, text: str | None) -> None:
+        if name == "queue":
+            self._draft.route(text or "")
+        elif name == "resources_used":
+            self._draft.set_usage(resource, text, job_id)
+        elif name == "Variable_List" and self._call.event in MODIFY_EVENTS:
+            # The script sees only the change, but a hook's Variable_List replaces the job's.
+            self._draft.change_job(
+                name, "", ",".join(filter(None, [os.fsdecode(self._draft.job.variables), text]))
+            )
+        else:
+            self._draft.change_job(name, resource, text, job_id)
+
+    def _used(self, job: Job) -> Iterable[Change]:
+        usage = self._draft.verdict.usage.get(job.id, {})
+        return [("resources_used", name, format_resource(name, value), SET) for name, value in usage.items()]
+
+    @cached_property
+    def job(self) -> _job:
+        call, verdict, job = self._call, self._draft.verdict, self._draft.given_job()
+        queue = verdict.destination or call.destination.partition("@")[0]
+        changes = [*verdict.changes, *self._used(job), *([("queue", "", queue, SET)] if queue else [])]
+        # At these events PBS shows only what the client has sent.
+        if call.event in ("queuejob", *MODIFY_EVENTS):
+            name = "" if call.event == "queuejob" else job.id
+            return self._writable(job, name, lambda: overlaid(self._requested(), changes))
+        return self._writable(job, job.id, lambda: overlaid(_JOB_VIEW.show(job, {}), changes))
+
+    def _requested(self) -> Iterable[Change]:
+        """Clients may write names in any letter case."""
+        catalog = self._draft.catalog
+        for name, resource, text, op in self._call.requested:
+            with suppress(PbsError):
+                yield (
+                    JOB_ATTRIBUTES.find(name).name,
+                    resource and find_resource(catalog, resource).name,
+                    text,
+                    op,
+                )
+
+    @cached_property
+    def job_o(self) -> _job:
+        job = self._draft.given_job()
+        return _job(self._draft, job.id, lambda: overlaid(_JOB_VIEW.show(job, {})))
+
+    @cached_property
+    def job_list(self) -> dict[str, _job]:
+        def texts(job: Job) -> Texts:
+            return overlaid(_JOB_VIEW.show(job, {}), self._used(job))
+
+        return {job.id: self._writable(job, job.id, partial(texts, job)) for job in self._call.jobs}
+
+    @property
+    def src_queue(self) -> _queue:
+        return _queue.lazy(self._draft, self._draft.given_job().queue)
+
+    @property
+    def script(self) -> str:
+        return os.fsdecode(self._call.script)
+
+    @cached_property
+    def resv(self) -> _resv:
+        call = self._call
+        shown = call.requested if call.event in ("resvsub", "modifyresv") else call.reservation
+        texts = overlaid(shown, self._draft.verdict.changes)
+        return _resv(self._draft, call.reservation_id, texts.copy, self._draft.change_reservation)
+
+    @cached_property
+    def resv_o(self) -> _resv:
+        return _resv(self._draft, self._call.reservation_id, overlaid(self._call.reservation).copy)
+
+    @cached_property
+    def resv_list(self) -> dict[str, _resv]:
+        return {resv.resvid: resv for resv in entities._server(self._draft).resvs()}
+
+    @cached_property
+    def management(self) -> SimpleNamespace:
+        request = self._call.request
+        assert request
+        return SimpleNamespace(
+            cmd=request.command,
+            objtype=request.kind,
+            objname=request.name,
+            request_time=request.time,
+            reply_code=request.code,
+            reply_auxcode=0,
+            reply_choice=NUMBERS["BRP_CHOICE_Text" if request.text else "BRP_CHOICE_NULL"],
+            reply_text=request.text or None,
+            attribs=[
+                SimpleNamespace(name=name, resource=resource or None, value=text, op=op, flags=0, sisters=[])
+                for name, resource, text, op in self._call.requested
+            ],
+        )
+
+    def _snapshot(self, node: Node | None) -> _vnode:
+        assert node
+        flags = {"offline": node.offline, "down": node.down, "maintenance": node.maintenance}
+        state = tuple(word for word, on in flags.items() if on) or ("free",)
+        return _vnode(self._draft, node.name, overlaid(_NODE_VIEW.show(node, {"state": state})).copy)
+
+    @cached_property
+    def vnode(self) -> _vnode | str:
+        """At `provision`, PBS gives only the name."""
+        vnode = self._snapshot(self._call.node)
+        return vnode.name if self._call.event == "provision" else vnode
+
+    @cached_property
+    def vnode_o(self) -> _vnode:
+        return self._snapshot(self._call.node_before)
+
+    @cached_property
+    def vnode_list(self) -> dict[str, _vnode]:
+        draft, job, here = self._draft, self._call.job, self._draft.setting.node
+        if self._call.event == "periodic":
+            return {vnode.name: vnode for vnode in entities._server(draft).vnodes()}
+        names = (
+            [here, *(share.node for chunk in job.run.placement for share in chunk)]
+            if job and job.run
+            else [here]
+        )
+        vnodes = {name: _vnode(draft, name, partial(self._node_texts, name)) for name in names}
+        # A node's hooks must go on working while the server is away.
+        with suppress(ConnectionError):
+            own = () if job else entities.read_texts(draft, Read("node", within=here, as_text=True))
+            vnodes |= {name: _vnode(draft, name, load) for name, load in own}
+        return vnodes
+
+    def _node_texts(self, name: str) -> Texts:
+        with suppress(ConnectionError):
+            return entities.texts_of(self._draft, Read("node", name, as_text=True))
+        return {}
+
+    @property
+    def vnode_list_fail(self) -> dict[str, _vnode]:
+        """A job never starts without all of its nodes."""
+        return {}
+
+    @cached_property
+    def progname(self) -> str:
+        return os.fsdecode(self._draft.launch.program)
+
+    @cached_property
+    def argv(self) -> list[str]:
+        return [os.fsdecode(word) for word in self._draft.launch.argv]
+
+    @cached_property
+    def env(self) -> pbs_env:
+        return pbs_env(self._draft.launch.environment)
+
+    @property
+    def aoe(self) -> str:
+        return self._call.aoe
+
+    @property
+    def pid(self) -> int:
+        return self._call.pid
+
+    @property
+    def freq(self) -> int:
+        return self._draft.hook.freq

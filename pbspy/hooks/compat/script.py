@@ -1,0 +1,79 @@
+"""A script imported with qmgr, as one more plugin."""
+
+import dis
+import importlib
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from types import CodeType
+
+from pbspy.hooks.compat.module import PbsModule
+from pbspy.hooks.draft import Rejected
+from pbspy.hooks.events import Event
+from pbspy.hooks.loading import Functions, compile_hook
+from pbspy.hooks.protocol import Setting
+from pbspy.model.hook import Hook
+
+_CONFIG_VARIABLE = "PBS_HOOK_CONFIG_FILE"
+
+
+def load_script(hook: Hook, setting: Setting) -> tuple[Hook, Functions]:
+    code, pbs = compile_hook(hook), PbsModule.installed()
+    _import_ahead(code)
+    stored = _store_config(hook, setting.folder)
+
+    def run(event: Event) -> None:
+        draft = event._draft
+        with _config_file(hook, stored) as path, pbs._during(draft, path) as classic:
+            with suppress(SystemExit):
+                # With no `__name__` of its own, the script finds "builtins", as in PBS.
+                exec(code, {"pbs": pbs})
+            draft.answered = False
+            classic._members.finish()
+        if classic._rejection is not None:
+            raise Rejected(classic._rejection)
+
+    return hook, dict.fromkeys(hook.events, run)
+
+
+def _import_ahead(code: CodeType) -> None:
+    """Import the script's standard modules once here, and not in the process of each event."""
+    for instruction in dis.get_instructions(code):
+        if (
+            instruction.opname == "IMPORT_NAME"
+            and instruction.argval.split(".")[0] in sys.stdlib_module_names
+        ):
+            with suppress(ImportError):
+                importlib.import_module(instruction.argval)
+
+
+def _store_config(hook: Hook, folder: str) -> Path | None:
+    if not (folder and hook.config):
+        return None
+    path = Path(folder, f"{hook.name}.CF")
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    # An event under the old configuration may be reading the file.
+    fresh = path.with_suffix(".CF.new")
+    fresh.touch(0o600)
+    fresh.write_bytes(hook.config)
+    return fresh.replace(path)
+
+
+@contextmanager
+def _config_file(hook: Hook, stored: Path | None) -> Iterator[str | None]:
+    if not hook.config:
+        yield None
+        return
+    with open(os.memfd_create("hook-config"), "wb", buffering=0) as copy:
+        path = str(stored)
+        # A hook that runs as a job's owner cannot reach the daemon's folder.
+        if not (stored and os.access(stored, os.R_OK)):
+            copy.write(hook.config)
+            path = f"/proc/self/fd/{copy.fileno()}"
+        os.environ[_CONFIG_VARIABLE] = path
+        try:
+            yield path
+        finally:
+            os.environ.pop(_CONFIG_VARIABLE, None)

@@ -1,0 +1,160 @@
+"""The process that loads the hooks and forks a worker on each request; and the workers' loop.
+
+It is started afresh and not forked from a daemon, so site code never sees a daemon's memory,
+sockets or locks.
+"""
+
+import faulthandler
+import fcntl
+import gc
+import grp
+import os
+import pwd
+import resource
+import signal
+import socket
+import sys
+import threading
+from contextlib import suppress
+from typing import Any
+
+from pbspy.hooks.pipeline import Pipeline
+from pbspy.hooks.protocol import DUMP_SIGNAL, MEMORY_LIMIT, Born, Load, Log, Run, Step, frame, unframe
+from pbspy.model.hook import Found, Read
+from pbspy.model.record import Message, replace
+
+# A worker retires before a slow leak can fail an innocent event.
+_LEAKED_KB = MEMORY_LIMIT // 4 // 1024
+_LEAKED_DESCRIPTORS = 256
+
+
+class _Line:
+    """This process's end of its `Worker`."""
+
+    def __init__(self, descriptor: int, dump: int, lifeline: int) -> None:
+        self._descriptors = descriptor, dump, lifeline
+        for each in self._descriptors:
+            os.set_inheritable(each, False)
+        self._socket = socket.socket(fileno=descriptor)
+        self._reader = self._socket.makefile("rb")
+        self._lock = threading.RLock()  # a hook may have threads
+        self._pid = os.getpid()
+        self._lifeline = lifeline
+        faulthandler.register(DUMP_SIGNAL, dump, all_threads=False, chain=True)
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -self._pid)
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+
+    def die_with_daemon(self, armed: bool) -> None:
+        """While armed, the kernel kills this process group when the daemon's end of the pipe closes."""
+        fcntl.fcntl(self._lifeline, fcntl.F_SETFL, os.O_ASYNC if armed else 0)
+
+    def send(self, message: Message) -> None:
+        if os.getpid() == self._pid:
+            with self._lock:
+                self._socket.sendall(frame(message))
+
+    def receive(self) -> Any:
+        """None once the daemon has closed its end."""
+        length = int.from_bytes(self._reader.read(4))
+        return unframe(self._reader.read(length)) if length else None
+
+    def ask(self, question: Read) -> Found:
+        if os.getpid() != self._pid:
+            return Found(problem="a process that a hook has forked cannot ask the server")
+        with self._lock:
+            self.send(question)
+            found: Found = self.receive()
+            return found
+
+    def close(self) -> None:
+        faulthandler.unregister(DUMP_SIGNAL)
+        self._reader.close()
+        self._socket.close()
+        for descriptor in self._descriptors[1:]:
+            os.close(descriptor)
+
+
+def _load(line: _Line) -> Pipeline:
+    load: Load = line.receive()
+    pipeline = Pipeline(load.setting)
+    for hook in load.hooks:
+        line.die_with_daemon(True)
+        loaded = pipeline.load(hook)
+        line.die_with_daemon(False)
+        line.send(loaded)
+    pipeline.register()
+    line.close()
+    return pipeline
+
+
+def _work(pipeline: Pipeline, descriptors: list[int]) -> None:
+    os.setsid()
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    line = _Line(*descriptors)
+    line.send(Born(os.getpid()))
+    run: Run | None
+    names: tuple[str, ...] = ()
+
+    def tell(message: Log | Step) -> None:
+        nonlocal names
+        if isinstance(message, Step):
+            signal.alarm(0)
+            # After the last step the daemon may close the pipe, and must not kill what a hook left behind.
+            line.die_with_daemon(message.verdict.rejection is None and bool(names := names[1:]))
+            message = replace(message, worn_out=_worn_out())
+        line.send(message)
+
+    while run := line.receive():
+        if run.as_user and run.call.job:
+            _become(run.call.job.user, run.call.job.group)
+        names = run.names
+        line.die_with_daemon(True)
+        pipeline.run(run, line.ask, tell)
+
+
+def _worn_out() -> bool:
+    try:
+        lowest_free = os.dup(0)
+    except OSError:
+        return True
+    os.close(lowest_free)
+    return (
+        lowest_free > _LEAKED_DESCRIPTORS or resource.getrusage(resource.RUSAGE_SELF).ru_maxrss > _LEAKED_KB
+    )
+
+
+def _become(user: str, group: str) -> None:
+    account = pwd.getpwnam(user)
+    if os.geteuid() == 0:
+        gid = grp.getgrnam(group).gr_gid if group else account.pw_gid
+        os.initgroups(user, gid)
+        os.setgid(gid)
+        os.setuid(account.pw_uid)
+    os.environ.update(HOME=account.pw_dir, USER=user, LOGNAME=user)
+    with suppress(OSError):
+        os.chdir(account.pw_dir)
+
+
+def main() -> None:
+    requests_descriptor, *descriptors = map(int, sys.argv[1:])
+    os.set_inheritable(requests_descriptor, False)
+    signal.signal(DUMP_SIGNAL, signal.SIG_DFL)
+    requests = socket.socket(fileno=requests_descriptor)
+    pipeline = _load(_Line(*descriptors))
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    # Keeps a worker's collector from copying the pages that it shares with this process.
+    gc.freeze()
+    while descriptors := socket.recv_fds(requests, 1, 3)[1]:
+        if os.fork() == 0:
+            try:
+                requests.close()
+                _work(pipeline, descriptors)
+            finally:
+                os._exit(0)
+        for descriptor in descriptors:
+            os.close(descriptor)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,135 @@
+"""Dispatch an event to the hooks through pluggy, each inside a guard that keeps its faults to itself."""
+
+import io
+import logging
+import os
+import sys
+import time
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import pluggy
+
+from pbspy.hooks import specs
+from pbspy.hooks.api import hookimpl
+from pbspy.hooks.calls import EVENTS, Verdict
+from pbspy.hooks.compat.script import load_script
+from pbspy.hooks.draft import MAX_LINE, Draft, Rejected
+from pbspy.hooks.events import Event
+from pbspy.hooks.loading import Functions, describe_failure, load_plugin
+from pbspy.hooks.outcome import after_failure, in_order, summary
+from pbspy.hooks.protocol import Loaded, Log, Run, Setting, Step
+from pbspy.model.hook import Found, Hook, Read, Tally
+from pbspy.model.record import replace
+from pbspy.model.resources import BUILT_IN
+
+_EVENT_CLASSES: dict[str, type[Event]] = {
+    name: getattr(specs, name).__annotations__["event"] for name in EVENTS
+}
+
+
+class Pipeline:
+    def __init__(self, setting: Setting) -> None:
+        self._setting = setting
+        self._catalog = {**BUILT_IN, **{resource.name: resource for resource in setting.resources}}
+        self._loaded: dict[str, tuple[Hook, Functions]] = {}
+        self._manager = pluggy.PluginManager(specs.PROJECT)
+        self._manager.add_hookspecs(specs)
+        self._names: tuple[str, ...] = ()
+        self._tell: Callable[[Log | Step], None] = lambda _: None
+
+    def load(self, hook: Hook) -> Loaded:
+        if hook.name in self._loaded:
+            return Loaded(problem=f"a plugin and a script are both named {hook.name}; rename one")
+        try:
+            hook, functions = load_script(hook, self._setting) if hook.kind == "script" else load_plugin(hook)
+        except (Exception, SystemExit) as error:
+            return Loaded(problem=describe_failure(error))
+        if not functions:
+            return Loaded()
+        self._loaded[hook.name] = hook, functions
+        return Loaded(hook)
+
+    def register(self) -> None:
+        """After the last `load`. pluggy calls the last registered first."""
+        for hook in reversed(in_order(hook for hook, _ in self._loaded.values())):
+            guards = {name: self._guarded(hook, call) for name, call in self._loaded[hook.name][1].items()}
+            self._manager.register(SimpleNamespace(**guards), hook.name)
+
+    def run(self, run: Run, ask: Callable[[Read], Found], tell: Callable[[Log | Step], None]) -> Verdict:
+        self._names, self._tell = run.names, tell
+        draft = Draft(run.call, run.so_far, self._setting, self._catalog, ask, tell)
+        getattr(self._manager.hook, run.call.event)(event=_EVENT_CLASSES[run.call.event](draft))
+        return draft.verdict
+
+    def _guarded(self, hook: Hook, function: Callable[..., object]) -> Callable[[Event], bool | None]:
+        def guard(event: Event) -> bool | None:
+            if hook.name not in self._names:
+                return None
+            step = _attempt(hook, function, event)
+            self._tell(step)
+            return True if step.verdict.rejection is not None else None
+
+        return hookimpl(guard)
+
+
+def _attempt(hook: Hook, function: Callable[..., object], event: Event) -> Step:
+    draft = event._draft
+    draft.begin(hook)
+    before, began, failure = draft.verdict, time.monotonic(), ""
+    try:
+        _call(function, event)
+    except Rejected as rejected:
+        message = (
+            str(rejected).replace("\0", "")[:MAX_LINE] or f"{event.name} request rejected by '{hook.name}'"
+        )
+        draft.verdict = replace(draft.verdict, rejection=message, rejected_by=hook.name)
+    except BaseException as error:
+        failure = describe_failure(error)
+    seconds = time.monotonic() - began
+    rejections = int(not failure and draft.verdict.rejection is not None)
+    if failure:
+        draft.report(f"failed:\n{failure}", logging.ERROR)
+        draft.verdict = after_failure(hook, event.name, before)
+    elif hook.debug or rejections or (hook.log_only and draft.verdict != before):
+        outcome = "; ".join(summary(draft.verdict, before)) or "accepted"
+        draft.report(f"{'(log only) ' if hook.log_only else ''}{outcome}"[:MAX_LINE], logging.INFO)
+    if hook.log_only:
+        draft.verdict = before
+    last_line = failure.rpartition("\n")[2][:400]
+    return Step(draft.verdict, Tally(1, rejections, int(bool(failure)), seconds, seconds, last_line))
+
+
+def _call(function: Callable[..., object], event: Event) -> None:
+    pid, streams = os.getpid(), (sys.stdout, sys.stderr)
+    output = sys.stdout = sys.stderr = io.TextIOWrapper(
+        _ToLog(event._draft), "utf-8", "backslashreplace", line_buffering=True
+    )
+    try:
+        function(event)
+    finally:
+        if os.getpid() != pid:
+            # The hook has forked, and its child must not answer for it.
+            os._exit(0)
+        sys.stdout, sys.stderr = streams
+        output.close()
+
+
+class _ToLog(io.BufferedIOBase):
+    """What a hook prints goes to the log."""
+
+    name = "<log>"
+
+    def __init__(self, draft: Draft) -> None:
+        self._draft = draft
+
+    def writable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return 1
+
+    def write(self, data: Any) -> int:
+        self._draft.log(bytes(data).decode(errors="replace").removesuffix("\n"))
+        return len(data)

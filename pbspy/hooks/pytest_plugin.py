@@ -1,0 +1,1 @@
+"""The `hook` fixture, which pytest finds through an entry point."""
