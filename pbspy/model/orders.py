@@ -41,6 +41,7 @@ class Hello(Message, frozen=True):
     spool_id: str  # random, made with the folder of run records
     resources: Resources  # what the machine has: ncpus, mem, arch
     runs: tuple[Report, ...]
+    limits: str = "polling"  # how limits are enforced here: "cgroup" or "polling"
 
 
 class Welcome(Message, frozen=True):

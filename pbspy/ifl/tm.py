@@ -1,0 +1,140 @@
+"""TM, by which the processes of a job start and watch tasks on its nodes: the numbers, and a client."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from pbspy.ifl import dis, protocol
+from pbspy.ifl.channel import Channel, open_tcp
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator, Mapping, Sequence
+
+PREAMBLE = dis.integer(2) + dis.integer(2)
+INIT, TASKS, SPAWN, SIGNAL, OBIT, RESOURCES, PUBLISH, SUBSCRIBE = range(100, 108)
+FINALIZE, ATTACH = 112, 113
+OKAY, ERROR = 0, 999
+
+SYSTEM, NOT_CONNECTED, UNKNOWN_COMMAND, BAD_ENVIRONMENT, NOT_FOUND = 17000, 17002, 17003, 17005, 17006
+WRONG_USER, WRONG_OWNER, NO_PROCESS, HOOK = 17009, 17010, 17011, 17012
+
+_WORDS = {
+    SYSTEM: "the node could not do it",
+    NOT_CONNECTED: "cannot reach pbs_mom",
+    UNKNOWN_COMMAND: "unknown request",
+    BAD_ENVIRONMENT: "not executing under PBS",
+    NOT_FOUND: "no such job, node or task",
+    WRONG_USER: "the job belongs to another user",
+    WRONG_OWNER: "the process belongs to another user",
+    NO_PROCESS: "no such process",
+    HOOK: "rejected by a hook",
+}
+_RESTART_SECONDS = 120
+
+
+class TmError(Exception):
+    def __init__(self, code: int) -> None:
+        super().__init__(_WORDS.get(code, f"TM error {code}"))
+        self.code = code
+
+
+class Session:
+    """Requests are sent at once and return an event number; `results` yields the replies as they come.
+
+    If the MOM restarts meanwhile, whatever is safe to ask twice is asked again.
+    """
+
+    def __init__(self, port: int, job_id: str, cookie: str = "", task: int = 0) -> None:
+        self._port, self._task = port, task
+        self._opening = PREAMBLE + dis.string(job_id) + dis.string(cookie)
+        self._channel: Channel | None = None
+        self._events = 0
+        self._open: dict[int, tuple[int, bytes]] = {}
+        self._lost: list[int] = []
+        self._patience = _RESTART_SECONDS if cookie else 0
+
+    @staticmethod
+    def inside_job() -> Session:
+        try:
+            port, task = int(os.environ["PBS_MOMPORT"]), int(os.environ["PBS_TASKNUM"], 16)
+            return Session(port, os.environ["PBS_JOBID"], os.environ["PBS_JOBCOOKIE"], task)
+        except (KeyError, ValueError):
+            raise TmError(BAD_ENVIRONMENT) from None
+
+    def nodes(self) -> list[int]:
+        reply = self.wait(self._request(INIT, b""))
+        return [reply.integer() for _ in range(reply.count())]
+
+    def spawn(self, node: int, arguments: Sequence[str], environment: Mapping[str, str]) -> int:
+        """The reply holds the new task's number."""
+        strings = [*arguments, *(f"{name}={value}" for name, value in environment.items()), ""]
+        body = dis.integer(node) + dis.integer(len(arguments))
+        return self._request(SPAWN, body + b"".join([dis.blob(os.fsencode(text)) for text in strings]))
+
+    def obit(self, node: int, task: int) -> int:
+        """The reply comes when the task has ended, and holds its status."""
+        return self._request(OBIT, dis.integer(node) + dis.integer(task))
+
+    def signal(self, node: int, task: int, number: int) -> int:
+        return self._request(SIGNAL, dis.integer(node) + dis.integer(task) + dis.integer(number))
+
+    def attach(self, pid: int) -> int:
+        return self.wait(self._request(ATTACH, dis.integer(os.getuid()) + dis.integer(pid))).unsigned()
+
+    def wait(self, event: int) -> dis.Reader:
+        """The reply to one request. Any others that come first are dropped."""
+        reply = next(reply for answered, reply in self.results() if answered == event)
+        if isinstance(reply, TmError):
+            raise reply
+        return reply
+
+    def results(self) -> Iterator[tuple[int, dis.Reader | TmError]]:
+        """Ends when no request is open, counting those made in the meantime."""
+        while self._open or self._lost:
+            if self._lost:
+                yield self._lost.pop(), TmError(NOT_CONNECTED)
+                continue
+            try:
+                reply = dis.Reader(self._connected().receive()[1])
+            except OSError:
+                self._disconnect()
+                continue
+            _, _, status, event = (reply.integer() for _ in range(4))
+            if self._open.pop(event, None):
+                yield event, reply if status == OKAY else TmError(reply.integer())
+
+    def _request(self, command: int, body: bytes) -> int:
+        channel = self._connected()
+        self._events += 1
+        header = dis.integer(command) + dis.integer(self._events) + dis.integer(self._task)
+        packet = protocol.packet(self._opening + header + body)
+        self._open[self._events] = command, packet
+        try:
+            channel.send(packet)
+        except OSError:
+            self._disconnect()
+        return self._events
+
+    def _disconnect(self) -> None:
+        if self._channel:
+            self._channel.close()
+        self._channel = None
+        for event in [event for event, (command, _) in self._open.items() if command not in (INIT, OBIT)]:
+            del self._open[event]
+            self._lost.append(event)
+
+    def _connected(self) -> Channel:
+        deadline = time.monotonic() + self._patience
+        while self._channel is None:
+            try:
+                channel = open_tcp("127.0.0.1", self._port, None)
+                for _, packet in self._open.values():
+                    channel.send(packet)
+                self._channel = channel
+            except OSError:
+                if time.monotonic() >= deadline:
+                    raise TmError(NOT_CONNECTED) from None
+                time.sleep(0.2)
+        return self._channel

@@ -1,0 +1,1 @@
+"""One node: its runs, their files, and the tasks that they start."""

@@ -1,0 +1,82 @@
+"""`pbs_mom`: runs jobs on one node."""
+
+import argparse
+import asyncio
+import logging
+import os
+import signal
+import sys
+from pathlib import Path
+
+from pbspy.ifl.conf import load_conf
+from pbspy.ifl.errors import PbsError
+from pbspy.link.channel import listen
+from pbspy.link.daemon import DailyLog, hold_lock, run_until_stopped, server_address, start_log
+from pbspy.model.record import replace
+from pbspy.mom import machine, tm_server
+from pbspy.mom.config import Config, read_config
+from pbspy.mom.home import Home, UnusableHome
+from pbspy.mom.node import Node
+from pbspy.mom.planning import Setting
+
+log = logging.getLogger(__name__)
+
+
+def _configure(setting: Setting, handler: DailyLog, default_events: int) -> None:
+    setting.config, problems = read_config(setting.home.path)
+    handler.events = default_events
+    for problem in problems:
+        log.warning("%s", problem)
+    if setting.config.logevent is not None:
+        handler.events = setting.config.logevent
+
+
+async def _serve(setting: Setting, handler: DailyLog) -> None:
+    home, cluster_home = setting.home, Path(setting.conf["PBS_HOME"])
+    _configure(setting, handler, events := handler.events)
+    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, _configure, setting, handler, events)
+    setting.cgroup, setting.cgroup_limits = machine.cgroup_root(setting.config.cgroup)
+    setting.gpus = machine.find_gpus() if setting.config.gpus is None else setting.config.gpus
+
+    identity = home.identity()
+    tm_socket = tm_server.bind(identity.tm_port)
+    setting.tm_port = tm_socket.getsockname()[1]
+    if setting.tm_port != identity.tm_port:
+        if identity.tm_port:
+            log.warning("port %d is taken, so jobs that are running cannot start tasks", identity.tm_port)
+        home.save(identity := replace(identity, tm_port=setting.tm_port))
+    # For `pbs_attach`, which is run from outside any job.
+    (port_file := home.path / "aux/.tm_port").write_text(f"{setting.tm_port}\n")
+    port_file.chmod(0o644)
+
+    node = Node(setting, identity)
+    node.recover()
+    await asyncio.start_server(tm_server.TmServer(node.runs.values(), node.sisters).serve, sock=tm_socket)
+    address = cluster_home / "daemons" / f"mom-{setting.name}.sock"
+    address.parent.mkdir(0o700, exist_ok=True)
+    await listen(str(address), node.sisters.serve)
+    log.info("%s started, with %d runs recovered", setting.name, len(node.runs))
+    await node.serve(server_address(cluster_home), str(address))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("pbs_mom", description="Run jobs on one node. Stopping it stops no job.")
+    parser.add_argument(
+        "--name", default=os.uname().nodename.partition(".")[0], help="default: the host's name"
+    )
+    parser.add_argument("--home", type=Path, help="the folder of mom_priv and spool; default: PBS_HOME")
+    options = parser.parse_args()
+    try:
+        conf = load_conf()
+        if "PBS_HOME" not in conf:
+            raise UnusableHome(f"{conf['PBS_CONF_FILE']} does not set PBS_HOME")
+        home = Home((options.home or Path(conf["PBS_HOME"])).absolute())
+        home.create()
+        hold_lock(home.private / "mom.lock")
+        run_until_stopped(
+            _serve(Setting(options.name, home, conf, Config()), start_log(home.logs, "pbs_mom"))
+        )
+    except PbsError as error:
+        sys.exit(f"pbs_mom: {error.text}")
+    except (UnusableHome, OSError) as error:
+        sys.exit(f"pbs_mom: {error}")

@@ -1,0 +1,286 @@
+"""From a job to the plan that its supervisor follows. Nothing here opens a path that a user chose."""
+
+import logging
+import os
+import secrets
+import stat
+from dataclasses import dataclass
+from itertools import chain
+
+from pbspy.model.chunks import sum_of
+from pbspy.model.environment import parse_arguments, parse_variables
+from pbspy.model.job import Job
+from pbspy.model.orders import Start
+from pbspy.model.record import Record
+from pbspy.model.resources import format_resource
+from pbspy.model.run import Run, Seat
+from pbspy.model.values import Resources, amount
+from pbspy.mom.config import Config
+from pbspy.mom.home import Home
+from pbspy.mom.supervisor.account import PLAIN_PATH
+from pbspy.mom.supervisor.plan import SCRIPT_TASK, Caller, Files, Plan, Remote, Stage, Stream, Terms
+
+log = logging.getLogger(__name__)
+
+TOKEN_VARIABLE = "PBSPY_INTERACTIVE_TOKEN"
+LOOPBACK_VARIABLE = "PBSPY_INTERACTIVE_LOOPBACK"
+# With `qsub -V` from inside a job, these would describe the wrong one.
+_NOT_INHERITED = (TOKEN_VARIABLE, LOOPBACK_VARIABLE, "PBS_ARRAY_INDEX", "PBS_ARRAY_ID", "PBS_ARRAYID")
+_JOB_WIDE_LIMITS = ("cput", "file", "pcput", "pmem", "pvmem")
+
+
+@dataclass
+class Setting:
+    """Where a MOM finds itself. SIGHUP replaces `config`."""
+
+    name: str
+    home: Home
+    conf: dict[str, str]
+    config: Config
+    tm_port: int = 0
+    cgroup: str = ""
+    cgroup_limits: bool = False
+    gpus: tuple[str, ...] = ()
+
+
+class Allotment(Record, frozen=True):
+    """What this node chose for a run. It is recorded, so that a restarted MOM does not choose again."""
+
+    cookie: str
+    tmpdir: str
+    sandbox: str
+    cgroup: str
+    first_task: int
+    task_step: int
+
+
+def run_of(job: Job) -> Run:
+    assert job.run is not None
+    return job.run
+
+
+def ranks(job: Job) -> list[Seat]:
+    """A seat for each line of the node file. TM numbers nodes in this order."""
+    return [seat for seat in run_of(job).seats for _ in range(seat.ranks)] or [run_of(job).seats[0]]
+
+
+def share(job: Job, mom: str) -> Resources:
+    run = run_of(job)
+    mine = (chunk for chunk, seat in zip(run.placement, run.seats, strict=False) if seat.mom == mom)
+    return sum_of(part.resources for part in chain.from_iterable(mine))
+
+
+def allot(job: Job, setting: Setting) -> Allotment:
+    config, moms = setting.config, run_of(job).moms
+    private = (job.sandbox or "").upper() == "PRIVATE"
+    return Allotment(
+        cookie=secrets.token_hex(16).upper(),
+        tmpdir=f"{config.tmpdir or setting.home.path / 'tmp'}/pbs.{job.id}",
+        sandbox=os.path.join(config.jobdir_root, f"pbs.{job.id}.{job.attempts}") if private else "",
+        cgroup=setting.cgroup and f"{setting.cgroup}/job.{job.id}.{setting.name}",
+        first_task=SCRIPT_TASK + 1 + (moms.index(setting.name) if setting.name in moms else 0),
+        task_step=len(moms),
+    )
+
+
+def make_plan(order: Start, allotment: Allotment, setting: Setting, extra: dict[str, str]) -> Plan:
+    job, home = order.job, setting.home
+    first = run_of(job).first_mom == setting.name
+    variables = {
+        os.fsdecode(name): os.fsdecode(value) for name, value in parse_variables(job.variables).items()
+    }
+    has_script = first and not job.executable and job.interactive is None
+    commands = os.path.join(setting.conf.get("PBS_EXEC", "/usr"), "bin")
+    node_file = f"{home.path}/aux/{job.id}"
+    environment = {"PATH": PLAIN_PATH} | setting.config.environment | variables
+    for name in _NOT_INHERITED:
+        environment.pop(name, None)
+    if commands not in environment["PATH"].split(":"):
+        environment["PATH"] += f":{commands}"
+    environment |= _pbs_variables(job, allotment, setting) | {"PBS_NODEFILE": node_file} | extra
+    prologue, epilogue = _site_scripts(job, home) if first else ([], [])
+    return Plan(
+        record=home.record_of(job.run_id),
+        job_id=job.id,
+        first=first,
+        user=job.user,
+        group=job.group,
+        cookie=allotment.cookie,
+        terms=make_terms(job, setting),
+        kill_delay=order.kill_delay,
+        umask=0o077 if job.umask is None else int(str(job.umask), 8) & 0o777,
+        shell=_shell(job, setting),
+        script=order.script.decode("latin-1") if has_script else "",
+        script_path=f"{home.path}/spool/{job.id}.SC" if has_script else "",
+        executable=job.executable or "",
+        arguments=[os.fsdecode(argument) for argument in parse_arguments(job.arguments)],
+        environment=environment,
+        commands=commands,
+        node_file=node_file,
+        tmpdir=allotment.tmpdir,
+        workdir=job.workdir or "",
+        sandbox=allotment.sandbox,
+        prologue=prologue,
+        epilogue=epilogue,
+        script_timeout=setting.config.prologalarm,
+        caller=_caller(job, variables, setting) if first else None,
+        cgroup=allotment.cgroup,
+        first_task=allotment.first_task,
+        task_step=allotment.task_step,
+        gated=False,
+    )
+
+
+def make_terms(job: Job, setting: Setting) -> Terms:
+    run, mine = run_of(job), share(job, setting.name)
+    first = run.first_mom == setting.name
+    limits = {name: int(amount(job.resources.get(name))) for name in (*_JOB_WIDE_LIMITS, "nice")}
+    limits |= {name: int(amount(mine.get(name))) for name in ("mem", "ncpus")}
+    limits["vmem"] = int(amount(mine.get("vmem") or job.resources.get("vmem")))
+    limits["walltime"] = (job.walltime or 0) if first else 0
+    return Terms(
+        limits={name: limit for name, limit in limits.items() if limit},
+        suspended=bool(run.suspended_by),
+        nodes="".join([f"{seat.host}\n" for seat in ranks(job)]),
+        files=Files(
+            streams=_streams(job, setting, first),
+            append=job.output_begun,
+            attempt=job.attempts,
+            stagein=[_stage(job, text, setting) for text in job.stagein] if first else [],
+            stageout=[_stage(job, text, setting) for text in job.stageout] if first else [],
+            scp=setting.conf.get("PBS_SCP", "scp"),
+            undelivered=f"{setting.home.path}/undelivered",
+        ),
+    )
+
+
+def seat_variables(job: Job, seat: Seat) -> dict[str, str]:
+    hosts = list(dict.fromkeys(other.host for other in run_of(job).seats))
+    threads = str(seat.threads)
+    return {"PBS_NODENUM": str(hosts.index(seat.host)), "NCPUS": threads, "OMP_NUM_THREADS": threads}
+
+
+def _pbs_variables(job: Job, allotment: Allotment, setting: Setting) -> dict[str, str]:
+    seats = run_of(job).seats
+    seat = next((seat for seat in seats if seat.mom == setting.name), seats[0])
+    variables = seat_variables(job, seat) | {
+        "ENVIRONMENT": "BATCH",
+        "PBS_ENVIRONMENT": "PBS_BATCH" if job.interactive is None else "PBS_INTERACTIVE",
+        "PBS_JOBID": job.id,
+        "PBS_JOBNAME": job.name,
+        "PBS_QUEUE": job.queue,
+        "PBS_JOBCOOKIE": allotment.cookie,
+        "PBS_MOMPORT": str(setting.tm_port),
+        "PBS_TASKNUM": str(SCRIPT_TASK),
+        "PBS_CONF_FILE": setting.conf["PBS_CONF_FILE"],
+        "TMPDIR": allotment.tmpdir,
+        "PBS_NP": str(sum(other.ranks for other in seats)),
+        "PBS_NUM_NODES": str(len({other.host for other in seats})),
+        "PBS_NUM_PPN": str(sum(other.ranks for other in seats if other.host == seats[0].host)),
+    }
+    if job.account:
+        variables["PBS_ACCOUNT"] = job.account
+    if job.array_id:
+        index = str(job.index)
+        variables |= {"PBS_ARRAY_ID": job.array_id, "PBS_ARRAY_INDEX": index, "PBS_ARRAYID": index}
+    return variables
+
+
+def _is_here(host: str, job: Job, setting: Setting) -> bool:
+    host = host.lower()
+    names = ("", "localhost", "127.0.0.1", os.uname().nodename, setting.name, job.server)
+    own = chain(names, (seat.host for seat in run_of(job).seats if seat.mom == setting.name))
+    # A short name matches the same name with a domain; two different domains do not match.
+    return any(
+        name == host or name == host.partition(".")[0] or name.partition(".")[0] == host
+        for name in map(str.lower, own)
+    )
+
+
+def _remote(job: Job, text: str, setting: Setting) -> Remote:
+    host, path = ("", text) if text.startswith("/") or ":" not in text else text.split(":", 1)
+    path = _indexed(job, path)
+    for rule in setting.config.usecp:
+        if (local := rule.localized(host.lower(), path)) is not None:
+            return Remote(host="", path=local or "/")
+    return Remote(host="" if _is_here(host, job, setting) or path == os.devnull else host, path=path)
+
+
+def _indexed(job: Job, path: str) -> str:
+    return path if job.index is None else path.replace("^array_index^", str(job.index))
+
+
+def _stage(job: Job, text: str, setting: Setting) -> Stage:
+    """`LOCAL@HOST:PATH`, in which both paths may hold an `@` themselves."""
+    at = text.rfind("@", 0, text.find(":", text.find("@")))
+    return Stage(local=_indexed(job, text[:at]), remote=_remote(job, text[at + 1 :], setting))
+
+
+def spool_files(job: Job, home: Home) -> dict[str, str]:
+    """By PBS's letter for the stream. Joined streams have one file."""
+    letters = {"oe": "o", "eo": "e"}.get(job.join, "oe")
+    return {letter: f"{home.path}/spool/{job.id}.{'OU' if letter == 'o' else 'ER'}" for letter in letters}
+
+
+def _streams(job: Job, setting: Setting, first: bool) -> list[Stream]:
+    if first and job.interactive is not None:
+        return []
+    streams = []
+    for letter, spool in spool_files(job, setting.home).items():
+        target = _remote(job, job.output_path if letter == "o" else job.error_path, setting)
+        if target["path"].endswith("/"):
+            target["path"] += os.path.basename(spool)
+        kept = letter in job.keep or job.keep == "d"
+        if kept and "d" not in job.keep and _is_default(job, letter, target["path"]):
+            target = Remote(host="", path=os.path.basename(target["path"]))  # in the home directory
+        in_place = first and not target["host"] and (kept or target["path"] == os.devnull)
+        removed = letter in (job.remove or "")
+        streams.append(Stream(spool=spool, target=target, in_place=in_place, remove_on_success=removed))
+    return streams
+
+
+def _is_default(job: Job, letter: str, path: str) -> bool:
+    """PBS lets `-k` override a path that the user gave; here it moves only a file of the default name."""
+    return path.endswith(f".{letter}{job.number}" + ("" if job.index is None else f".{job.index}"))
+
+
+def _shell(job: Job, setting: Setting) -> str:
+    choices = [entry.partition("@") for entry in job.shells]
+    for_here = [path for path, _, host in choices if host and _is_here(host, job, setting)]
+    return next(chain(for_here, (path for path, _, host in choices if not host)), "")
+
+
+def _caller(job: Job, variables: dict[str, str], setting: Setting) -> Caller | None:
+    if job.interactive is None:
+        return None
+    here = LOOPBACK_VARIABLE in variables and _is_here(job.owner_host, job, setting)
+    host = "127.0.0.1" if here else job.owner_host
+    return Caller(host=host, port=job.interactive, token=variables.get(TOKEN_VARIABLE, ""))
+
+
+def _site_scripts(job: Job, home: Home) -> tuple[list[str], list[str]]:
+    prologue, epilogue = (_trusted(f"{home.private}/{name}") for name in ("prologue", "epilogue"))
+    who = [job.id, job.user, job.group]
+    if not epilogue:
+        return [prologue, *who] if prologue else [], []
+    limits = ",".join(f"{name}={format_resource(name, value)}" for name, value in job.resources.items())
+    # The supervisor adds the session, the usage and the exit status.
+    return [prologue, *who] if prologue else [], [
+        epilogue,
+        *who,
+        job.name,
+        limits,
+        job.queue,
+        job.account or "null",
+    ]
+
+
+def _trusted(path: str) -> str:
+    try:
+        found = os.stat(path)
+    except OSError:
+        return ""
+    if found.st_uid in (0, os.getuid()) and found.st_mode & stat.S_IXUSR and not found.st_mode & 0o022:
+        return path
+    log.error("skipping %s: it must be executable, ours, and writable by nobody else", path)
+    return ""

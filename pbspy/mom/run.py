@@ -1,0 +1,217 @@
+"""One run on this MOM: what the server orders, what its supervisor does, and what is reported."""
+
+import asyncio
+import logging
+import signal
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from pbspy.model.job import Job
+from pbspy.model.orders import Report, Start
+from pbspy.model.record import Record, replace
+from pbspy.model.run import Exit, Phase, Seat, Usage
+from pbspy.model.values import Resources
+from pbspy.mom import planning
+from pbspy.mom.planning import Allotment, Setting
+from pbspy.mom.supervisor import record
+from pbspy.mom.supervisor.plan import Plan, Progress
+from pbspy.mom.supervisors import Supervisors
+from pbspy.mom.tether import Tether
+
+log = logging.getLogger(__name__)
+
+# A supervisor speaks every few seconds unless a file system holds it.
+_STUCK_SECONDS = 120
+
+
+class Stored(Record, frozen=True):
+    """The MOM's own keys in a run's record."""
+
+    order: Start
+    allotment: Allotment
+    job: Job | None = None  # as last amended
+    gpus: tuple[str, ...] | None = None
+    variables: dict[str, str] = {}  # set by hooks
+    extra: Resources = {}  # usage that hooks have reported
+    hooked: tuple[str, ...] = ()  # the events that happen once, and have
+
+
+class NodeRun:
+    def __init__(
+        self,
+        facts: dict[str, Any],
+        stored: Stored,
+        setting: Setting,
+        supervisors: Supervisors,
+        tell: Callable[[Report], None],
+    ) -> None:
+        self.stored, self.setting = stored, setting
+        self.id = stored.order.job.run_id
+        self.first = planning.run_of(stored.order.job).first_mom == setting.name
+        self.tether = Tether(supervisors, facts, self.changed)
+        self.plan: Plan | None = None
+        self.stopped = self.forgotten = False
+        # The processes are gone, and what must happen before the server hears of it has.
+        self.settled = False
+        self._tell = tell
+        self._path = setting.home.record_of(self.id)
+        self._told = Phase.ORDERED
+        self._change = asyncio.Event()
+
+    @property
+    def job(self) -> Job:
+        return self.stored.job or self.stored.order.job
+
+    @cached_property
+    def ranks(self) -> list[Seat]:
+        return planning.ranks(self.job)
+
+    @property
+    def progress(self) -> Progress:
+        return self.tether.progress
+
+    @property
+    def exited(self) -> bool:
+        return "exited" in self.progress or self.tether.released
+
+    @property
+    def phase(self) -> Phase:
+        if self.settled:
+            return Phase.DELIVERED if "delivered" in self.progress else Phase.EXITED
+        return Phase.RUNNING if "launched" in self.progress else Phase.PREPARING
+
+    def log(self, text: str, level: int = logging.INFO) -> None:
+        log.log(level, "%s", text, extra={"job": self.id.job_id})
+
+    def create_record(self) -> bool:
+        try:
+            record.create(self._path, msgspec.json.encode(self.stored))
+        except OSError as error:
+            note = f"cannot record the run: {error}"
+            self.log(note, logging.ERROR)
+            self.tether.progress = Progress(status=int(Exit.RETRY), exited=True, note=note)
+            self.tether.released = True
+            return False
+        return True
+
+    def store(self, **changes: Any) -> None:
+        self.stored = replace(self.stored, **changes)
+        with suppress(OSError):
+            record.append_line(self._path, msgspec.json.encode(changes))
+
+    def report(self) -> Report:
+        progress, phase = self.progress, self.phase
+        return Report(
+            self.id,
+            phase,
+            Usage(**progress.get("used", {}), extra=self.stored.extra),
+            session_id=progress.get("session"),
+            directory=progress.get("directory"),
+            exit_status=progress.get("status") if phase >= Phase.EXITED else None,
+            stagein_failed=progress.get("stagein_failed", False),
+            copied=progress.get("copied", True),
+            output_written=progress.get("written", False),
+            note=progress.get("note", "").encode(errors="replace").decode(),
+        )
+
+    def changed(self) -> None:
+        self._change.set()
+        if self.phase > max(self._told, Phase.PREPARING):
+            self.tell()
+
+    def tell(self) -> None:
+        if self.forgotten:
+            return
+        report = self.report()
+        if report.phase > self._told:
+            self._log_phase(report)
+        self._told = report.phase
+        self._tell(report)
+
+    async def until(self, done: Callable[[], object]) -> None:
+        while not done():
+            self._change.clear()
+            await self._change.wait()
+
+    async def until_exited(self) -> None:
+        await self.until(lambda: self.exited)
+
+    async def until_released(self) -> None:
+        await self.until(lambda: self.tether.released)
+
+    def make_plan(self, gated: bool) -> Plan:
+        stored = self.stored
+        extra = stored.variables | (
+            {} if stored.gpus is None else {"CUDA_VISIBLE_DEVICES": ",".join(stored.gpus)}
+        )
+        self.plan = planning.make_plan(
+            replace(stored.order, job=self.job), stored.allotment, self.setting, extra
+        )
+        self.plan["gated"] = gated
+        return self.plan
+
+    def amend(self, job: Job) -> None:
+        # A released sister hears of its release by Stop.
+        if job != self.job and self.setting.name in planning.run_of(job).moms:
+            self.store(job=job)
+            self.__dict__.pop("ranks", None)
+            if self.plan:
+                self.plan["terms"] = planning.make_terms(job, self.setting)
+                self.tether.send("amend", terms=self.plan["terms"])
+
+    def stop(self, status: Exit | None = None, note: str = "") -> None:
+        """With a status, the run ends with that one and not its own."""
+        self.stopped = True
+        self.tether.order("stop", verdict=Progress(status=int(status), note=note) if status else Progress())
+        self.changed()
+
+    def settle(self) -> None:
+        self.settled = True
+        self.changed()
+
+    def deliver(self, final: bool) -> None:
+        if self.tether.released:
+            self.progress["delivered"] = True
+        self.tether.order("deliver", final=final)
+        self.changed()
+
+    def forget(self) -> None:
+        self.forgotten = True
+        self.tether.order("forget")
+        self.changed()
+
+    def send_signal(self, name: str) -> None:
+        word = name.upper().removeprefix("SIG")
+        number = int(word) if word.isdecimal() else getattr(signal, f"SIG{word}", 0)
+        if 0 < number < signal.NSIG:
+            self.tether.send("signal", number=int(number))
+
+    def write(self, streams: int, text: bytes) -> None:
+        line = text.removesuffix(b"\n").decode("latin-1") + "\n"
+        joined = self.job.join != "n" or self.job.interactive is not None
+        for stream in [n for n in (0, 1) if streams >> n & 1][: 1 if joined else 2]:
+            self.tether.send("write", stream=stream, data=line)
+
+    def check_supervisor(self) -> None:
+        """A job's own time is not limited here, but starting and ending must not hang for ever."""
+        waiting = (
+            "launched" not in self.progress or "exited" in self.progress or self.stopped or self.forgotten
+        )
+        if waiting and time.monotonic() - self.tether.last_heard > _STUCK_SECONDS:
+            self.log("the supervisor is stuck, probably on a file system; replacing it", logging.ERROR)
+            self.tether.kill_supervisor()
+
+    def _log_phase(self, report: Report) -> None:
+        if report.phase == Phase.RUNNING:
+            self.log(f"Started, pid = {report.session_id}" if self.first else "Joined")
+        elif report.phase == Phase.EXITED:
+            self.log(
+                f"Ended, exit status {report.exit_status}" if report.exit_status is not None else "Ended"
+            )
+        if report.note and report.phase == (Phase.DELIVERED if self._told == Phase.EXITED else Phase.EXITED):
+            self.log(report.note, logging.WARNING)

@@ -1,0 +1,160 @@
+"""Between the MOMs of one run: questions about its tasks, and the output of those on sisters."""
+
+import asyncio
+import itertools
+import json
+import os
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+from pbspy.link.channel import Channel, connect
+from pbspy.model.record import Message
+from pbspy.model.run import RunId
+from pbspy.mom import planning
+from pbspy.mom.run import NodeRun
+
+_RECONNECT_SECONDS = 60
+_RELAY_CHUNK = 1 << 17
+_RELAY_PAUSE = 0.2
+_LAST_RELAY_SECONDS = 10
+
+
+class Ask(Message, frozen=True):
+    number: int
+    run: RunId
+    question: str  # JSON, since arguments and variables need not be UTF-8
+
+
+class Answer(Message, frozen=True):
+    number: int
+    value: str
+
+
+Answerer = Callable[[RunId, list[Any]], Awaitable[Any]]
+
+
+class _Peer:
+    def __init__(self, address: str) -> None:
+        self._address = address
+        self._channel: Channel | None = None
+        self._connecting = asyncio.Lock()
+        self._listening: asyncio.Task[None] | None = None
+        self._waiting: dict[int, asyncio.Future[str | None]] = {}
+        self._numbers = itertools.count()
+
+    async def connection(self) -> Channel:
+        async with self._connecting:
+            if self._channel is None:
+                self._channel = await connect(self._address, "sister")
+                self._listening = asyncio.create_task(self._listen(self._channel))
+            return self._channel
+
+    async def ask(self, channel: Channel, run: RunId, question: list[Any]) -> str | None:
+        """None if the link broke first."""
+        number = next(self._numbers)
+        answer = self._waiting[number] = asyncio.get_running_loop().create_future()
+        channel.send(Ask(number, run, json.dumps(question)))
+        try:
+            return await answer
+        finally:
+            del self._waiting[number]
+
+    async def _listen(self, channel: Channel) -> None:
+        async for answer in channel.messages(Answer):
+            self._settle(answer.number, answer.value)
+        channel.close()
+        self._channel = None
+        for number in self._waiting:
+            self._settle(number, None)
+
+    def _settle(self, number: int, value: str | None) -> None:
+        if (answer := self._waiting.get(number)) and not answer.done():
+            answer.set_result(value)
+
+
+class Sisters:
+    def __init__(self, answer: Answerer) -> None:
+        self._answer = answer
+        self._peers: dict[str, _Peer] = {}
+
+    async def ask(self, run: NodeRun, mom: str, question: list[Any]) -> Any:
+        """Ask any MOM of the run, this one too, waiting out a restart. None means no, or no answer."""
+        if mom == run.setting.name:
+            return await self._answer(run.id, question)
+        address = run.stored.order.addresses.get(mom, "")
+        peer = self._peers.setdefault(address, _Peer(address))
+        clock = asyncio.get_running_loop().time
+        deadline = clock() + _RECONNECT_SECONDS
+        while address and not run.forgotten and (clock() < deadline or question[0] == "obit"):
+            with suppress(OSError):
+                if (value := await peer.ask(await peer.connection(), run.id, question)) is not None:
+                    return json.loads(value)
+                if question[0] == "spawn":
+                    break  # it may have started, and must not start twice
+            await asyncio.sleep(0.2)
+        return None
+
+    async def serve(self, channel: Channel) -> None:
+        async def answer(ask: Ask) -> None:
+            channel.send(
+                Answer(ask.number, json.dumps(await self._answer(ask.run, json.loads(ask.question))))
+            )
+
+        under_way: set[asyncio.Task[None]] = set()
+        try:
+            async for ask in channel.messages(Ask):
+                task = asyncio.create_task(answer(ask))
+                under_way.add(task)
+                task.add_done_callback(under_way.discard)
+        finally:
+            for task in under_way:
+                task.cancel()
+
+
+class Relay:
+    """Carries what a sister's tasks have spooled to the job's own output, each byte once."""
+
+    def __init__(self, run: NodeRun, sisters: Sisters) -> None:
+        self._run, self._sisters = run, sisters
+        self._spools = list(planning.spool_files(run.job, run.setting.home).values())
+        self._offsets = [0] * len(self._spools)
+        self._busy = asyncio.Lock()
+
+    async def follow(self) -> None:
+        """Return when the run has ended here and its last output has gone, or cannot."""
+        run = self._run
+        await run.until(lambda: run.tether.statuses or run.exited)
+        while not run.exited:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_LAST_RELAY_SECONDS):
+                    await self.flush()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(run.until_exited(), _RELAY_PAUSE)
+        sent = -1
+        while sent < (sent := sum(self._offsets)):
+            with suppress(TimeoutError):
+                return await asyncio.wait_for(self.flush(), _LAST_RELAY_SECONDS)
+        return None
+
+    async def flush(self) -> None:
+        """Send what has been written up to now."""
+        async with self._busy:
+            for stream, path in enumerate(self._spools):
+                with suppress(FileNotFoundError):
+                    await self._send(stream, path, os.stat(path).st_size)
+
+    async def _send(self, stream: int, path: str, end: int) -> None:
+        run = self._run
+        while (offset := self._offsets[stream]) < end:
+            with open(path, "rb", buffering=0) as spool:
+                data = os.pread(spool.fileno(), _RELAY_CHUNK, offset)
+            question = ["relay", run.setting.name, stream, offset, data.decode("latin-1")]
+            reached = (
+                await self._sisters.ask(run, planning.run_of(run.job).first_mom, question) if data else None
+            )
+            if reached is None:
+                return
+            if reached == offset:
+                await asyncio.sleep(_RELAY_PAUSE)  # an interactive job's terminal is behind
+            self._offsets[stream] = reached

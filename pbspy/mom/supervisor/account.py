@@ -1,0 +1,97 @@
+"""Acting as a job's owner."""
+
+import grp
+import os
+import pwd
+import subprocess
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from pbspy.mom.supervisor.plan import FAILED_TO_START, Command
+
+PLAIN_PATH = "/usr/local/bin:/usr/bin:/bin"
+
+
+class CannotStart(Exception):
+    def __init__(self, reason: str, status: int = FAILED_TO_START) -> None:
+        super().__init__(reason)
+        self.status = status
+
+
+class Account:
+    def __init__(self, user: str, group: str) -> None:
+        try:
+            entry = pwd.getpwnam(user)
+        except KeyError:
+            raise CannotStart(f"this node has no user {user}") from None
+        self.name, self.uid, self.gid = user, entry.pw_uid, entry.pw_gid
+        self.home, self.shell = entry.pw_dir, entry.pw_shell or "/bin/sh"
+        if os.getuid() not in (0, self.uid):
+            raise CannotStart(f"pbs_mom does not run as root, so it cannot run jobs for {user}")
+        try:
+            if group:
+                self.gid = int(group) if group.isdecimal() else grp.getgrnam(group).gr_gid
+        except KeyError:
+            raise CannotStart(f"this node has no group {group}") from None
+        self.foreign = os.getuid() == 0 and (self.uid, self.gid) != (0, os.getgid())
+        self.groups = os.getgrouplist(user, entry.pw_gid) if self.foreign else []
+
+    @contextmanager
+    def acting(self) -> Iterator[None]:
+        """Have only the owner's rights. The real uid stays, so the owner cannot signal or trace us."""
+        if not self.foreign:
+            yield
+            return
+        gid, groups = os.getegid(), os.getgroups()
+        os.setgroups(self.groups)
+        os.setegid(self.gid)
+        os.seteuid(self.uid)
+        try:
+            yield
+        finally:
+            os.seteuid(0)
+            os.setegid(gid)
+            os.setgroups(groups)
+
+    def create(self, path: str, mode: int) -> int:
+        """Make a file for the owner in one of the MOM's own folders, where nobody else can put a link."""
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND | os.O_NOFOLLOW, mode)
+        if self.foreign:
+            os.fchown(descriptor, self.uid, self.gid)
+        return descriptor
+
+    def enter(self, folder: str) -> None:
+        with self.acting():
+            os.chdir(folder)
+
+    def tool(self, *arguments: str) -> Command:
+        environment = {"PATH": PLAIN_PATH, "HOME": self.home, "USER": self.name, "LOGNAME": self.name}
+        return Command(program=arguments[0], arguments=list(arguments), environment=environment)
+
+
+def spawn(
+    command: Command,
+    owner: Account | None,
+    streams: tuple[int, int, int],
+    umask: int = 0o077,
+    before_exec: Callable[[], None] | None = None,
+) -> int:
+    """Start a session in the current folder, as `owner` or else as ourselves. The caller reaps it."""
+    switch = owner if owner and owner.foreign else None
+    # With no switch and no `before_exec`, this is a vfork: see `throughput` in the benchmarks.
+    child = subprocess.Popen(
+        command["arguments"],
+        executable=command["program"],
+        env=command["environment"],
+        stdin=streams[0],
+        stdout=streams[1],
+        stderr=streams[2],
+        start_new_session=True,
+        umask=umask,
+        user=switch.uid if switch else None,
+        group=switch.gid if switch else None,
+        extra_groups=switch.groups if switch else None,
+        preexec_fn=before_exec,
+    )
+    child.returncode = 0  # or Popen would reap it, and its usage would be lost
+    return child.pid

@@ -1,0 +1,129 @@
+"""What a MOM tells a supervisor about a run, and what it hears back. Both travel as JSON.
+
+A supervisor outlives an upgrade of its MOM, so keys may be added here but never renamed.
+"""
+
+from typing import TypedDict
+
+# The values of `model.run.Exit` that a supervisor gives.
+FAILED_TO_START, RETRY, NODE_LOST = -1, -3, -4
+OVER_LIMIT = {"vmem": -26, "mem": -27, "cput": -28, "walltime": -29}
+CANNOT_EXECUTE = 254
+SIGNALLED = 256
+
+SCRIPT_TASK = 1
+
+
+class Command(TypedDict):
+    program: str
+    arguments: list[str]  # from argv[0] on
+    environment: dict[str, str]
+
+
+class Remote(TypedDict):
+    """A file outside the run. An empty host means that this node reaches it directly."""
+
+    host: str
+    path: str
+
+
+class Stream(TypedDict):
+    spool: str
+    target: Remote
+    in_place: bool
+    remove_on_success: bool
+
+
+class Stage(TypedDict):
+    local: str
+    remote: Remote
+
+
+class Files(TypedDict):
+    """Where output goes, which `qalter` may change while the job runs."""
+
+    streams: list[Stream]  # standard output and error; one if they are joined
+    append: bool
+    attempt: int
+    stagein: list[Stage]
+    stageout: list[Stage]
+    scp: str
+    undelivered: str
+
+
+class Terms(TypedDict):
+    """The part of a plan that can change."""
+
+    limits: dict[str, int]  # seconds and bytes, by resource name
+    suspended: bool
+    nodes: str  # the text of the node file
+    files: Files
+
+
+class Caller(TypedDict):
+    """A waiting `qsub -I`."""
+
+    host: str
+    port: int
+    token: str
+
+
+class Plan(TypedDict):
+    record: str
+    job_id: str
+    first: bool
+    user: str
+    group: str
+    cookie: str
+    terms: Terms
+    kill_delay: int
+    umask: int
+    shell: str
+    script: str
+    script_path: str
+    executable: str
+    arguments: list[str]
+    environment: dict[str, str]
+    commands: str  # the folder of qsub and pbsdsh
+    node_file: str
+    tmpdir: str
+    workdir: str
+    sandbox: str  # empty, or the job's private folder; relative to the home directory
+    prologue: list[str]
+    epilogue: list[str]
+    script_timeout: int
+    caller: Caller | None
+    cgroup: str
+    first_task: int
+    task_step: int  # each MOM of a run numbers its tasks from a different start
+    gated: bool  # wait for `launch`, because hooks come first
+
+
+class Used(TypedDict):
+    walltime: int
+    cput: int
+    mem: int
+    vmem: int
+    cpupercent: int
+
+
+class Progress(TypedDict, total=False):
+    """What has happened to a run. Each key is in the run's record before anyone hears of it."""
+
+    boot: str  # set when a supervisor first takes the run
+    directory: str
+    stagein_folders: list[str]
+    prepared: bool
+    launched: bool
+    session: int
+    session_started: int
+    status: int | None
+    stagein_failed: bool
+    epilogue_begun: bool
+    exited: bool
+    deliveries: int
+    delivered: bool
+    copied: bool
+    written: bool
+    note: str
+    used: Used

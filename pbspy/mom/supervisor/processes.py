@@ -1,0 +1,138 @@
+"""Finding and signalling processes through /proc."""
+
+import os
+import signal
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from typing import NamedTuple
+
+_TICKS = os.sysconf("SC_CLK_TCK")
+_PAGE = os.sysconf("SC_PAGE_SIZE")
+
+
+class Process(NamedTuple):
+    pid: int
+    started: int  # with the pid, this names one process for as long as the machine is up
+    parent: int
+    session: int
+    dead: bool
+    cpu: float  # its own, and that of the children that it has waited for
+    vmem: int
+    mem: int
+
+
+def _read(pid: int, name: str) -> bytes:
+    try:
+        with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
+            return file.read()
+    except OSError:
+        return b""
+
+
+def boot_id() -> str:
+    with open("/proc/sys/kernel/random/boot_id", "rb", buffering=0) as file:
+        return file.read().decode().strip()
+
+
+def look_up(pid: int) -> Process | None:
+    fields = _read(pid, "stat").rpartition(b")")[2].split()
+    if not fields:
+        return None
+    # A process whose main thread has ended shows as a zombie while its other threads go on.
+    dead = fields[0] == b"Z" and fields[17] == b"1"
+    cpu = sum(map(int, fields[11:15])) / _TICKS
+    parent, session, started, vmem, pages = (int(fields[n]) for n in (1, 3, 19, 20, 21))
+    return Process(pid, started, parent, session, dead, cpu, vmem, pages * _PAGE)
+
+
+def figure(pid: int, name: str, label: bytes) -> int | None:
+    """The first number after `label` in a file such as `status`."""
+    words = _read(pid, name).partition(b"\n" + label + b":")[2].split(None, 1)
+    return int(words[0]) if words else None
+
+
+def send(process: Process, number: int) -> None:
+    """Signal this very process, and never a later one that has its pid."""
+    with suppress(ProcessLookupError, PermissionError):
+        handle = os.pidfd_open(process.pid)
+        try:
+            now = look_up(process.pid)
+            if now and now.started == process.started:
+                signal.pidfd_send_signal(handle, number)
+        finally:
+            os.close(handle)
+
+
+def descendants(roots: Iterable[Process], among: Collection[Process]) -> list[Process]:
+    """The roots and everything below them, parents first."""
+    children = defaultdict(list)
+    for process in among:
+        children[process.parent].append(process)
+    found = {process.pid: process for process in roots}
+    queue = list(found)
+    for pid in queue:
+        for child in children[pid]:
+            if child.pid not in found:
+                found[child.pid] = child
+                queue.append(child.pid)
+    return list(found.values())
+
+
+class Family:
+    """The processes below this supervisor, and those that `pbs_attach` has added."""
+
+    def __init__(self) -> None:
+        self.attached: set[tuple[int, int]] = set()
+        # A stranger never becomes family, so it is read once. A reused pid has another inode.
+        self._strangers: set[tuple[int, int]] = set()
+
+    def attach(self, process: Process) -> None:
+        self.attached.add((process.pid, process.started))
+        self._strangers.clear()
+
+    def members(self) -> list[Process]:
+        with os.scandir("/proc") as entries:
+            listed = {int(entry.name): entry.inode() for entry in entries if entry.name.isdecimal()}
+        self._strangers &= listed.items()
+        unknown = sorted(pid for pid, _ in listed.items() - self._strangers)
+        seen = [process for pid in unknown if (process := look_up(pid))]
+        me = os.getpid()
+        inside = descendants((p for p in seen if p.parent == me), seen)
+        outside = descendants((p for p in seen if (p.pid, p.started) in self.attached), seen)
+        self.attached = {(p.pid, p.started) for p in outside}
+        members = {process.pid: process for process in inside + outside}
+        self._remember_strangers([p for p in seen if p.pid not in members], listed)
+        return list(members.values())
+
+    def _remember_strangers(self, others: list[Process], listed: dict[int, int]) -> None:
+        # One whose parent ended during the scan may be ours after all, so only unbroken lines count.
+        known = {0} | {pid for pid, _ in self._strangers}
+        for process in descendants((p for p in others if p.parent in known), others):
+            self._strangers.add((process.pid, listed[process.pid]))
+
+    def signal(self, *numbers: int) -> None:
+        members = self.members()
+        for number in numbers:
+            for process in members:
+                send(process, number)
+
+    def freeze(self) -> None:
+        """Stop them all, and whatever they start meanwhile."""
+        stopped: set[int] = set()
+        while fresh := [process for process in self.members() if process.pid not in stopped]:
+            for process in fresh:
+                send(process, signal.SIGSTOP)
+                stopped.add(process.pid)
+
+
+def survivors(cookie: str, leader: tuple[int, int] | None) -> list[Process]:
+    """What is left of a run whose supervisor died: whatever has its cookie, their sessions and children."""
+    everyone = [p for name in os.listdir("/proc") if name.isdecimal() and (p := look_up(int(name)))]
+    mark = f"PBS_JOBCOOKIE={cookie}".encode()
+    sessions = {
+        p.session
+        for p in everyone
+        if (p.pid, p.started) == leader or mark in _read(p.pid, "environ").split(b"\0")
+    }
+    return [p for p in descendants((p for p in everyone if p.session in sessions), everyone) if not p.dead]

@@ -1,0 +1,133 @@
+"""Copying a run's files in and out. Every copy and removal is made with the owner's rights."""
+
+import glob
+import os
+from collections.abc import Callable
+from contextlib import suppress
+
+from pbspy.mom.supervisor import output
+from pbspy.mom.supervisor.account import Account
+from pbspy.mom.supervisor.plan import Command, Files, Progress, Remote, Stage, Stream
+
+# Runs a command as the owner. Returns its complaint, which is empty if it worked.
+RunTool = Callable[[Command], str]
+
+
+class Courier:
+    def __init__(
+        self, owner: Account, files: Files, directory: str, run: RunTool, folders: list[str]
+    ) -> None:
+        self._owner, self._files, self._directory, self._run = owner, files, directory, run
+        # The stage-in targets that were folders already, so that the copies went inside them.
+        self.folders = folders
+
+    def stage_in(self) -> str:
+        """The first complaint. After one, what had been copied is removed again."""
+        for done, stage in enumerate(self._files["stagein"]):
+            remote = stage["remote"]
+            sources = [self._spell(remote)] if remote["host"] else self._matches(self._spell(remote))
+            with self._owner.acting():
+                if os.path.isdir(self._local(stage)):
+                    self.folders.append(stage["local"])
+            if complaint := self._copy(sources, self._local(stage), remote):
+                self._unstage(self._files["stagein"][:done])
+                return f"cannot stage in {remote['path']}: {complaint}"
+        return ""
+
+    def deliver(self, final: bool, succeeded: bool, umask: int, keep_alive: Callable[[], None]) -> Progress:
+        complaints, written = [], False
+        for stream in self._files["streams"]:
+            if final and succeeded and stream["remove_on_success"]:
+                if stream["in_place"]:
+                    output.remove_written_in_place(self._owner, stream)
+            elif not os.path.exists(stream["spool"]):
+                written = True
+            elif complaint := self._send(stream, umask, keep_alive):
+                kept = output.keep(stream, self._files["undelivered"])
+                complaints.append(f"cannot deliver {stream['target']['path']} ({complaint}); kept as {kept}")
+            else:
+                os.unlink(stream["spool"])
+                written = True
+        if final:
+            complaints += filter(None, map(self._stage_out, self._files["stageout"]))
+        if not complaints:
+            self._unstage(self._files["stagein"])
+        return Progress(copied=not complaints, written=written, note="; ".join(complaints))
+
+    def remove(self, *paths: str) -> None:
+        if paths and self._run(self._owner.tool("rm", "-rf", "--", *paths)):
+            # Some programs leave read-only folders behind.
+            self._run(self._owner.tool("chmod", "-R", "u+rwX", "--", *paths))
+            self._run(self._owner.tool("rm", "-rf", "--", *paths))
+
+    def _send(self, stream: Stream, umask: int, keep_alive: Callable[[], None]) -> str:
+        target = stream["target"]
+        if target["host"]:
+            if self._files["append"]:
+                # scp cannot append, and must not replace the earlier attempt's output.
+                target = Remote(host=target["host"], path=f"{target['path']}.{self._files['attempt']}")
+            return self._copy([stream["spool"]], self._spell(target), target)
+        try:
+            output.copy_here(self._owner, stream, umask, self._files["append"], keep_alive)
+        except OSError as error:
+            return error.strerror or str(error)
+        return ""
+
+    def _stage_out(self, stage: Stage) -> str:
+        sources, target = self._matches(self._local(stage)), self._spell(stage["remote"])
+        if not stage["remote"]["host"]:
+            sources = [source for source in sources if not self._is_at(source, target)]
+        if complaint := self._copy(sources, target, stage["remote"]):
+            return f"cannot stage out {self._local(stage)}: {complaint}"
+        self.remove(*[source for source in sources if not self._holds_job(source)])
+        return ""
+
+    def _unstage(self, stages: list[Stage]) -> None:
+        """Remove staged-in copies: never an original, a folder that they were put in, or a result."""
+        results = [self._spell(s["remote"]) for s in self._files["stageout"] if not s["remote"]["host"]]
+        for stage in stages:
+            remote, local = stage["remote"], self._local(stage)
+            originals = [] if remote["host"] else self._matches(self._spell(remote))
+            copies = [local]
+            if stage["local"] in self.folders:
+                names = [os.path.basename(path.rstrip("/")) for path in originals or [remote["path"]]]
+                copies = [os.path.join(local, name) for name in names if name not in ("", ".", "..")]
+            spared = originals + results
+            self.remove(
+                *[c for c in copies if not self._holds_job(c) and not any(self._same(c, s) for s in spared)]
+            )
+
+    def _copy(self, sources: list[str], target: str, remote: Remote) -> str:
+        if remote["host"]:
+            return self._run(self._owner.tool(self._files["scp"], "-Brp", "--", *sources, target))
+        sources = [source for source in sources if not self._is_at(source, target)]
+        return self._run(self._owner.tool("cp", "-RHp", "--", *sources, target)) if sources else ""
+
+    def _local(self, stage: Stage) -> str:
+        return os.path.join(self._directory, stage["local"])
+
+    def _spell(self, remote: Remote) -> str:
+        if remote["host"]:
+            return f"{remote['host']}:{remote['path']}"
+        return os.path.join(self._owner.home, remote["path"])
+
+    def _matches(self, pattern: str) -> list[str]:
+        """A name that exists or matches nothing stands for itself."""
+        # The job's own folder may have brackets in its name: a subjob's sandbox does.
+        inside = pattern.removeprefix(self._directory)
+        escaped = pattern if inside == pattern else glob.escape(self._directory) + inside
+        with self._owner.acting():
+            return [pattern] if os.path.lexists(pattern) else sorted(glob.glob(escaped)) or [pattern]
+
+    def _is_at(self, source: str, target: str) -> bool:
+        return self._same(source, target) or self._same(
+            source, os.path.join(target, os.path.basename(source))
+        )
+
+    def _holds_job(self, path: str) -> bool:
+        return self._same(path, self._directory) or self._same(path, self._owner.home)
+
+    def _same(self, one: str, other: str) -> bool:
+        with suppress(OSError), self._owner.acting():
+            return os.path.samefile(one, other)
+        return False

@@ -1,0 +1,162 @@
+"""The node's end of an interactive job: a pseudo-terminal joined to the socket of `qsub -I`.
+
+The opening is PBS's. If qsub gave the job a token, the token follows the job id, and from then on
+both sides send frames: a kind, a 2-byte length and a body. Stock qsub gets raw bytes.
+"""
+
+import errno
+import fcntl
+import os
+import select
+import socket
+import struct
+import termios
+from contextlib import suppress
+
+from pbspy.mom.supervisor.account import Account, CannotStart
+from pbspy.mom.supervisor.plan import Caller
+from pbspy.mom.supervisor.post import Watches
+
+_ID_SIZE, _TEXT_SIZE = 276, 80
+_CONTROLS = (termios.VINTR, termios.VQUIT, termios.VERASE, termios.VKILL, termios.VEOF, termios.VSUSP)
+_DATA, _WINDOW, _STATUS = b"d", b"w", b"x"
+_HEADER = struct.Struct("!cH")
+_BUFFER = 1 << 15
+_PATIENCE = 20
+
+
+def _call(host: str, port: int) -> socket.socket:
+    """From a reserved port if we may: stock qsub hangs up on any other."""
+    for source in range(1023, 511, -1) if os.getuid() == 0 else ():
+        try:
+            return socket.create_connection((host, port), _PATIENCE, ("0.0.0.0", source))
+        except OSError as error:
+            if error.errno not in (errno.EADDRINUSE, errno.EADDRNOTAVAIL):
+                raise
+    return socket.create_connection((host, port), _PATIENCE)
+
+
+class Terminal:
+    def __init__(self, caller: Caller, job_id: str, owner: Account) -> None:
+        self.hung_up = False
+        self._framed = bool(caller["token"])
+        self._inbound, self._typed, self._shown = bytearray(), bytearray(), bytearray()
+        try:
+            self._socket = _call(socket.gethostbyname(caller["host"]), caller["port"])
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            self._socket.sendall(f"{job_id}\0{caller['token']}".encode().ljust(_ID_SIZE, b"\0"))
+            self.kind = os.fsdecode(self._field(_TEXT_SIZE, b"TERM="))
+            controls = self._take(len(_CONTROLS))
+            window = struct.pack("!4H", *map(int, self._field(_TEXT_SIZE, b"WINSIZE ").split(b",")))
+        except (OSError, ValueError, struct.error) as error:
+            raise CannotStart(f"cannot reach qsub at {caller['host']}:{caller['port']}: {error}") from None
+        self._socket.setblocking(False)
+        self._master, self.device = os.openpty()
+        os.set_blocking(self._master, False)
+        if owner.foreign:
+            os.fchown(self.device, owner.uid, -1)
+        settings = termios.tcgetattr(self.device)
+        for index, character in zip(_CONTROLS, controls, strict=True):
+            settings[6][index] = character
+        termios.tcsetattr(self.device, termios.TCSANOW, settings)
+        self._resize(window)
+
+    def watches(self) -> Watches:
+        """Neither side is read while the other has not caught up."""
+        if self.hung_up:
+            return {self._master: (select.POLLIN, self._read_terminal)}
+
+        def events(read_into: bytearray, write_from: bytearray) -> int:
+            return (select.POLLIN if len(read_into) < _BUFFER else 0) | (select.POLLOUT if write_from else 0)
+
+        return {
+            self._socket.fileno(): (events(self._typed, self._shown) | select.POLLRDHUP, self._serve_socket),
+            self._master: (events(self._shown, self._typed), self._serve_terminal),
+        }
+
+    @property
+    def backlog(self) -> int:
+        return len(self._shown)
+
+    def show(self, data: bytes) -> None:
+        self._queue(_DATA, data.replace(b"\n", b"\r\n"))
+
+    def close(self, status: int) -> None:
+        while self._read_terminal():
+            pass
+        if self._framed:
+            self._queue(_STATUS, struct.pack("!i", status))
+        with suppress(OSError), self._socket:
+            self._socket.settimeout(_PATIENCE)
+            self._socket.sendall(self._shown)
+            # Closing with unread input would reset the connection and lose the last output.
+            self._socket.shutdown(socket.SHUT_WR)
+            self._socket.settimeout(1)
+            self._socket.recv(_BUFFER, socket.MSG_WAITALL)
+        os.close(self._master)
+        os.close(self.device)
+
+    def _take(self, size: int) -> bytes:
+        data = b""
+        while len(data) < size:
+            if not (more := self._socket.recv(size - len(data))):
+                raise ConnectionResetError("it hung up")
+            data += more
+        return data
+
+    def _field(self, size: int, label: bytes) -> bytes:
+        return self._take(size).partition(b"\0")[0].removeprefix(label)
+
+    def _resize(self, window: bytes) -> None:
+        fcntl.ioctl(self._master, termios.TIOCSWINSZ, struct.pack("4H", *struct.unpack("!4H", window)))
+
+    def _queue(self, kind: bytes, data: bytes) -> None:
+        for start in range(0, 0 if self.hung_up else len(data), _BUFFER):
+            part = data[start : start + _BUFFER]
+            self._shown += _HEADER.pack(kind, len(part)) + part if self._framed else part
+
+    def _read_terminal(self) -> bool:
+        try:
+            data = os.read(self._master, _BUFFER)
+        except OSError:
+            return False
+        self._queue(_DATA, data)
+        return bool(data)
+
+    def _serve_terminal(self) -> None:
+        if self._typed:
+            with suppress(BlockingIOError):
+                del self._typed[: os.write(self._master, self._typed)]
+        if len(self._shown) < _BUFFER:
+            self._read_terminal()
+
+    def _serve_socket(self) -> None:
+        try:
+            if self._shown:
+                with suppress(BlockingIOError):
+                    del self._shown[: self._socket.send(self._shown)]
+            data = self._socket.recv(_BUFFER)
+        except BlockingIOError:
+            return
+        except OSError:
+            data = b""
+        if not data:
+            self.hung_up = True
+        elif self._framed:
+            self._unpack(data)
+        else:
+            self._typed += data
+
+    def _unpack(self, data: bytes) -> None:
+        self._inbound += data
+        while len(self._inbound) >= _HEADER.size:
+            kind, length = _HEADER.unpack_from(self._inbound)
+            body = bytes(self._inbound[_HEADER.size : _HEADER.size + length])
+            if len(body) < length:
+                return
+            del self._inbound[: _HEADER.size + length]
+            if kind == _DATA:
+                self._typed += body
+            elif kind == _WINDOW and length == 8:
+                self._resize(body)
