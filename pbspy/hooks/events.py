@@ -54,8 +54,8 @@ class Site:
     def queue(self, name: str) -> Queue | None:
         return next((queue for found in self._read(Read("queue", name)) for queue in found.queues), None)
 
-    def nodes(self) -> Iterator[Node]:
-        return (node for found in self._read(Read("node")) for node in found.nodes)
+    def nodes(self, mom: str | None = None) -> Iterator[Node]:
+        return (node for found in self._read(Read("node", within=mom)) for node in found.nodes)
 
     def node(self, name: str) -> Node | None:
         return next((node for found in self._read(Read("node", name)) for node in found.nodes), None)
@@ -66,6 +66,14 @@ class Site:
 
     def job(self, job_id: str) -> Job | None:
         return next((job for found in self._read(Read("job", job_id)) for job in found.jobs), None)
+
+    def reservations(self) -> Iterator[dict[str, str]]:
+        """As text, by PBS's `name` or `name.resource`."""
+        for found in self._read(Read("reservation")):
+            for attributes in found.texts.values():
+                yield {
+                    f"{name}.{resource}".rstrip("."): os.fsdecode(raw) for name, resource, raw in attributes
+                }
 
 
 class Event:

@@ -42,6 +42,7 @@ class HookRunner:
         load_seconds: float = LOAD_SECONDS,
     ) -> None:
         self.plugins: list[Hook] = []  # those found that are site hooks
+        self.hooks: list[Hook] = []  # all that have loaded, in order
         self.problems: dict[str, str] = {}  # why a hook did not load, by name
         self.tallies: dict[str, dict[str, Tally]] = {}  # by hook, then event
         self._plugin_folder = plugin_folder
@@ -144,8 +145,8 @@ class HookRunner:
             self._nursery.close()
 
     def _index(self, hooks: list[Hook]) -> None:
-        self._by_event = {}
-        for hook in in_order(hooks):
+        self.hooks, self._by_event = in_order(hooks), {}
+        for hook in self.hooks:
             for event in hook.events if hook.enabled else ():
                 self._by_event.setdefault(event, []).append(hook)
 

@@ -25,7 +25,7 @@ _RESERVATION_TEXTS = (
 
 def change_job(job: Job, change: Change, catalog: Catalog) -> Job:
     job = JOB_ATTRIBUTES.apply(job, [change], Role.MANAGER, catalog)
-    _check_statement(change, catalog)
+    check_statement(change, catalog)
     return job
 
 
@@ -48,6 +48,12 @@ def with_chunks(job: Job, catalog: Catalog) -> Job:
     return job
 
 
+def node_state(node: Node) -> dict[str, tuple[str, ...]]:
+    """As far as the record tells: it does not know whether the node is busy."""
+    flags = {"offline": node.offline, "down": node.down, "maintenance": node.maintenance}
+    return {"state": tuple(word for word, on in flags.items() if on) or ("free",)}
+
+
 def check_node(change: Change, catalog: Catalog) -> None:
     name, _, text, _ = change
     if name == "Mom":
@@ -66,14 +72,14 @@ def check_reservation(change: Change, catalog: Catalog) -> None:
         return
     if name == "Resource_List":
         find_resource(catalog, resource).parse(text)
-        _check_statement(change, catalog)
+        check_statement(change, catalog)
     elif name in _RESERVATION_TIMES:
         parse_duration(text)
     else:
         parse_text(text)
 
 
-def _check_statement(change: Change, catalog: Catalog) -> None:
+def check_statement(change: Change, catalog: Catalog) -> None:
     _, resource, text, op = change
     if resource == "select" and op != UNSET:
         parse_select(text, catalog)

@@ -14,6 +14,7 @@ from pbspy.hooks.compat.entities import Texts, _job, _queue, _resv, _vnode, pbs_
 from pbspy.hooks.compat.errors import BadAttributeValueError, EventIncompatibleError
 from pbspy.hooks.draft import MODIFY_EVENTS, SUBMIT_EVENTS, Draft
 from pbspy.hooks.events import overlaid
+from pbspy.hooks.tables import node_state
 from pbspy.ifl.errors import PbsError
 from pbspy.model.attributes import SET, Change, Role
 from pbspy.model.hook import Read
@@ -209,9 +210,7 @@ class _Members:
 
     def _snapshot(self, node: Node | None) -> _vnode:
         assert node
-        flags = {"offline": node.offline, "down": node.down, "maintenance": node.maintenance}
-        state = tuple(word for word, on in flags.items() if on) or ("free",)
-        return _vnode(self._draft, node.name, overlaid(_NODE_VIEW.show(node, {"state": state})).copy)
+        return _vnode(self._draft, node.name, overlaid(_NODE_VIEW.show(node, node_state(node))).copy)
 
     @cached_property
     def vnode(self) -> _vnode | str:
