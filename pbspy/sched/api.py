@@ -153,6 +153,9 @@ class Cluster(Protocol):
     def soft_limits_passed(self, job: Job) -> frozenset[str]:
         """What the `over_soft_limits` hooks say, together."""
 
+    def term(self, name: str) -> Callable[[Job], float] | None:
+        """What the first `job_terms` hook that has this name offers."""
+
     def wake_at(self, time: int) -> None:
         """Have a cycle at that time. Each cycle forgets earlier requests, so ask again in each."""
 
@@ -276,6 +279,10 @@ class Hooks:
     def job_fields(self, cluster: Cluster) -> Iterable[str] | None:
         """The fields of `shape.job` that this policy reads in this cycle, such as "user". Each one splits
         shapes, so name it only while it matters. With "id", each job is a shape of its own."""
+
+    @_hookspec
+    def job_terms(self, cluster: Cluster) -> Mapping[str, Callable[[Job], float]] | None:
+        """Numbers about a job that other policies may read by name."""
 
     @_hookspec
     def sort_keys(self, cluster: Cluster) -> Iterable[SortKey] | None:

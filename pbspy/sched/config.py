@@ -1,0 +1,160 @@
+"""The files in `sched_priv`. One with a mistake leaves in force what it said before."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pbspy.sched.api import ConfigFile, Mistake, Setting
+
+T = TypeVar("T")
+Lines = Sequence[tuple[int, str]]
+
+MAX_FILE = 16 << 20
+_PERIODS = {"all": None, "prime": True, "non_prime": False, "nonprime": False}
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.lower().replace(",", " ").split())
+
+
+RESOURCES: Setting[frozenset[str] | None] = Setting("resources", _names, None)
+DISABLED: Setting[frozenset[str]] = Setting("disabled_plugins", _names, frozenset())
+_OWN = RESOURCES, DISABLED
+# OpenPBS's keys for things that pbspy lacks, with the value that asks for nothing. Any other is
+# reported, but does not keep the rest of the file from counting.
+_UNSUPPORTED = {
+    "provision_policy": "aggressive_provision",
+    "smp_cluster_dist": "pack",
+    "load_balancing": "false",
+    "help_starving_jobs": "false",
+    "max_starve": None,
+    "peer_queue": None,
+    "mom_resources": None,
+    "resource_unset_infinite": None,
+    "sort_queues": "true",
+    "strict_fifo": "false",
+    "log_filter": None,
+    "update_comments": "true",
+    "allow_aoe_calendar": "false",
+    "resv_confirm_ignore": "none",
+    "max_job_check": None,
+    "max_preempt_attempts": None,
+    "preempt_attempts": None,
+}
+
+
+@dataclass
+class Config:
+    lines: dict[str, list[tuple[bool | None, Any]]] = field(default_factory=dict)  # by key: (prime?, value)
+    files: dict[str, Any] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+
+    def values(self, setting: Setting[T], prime: bool = True) -> list[T]:
+        return [value for period, value in self.lines.get(setting.key, ()) if period in (None, prime)]
+
+    def value(self, setting: Setting[T], prime: bool = True) -> T:
+        values = self.values(setting, prime) if setting.key in self.lines else None
+        return values[-1] if values else setting.default
+
+    def file(self, file: ConfigFile[T]) -> T:
+        if file.name not in self.files:
+            self.files[file.name] = file.parse(())
+        parsed: T = self.files[file.name]
+        return parsed
+
+
+def read_config(
+    folder: Path | None,
+    declared: Iterable[Setting[Any] | ConfigFile[Any]],
+    text: str = "",
+    previous: Config | None = None,
+) -> Config:
+    """`text` adds lines to sched_config. Without `previous`, the good lines of a bad file count."""
+    config = Config()
+    declared = [*_OWN, *declared]
+    settings = {each.key.lower(): each for each in declared if isinstance(each, Setting)}
+    mistakes: list[str] = []
+    try:
+        lines = [*_read(folder, "sched_config"), *_numbered(text)]
+    except OSError as error:
+        lines, mistakes = [], [f"sched_config: {error.strerror}"]
+    for number, line in lines:
+        try:
+            if remark := _take(line, settings, config):
+                config.problems.append(f"sched_config, line {number}: {remark}")
+        except Exception as error:
+            mistakes.append(f"sched_config, line {number}: {_cause(error)}")
+    config.problems += mistakes[:20]
+    if mistakes and previous:
+        config.lines = previous.lines
+    for file in declared:
+        if isinstance(file, ConfigFile):
+            _take_file(folder, file, config, previous)
+    return config
+
+
+def _take(line: str, settings: dict[str, Setting[Any]], config: Config) -> str:
+    key, value, period = _split(line)
+    if key in settings:
+        try:
+            config.lines.setdefault(settings[key].key, []).append((period, settings[key].parse(value)))
+        except Exception as error:
+            raise ValueError(f"{key}: {_cause(error)}") from None
+    elif key not in _UNSUPPORTED:
+        nearest = get_close_matches(key[:100], settings, n=1)
+        raise ValueError(
+            f"there is no setting {key[:100]!r}" + "".join(f"; did you mean {n}?" for n in nearest)
+        )
+    elif value.lower() != _UNSUPPORTED[key]:
+        return f"{key}: {value[:100]} is not supported, and has no effect"
+    return ""
+
+
+def _split(line: str) -> tuple[str, str, bool | None]:
+    key, colon, rest = (part.strip() for part in line.partition(":"))
+    if not colon or not key.isidentifier():
+        raise ValueError(f"expected `key: value`, not {line[:60]!r}")
+    if rest[:1] in ("'", '"'):
+        value, closed, tail = rest[1:].partition(rest[0])
+        period = tail.partition("#")[0].strip().lower() or "all"
+        if not closed:
+            raise ValueError(f"{key}: the quote is not closed")
+        if period not in _PERIODS:
+            raise ValueError(f"{key}: {period[:60]!r} is not prime, non_prime or all")
+    else:
+        words = rest.partition("#")[0].split()
+        period = words.pop().lower() if len(words) > 1 and words[-1].lower() in _PERIODS else "all"
+        value = " ".join(words)
+        if not value:
+            raise ValueError(f"{key} needs a value")
+    return key.lower(), value.strip(), _PERIODS[period]
+
+
+def _take_file(folder: Path | None, file: ConfigFile[Any], config: Config, previous: Config | None) -> None:
+    try:
+        config.files[file.name] = file.parse(_read(folder, file.name))
+    except Exception as error:
+        config.problems.append(f"{file.name}{',' if isinstance(error, Mistake) else ':'} {_cause(error)}")
+        if previous and file.name in previous.files:
+            config.files[file.name] = previous.files[file.name]
+
+
+def _cause(error: Exception) -> str:
+    return getattr(error, "hint", None) or getattr(error, "strerror", None) or str(error) or repr(error)
+
+
+def _read(folder: Path | None, name: str) -> Lines:
+    if folder is None or not (folder / name).exists():
+        return []
+    with (folder / name).open(encoding="utf-8-sig", errors="surrogateescape") as file:
+        text = file.read(MAX_FILE + 1)
+    if len(text) > MAX_FILE:
+        raise OSError(0, f"larger than the limit of {MAX_FILE >> 20} MB")
+    return _numbered(text)
+
+
+def _numbered(text: str) -> Lines:
+    lines = enumerate(map(str.strip, text.split("\n")), 1)
+    return [(number, line) for number, line in lines if line and not line.startswith("#")]

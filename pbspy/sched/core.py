@@ -1,0 +1,196 @@
+"""The scheduler without I/O or a clock: `apply` what changed, then take the decisions of a `cycle`."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from pbspy.model.decisions import Answer, Changes, Decision, Estimate, Preempt, Question, Resume, StartJob
+from pbspy.model.job import Job
+from pbspy.sched.api import FOREVER
+from pbspy.sched.config import DISABLED, RESOURCES, Config
+from pbspy.sched.cycle import Cycle
+from pbspy.sched.plans import Plans
+from pbspy.sched.plugins import Policies
+from pbspy.sched.questions import ANSWERERS
+from pbspy.sched.view import View
+
+_IN_EVERY_SHAPE = frozenset({"queue", "resources", "chunks", "place"})
+_UNHASHABLE = frozenset({"inert", "estimated", "run"})
+
+
+class Core:
+    """`folder` is where policies may write."""
+
+    def __init__(self, policies: Policies, config: Config, folder: Path | None = None) -> None:
+        self.view = View(policies, config, folder)
+        self.mirror, self._policies = self.view.mirror, policies
+        self.plans = Plans(self.mirror)
+        policies.switch_off(config.value(DISABLED))
+        self._configured = False
+        self._questions: list[Question] = []
+        self._asked: dict[str, StartJob | Preempt | Resume] = {}  # what the server has yet to confirm
+        self._immune: set[str] = set()
+        self._timed_cycle = 0
+        self._has_cause = True  # something has happened besides background work and new usage
+        self._following_up = False
+
+    def configure(self, config: Config) -> None:
+        self.view.config = config
+        self._configured = False
+
+    def _take_config(self) -> None:
+        if not self._configured:
+            self._configured = self._has_cause = True
+            self.mirror.schedule_only(self.view.config.value(RESOURCES))
+            self.mirror.reconsider()
+            self._policies.answers("configured", self.view)
+
+    def apply(self, changes: Changes, now: int) -> None:
+        mirror, roster = self.mirror, self.mirror.roster
+        mirror.now = max(now, mirror.now)
+        mirror.apply_site(changes)
+        self._take_config()
+        refused = self._unconfirmed(changes)
+        for job in changes.ended_jobs:
+            roster.drop(job.id)
+            self._immune.discard(job.id)
+        for job in *changes.jobs, *changes.usage_changed:
+            roster.put(job)
+        for job_id in refused:
+            roster.park(job_id)
+        for job in *changes.usage_changed, *changes.jobs, *changes.ended_jobs:
+            if job.run:
+                self._policies.answers("usage_changed", job, self.view)
+        self._questions += changes.questions
+        site = (
+            changes.server or changes.scheduler or changes.queues or changes.gone_queues or changes.resources
+        )
+        if site or changes.nodes or changes.gone_nodes or changes.ended_jobs:
+            # Whatever the server objected to may have changed too.
+            roster.unpark()
+            self._has_cause = True
+        self._has_cause |= bool(changes.jobs or refused or changes.questions)
+
+    def _unconfirmed(self, changes: Changes) -> list[str]:
+        """The starts and resumptions that did not happen."""
+        asked, self._asked = self._asked, {}
+        refused = list(changes.refused)
+        sent = {job.id: job for job in changes.jobs} if asked or refused else {}
+        for job_id in refused:
+            if job_id not in sent and job_id in asked and "[" in job_id:
+                self.mirror.roster.drop(job_id)
+        for job_id, decision in asked.items():
+            if (job := sent.get(job_id)) and job.run and job.run.holds_nodes:
+                if isinstance(decision, Resume) and job.state == "S":
+                    refused.append(job_id)
+                elif isinstance(decision, Preempt) and job.state == "R" and not job.run.stopping:
+                    self._immune.add(job_id)
+        return refused
+
+    def cycle(self, now: int) -> Iterator[Decision]:
+        """Decides nothing if nothing has happened and no timer is due."""
+        mirror, view = self.mirror, self.view
+        mirror.now = max(now, mirror.now)
+        self._take_config()
+        if mirror.now >= self._timed_cycle:
+            mirror.roster.unpark()
+            self._immune.clear()
+        has_cause = self._has_cause or mirror.now >= self.next_wake
+        if not (has_cause or self._following_up):
+            return
+        view.following_up, self._has_cause, self._following_up = not has_cause, False, False
+        if (
+            mirror.now >= self._timed_cycle
+            or mirror.server.scheduler_iteration < self._timed_cycle - mirror.now
+        ):
+            self._timed_cycle = mirror.now + max(1, mirror.server.scheduler_iteration)
+        view.wake = FOREVER
+        for decision in self._decide():
+            asked = decision.start if isinstance(decision, Answer) else decision
+            if isinstance(asked, StartJob | Preempt | Resume):
+                self._asked[asked.job_id] = asked
+            yield decision
+
+    def _decide(self) -> Iterator[Decision]:
+        mirror, view = self.mirror, self.view
+        prime = self._policies.first("is_prime", view) is not False
+        if prime != view.prime:
+            view.prime = prime
+            mirror.reconsider()
+        waiting = mirror.server.scheduling and mirror.roster.backlog.shapes
+        if (
+            waiting
+            or self._questions
+            or mirror.holdings
+            or mirror.roster.holding
+            or mirror.next_change < FOREVER
+        ):
+            mirror.settle()
+        while self._questions:
+            yield self._answer(self._questions.pop(0))
+        if mirror.server.scheduling:
+            self._policies.answers("begin_cycle", view)
+            if mirror.roster.backlog.shapes or self.plans.plans:
+                mirror.settle()
+                mirror.roster.backlog.split_by(self._job_fields())
+                yield from Cycle(view, self.plans, self._immune).run()
+            self._policies.answers("end_cycle", view)
+        while mirror.new_guesses:
+            job_id, seconds = mirror.new_guesses.popitem()
+            yield Estimate(job_id, {"soft_walltime": seconds})
+
+    def _job_fields(self) -> tuple[str, ...]:
+        fields = set(self._policies.joined("job_fields", self.view))
+        if unknown := fields.difference(Job.__struct_fields__):
+            self._policies.failed(
+                "a policy failed in job_fields", LookupError(f"jobs have no {min(unknown)}")
+            )
+        # Fields that hold a dict cannot be compared by hash; the id tells jobs apart as well.
+        return tuple(
+            sorted({"id" if name in _UNHASHABLE else name for name in fields - unknown} - _IN_EVERY_SHAPE)
+        )
+
+    def _answer(self, question: Question) -> Answer:
+        answerer = ANSWERERS.get(question.kind)
+        if answerer is None:
+            return Answer(question.number, f"the scheduler cannot answer {question.kind!r}")
+        return answerer(question, self.view, self.plans)
+
+    @property
+    def next_wake(self) -> int:
+        """When a cycle is due even if nothing changes."""
+        planned = self.plans.next_start if self.mirror.server.scheduling else FOREVER
+        return min(self.view.wake, self._timed_cycle, self.mirror.next_change, planned)
+
+    @property
+    def problems(self) -> tuple[str, ...]:
+        view = self.view
+        listed, disabled = view.config.value(RESOURCES), view.config.value(DISABLED)
+        undefined = sorted(listed - {name.lower() for name in self.mirror.catalog}) if listed else ()
+        unknown = sorted(disabled - self._policies.names) if disabled else ()
+        return (
+            *view.config.problems,
+            *(f"sched_config: resources: there is no resource {name}" for name in undefined),
+            *(f"sched_config: disabled_plugins: there is no policy {name}" for name in unknown),
+            *self._policies.problems.values(),
+            *view.reports.values(),
+        )
+
+    def finish_background(self, result: Callable[[], Any], done: Callable[[Any], None]) -> None:
+        """`result` returns or raises what the work did."""
+        self._following_up = True
+        try:
+            done(result())
+        except (Exception, SystemExit) as error:
+            self._policies.failed("a policy's background work failed", error)
+
+    def run_background(self) -> bool:
+        """Do the pending work here and now, as a simulation must. Whether there was any."""
+        pending, self.view.background = self.view.background, []
+        for work, done in pending:
+            self.finish_background(work, done)
+        return bool(pending)
+
+    def shut_down(self) -> None:
+        if self.mirror.now:
+            self._policies.answers("shutdown", self.view)

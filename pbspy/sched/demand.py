@@ -1,0 +1,115 @@
+"""What a job asks for, in terms of one layout of the nodes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from pbspy.model.chunks import Chunk, counted
+from pbspy.model.job import Job
+from pbspy.model.resources import Resource, format_resource
+from pbspy.model.site import Queue, Rules, Server
+from pbspy.model.values import Resources, Value, amount
+from pbspy.sched.levels import ALL_SLOTS, POOL, SLOTS, Free, Take, at_least
+from pbspy.sched.nodes import NodeTable, units
+
+# These go in a chunk, but say how to run it and not where.
+_NOT_OF_NODES = frozenset({"mpiprocs", "ompthreads", "nchunk"})
+
+
+@dataclass(frozen=True, slots=True)
+class Need:
+    """Equal chunks."""
+
+    count: int
+    amounts: tuple[tuple[str, int], ...]  # of each resource that one chunk uses up
+    suitable: int  # the nodes that pass all of `filters`
+    filters: tuple[tuple[str, Value, int], ...]  # resource, value asked for, nodes that have it
+    share: Resources
+
+    def room(self, free: Free, nodes: int) -> int:
+        """Those of `nodes` that can take one chunk."""
+        nodes &= self.suitable
+        for resource, wanted in self.amounts:
+            if not nodes:
+                break
+            nodes &= at_least(free[resource], wanted)
+        return nodes
+
+
+class Demand:
+    """`pinned` is set for a suspended job, which needs just those takes again."""
+
+    def __init__(
+        self, job: Job, table: NodeTable, server: Server, queue: Queue, pinned: tuple[Take, ...] | None = None
+    ) -> None:
+        self.table, self.place, self.pinned = table, job.place, pinned
+        self.needs = [_need(chunk, table) for chunk in job.chunks]
+        self.pools = pool_takes(job, table, server, queue) if pinned is None else []
+        self.mismatch = next(_mismatches(job, table, server, queue), "")
+        self._own_vnode, self._own_host = table.exclusive_for(job.place.sharing)
+
+    def open_nodes(self, free: Free, nodes: int) -> int:
+        """Those of `nodes` that no exclusive use, by this job or another, rules out."""
+        slots = free[SLOTS]
+        nodes &= at_least(slots, 1)
+        if nodes & self._own_vnode or nodes & self._own_host:
+            in_use = self.table.all ^ slots.get(ALL_SLOTS, 0)
+            nodes &= ~(in_use & self._own_vnode)
+            if nodes & self._own_host:
+                nodes &= ~(self.table.whole_hosts(in_use) & self._own_host)
+        return nodes
+
+
+def _need(chunk: Chunk, table: NodeTable) -> Need:
+    share = counted(chunk.resources, table.catalog)
+    amounts, filters = [], []
+    suitable = table.all
+    for name, value in chunk.resources.items():
+        resource = table.scheduled.get(name)
+        if resource is None or name in _NOT_OF_NODES:
+            continue
+        if name in table.capacity:
+            if wanted := units(resource, share[name]):
+                amounts.append((name, wanted))
+        else:
+            # Also a counted resource that no node has, which only a request for zero passes.
+            filters.append((name, value, table.matching(resource, value)))
+            suitable &= filters[-1][2]
+    return Need(chunk.count, tuple(amounts), suitable, tuple(filters), share)
+
+
+def pool_name(resource: str, owner: Rules) -> str:
+    return f"{resource}@{owner.name if isinstance(owner, Queue) else ''}"
+
+
+def pools_of(owner: Rules, table: NodeTable) -> Iterator[tuple[Resource, int]]:
+    """What a server or queue has that jobs use up. Anything unset is unlimited."""
+    for name, value in owner.resources_available.items():
+        if (resource := table.scheduled.get(name)) and resource.counted_on_server and resource.numeric:
+            yield resource, units(resource, value)
+
+
+def pool_takes(job: Job, table: NodeTable, *owners: Rules) -> list[Take]:
+    return [
+        (pool_name(resource.name, owner), wanted, POOL)
+        for owner in reversed(owners)
+        for resource, _ in pools_of(owner, table)
+        if (wanted := units(resource, job.resources.get(resource.name)))
+    ]
+
+
+def _mismatches(job: Job, table: NodeTable, server: Server, queue: Queue) -> Iterator[str]:
+    """What a server or queue has that is only compared with the request."""
+    for kind, owner in ("queue", queue), ("server", server):
+        for name, value in owner.resources_available.items():
+            resource, wanted = table.scheduled.get(name), job.resources.get(name)
+            if resource is None or wanted is None or (resource.counted_on_server and resource.numeric):
+                continue
+            asked, offered = format_resource(name, wanted), format_resource(name, value)
+            if resource.numeric and amount(wanted) > max(amount(value), 0):
+                yield f"Insufficient amount of {kind} resource: {name} (R: {asked} A: {offered} T: {offered})"
+            elif not resource.numeric and not _words(wanted) & _words(value):
+                yield f"Insufficient amount of {kind} resource: {name} ({asked} != {offered})"
+
+
+def _words(value: Value) -> set[Value]:
+    return set(value) if isinstance(value, tuple) else {value}

@@ -1,0 +1,207 @@
+"""The scheduler's copy of the server's state, and the timeline that follows from it."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from heapq import heappop, heappush
+
+from pbspy.model.chunks import Placement
+from pbspy.model.decisions import Changes
+from pbspy.model.job import Job
+from pbspy.model.node import Node
+from pbspy.model.resources import BUILT_IN, Catalog
+from pbspy.model.site import Queue, Scheduler, Server
+from pbspy.sched.api import FOREVER
+from pbspy.sched.bookings import Booking, Bookings
+from pbspy.sched.demand import pool_name, pool_takes, pools_of
+from pbspy.sched.ledger import Ledger, Length
+from pbspy.sched.levels import POOL, Take
+from pbspy.sched.nodes import NodeTable, same_layout
+from pbspy.sched.roster import Roster, is_suspended
+from pbspy.sched.timeline import Claim
+
+# What PBS assumes of a job without a walltime: five years.
+UNLIMITED = 5 * 365 * 86400
+
+
+@dataclass(frozen=True, slots=True)
+class Holding:
+    ledger: Ledger
+    claim: Claim
+    at_the_latest: int
+
+
+class Mirror:
+    """`table`, `ledger` and `holdings` are up to date only after `settle`."""
+
+    def __init__(self, notify: Callable[[str, Job], None], expected: Callable[[Job], int | None]) -> None:
+        self.now = 0
+        self.server = Server(name="")
+        self.scheduler = Scheduler()
+        self.catalog: Catalog = BUILT_IN
+        self.queues: dict[str, Queue] = {}
+        self.nodes: dict[str, Node] = {}
+        self.roster = Roster(self.queues, notify)
+        self.bookings = Bookings()
+        self.layout = 1
+        # Rises whenever a job that did not fit might now: what was found before it no longer holds.
+        self.relief = 0
+        self.settings = 0  # rises when anything that an administrator sets does
+        self.table = NodeTable((), self.catalog, None)
+        self.ledger = Ledger(self.table.capacity, 0, 0)
+        self.holdings: dict[str, Holding] = {}
+        self.new_guesses: dict[str, int] = {}  # expected durations of running jobs, yet to be published
+        self._expected = expected
+        self._scheduled: Collection[str] | None = None
+        self._built = 0
+        self._guess_ends: list[tuple[int, str]] = []
+        self._paused: dict[str, int] = {}  # how long each job that was suspended had run by then
+        self._shifted: dict[str, int] = {}  # when each resumed job would have begun, had it never paused
+
+    def apply_site(self, changes: Changes) -> None:
+        """All but the jobs, which go to `roster`."""
+        self._apply_nodes(changes)
+        if changes.resources is not None:
+            self.catalog = {**BUILT_IN, **{resource.name: resource for resource in changes.resources}}
+            self.layout += 1
+        if server := changes.server:
+            self.layout += _limits(server) != _limits(self.server)
+            self.server = server
+        self.scheduler = changes.scheduler or self.scheduler
+        for name in changes.gone_queues:
+            self.queues.pop(name, None)
+        for queue in changes.queues:
+            self.layout += _limits(queue) != _limits(self.queues.get(queue.name) or Queue(name=""))
+            self.queues[queue.name] = queue
+        if changes.server or changes.scheduler or changes.queues:
+            self.reconsider()
+
+    def _apply_nodes(self, changes: Changes) -> None:
+        for name in changes.gone_nodes:
+            self.layout += self.nodes.pop(name, None) is not None
+        for node in changes.nodes:
+            old = self.nodes.get(node.name)
+            self.nodes[node.name] = node
+            if old is None or not same_layout(old, node):
+                self.layout += 1
+            elif self._built == self.layout:
+                self.table.update(node)
+                self.relief += node.usable != old.usable
+
+    def reconsider(self) -> None:
+        """Settings have changed, which policies may have gone by."""
+        self.relief += 1
+        self.settings += 1
+
+    def schedule_only(self, resources: Collection[str] | None) -> None:
+        self.layout += resources != self._scheduled
+        self._scheduled = resources
+
+    def book(self, name: str, booking: Booking | None) -> None:
+        """Set resources aside, in place of what that name had."""
+        self.settle()
+        self.bookings.replace(name, booking, self.ledger, self.table, self.server)
+        self.relief += 1
+
+    def built_table(self) -> NodeTable:
+        """Built only when needed: nodes are often created by the thousand, one at a time."""
+        if self._built != self.layout:
+            self._rebuild()
+        return self.table
+
+    def settle(self) -> None:
+        self.built_table()
+        self.ledger.advance(self.now)
+        for queue in self.bookings.advance(self.ledger, self.table, self.queues):
+            self.reconsider()
+            self.roster.to_claim.update(job.id for job in self.roster.holding.values() if job.queue == queue)
+        while self._guess_ends and self._guess_ends[0][0] <= self.now:
+            end, job_id = heappop(self._guess_ends)
+            if (holding := self.holdings.get(job_id)) and holding.claim.end == end:
+                self.roster.to_claim.add(job_id)
+        while self.roster.to_claim:
+            self.relief += 1
+            self.claim(self.roster.to_claim.pop())
+
+    def _rebuild(self) -> None:
+        self._built = self.layout
+        self.relief += 1
+        self.table = NodeTable(self.nodes.values(), self.catalog, self._scheduled)
+        capacity = dict(self.table.capacity)
+        for owner in self.server, *self.queues.values():
+            for resource, total in pools_of(owner, self.table):
+                capacity[pool_name(resource.name, owner)] = {total: POOL}
+        self.ledger = Ledger(capacity, self.table.all, self.now)
+        self.bookings.rebuild(self.ledger, self.table, self.server)
+        self.holdings.clear()
+        self.roster.to_claim.update(self.roster.holding)
+
+    @property
+    def next_change(self) -> int:
+        """When the timeline changes by itself."""
+        while self._guess_ends and self._guess_ends[0][1] not in self.holdings:
+            heappop(self._guess_ends)
+        return min(self._guess_ends[0][0] if self._guess_ends else FOREVER, self.bookings.next_change)
+
+    def ledger_for(self, queue: str) -> Ledger:
+        return self.bookings.ledgers.get(queue, self.ledger)
+
+    def length_of(self, job: Job) -> Length:
+        limit = max(1, UNLIMITED if (walltime := job.walltime) is None else walltime)
+        expected = self._expected(job)
+        return Length(limit if expected is None else max(1, min(expected, limit)), limit)
+
+    def takes_of(self, job: Job, placement: Placement) -> tuple[Take, ...]:
+        queue = self.queues.get(job.queue) or Queue(name=job.queue)
+        takes = (
+            *self.table.takes_of(placement, job.place.sharing),
+            *pool_takes(job, self.table, self.server, queue),
+        )
+        counted = self.ledger_for(job.queue).planned.capacity
+        return tuple(take for take in takes if take[0] in counted)
+
+    def kept_when_suspended(self, take: Take) -> bool:
+        released = self.server.restrict_res_to_release_on_suspend
+        return bool(released and take[0] and take[0].partition("@")[0] not in released)
+
+    def time_run(self, job: Job) -> int:
+        """For a job that is or was suspended, by the time of its suspension."""
+        return self._paused.get(job.id, 0)
+
+    def claim(self, job_id: str, takes: tuple[Take, ...] | None = None) -> None:
+        """Bring a job's claim up to date. The caller may know its `takes` already."""
+        self.roster.to_claim.discard(job_id)
+        old = self.holdings.pop(job_id, None)
+        if old:
+            old.ledger.release(old.claim)
+        job = self.roster.holding.get(job_id)
+        if not job or not job.run:
+            self._paused.pop(job_id, None)
+            self._shifted.pop(job_id, None)
+            return
+        takes = self.takes_of(job, job.run.placement) if takes is None else takes
+        if is_suspended(job):
+            self._paused.setdefault(job_id, self.now - self._shifted.get(job_id, job.run.started))
+            takes = tuple(filter(self.kept_when_suspended, takes))
+            end = latest = self.now + UNLIMITED
+        else:
+            if job_id in self._paused:
+                self._shifted[job_id] = self.now - self._paused.pop(job_id)
+            end, latest = self._ends(job, self._shifted.get(job_id, job.run.started))
+        holding = Holding(self.ledger_for(job.queue), Claim(job_id, 0, end, takes), latest)
+        holding.ledger.promise(holding.claim, latest)
+        self.holdings[job_id] = holding
+
+    def _ends(self, job: Job, began: int) -> tuple[int, int]:
+        length = self.length_of(job)
+        if self._expected(job) is not None:
+            self.new_guesses[job.id] = length.expected
+        end = began + length.expected
+        if length.expected < length.limit:
+            end = max(end, self.now + 1)
+            heappush(self._guess_ends, (end, job.id))
+        return end, max(end, began + length.limit)
+
+
+def _limits(owner: Server | Queue) -> tuple[object, ...]:
+    kept = owner.restrict_res_to_release_on_suspend if isinstance(owner, Server) else ()
+    return owner.resources_available, kept

@@ -1,0 +1,172 @@
+"""The nodes as bits, with the masks that do not depend on load."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from typing import TypeVar
+
+from pbspy.model.chunks import Placement
+from pbspy.model.node import Node
+from pbspy.model.resources import Catalog, Resource
+from pbspy.model.values import Value, amount
+from pbspy.sched.levels import ALL_SLOTS, SLOTS, Free, Take
+from pbspy.sched.nodeset import positions
+
+# Floats are counted in millionths, so that giving back what was taken leaves no rounding error.
+FLOAT_UNITS = 10**6
+
+K = TypeVar("K")
+
+
+def units(resource: Resource, value: Value | None) -> int:
+    return round(amount(value) * FLOAT_UNITS) if resource.type == "float" else int(amount(value))
+
+
+def same_layout(one: Node, other: Node) -> bool:
+    """Whether the two differ at most in state and in what no placement depends on."""
+    return one.available == other.available and _traits(one) == _traits(other)
+
+
+def _traits(node: Node) -> tuple[object, ...]:
+    limits = node.no_multinode_jobs, node.max_running, node.max_user_run, node.max_group_run
+    return node.position, node.queue, node.sharing, node.priority, node.resv_enable, limits
+
+
+class NodeTable:
+    """`scheduled` names the resources that count in placement; None stands for all."""
+
+    def __init__(self, nodes: Iterable[Node], catalog: Catalog, scheduled: Collection[str] | None) -> None:
+        self.catalog = catalog
+        self.scheduled = {
+            name: resource
+            for name, resource in catalog.items()
+            if scheduled is None or name.lower() in scheduled
+        }
+        self.nodes = sorted(nodes, key=lambda node: node.position)
+        self.index = {node.name: at for at, node in enumerate(self.nodes)}
+        self.all = (1 << len(self.nodes)) - 1
+        self.usable = self.mask(at for at, node in enumerate(self.nodes) if node.usable)
+        self._by_queue = self._grouped(node.queue for node in self.nodes)
+        self._by_sharing = self._grouped(node.sharing for node in self.nodes)
+        self._by_value: dict[str, dict[Value, int]] = {}
+        # Only for hosts of several vnodes: by position, the whole host.
+        self._hosts: dict[int, int] = {}
+        on_host = defaultdict(list)
+        for at, node in enumerate(self.nodes):
+            on_host[node.host.lower()].append(at)
+        for members in on_host.values():
+            if len(members) > 1:
+                self._hosts |= dict.fromkeys(members, self.mask(members))
+        self.with_siblings = self.mask(self._hosts)
+        self.capacity: Free = {SLOTS: {ALL_SLOTS: self.all}}
+        for name in {name for node in self.nodes for name in node.available}:
+            if (resource := self.scheduled.get(name)) and resource.counted_on_nodes:
+                self.capacity[name] = self._grouped(
+                    units(resource, n.available.get(name)) for n in self.nodes
+                )
+
+    def mask(self, members: Iterable[int]) -> int:
+        bits = bytearray(len(self.nodes) // 8 + 1)
+        for at in members:
+            bits[at >> 3] |= 1 << (at & 7)
+        return int.from_bytes(bits, "little")
+
+    def _grouped(self, keys: Iterable[K]) -> dict[K, int]:
+        members = defaultdict(list)
+        for at, key in enumerate(keys):
+            members[key].append(at)
+        return {key: self.mask(group) for key, group in members.items()}
+
+    def update(self, node: Node) -> None:
+        """For a record with the same layout."""
+        at = self.index[node.name]
+        if node.usable != self.nodes[at].usable:
+            self.usable ^= 1 << at
+        self.nodes[at] = node
+
+    def serving(self, queue: str) -> int:
+        """A queue that has nodes of its own uses no others."""
+        return self._by_queue.get(queue) or self._by_queue.get(None, 0)
+
+    def by_value(self, resource: str) -> dict[Value, int]:
+        if resource not in self._by_value:
+            members = defaultdict(list)
+            for at, node in enumerate(self.nodes):
+                value = _value_on(node, resource)
+                for each in value if isinstance(value, tuple) else () if value is None else (value,):
+                    members[each].append(at)
+            self._by_value[resource] = {value: self.mask(group) for value, group in members.items()}
+        return self._by_value[resource]
+
+    def matching(self, resource: Resource, wanted: Value) -> int:
+        """The nodes that suit a request for a resource that is not used up."""
+        name = resource.name
+        if name == "vnode" and wanted in self.index:
+            return 1 << self.index[str(wanted)]
+        values = self.by_value(name)
+        if resource.type == "boolean":
+            return values.get(True, 0) if wanted else self.all & ~values.get(True, 0)
+        if resource.numeric:
+            enough = sum(mask for value, mask in values.items() if amount(value) >= amount(wanted))
+            return enough if amount(wanted) > 0 else self.all
+        if name == "host" and wanted not in values:
+            return sum(mask for host, mask in values.items() if _same_host(str(host), str(wanted)))
+        nodes = 0
+        for word in wanted if isinstance(wanted, tuple) else (wanted,):
+            nodes |= values.get(word, 0)
+        return nodes
+
+    def host_of(self, at: int) -> int:
+        return self._hosts.get(at) or 1 << at
+
+    def hosts_in(self, nodes: int) -> Iterator[int]:
+        """Each host that has one of `nodes`, whole."""
+        while nodes:
+            host = self.host_of((nodes & -nodes).bit_length() - 1)
+            nodes &= ~host
+            yield host
+
+    def whole_hosts(self, nodes: int) -> int:
+        return nodes | sum(self.hosts_in(nodes & self.with_siblings))
+
+    def exclusive_for(self, asked: str) -> tuple[int, int]:
+        """Where a job that asks this gets the vnode to itself, and where the whole host."""
+        found = {"": 0, "excl": 0, "exclhost": 0}
+        for mask in self._by_sharing.values():
+            found[self.nodes[mask.bit_length() - 1].is_exclusive_for(asked)] |= mask
+        return found["excl"], found["exclhost"]
+
+    def slots_taken(self, nodes: int, asked: str) -> list[Take]:
+        vnodes, hosts = self.exclusive_for(asked)
+        alone = nodes & vnodes | self.whole_hosts(nodes & hosts)
+        takes = [(SLOTS, ALL_SLOTS, alone), (SLOTS, 1, nodes & ~alone)]
+        return [take for take in takes if take[2]]
+
+    def takes_of(self, placement: Placement, asked: str) -> list[Take]:
+        """No two of the takes name the same resource of the same node."""
+        held: dict[tuple[str, int], int] = defaultdict(int)
+        used = set()
+        for chunk in placement:
+            for share in chunk:
+                if (at := self.index.get(share.node)) is not None:
+                    used.add(at)
+                    for name, value in share.resources.items():
+                        if name in self.capacity:
+                            held[name, at] += units(self.catalog[name], value)
+        alike = defaultdict(list)
+        for (name, at), total in held.items():
+            alike[name, total].append(at)
+        takes = [(name, total, self.mask(members)) for (name, total), members in alike.items() if total]
+        return takes + self.slots_taken(self.mask(used), asked)
+
+    def names(self, nodes: int) -> list[str]:
+        return [self.nodes[at].name for at in positions(nodes)]
+
+
+def _value_on(node: Node, resource: str) -> Value | None:
+    return node.available.get(resource, node.name if resource in ("host", "vnode") else None)
+
+
+def _same_host(one: str, other: str) -> bool:
+    """A short name stands for the full one."""
+    short, long = sorted((one.lower(), other.lower()), key=len)
+    return short in (long, long.partition(".")[0])

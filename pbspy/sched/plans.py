@@ -1,0 +1,127 @@
+"""The start times promised to top jobs. They are kept while planning again would give the same."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from pbspy.model.chunks import format_placement
+from pbspy.model.decisions import Estimate
+from pbspy.sched.api import FOREVER, Backfill
+from pbspy.sched.ledger import Ledger
+from pbspy.sched.mirror import Mirror
+from pbspy.sched.timeline import Claim
+from pbspy.sched.trial import Slot, Trial
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    slot: Slot
+    claim: Claim
+    ledger: Ledger
+    version: int  # of the job
+    nodes: int  # that it could choose from
+    relief: int  # of the mirror, when it was made
+
+
+class Plans:
+    def __init__(self, mirror: Mirror) -> None:
+        self.plans: dict[str, Plan] = {}
+        self.withdrawn = 0  # rises whenever a plan gives its resources back
+        self._mirror = mirror
+        self._keep = False
+        self._unconfirmed: dict[str, None] = {}  # from earlier cycles, in their order
+        self._counts: Counter[str] = Counter()
+        self._published: dict[str, tuple[object, ...]] = {}
+
+    def begin(self, backfill: Backfill | None) -> None:
+        mirror = self._mirror
+        self._keep = backfill is not None and backfill.keep
+        self._counts.clear()
+        self._unconfirmed = dict.fromkeys(self.plans)
+        for job_id, plan in list(self.plans.items()):
+            waiting = mirror.roster.backlog.jobs.get(job_id)
+            gone = waiting is None or waiting[0].version != plan.version
+            if self._keep:
+                outdated = plan.slot.start < mirror.now
+            else:
+                outdated = gone or plan.slot.start <= mirror.now or plan.relief != mirror.relief
+            if outdated or plan.ledger is not mirror.ledger:
+                self.withdraw_unconfirmed()
+                return
+            if gone:
+                self.withdraw(job_id)
+                mirror.relief += 1
+
+    def has_room(self, queue: str, backfill: Backfill) -> bool:
+        if queue in backfill.queue_depths:
+            return self._counts[queue] < backfill.queue_depths[queue]
+        return self._counts[""] < backfill.depth
+
+    def count(self, queue: str, backfill: Backfill) -> None:
+        self._counts[queue if queue in backfill.queue_depths else ""] += 1
+
+    def confirm(self, trial: Trial) -> bool:
+        """Whether the job has a plan that still stands."""
+        if not self._unconfirmed:
+            return False
+        job_id, mirror = trial.job.id, self._mirror
+        plan = self.plans.get(job_id)
+        if (
+            plan
+            and (self._keep or job_id == next(iter(self._unconfirmed)))
+            and (plan.relief, plan.nodes, plan.slot.length) == (mirror.relief, trial.nodes, trial.length)
+            and plan.slot.start > mirror.now
+        ):
+            del self._unconfirmed[job_id]
+            return True
+        return False
+
+    def make_way_for(self, job_id: str) -> None:
+        """Before a job is tried afresh. It need not respect the plans of jobs that now come after it."""
+        if not self._keep and self._unconfirmed:
+            self.withdraw_unconfirmed()
+        elif job_id in self.plans:
+            self.withdraw(job_id)
+
+    def add(self, trial: Trial, slot: Slot) -> None:
+        job = trial.job
+        claim = Claim(job.id, slot.start, slot.start + slot.length.expected, slot.fit.takes())
+        trial.ledger.planned.add(claim)
+        self.plans[job.id] = Plan(slot, claim, trial.ledger, job.version, trial.nodes, self._mirror.relief)
+
+    def withdraw(self, job_id: str) -> None:
+        plan = self.plans.pop(job_id)
+        plan.ledger.planned.remove(plan.claim)
+        self._unconfirmed.pop(job_id, None)
+        self.withdrawn += 1
+
+    def withdraw_unconfirmed(self) -> bool:
+        """Whether they may have been in another job's way in this cycle."""
+        were_in_the_way = self._keep and bool(self._unconfirmed)
+        for job_id in reversed(list(self._unconfirmed)):
+            self.withdraw(job_id)
+        return were_in_the_way
+
+    def withdraw_all(self) -> None:
+        for job_id in reversed(list(self.plans)):
+            self.withdraw(job_id)
+
+    @property
+    def next_start(self) -> int:
+        return min((plan.slot.start for plan in self.plans.values()), default=FOREVER)
+
+    def estimates(self) -> Iterator[Estimate]:
+        """Those that have changed."""
+        roster = self._mirror.roster
+        for job_id in [job_id for job_id in self._published if job_id not in self.plans]:
+            del self._published[job_id]
+            if job_id in roster.jobs and job_id not in roster.running:
+                yield Estimate(job_id, {})
+        for job_id, plan in self.plans.items():
+            slot = plan.slot
+            estimate = slot.start, slot.fit.pieces, self._mirror.layout, plan.version
+            if self._published.get(job_id) != estimate:
+                self._published[job_id] = estimate
+                run = roster.jobs[job_id].run
+                placement = slot.fit.placement() or (run.placement if run else ())
+                yield Estimate(job_id, {"exec_vnode": format_placement(placement), "start_time": slot.start})

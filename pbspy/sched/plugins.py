@@ -1,0 +1,179 @@
+"""Finding policies, and calling them so that none can stop the scheduler."""
+
+import inspect
+import logging
+import sys
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import partial
+from importlib.metadata import entry_points
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import pluggy
+
+from pbspy.sched import api
+
+log = logging.getLogger(__name__)
+
+_PROJECT = api.hookimpl.project_name
+# What each hook returns; for those in `_LISTS`, an iterable of it.
+_RESULTS: dict[str, Any] = {
+    "settings": api.Setting | api.ConfigFile,
+    "is_prime": bool,
+    "job_fields": str,
+    "job_terms": Mapping,
+    "sort_keys": api.SortKey,
+    "admit": api.Refusal,
+    "next_closure": api.Closure,
+    "exclude_nodes": api.Exclusion,
+    "order_nodes": api.NodeSet,
+    "group_nodes": api.Grouping,
+    "backfill": api.Backfill,
+    "expected_duration": int,
+    "walltime_range": tuple,
+    "victims": api.Victim,
+    "over_soft_limits": str,
+}
+_LISTS = frozenset({"settings", "job_fields", "sort_keys", "order_nodes", "victims", "over_soft_limits"})
+
+
+class Policies:
+    """Hooks take their arguments by position here, in the order of `api.Hooks`."""
+
+    def __init__(self, sources: Mapping[str, Callable[[], object]]) -> None:
+        """`sources` load a module or a class. The last is asked first."""
+        self.problems: dict[str, str] = {}
+        self._manager = pluggy.PluginManager(_PROJECT)
+        self._manager.add_hookspecs(api.Hooks)
+        for name, load in sources.items():
+            try:
+                self._register(name, load())
+            except (Exception, SystemExit) as error:
+                self._unregister(name)
+                self.failed(f"policy {name} was not loaded", error)
+        self._load_problems = dict(self.problems)
+        self._calls: dict[str, list[tuple[str, Callable[..., Any]]]] = {}
+        self.switch_off(())
+        self.declared: list[api.Setting[Any] | api.ConfigFile[Any]] = self.joined("settings")
+
+    def _register(self, name: str, source: object) -> None:
+        classes = [source] if isinstance(source, type) else _classes_in(source)
+        if isinstance(source, ModuleType):
+            self._manager.register(source, f"{name}:")
+        for each in classes:
+            self._manager.register(each(), f"{name}:{each.__name__}")
+        for hook, caller in vars(self._manager.hook).items():
+            for impl in caller.get_hookimpls():
+                if not caller.has_spec():
+                    raise TypeError(f"there is no hook {hook}")
+                if impl.wrapper or impl.hookwrapper:
+                    raise TypeError(f"{hook} is a wrapper, which scheduling hooks cannot have")
+
+    def _unregister(self, name: str) -> None:
+        for registered, _ in self._manager.list_name_plugin():
+            if registered.rpartition(":")[0] == name:
+                self._manager.unregister(name=registered)
+
+    @property
+    def names(self) -> set[str]:
+        return {name.rpartition(":")[0].lower() for name, _ in self._manager.list_name_plugin()}
+
+    def switch_off(self, names: Collection[str]) -> None:
+        """pluggy's own dispatch would let one failure lose every answer, so only its order is used."""
+        for hook, caller in vars(self._manager.hook).items():
+            self._calls[hook] = [
+                (name, _by_position(impl, caller.spec.argnames))
+                for impl in reversed(caller.get_hookimpls())
+                if (name := impl.plugin_name.rpartition(":")[0]).lower() not in names
+            ]
+
+    def answers(self, hook: str, *arguments: object, first: bool = False) -> list[Any]:
+        """Each result that is not None."""
+        results = []
+        for name, function in self._calls[hook]:
+            try:
+                result = function(*arguments)
+                if result is not None and hook in _RESULTS:
+                    results.append(_checked(hook, result))
+                    if first:
+                        break
+            except (Exception, SystemExit) as error:
+                self.failed(f"policy {name} failed in {hook}", error)
+        return results
+
+    def first(self, hook: str, *arguments: object) -> Any:
+        results = self.answers(hook, *arguments, first=True)
+        return results[0] if results else None
+
+    def joined(self, hook: str, *arguments: object) -> list[Any]:
+        return [item for result in self.answers(hook, *arguments) for item in result]
+
+    def forget_failures(self) -> None:
+        self.problems = dict(self._load_problems)
+
+    def failed(self, subject: str, error: BaseException) -> None:
+        """Once for each subject until the next SIGHUP, or a fault in every cycle would fill the disk."""
+        if subject not in self.problems:
+            self.problems[subject] = f"{subject}: {type(error).__name__}: {error}"
+            log.error("%s", subject, exc_info=error)
+
+
+def _checked(hook: str, result: Any) -> Any:
+    items = list(result) if hook in _LISTS else [result]
+    for item in items:
+        if not isinstance(item, _RESULTS[hook]):
+            raise TypeError(f"{hook} cannot return {item!r}")
+    return items if hook in _LISTS else result
+
+
+def _by_position(impl: pluggy.HookImpl, names: tuple[str, ...]) -> Callable[..., Any]:
+    function = impl.function
+    if impl.argnames == names:
+        return function
+    wanted = [names.index(name) for name in impl.argnames]
+    return lambda *arguments: function(*[arguments[at] for at in wanted])
+
+
+def _classes_in(module: Any) -> list[type]:
+    """Its own classes, and those of its submodules, that implement a hook."""
+    return [
+        each
+        for _, each in inspect.getmembers(module, inspect.isclass)
+        if f"{each.__module__}.".startswith(f"{module.__name__}.")
+        and any(hasattr(member, f"{_PROJECT}_impl") for _, member in inspect.getmembers(each, callable))
+    ]
+
+
+def _import_file(path: Path) -> ModuleType:
+    """From the source itself: cached bytecode can miss an edit made within the same second."""
+    module = ModuleType(f"pbspy_site_policy_{path.stem}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module
+    exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    return module
+
+
+def site_files(folder: Path | None) -> Iterable[Path]:
+    return sorted(folder.glob("plugins/[!.]*.py"), reverse=True) if folder else ()
+
+
+def load_policies(
+    folder: Path | None, extra: Mapping[str, object] | None = None, installed: bool = True
+) -> Policies:
+    """Installed policies, then `folder/plugins/*.py`, then `extra`. Of one name, the last counts."""
+    points = (
+        sorted(entry_points(group="pbspy"), key=lambda point: point.name, reverse=True) if installed else []
+    )
+    found: list[tuple[str, Callable[[], object]]] = [(point.name, point.load) for point in points]
+    found += [(path.stem, partial(_import_file, path)) for path in site_files(folder)]
+    found += [(name, partial(_itself, source)) for name, source in (extra or {}).items()]
+    sources: dict[str, Callable[[], object]] = {}
+    for name, load in found:
+        sources.pop(name, None)
+        sources[name] = load
+    return Policies(sources)
+
+
+def _itself(source: object) -> object:
+    return source

@@ -1,0 +1,51 @@
+"""Answers to the server's questions. Each kind is a function in `ANSWERERS`."""
+
+from collections.abc import Callable, Mapping
+
+from pbspy.model.decisions import Answer, Question, StartJob
+from pbspy.model.job import Job, JobName
+from pbspy.sched.backlog import Request, Shape
+from pbspy.sched.cycle import comment_for, start
+from pbspy.sched.plans import Plans
+from pbspy.sched.roster import holds_nodes, subjob_of
+from pbspy.sched.trial import Trial
+from pbspy.sched.view import View
+
+
+def trial_of(job: Job, view: View) -> Trial:
+    """For any job whose queue exists, waiting or not."""
+    return Trial(Shape(job.id, Request(job.id), view.queues, job, jobs=[job]), view)
+
+
+def _find(question: Question, view: View) -> Job | None:
+    jobs = view.mirror.roster.jobs
+    job = question.job or jobs.get(question.job_id)
+    if job is None and (name := JobName.parse(question.job_id)) and name.index is not None:
+        array = jobs.get(f"{name.number}[].{name.server}")
+        if array and array.array and name.index in array.array.pending:
+            job = subjob_of(array, name.index)
+    return job if job and job.queue in view.queues and job.chunks else None
+
+
+def run(question: Question, view: View, plans: Plans) -> Answer:
+    job = _find(question, view)
+    if job is None or job.array or holds_nodes(job):
+        return Answer(question.number, "Not Running: Job is not queued")
+    plans.withdraw_all()
+    trial = trial_of(job, view)
+    refusal = trial.hopeless()
+    if refusal or not (slot := trial.now()):
+        return Answer(question.number, comment_for(refusal or trial.misfit()))
+    decision = start(view.mirror, trial, slot)
+    assert isinstance(decision, StartJob)
+    view.mirror.roster.remove_pending(job)
+    return Answer(question.number, start=decision)
+
+
+def never(question: Question, view: View, plans: Plans) -> Answer:
+    job = _find(question, view)
+    refusal = trial_of(job, view).never() if job else None
+    return Answer(question.number, refusal.reason if refusal else "")
+
+
+ANSWERERS: Mapping[str, Callable[[Question, View, Plans], Answer]] = {"run": run, "never": never}

@@ -1,0 +1,221 @@
+"""Trying to place one job: now, later, or ever. Cycles and answers to questions both go through this."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from pbspy.sched import shortage
+from pbspy.sched.api import Closure, Exclusion, Grouping, Refusal
+from pbspy.sched.backlog import Shape
+from pbspy.sched.demand import Demand
+from pbspy.sched.ledger import Length
+from pbspy.sched.levels import SLOTS, Free
+from pbspy.sched.nodeset import NodeSet
+from pbspy.sched.placement import Fit, fit
+from pbspy.sched.view import View
+
+# A search for a start time gives up after so many closed periods: a year of nights and weekends.
+MAX_CLOSURES = 750
+
+
+@dataclass(frozen=True, slots=True)
+class Slot:
+    start: int
+    length: Length
+    fit: Fit
+
+
+class Trial:
+    """Good for `shape.job` until another job starts."""
+
+    def __init__(self, shape: Shape, view: View) -> None:
+        self.shape, self.job, self._view = shape, shape.job, view
+        mirror = self._mirror = view.mirror
+        self.ledger = mirror.ledger_for(self.job.queue)
+        self.demand = self._demand()
+        self.length = mirror.length_of(self.job)
+        self.longest: int | None = None  # the most that a shrink-to-fit job would take
+        self.exclusions: list[Exclusion] = []
+        self._spans = False
+        # The nodes that its queue may use, and those of them that it may use now.
+        self.permitted = (
+            mirror.table.serving(self.job.queue) if self.ledger is mirror.ledger else self.ledger.nodes
+        )
+        self.nodes = self.permitted & mirror.table.usable
+        if self.demand.pinned is not None:
+            done = mirror.time_run(self.job)
+            self.length = Length(max(1, self.length.expected - done), max(1, self.length.limit - done))
+            return
+        self.exclusions = view.policies.answers("exclude_nodes", shape, view)
+        for exclusion in self.exclusions:
+            self.nodes &= ~exclusion.nodes.bits
+        if bounds := view.policies.first("walltime_range", shape, view):
+            self.length, self.longest = Length(max(1, bounds[0]), max(1, bounds[0])), bounds[1]
+
+    def _demand(self) -> Demand:
+        mirror, request, job = self._mirror, self.shape.request, self.job
+        if request.demand is None or request.demand[0] != mirror.settings + mirror.layout:
+            pinned = None
+            if job.state == "S" and job.run:
+                takes = mirror.takes_of(job, job.run.placement)
+                pinned = tuple(take for take in takes if not mirror.kept_when_suspended(take))
+            demand = Demand(job, mirror.table, mirror.server, self.shape.queue, pinned)
+            demand.pools = [take for take in demand.pools if take[0] in self.ledger.planned.capacity]
+            request.demand = mirror.settings + mirror.layout, demand
+        return request.demand[1]
+
+    @cached_property
+    def grouping(self) -> Grouping | None:
+        if self.demand.pinned is not None:
+            return None
+        grouping: Grouping | None = self._view.policies.first("group_nodes", self.shape, self._view)
+        return grouping
+
+    def place(self, free: Free, nodes: int | None = None, order: Sequence[int] = ()) -> Fit | None:
+        nodes = self.nodes if nodes is None else nodes
+        found = fit(self.demand, free, nodes, order)
+        if self._spans or not self.grouping or (not found and len(self.demand.needs) == 1):
+            return found
+        for _, members in self._sets(free, nodes):
+            if found := fit(self.demand, free, nodes & members, order):
+                return found
+        return None
+
+    def _sets(self, free: Free, nodes: int) -> Iterator[tuple[str, int]]:
+        assert self.grouping
+        nodes = self.demand.open_nodes(free, nodes)
+        room = nodes & self.demand.table.with_siblings
+        for need in self.demand.needs:
+            room |= need.room(free, nodes)
+        try:
+            for name, members in self.grouping.sets(NodeSet(room)):
+                if members.bits & room:
+                    yield name, members.bits
+        except Exception as error:
+            self._view.policies.failed("a policy failed to list its sets of nodes", error)
+            yield "all", nodes
+
+    def place_best(self, free: Free) -> Fit | None:
+        """As `place`, in the order that policies prefer. They are asked only if the job fits."""
+        found = self.place(free)
+        if found and (order := self._view.policies.first("order_nodes", self.shape, self._view)):
+            return self.place(free, order=[nodes.bits for nodes in order]) or found
+        return found
+
+    def hopeless(self) -> Refusal | None:
+        """Why no job's end could make room for it. Ask this before anything else."""
+        request, mirror = self.shape.request, self._mirror
+        circumstances = mirror.settings, mirror.layout, self.nodes, mirror.table.usable
+        if request.hopeless is None or request.hopeless[0] != circumstances:
+            refusal = self.never() or self._lacks_nodes()
+            request.hopeless = circumstances, refusal, self._spans
+        _, refusal, self._spans = request.hopeless
+        return refusal
+
+    def never(self) -> Refusal | None:
+        """Why it would not fit even if every node were up and empty."""
+        capacity = self.ledger.planned.capacity
+        if self.demand.pinned is not None:
+            return None
+        if self.demand.mismatch:
+            return Refusal(self.demand.mismatch, never=True)
+        if not fit(self.demand, capacity, self.permitted):
+            return Refusal(shortage.lasting_shortage(self.demand, capacity, self.permitted), never=True)
+        if self.grouping and not self.place(capacity, self.permitted):
+            if not self.grouping.may_span:
+                return Refusal("can't fit in the largest placement set, and can't span psets", never=True)
+            self._spans = True
+        return None
+
+    def _lacks_nodes(self) -> Refusal | None:
+        capacity, usable = self.ledger.planned.capacity, self._mirror.table.usable
+        if self.demand.pinned is not None:
+            lost = any(name == SLOTS and mask & ~usable for name, _, mask in self.demand.pinned)
+            return Refusal(shortage.NO_FREE_NODES) if lost else None
+        if self.place(capacity, self.nodes_after_preemption):
+            return None
+        if self.exclusions and self.place(capacity, self.permitted & usable):
+            return self._excluded()
+        return Refusal(shortage.NO_FREE_NODES, culprit="nodes that are down or offline")
+
+    @property
+    def nodes_after_preemption(self) -> int:
+        nodes = self.permitted & self._mirror.table.usable
+        for exclusion in self.exclusions:
+            if not exclusion.preemption_helps:
+                nodes &= ~exclusion.nodes.bits
+        return nodes
+
+    def _excluded(self) -> Refusal:
+        widest = max(self.exclusions, key=lambda each: (each.nodes.bits & self.permitted).bit_count())
+        return Refusal(widest.reason)
+
+    def closure(self, start: int, duration: int) -> Closure | None:
+        """A closed period that a run would fall in, if any. Of several, the one that ends last."""
+        found = None
+        for closure in self._view.policies.answers("next_closure", self.shape, start, self._view):
+            touched = closure.start <= start or start + duration > closure.start + closure.spill
+            if touched and closure.end > max(start, found.end if found else 0):
+                found = closure
+        return found
+
+    def now(self) -> Slot | None:
+        now, length = self._mirror.now, self.length
+        found = self.place_best(self.ledger.free_for(now, length))
+        if found and self.longest is not None:
+            length = self._stretched(self.longest)
+            found = self.place_best(self.ledger.free_for(now, length))
+        return Slot(now, length, found) if found else None
+
+    def _stretched(self, longest: int) -> Length:
+        now, low = self._mirror.now, self.length.limit
+        for closure in self._view.policies.answers("next_closure", self.shape, now, self._view):
+            if closure.start > now:
+                longest = min(longest, closure.start + closure.spill - now)
+        choices = [
+            low,
+            *(t - now for t in self.ledger.planned.starts if low < t - now < longest),
+            max(low, longest),
+        ]
+        fits, fails = 0, len(choices)
+        while fails - fits > 1:
+            middle = (fits + fails) // 2
+            if self.place(self.ledger.free_for(now, Length(choices[middle], choices[middle]))):
+                fits = middle
+            else:
+                fails = middle
+        return Length(choices[fits], choices[fits])
+
+    def earliest(self) -> Slot | None:
+        """The first time after now at which it fits."""
+        since = self._mirror.now + 1
+        for _ in range(MAX_CLOSURES):
+            for start, state in self.ledger.planned.openings(since):
+                if closure := self.closure(start, self.length.limit):
+                    since = closure.end
+                    break
+                if self.place(state) and (
+                    found := self.place_best(self.ledger.free_for(start, self.length, state))
+                ):
+                    return Slot(start, self.length, found)
+            else:
+                break
+        return None
+
+    def misfit(self) -> Refusal:
+        """Why `now` found nothing."""
+        timeline, demand = self.ledger.planned, self.demand
+        present = timeline.present
+        if timeline.starts and self.place(present):
+            return Refusal(shortage.CONFLICT)
+        if self.exclusions and self.place(present, self.permitted & self._mirror.table.usable):
+            return self._excluded()
+        if (
+            self.grouping
+            and not self._spans
+            and not shortage.pool_shortage(demand, present, timeline.capacity)
+        ):
+            for name, members in self._sets(timeline.capacity, self.nodes):
+                if fit(demand, timeline.capacity, self.nodes & members):
+                    return Refusal(f"Placement set {name} has too few free resources")
+        return Refusal(shortage.present_shortage(demand, present, timeline.capacity, self.nodes))

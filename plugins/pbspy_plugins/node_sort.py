@@ -1,0 +1,96 @@
+"""node_sort_key: which nodes are tried first."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from pbspy.model.values import amount
+from pbspy.sched.api import Cluster, NodeSet, Setting, hookimpl
+
+PRIORITY = "sort_priority"
+
+
+class Key(NamedTuple):
+    resource: str
+    high: bool
+    measure: str = "total"
+
+
+def _key(text: str) -> Key:
+    resource, direction, measure, *_ = *text.split(), "", "", ""
+    direction, measure = direction.lower(), measure.lower() or "total"
+    if (
+        len(text.split()) > 3
+        or direction not in ("high", "low")
+        or measure not in ("total", "assigned", "unused")
+    ):
+        raise ValueError(f"expected RESOURCE HIGH|LOW [total|assigned|unused], not {text!r}")
+    if resource.lower() == PRIORITY:
+        return Key(PRIORITY, direction == "high")
+    return Key(resource, direction == "high", measure)
+
+
+NODE_SORT_KEY = Setting("node_sort_key", _key, Key(PRIORITY, high=True))
+
+
+class NodeSort:
+    def __init__(self) -> None:
+        self._layout = 0
+        self._totals: dict[str, dict[float, NodeSet]] = {}
+        self._fixed: dict[tuple[Key, ...], list[NodeSet]] = {}  # the orders that do not depend on load
+
+    @hookimpl
+    def settings(self) -> list[Setting[Key]]:
+        return [NODE_SORT_KEY]
+
+    @hookimpl
+    def begin_cycle(self, cluster: Cluster) -> None:
+        names = (key.resource for key in cluster.settings(NODE_SORT_KEY) if key.resource != PRIORITY)
+        bad = next((name for name in names if not _numeric(name, cluster)), None)
+        cluster.report("node_sort_key", bad and f"sched_config: node_sort_key: {bad} is no numeric resource")
+
+    @hookimpl
+    def order_nodes(self, cluster: Cluster) -> Sequence[NodeSet] | None:
+        if cluster.layout != self._layout:
+            self._layout, self._totals, self._fixed = cluster.layout, {}, {}
+        keys = tuple(cluster.settings(NODE_SORT_KEY)) or (NODE_SORT_KEY.default,)
+        tiers = self._fixed.get(keys) or self._tiers(keys, cluster)
+        if all(key.measure == "total" for key in keys):
+            self._fixed[keys] = tiers
+        return tiers if len(tiers) > 1 else None
+
+    def _tiers(self, keys: tuple[Key, ...], cluster: Cluster) -> list[NodeSet]:
+        tiers = [cluster.nodes]
+        for key in keys:
+            levels = self._levels(key, cluster)
+            ranked = [levels[level] for level in sorted(levels, reverse=key.high)]
+            tiers = [part for tier in tiers for nodes in ranked if (part := tier & nodes)]
+        return tiers
+
+    def _levels(self, key: Key, cluster: Cluster) -> Mapping[float, NodeSet]:
+        if key.resource not in self._totals:
+            self._totals[key.resource] = _totals(key.resource, cluster)
+        totals = self._totals[key.resource]
+        if key.measure == "total":
+            return totals
+        unused = cluster.nodes_by_unused(key.resource)
+        if key.measure == "unused":
+            return unused
+        assigned: dict[float, NodeSet] = defaultdict(NodeSet)
+        for total, having in totals.items():
+            for left, nodes in unused.items():
+                assigned[total - left] |= having & nodes
+        return assigned
+
+
+def _numeric(name: str, cluster: Cluster) -> bool:
+    return name in cluster.catalog and cluster.catalog[name].numeric
+
+
+def _totals(resource: str, cluster: Cluster) -> dict[float, NodeSet]:
+    names = defaultdict(list)
+    for node in cluster.nodes_in(cluster.nodes):
+        names[amount(node.priority if resource == PRIORITY else node.available.get(resource))].append(
+            node.name
+        )
+    return {level: cluster.nodes_named(members) for level, members in names.items()}

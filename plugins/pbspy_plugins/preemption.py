@@ -1,0 +1,150 @@
+"""Jobs at a higher level of preempt_prio go first, and may make running jobs of a lower one give way."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Literal
+
+from pbspy.model.job import Job
+from pbspy.model.values import parse_boolean, parse_duration
+from pbspy.sched.api import Cluster, JobShape, Setting, SortKey, Stage, Victim, hookimpl
+
+How = Literal["suspend", "requeue", "delete"]
+
+PREEMPTIVE = Setting("preemptive_sched", parse_boolean, True)
+MIN_RUN_TIME = Setting("preempt_min_run_time", parse_duration, 0)
+
+EXPRESS, NORMAL, FAIRSHARE = "express_queue", "normal_jobs", "fairshare"
+SOFT_LIMITS = frozenset({"server_softlimits", "queue_softlimits"})
+# There is no checkpointing, so C is passed over, as it is in PBS for a job that cannot checkpoint.
+_METHODS: dict[str, How] = {"S": "suspend", "R": "requeue", "D": "delete"}
+
+
+class Levels:
+    """preempt_prio, parsed. Level 0 is the highest."""
+
+    def __init__(self, text: str) -> None:
+        self._levels = [frozenset(level.split("+")) for level in "".join(text.strip('"').split()).split(",")]
+        if frozenset({NORMAL}) not in self._levels:
+            self._levels.append(frozenset({NORMAL}))
+        self.normal = self._levels.index(frozenset({NORMAL}))
+        self.lowest = len(self._levels) - 1
+        self.traits = frozenset().union(*self._levels)
+
+    def of(self, job: Job, cluster: Cluster) -> int:
+        traits = set()
+        queue = cluster.queues.get(job.queue)
+        if queue and (queue.priority or 0) >= cluster.scheduler.preempt_queue_prio:
+            traits.add(EXPRESS)
+        if self.traits & SOFT_LIMITS:
+            traits.update(f"{where}_softlimits" for where in cluster.soft_limits_passed(job))
+        if FAIRSHARE in self.traits and (over := cluster.term("fairshare_over")) and over(job):
+            traits.add(FAIRSHARE)
+        if not traits:
+            return self.normal
+        # The entry that says most about the job, and of those the highest.
+        matches = [(-len(level), at) for at, level in enumerate(self._levels) if level <= traits]
+        return min(matches)[1] if matches else self.normal
+
+
+_levels = lru_cache(maxsize=4)(Levels)
+
+
+class Preemption:
+    def __init__(self) -> None:
+        self._ranked: list[tuple[int, Job]] | None = None  # running jobs, the first to give way first
+
+    @hookimpl
+    def settings(self) -> tuple[Setting[bool], Setting[int]]:
+        return PREEMPTIVE, MIN_RUN_TIME
+
+    @hookimpl
+    def begin_cycle(self) -> None:
+        self._ranked = None
+
+    @hookimpl
+    def job_started(self) -> None:
+        self._ranked = None
+
+    @hookimpl
+    def job_stopped(self) -> None:
+        self._ranked = None
+
+    @hookimpl
+    def job_fields(self, cluster: Cluster) -> tuple[str, ...]:
+        levels = _levels(cluster.scheduler.preempt_prio)
+        if not cluster.setting(PREEMPTIVE) or levels.traits <= {EXPRESS, NORMAL}:
+            return ()
+        return "user", "group", "project", "attempts"
+
+    @hookimpl
+    def sort_keys(self, cluster: Cluster) -> list[SortKey]:
+        if not cluster.setting(PREEMPTIVE):
+            return [SortKey(Stage.PREEMPTION, lambda shape: shape.job.state != "S")]
+        levels = _levels(cluster.scheduler.preempt_prio)
+        return [
+            SortKey(Stage.PREEMPTION, lambda shape: (levels.of(shape.job, cluster), shape.job.state != "S"))
+        ]
+
+    @hookimpl
+    def victims(self, shape: JobShape, cluster: Cluster) -> Iterator[Victim] | None:
+        levels = _levels(cluster.scheduler.preempt_prio)
+        level = levels.of(shape.job, cluster)
+        if level == levels.lowest or not cluster.setting(PREEMPTIVE):
+            return None
+        # Or two users at their soft limits would requeue each other's last job for ever.
+        if level >= levels.normal and shape.job.attempts:
+            return None
+        if self._ranked is None:
+            ranked = ((levels.of(job, cluster), job) for job in cluster.running.values())
+            self._ranked = sorted(
+                ranked, key=lambda each: (each[0], _started(each[1]), each[1].key), reverse=True
+            )
+        return _offered(shape.job, level, self._ranked, cluster)
+
+
+def _started(job: Job) -> int:
+    return job.run.started if job.run else 0
+
+
+def _offered(waiting: Job, level: int, ranked: list[tuple[int, Job]], cluster: Cluster) -> Iterator[Victim]:
+    grace = cluster.setting(MIN_RUN_TIME)
+    targets = waiting.resources.get("preempt_targets")
+    for other, job in ranked:
+        if other <= level:
+            return
+        if isinstance(targets, tuple) and not any(_is_target(job, target, cluster) for target in targets):
+            continue
+        if grace and cluster.now < _started(job) + grace:
+            cluster.wake_at(_started(job) + grace)
+        elif how := _method(job, cluster):
+            # The record may be older than this cycle's own decisions.
+            yield Victim(cluster.running[job.id], how)
+
+
+def _is_target(job: Job, target: str, cluster: Cluster) -> bool:
+    """`queue=NAME` or `Resource_List.NAME=VALUE`. Anything else, such as `None`, names no job."""
+    name, _, value = (part.strip() for part in target.partition("="))
+    kind, _, resource = name.partition(".")
+    if kind.lower() == "queue":
+        return job.queue == value
+    if kind.lower() != "resource_list" or resource not in job.resources or resource not in cluster.catalog:
+        return False
+    has = job.resources[resource]
+    try:
+        return value in has if isinstance(has, tuple) else has == cluster.catalog[resource].parse(value)
+    except Exception:  # The value is the user's text, and one that cannot be read matches no job.
+        return False
+
+
+def _method(job: Job, cluster: Cluster) -> How | None:
+    """preempt_order is letters, then pairs: a percentage of walltime left, and the letters below it."""
+    letters, *rest = cluster.scheduler.preempt_order.strip('"').upper().split()
+    if rest and (walltime := job.walltime):
+        left = 100 - 100 * (cluster.now - _started(job)) / walltime
+        for percent, later in zip(rest[::2], rest[1::2], strict=False):
+            if left <= int(percent):
+                letters = later
+    possible = (
+        _METHODS[letter] for letter in letters if letter in _METHODS and (letter != "R" or job.rerunnable)
+    )
+    return next(possible, None)

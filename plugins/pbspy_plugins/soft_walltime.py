@@ -1,0 +1,14 @@
+"""Plan with a job's soft_walltime. A job that outlasts it is given as much again."""
+
+from pbspy.model.job import Job
+from pbspy.model.values import amount
+from pbspy.sched.api import Cluster, hookimpl
+
+
+@hookimpl
+def expected_duration(job: Job, cluster: Cluster) -> int | None:
+    if "soft_walltime" not in job.resources:
+        return None
+    soft = max(1, int(amount(job.resources["soft_walltime"])))
+    elapsed = max(0, cluster.now - job.run.started) if job.run and job.run.holds_nodes else 0
+    return (elapsed // soft + 1) * soft
