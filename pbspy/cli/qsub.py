@@ -88,6 +88,9 @@ def _submit_interactive(command: Command, client: Client, job: Submission, origi
 
     listener = Listener(loopback=client.is_pbspy and command.conf.get("PBSPY_LISTEN", "").startswith("127."))
     job.variables |= listener.variables
+    if not client.is_pbspy:
+        # OpenPBS's MOM does not start the job without this, even if it is empty.
+        job.variables["PBS_O_INTERACTIVE_ENCRYPT_METHOD"] = ""
     job_id = client.submit(job.attributes | {"interactive": str(listener.port)}, b"", job.queue)
     _advise(command, job, origin)
 
