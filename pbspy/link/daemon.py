@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Coroutine
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -37,6 +38,13 @@ def hold_lock(path: Path) -> None:
     sys.exit(f"{Path(sys.argv[0]).name}: another daemon holds {path}")
 
 
+@lru_cache(maxsize=4)
+def day_and_stamp(second: int) -> tuple[str, str]:
+    """The name of the day's file, and the time as a line of a log or of the accounting begins with it."""
+    moment = time.localtime(second)
+    return time.strftime("%Y%m%d", moment), time.strftime("%m/%d/%Y %H:%M:%S", moment)
+
+
 class DailyLog(logging.Handler):
     """PBS's log lines, in one file a day. Give `extra={"job": id}` for a line about a job."""
 
@@ -51,15 +59,27 @@ class DailyLog(logging.Handler):
         event = _ERROR if record.levelno >= logging.WARNING else _JOB if job else _ADMIN
         if record.levelno < logging.INFO:
             event = _DEBUG
+        self._write(
+            event, f"Job;{job}" if job else f"Svr;{self._daemon}", self.format(record), record.created
+        )
+
+    def write_about(self, job_id: str, text: str, at: float) -> None:
+        """For the lines that every job gets: a tenth of the cost of going through `logging`."""
+        self._write(_JOB, f"Job;{job_id}", text, at)
+
+    def _write(self, event: int, subject: str, text: str, at: float) -> None:
         if not event & self.events:
             return
-        moment = time.localtime(record.created)
-        subject = f"Job;{job}" if job else f"Svr;{self._daemon}"
-        prefix = f"{time.strftime('%m/%d/%Y %H:%M:%S', moment)};{event:04x};{self._daemon};{subject};"
-        lines = (prefix + line.translate(_CONTROL_CHARACTERS) for line in self.format(record).split("\n"))
+        day, stamp = day_and_stamp(int(at))
+        prefix = f"{stamp};{event:04x};{self._daemon};{subject};"
+        lines = (
+            [text]
+            if text.isprintable()
+            else [line.translate(_CONTROL_CHARACTERS) for line in text.split("\n")]
+        )
         # A full disk must not stop the daemon.
         with suppress(OSError):
-            self._file_for(time.strftime("%Y%m%d", moment)).write("\n".join(lines) + "\n")
+            self._file_for(day).write("".join([f"{prefix}{line}\n" for line in lines]))
 
     def _file_for(self, day: str) -> TextIO:
         if self._file is None or day != self._day:

@@ -4,13 +4,13 @@ Every change to a record, from a client or a hook, goes through `AttributeTable.
 and every status reply through `View.show`.
 """
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from enum import IntEnum
 from functools import cached_property
 from operator import attrgetter
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 
@@ -109,15 +109,35 @@ class AttributeTable(Generic[R]):
         attributes = dict.fromkeys(self.find(name) for name, _, _, op in changes if op != UNSET)
         return [f"{each.name} is stored but has no effect: {each.inert}" for each in attributes if each.inert]
 
-    def view(self, role: Role, wanted: Sequence[Change] = (), hidden: Collection[str] = ()) -> "View[R]":
-        """What `role` sees of the `wanted` attributes, or of all. `hidden` names resources."""
-        try:
-            chosen = [(self.find(name), resource) for name, resource, _, _ in wanted]
-        except PbsError as error:
-            unknown = next(name for name, _, _, _ in wanted if name.lower() not in self._by_name)
-            raise error.about(unknown) from None
-        chosen = list(dict.fromkeys(chosen)) or [(attribute, "") for attribute in self.attributes]
-        return View([(a, resource, self.getter(a)) for a, resource in chosen if a.read <= role], hidden)
+    def view(
+        self,
+        role: Role,
+        wanted: Sequence[Change] = (),
+        hidden: Collection[str] = (),
+        live: Mapping[str, Callable[[R], Any]] | None = None,
+    ) -> "View[R]":
+        """What `role` sees of the `wanted` attributes, or of all.
+
+        `hidden` names resources. `live` has getters for what the record does not hold; they win.
+        """
+        chosen = []
+        for name, resource, _, _ in wanted:
+            try:
+                chosen.append((self.find(name), resource))
+            except PbsError as error:
+                raise error.about(name[:100]) from None
+        getters = self._getters | dict(live or {})
+        columns = [
+            Column(
+                attribute.name,
+                resource,
+                getters[attribute.name] if attribute.read <= role else _nothing,
+                str if attribute.stored_as_text else attribute.kind.format,
+                isinstance(attribute.kind, ByResource),
+            )
+            for attribute, resource in chosen or [(attribute, "") for attribute in self.attributes]
+        ]
+        return View(columns, hidden)
 
     def _default(self, field: str) -> Any:
         info = self._fields[field]
@@ -129,34 +149,34 @@ class AttributeTable(Generic[R]):
             return attribute.compute
         if attribute.stored_as_text:
             return lambda record: record.inert.get(name)  # type: ignore[attr-defined]
-        return attrgetter(field) if field in self._fields else lambda _: None
+        return attrgetter(field) if field in self._fields else _nothing
+
+
+class Column(NamedTuple):
+    name: str
+    resource: str
+    get: Callable[[Any], Any]
+    spell: Callable[..., str]
+    by_resource: bool
 
 
 class View(Generic[R]):
-    """Turns records into the attribute lists of a status reply."""
+    """Turns records into the text of a status reply."""
 
-    def __init__(
-        self, columns: list[tuple[Attribute, str, Callable[[R], Any]]], hidden: Collection[str]
-    ) -> None:
+    def __init__(self, columns: list[Column], hidden: Collection[str]) -> None:
         self._hidden = hidden
-        self._columns: list[tuple[str, str, Callable[[R], Any], Callable[..., str], bool]] = [
-            (
-                a.name,
-                resource,
-                get,
-                str if a.stored_as_text else a.kind.format,
-                isinstance(a.kind, ByResource),
-            )
-            for a, resource, get in columns
-        ]
+        self._columns = columns
+        self._distinct = [tuple(column) for column in dict.fromkeys(columns) if column.get is not _nothing]
 
-    def show(self, record: R, live: Mapping[str, Any]) -> list[Change]:
-        """`live` has values that the record does not hold, by attribute name; they win."""
+    def show(self, record: R) -> list[Change]:
+        """The attributes that are set."""
         shown: list[Change] = []
-        for name, only, get, spell, by_resource in self._columns:
-            value = live[name] if name in live else get(record)
-            if not value and value != 0:
+        column: Any
+        for column in self._distinct:
+            value = column[2](record)
+            if value is None or not (value or value == 0):
                 continue
+            name, only, _, spell, by_resource = column
             if not by_resource:
                 shown.append((name, "", spell(value), SET))
                 continue
@@ -164,6 +184,33 @@ class View(Generic[R]):
                 if (not only or resource == only) and resource not in self._hidden:
                     shown.append((name, resource, spell(resource, entry), SET))
         return shown
+
+    def getter(self, position: int) -> Callable[[R], Any]:
+        """Reads the typed value of one of the attributes asked for."""
+        return self._columns[position].get
+
+    def row(self, name: str, record: R) -> str:
+        """As `show`, but in one string: the name, then each `attribute=value` after a NUL."""
+        fields = [
+            f"{a}.{resource}={text}" if resource else f"{a}={text}"
+            for a, resource, text, _ in self.show(record)
+        ]
+        return "\0".join([name, *fields])
+
+    def columns(self, records: Sequence[R]) -> Iterator[list[str]]:
+        """For each attribute asked for, its text in each record; empty where it is unset."""
+        for _, resource, get, spell, by_resource in self._columns:
+            values = map(get, records)
+            if not by_resource:
+                yield [spell(value) if value or value == 0 else "" for value in values]
+            elif resource in self._hidden:
+                yield [""] * len(records)
+            else:
+                yield [spell(resource, v[resource]) if v and resource in v else "" for v in values]
+
+
+def _nothing(_: object) -> None:
+    return None
 
 
 def _changed(kind: Kind, old: Any, text: str, op: int) -> Any:

@@ -53,6 +53,7 @@ class Changes(Message, frozen=True):
     gone_queues: tuple[str, ...] = ()
     gone_nodes: tuple[str, ...] = ()
     questions: tuple[Question, ...] = ()
+    quit: bool = False  # `qterm -s`
     # Starts that were refused, by job id, with the reason. Try each again only once it changes,
     # or at the next timed cycle; the server has set the comment.
     refused: dict[str, str] = {}

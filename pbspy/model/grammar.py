@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, Literal
 
 import lark
 
@@ -60,6 +60,11 @@ def _parse(text: str, start: str, example: str) -> Any:
         raise BadValue(
             f"{text[:200]!r} goes wrong at column {error.column}; write it like {example}"
         ) from None
+
+
+def check_syntax(text: str, statement: Literal["select", "place"]) -> None:
+    """For callers that do not know the site's resources."""
+    _parse(text, statement, "2:ncpus=4:mem=8gb" if statement == "select" else "scatter:excl")
 
 
 def parse_select(text: str, catalog: Catalog, default_count: int = 1) -> tuple[Chunk, ...]:

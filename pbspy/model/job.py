@@ -30,6 +30,7 @@ class Substate(IntEnum):
     EXITING = 50
     STAGING_OUT = 51
     BEGUN = 70
+    PROVISIONING = 71
     TERMINATED = 91
     FINISHED = 92
     FAILED = 93
@@ -142,6 +143,7 @@ class Job(Record, frozen=True, kw_only=True):
     output_begun: bool = False  # an earlier attempt has delivered output, so this one appends
     exit_status: int | None = None
     deleted_by: str = ""
+    unrecorded: bool = False  # `qdel -x`: it is not to be kept in the history
     stageout_status: int | None = None
     comment: str | None = None
     estimated: Resources = {}

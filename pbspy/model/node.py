@@ -57,3 +57,4 @@ class Mom(Record, frozen=True):
     address: str = ""
     # Changes when the MOM loses its run records, after which "I have no such run" proves nothing.
     spool_id: str = ""
+    limits: str = ""  # how it enforces them: "cgroup" or "polling"

@@ -1,11 +1,12 @@
 """One attempt at running a job."""
 
+import json
 from enum import IntEnum
 from typing import Literal
 
-from pbspy.model.chunks import Placement
+from pbspy.model.chunks import Chunk, Placement
 from pbspy.model.record import Record
-from pbspy.model.values import Resources, Size, amount, plus
+from pbspy.model.values import Resources, Size, Value, plus
 
 
 class Exit(IntEnum):
@@ -81,6 +82,7 @@ class Run(Record, frozen=True):
     # By MOM, the first one first. A sister that was released or lost stays here, as EXITED.
     phases: dict[str, Phase]
     usage: dict[str, Usage] = {}
+    provisioning: bool = False  # its nodes are being given the `aoe` that it asks for
     launched: bool = False  # the first MOM has been told to start, which waits for the sisters
     session_id: int | None = None
     directory: str | None = None
@@ -122,7 +124,7 @@ class Run(Record, frozen=True):
         }
         for usage in parts:
             for name, value in usage.extra.items():
-                used[name] = plus(used.get(name), value) if amount(value) else used.get(name, value)
+                used[name] = _added(used.get(name), value)
         return used
 
 
@@ -130,6 +132,19 @@ class Allocation(Record, frozen=True):
     placement: Placement
     seats: tuple[Seat, ...]
     resources: Resources
+    chunks: tuple[Chunk, ...] = ()
+
+
+def _added(total: Value | None, value: Value) -> Value:
+    """What hooks report from several MOMs. As in PBS, JSON objects are merged."""
+    if total is None:
+        return value
+    if isinstance(value, str) and isinstance(total, str):
+        try:
+            return json.dumps({**json.loads(total), **json.loads(value)})
+        except (ValueError, TypeError):
+            return total
+    return total if isinstance(value, bool | tuple) else plus(total, value)
 
 
 def format_seats(seats: tuple[Seat, ...]) -> str:

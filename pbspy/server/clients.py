@@ -1,0 +1,119 @@
+"""Serving IFL: one task for each connection, one request at a time."""
+
+import logging
+import time
+from collections import Counter
+
+from pbspy.ifl import errors, protocol
+from pbspy.ifl.dis import DisError
+from pbspy.ifl.errors import PbsError
+from pbspy.server.connection import IDLE_SECONDS, MAX_PACKET, MAX_STRANGERS_PACKET, Connection
+from pbspy.server.core.access import admits_host, identify
+from pbspy.server.identity import Identities, Peer
+from pbspy.server.requests import HANDLERS
+from pbspy.server.session import Services, Session
+
+MAX_CONNECTIONS_PER_USER = 4096
+
+log = logging.getLogger(__name__)
+
+
+class Clients:
+    def __init__(self, services: Services, conf: dict[str, str]) -> None:
+        self._services = services
+        self._identities = Identities(services.site.state, services.accounts, conf)
+        self._open: set[Connection] = set()
+        self._per_user: Counter[str] = Counter()
+
+    def accept(self) -> Connection:
+        return Connection(lambda connection: self._services.site.spawn(self._serve(connection)))
+
+    def drop_overdue(self) -> None:
+        now = time.monotonic()
+        for connection in [each for each in self._open if each.deadline and each.deadline < now]:
+            connection.transport.abort()
+
+    async def _serve(self, connection: Connection) -> None:
+        self._open.add(connection)
+        try:
+            peer = await self._identities.meet(connection)
+            try:
+                await self._converse(connection, peer)
+            finally:
+                self._identities.part(peer)
+        except OSError:
+            pass
+        finally:
+            self._open.discard(connection)
+            connection.close()
+
+    async def _converse(self, connection: Connection, peer: Peer) -> None:
+        session, who = Session(self._services, connection), peer.user or peer.host
+        self._per_user[who] += 1
+        try:
+            if self._per_user[who] > MAX_CONNECTIONS_PER_USER:
+                raise PbsError(errors.TOO_MANY_CONNECTIONS)
+            while request := await self._next_request(connection, peer):
+                if request.type == protocol.CONNECT:
+                    session.caches_settings = request.extension == "qsub-daemon"
+                    await connection.send(protocol.reply_none(aux=int(request.extension == "pbspy")))
+                elif request.type == protocol.AUTHENTICATE:
+                    await self._identities.authenticate(connection, peer, request)
+                else:
+                    await self._answer(session, self._user(peer, request), peer.host, request)
+        except PbsError as error:
+            log.info("closing a connection from %s: %s %s", peer.host, error.text, error.hint)
+            bare = error.code == errors.BAD_DIS
+            await connection.send(
+                protocol.reply_none(error.code) if bare else protocol.reply_text(error.text, error.code)
+            )
+        finally:
+            self._per_user[who] -= 1
+            if not self._per_user[who]:
+                del self._per_user[who]
+
+    async def _next_request(self, connection: Connection, peer: Peer) -> protocol.Request | None:
+        try:
+            # `pbs_iff` may vouch for this connection during the wait, which raises its limit.
+            packet = await connection.read_packet(
+                lambda: MAX_PACKET if peer.user else MAX_STRANGERS_PACKET, IDLE_SECONDS
+            )
+        except DisError as error:
+            raise PbsError(errors.BAD_DIS, hint=str(error)) from None
+        request = packet and protocol.decode_request(packet[1])
+        return request if request and request.type != protocol.DISCONNECT else None
+
+    def _user(self, peer: Peer, request: protocol.Request) -> str:
+        server = self._services.site.state.server
+        if not peer.user or (peer.address and request.user != peer.user):
+            raise PbsError(errors.BAD_CREDENTIAL)
+        if (
+            server.acl_host_enable
+            and peer.host != server.name
+            and not admits_host(server.acl_hosts, peer.host)
+        ):
+            nodes = self._services.site.state.nodes_of_mom
+            if not (
+                server.acl_host_moms_enable and (peer.host in nodes or peer.host.partition(".")[0] in nodes)
+            ):
+                raise PbsError(errors.BAD_HOST)
+        return peer.user
+
+    async def _answer(self, session: Session, user: str, host: str, request: protocol.Request) -> None:
+        site, reply = session.site, None
+        try:
+            session.caller = identify(site.state, user, host)
+            if request.type not in HANDLERS:
+                raise PbsError(errors.UNSUPPORTED)
+            reply = await HANDLERS[request.type](session, request)
+        except PbsError as error:
+            session.hint(error.hint)
+            reply = protocol.reply_text(error.text, error.code)
+        except ConnectionError:
+            raise
+        except Exception:
+            log.exception("internal error in request %d of %s@%s", request.type, user, host)
+            reply = protocol.reply_text(errors.TEXTS[errors.INTERNAL], errors.INTERNAL)
+        if reply and request.type not in protocol.UNANSWERED:
+            await site.durable()
+            await session.connection.send(reply)

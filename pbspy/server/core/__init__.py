@@ -1,0 +1,1 @@
+"""What may happen. A rule is a plain function of a `Txn`: no I/O, no clock, no `await`."""

@@ -1,0 +1,76 @@
+"""Who may do what."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from pbspy.ifl import errors
+from pbspy.ifl.errors import PbsError
+from pbspy.model.attributes import Role
+from pbspy.model.job import Job
+from pbspy.server.core.state import State
+
+
+class Caller(NamedTuple):
+    """Known from the connection, never from a field of a request."""
+
+    user: str
+    host: str
+    role: Role
+
+    def __str__(self) -> str:
+        return f"{self.user}@{self.host}"
+
+
+def identify(state: State, user: str, host: str) -> Caller:
+    server = state.server
+    if (host == server.name and user in ("root", state.owner)) or admits(server.managers, [user], host):
+        return Caller(user, host, Role.MANAGER)
+    if admits(server.operators, [user], host):
+        return Caller(user, host, Role.OPERATOR)
+    if server.acl_user_enable and not admits(server.acl_users, [user], host):
+        raise PbsError(errors.UNAUTHORIZED, hint=f"{user}@{host} is not in the server's acl_users")
+    return Caller(user, host, Role.USER)
+
+
+def the_server(state: State, daemon: str = "Server") -> Caller:
+    return Caller(daemon, state.server.name, Role.MANAGER)
+
+
+def require(caller: Caller, role: Role) -> None:
+    if caller.role < role:
+        who = "a manager" if role == Role.MANAGER else "an operator or a manager"
+        raise PbsError(errors.UNAUTHORIZED, hint=f"only {who} may do that")
+
+
+def controls(caller: Caller, job: Job) -> bool:
+    return caller.role > Role.USER or caller.user == job.owner
+
+
+def require_control(caller: Caller, job: Job) -> None:
+    if not controls(caller, job):
+        raise PbsError(errors.UNAUTHORIZED, hint=f"{job.id} belongs to {job.owner}")
+
+
+def require_holds(caller: Caller, letters: Iterable[str]) -> None:
+    for letter in letters:
+        require(caller, {"o": Role.OPERATOR, "s": Role.MANAGER}.get(letter, Role.USER))
+
+
+def admits(acl: Iterable[str], names: Iterable[str], host: str) -> bool:
+    """For entries of the form [+|-]NAME[@HOST]. The most specific match decides; none means no."""
+    names = {"", "*", *names}
+    matches = []
+    for entry in acl:
+        name, _, pattern = entry.lstrip("+-").partition("@")
+        if name in names and _host_matches(pattern or "*", host):
+            matches.append((name not in ("", "*"), len(pattern.strip("*")), entry.startswith("-")))
+    return bool(matches) and not max(matches)[2]
+
+
+def admits_host(acl: Iterable[str], host: str) -> bool:
+    return admits((f"{'-' * entry.startswith('-')}@{entry.lstrip('+-')}" for entry in acl), (), host)
+
+
+def _host_matches(pattern: str, host: str) -> bool:
+    pattern, host = pattern.lower(), host.lower()
+    return host.endswith(pattern[1:]) if pattern.startswith("*") else host == pattern

@@ -1,0 +1,116 @@
+"""Who holds what right now. The server checks every start against this, whoever proposed it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from pbspy.model.chunks import Placement, sum_of
+from pbspy.model.job import Job
+from pbspy.model.node import Node
+from pbspy.model.resources import Catalog
+from pbspy.model.run import Seat
+from pbspy.model.site import Server
+from pbspy.model.values import Resources, plus
+
+
+class Claim(NamedTuple):
+    queue: str
+    placement: Placement
+    seats: tuple[Seat, ...]
+    suspended: bool
+    on_nodes: dict[str, Resources]
+    on_server: Resources
+    # Each is empty while the job is suspended.
+    nodes: tuple[str, ...]
+    hosts: tuple[str, ...]
+    whole_nodes: tuple[str, ...]
+    whole_hosts: tuple[str, ...]
+
+
+def claim_of(job: Job, nodes: Mapping[str, Node], catalog: Catalog, server: Server) -> Claim:
+    """What the job's run takes, or keeps while suspended."""
+    run = job.run
+    assert run
+    parts: defaultdict[str, list[Resources]] = defaultdict(list)
+    for chunk in run.placement:
+        for share in chunk:
+            parts[share.node].append(share.resources)
+    on_nodes = {node: sum_of(shares) for node, shares in parts.items()}
+    on_server = {name: value for name, value in job.resources.items() if catalog[name].counted_on_server}
+    if run.suspended_by:
+        released = server.restrict_res_to_release_on_suspend or catalog
+        for resources in (*on_nodes.values(), on_server):
+            for name in [name for name in resources if name in released]:
+                del resources[name]
+    used = [] if run.suspended_by else [nodes[name] for name in on_nodes]
+    levels = [(node, node.is_exclusive_for(job.place.sharing)) for node in used]
+    return Claim(
+        job.queue,
+        run.placement,
+        run.seats,
+        bool(run.suspended_by),
+        on_nodes,
+        on_server,
+        tuple(node.name for node in used),
+        tuple({node.host for node in used}),
+        tuple(node.name for node, level in levels if level),
+        tuple({node.host for node, level in levels if level == "exclhost"}),
+    )
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.claims: dict[str, Claim] = {}
+        self.on_server: Resources = {}
+        self.in_queue: defaultdict[str, Resources] = defaultdict(dict)
+        self.on_node: defaultdict[str, Resources] = defaultdict(dict)
+        self.jobs_on_node: defaultdict[str, dict[str, None]] = defaultdict(dict)  # suspended ones too
+        self.slots: defaultdict[str, set[int]] = defaultdict(set)  # the numbers in `exec_host`, by host
+        self.active_on_node: Counter[str] = Counter()
+        self.active_on_host: Counter[str] = Counter()
+        self.whole_nodes: Counter[str] = Counter()
+        self.whole_hosts: Counter[str] = Counter()
+
+    def update(
+        self, job_id: str, job: Job | None, nodes: Mapping[str, Node], catalog: Catalog, server: Server
+    ) -> None:
+        old = self.claims.get(job_id)
+        run = job.run if job and job.run and job.run.holds_nodes else None
+        if old and job and run and old.placement is run.placement:
+            unchanged = old.queue == job.queue and old.suspended == bool(run.suspended_by)
+            if unchanged:
+                return
+        if old:
+            self._book(job_id, self.claims.pop(job_id), -1)
+        if job and run:
+            self.claims[job_id] = claim_of(job, nodes, catalog, server)
+            self._book(job_id, self.claims[job_id], 1)
+
+    def forget_resource(self, name: str) -> None:
+        for totals in (self.on_server, *self.in_queue.values(), *self.on_node.values()):
+            totals.pop(name, None)
+
+    def _book(self, job_id: str, claim: Claim, sign: int) -> None:
+        _add(self.on_server, claim.on_server, sign)
+        _add(self.in_queue[claim.queue], claim.on_server, sign)
+        for node, resources in claim.on_nodes.items():
+            _add(self.on_node[node], resources, sign)
+            if sign > 0:
+                self.jobs_on_node[node][job_id] = None
+            else:
+                del self.jobs_on_node[node][job_id]
+        for seat in claim.seats:
+            self.slots[seat.host] ^= {seat.slot}
+        for counter, names in (
+            (self.active_on_node, claim.nodes),
+            (self.active_on_host, claim.hosts),
+            (self.whole_nodes, claim.whole_nodes),
+            (self.whole_hosts, claim.whole_hosts),
+        ):
+            for name in names:
+                counter[name] += sign
+
+
+def _add(totals: Resources, resources: Resources, sign: int) -> None:
+    for name, value in resources.items():
+        totals[name] = plus(totals.get(name), value, sign)

@@ -1,0 +1,90 @@
+"""From an id as a user typed it to the job."""
+
+from pbspy.ifl import errors
+from pbspy.ifl.errors import PbsError
+from pbspy.model.indices import IndexSet
+from pbspy.model.job import Dependency, Job, JobName, Substate
+from pbspy.model.record import replace
+from pbspy.server.core.state import State
+
+
+def parse_id(state: State, text: str) -> JobName:
+    """The server may be left out, given in full, or cut short as qstat prints it."""
+    name, ours = JobName.parse(text), state.server.name
+    if name:
+        given = name.server.rstrip("*")
+        if ours.startswith(given) or given.startswith(ours + ".") or given == "localhost":
+            return name
+    raise PbsError(errors.UNKNOWN_JOB)
+
+
+def by_number(state: State, number: int) -> Job | None:
+    """The live job or array."""
+    suffix = state.server.name
+    return state.jobs.get(f"{number}.{suffix}") or state.jobs.get(f"{number}[].{suffix}")
+
+
+def find_whole(state: State, name: JobName) -> Job:
+    """The live job, or the array that `name` is a part of."""
+    job = by_number(state, name.number)
+    if not job or (name.inside is not None and not job.array):
+        raise PbsError(errors.UNKNOWN_JOB)
+    return job
+
+
+def find_job(state: State, text: str) -> Job:
+    """A live job, array or subjob. A pending subjob is made up, and not yet in the state."""
+    if job := state.jobs.get(text):
+        return job
+    name = parse_id(state, text)
+    job = find_whole(state, name)
+    if not name.inside or not job.array:
+        return job
+    if name.index is None:
+        raise PbsError(errors.INVALID_REQUEST, hint="name the whole array or one subjob, not a range")
+    if name.index in job.array.pending:
+        return pending_subjob(job, name.index)
+    if subjob := state.jobs.get(job.subjob_id(name.index)):
+        return subjob
+    if name.index in job.array.indices:
+        raise PbsError(errors.SUBJOB_FINISHED)
+    raise PbsError(errors.INVALID_REQUEST, hint=f"the array's indices are {job.array.submitted}")
+
+
+def running_jobs(state: State, text: str) -> tuple[Job, list[Job]]:
+    """The job that an id belongs to, and those of a job, array or range that have a run."""
+    name = parse_id(state, text)
+    whole = find_whole(state, name) if name.is_range else find_job(state, text)
+    jobs = recorded_subjobs(state, whole) if whole.array else [whole]
+    indices = IndexSet.parse(name.inside or "") if name.is_range else None
+    return whole, [job for job in jobs if job.run and (indices is None or job.key[1] in indices)]
+
+
+def pending_subjob(parent: Job, index: int) -> Job:
+    assert parent.array
+    depend = tuple(
+        Dependency("afterok", each.target.replace("[]", f"[{index}]")) if each.kind == "aftercorr" else each
+        for each in parent.depend
+        if each.kind != "aftercorr" or index in parent.array.blocked
+    )
+    blocked = index in parent.array.blocked
+    state, substate = parent.state, parent.substate
+    if state in "QB":
+        state, substate = ("H", Substate.DEPENDENT) if blocked else ("Q", Substate.QUEUED)
+    return replace(
+        parent,
+        id=parent.subjob_id(index),
+        index=index,
+        array=None,
+        max_run_subjobs=None,
+        block=None,
+        comment=None,
+        state=state,
+        substate=substate,
+        depend=depend,
+        dependent=parent.dependent or blocked,
+    )
+
+
+def recorded_subjobs(state: State, parent: Job) -> list[Job]:
+    return [state.jobs[job_id] for job_id in state.subjobs.get(parent.number, ())]

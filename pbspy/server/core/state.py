@@ -1,0 +1,163 @@
+"""Every live record, and the indexes over them."""
+
+import heapq
+from collections import Counter, defaultdict
+from typing import Any
+
+from pbspy.model.hook import Hook
+from pbspy.model.job import Job
+from pbspy.model.node import Mom, Node
+from pbspy.model.record import Record
+from pbspy.model.resources import BUILT_IN, Catalog, Resource
+from pbspy.model.site import Queue, Scheduler, Server
+from pbspy.server.core.explanations import Explanations
+from pbspy.server.core.ledger import Ledger
+from pbspy.server.core.tally import Tally
+
+# An ordered set of ids.
+Ids = dict[str, None]
+
+
+class Numbers(Record, frozen=True):
+    """Job numbers below `reserved` may have been handed out."""
+
+    name: str = "jobs"
+    reserved: int = 0
+
+
+# The names are part of the store's format.
+KINDS: dict[type[Record], str] = {
+    Numbers: "numbers",
+    Server: "server",
+    Scheduler: "scheduler",
+    Resource: "resource",
+    Queue: "queue",
+    Mom: "mom",
+    Node: "node",
+    Hook: "hook",
+    Job: "job",
+}
+
+
+def key_of(record: Any) -> str:
+    return str(getattr(record, "id", None) or record.name)
+
+
+class State:
+    """Only `set` changes a record, and only a `Txn` calls it once the server is running."""
+
+    def __init__(self, name: str, owner: str) -> None:
+        self.owner = owner  # the account that the server runs as
+        self.server = Server(name=name)
+        self.scheduler = Scheduler()
+        self.numbers = Numbers()
+        self.tables: dict[str, dict[str, Any]] = {kind: {} for kind in KINDS.values()}
+        self.resources: dict[str, Resource] = self.tables["resource"]
+        self.queues: dict[str, Queue] = self.tables["queue"]
+        self.moms: dict[str, Mom] = self.tables["mom"]
+        self.nodes: dict[str, Node] = self.tables["node"]
+        self.hooks: dict[str, Hook] = self.tables["hook"]
+        self.jobs: dict[str, Job] = self.tables["job"]
+
+        self.catalog: Catalog = BUILT_IN
+        self.settings_version = 0  # rises with anything that a job's admission depends on
+        self.census: defaultdict[str, Counter[str]] = defaultdict(Counter)  # by queue, then state
+        self.ledger = Ledger()
+        self.nodes_of_mom: dict[str, Ids] = {}
+        self.jobs_of_mom: dict[str, Ids] = {}
+        self.subjobs: dict[int, Ids] = {}  # those with a record, by the array's number
+        self.dependents: dict[int, dict[tuple[str, str], Ids]] = {}  # by number, then kind and target
+        self.in_routing: dict[str, Ids] = {}
+        self.alarms: list[tuple[int, str]] = []  # a heap of the start times of waiting jobs
+        self._tally: Tally | None = None
+
+        # None of the following survives a restart.
+        self.explanations = Explanations()
+        self.absent_since: dict[str, int] = {}  # of each MOM that is not connected
+        self.next_routing: dict[str, int] = {}
+        self.closing = False  # the server is stopping, so no job starts
+        self.next_number = 0
+        self.last_rank = 0
+
+    @property
+    def tally(self) -> Tally:
+        """Kept only once a limit has needed it."""
+        if self._tally is None:
+            self._tally = Tally(self.jobs.values())
+        return self._tally
+
+    def set(self, kind: str, key: str, new: Any) -> Any:
+        """Store a record, or remove one if `new` is None. Returns the one before."""
+        table = self.tables[kind]
+        old = table.get(key)
+        if new is None:
+            table.pop(key, None)
+        else:
+            table[key] = new
+        if kind == "job":
+            self._index_job(key, old, new)
+        elif kind == "node":
+            _move(self.nodes_of_mom, key, (old.mom,) if old else (), (new.mom,) if new else ())
+        elif kind == "numbers":
+            self.numbers = new or Numbers()
+        elif kind == "scheduler":
+            self.scheduler = new or Scheduler()
+        elif kind in ("server", "queue", "resource"):
+            self.settings_version += 1
+            self.next_routing.clear()
+            if kind == "server" and new:
+                self.server = new
+            elif kind == "resource":
+                self.catalog = {**BUILT_IN, **self.resources}
+        return old
+
+    def _index_job(self, job_id: str, old: Job | None, new: Job | None) -> None:
+        for job, step in (old, -1), (new, 1):
+            if job:
+                self.census[job.queue][job.state] += step
+                if self._tally is not None:
+                    self._tally.count(job, step)
+        if (old and old.run) or (new and new.run):
+            self.ledger.update(job_id, new, self.nodes, self.catalog, self.server)
+            if not (old and new and old.run and new.run and old.run.attempt == new.run.attempt):
+                _move(self.jobs_of_mom, job_id, _moms(old), _moms(new))
+        if (old and old.in_routing_queue) or (new and new.in_routing_queue):
+            _move(self.in_routing, job_id, _routing(old), _routing(new))
+        if (old.depend if old else ()) is not (new.depend if new else ()):
+            self._index_dependencies(job_id, old, new)
+        job = new or old
+        if job and job.index is not None and not (old and new):
+            _move(self.subjobs, job_id, (job.number,) if old else (), (job.number,) if new else ())
+        if new and new.state == "W" and new.not_before:
+            heapq.heappush(self.alarms, (new.not_before, job_id))
+        if old and (not new or new.version != old.version or new.state != old.state):
+            self.explanations.forget(job_id)
+
+    def _index_dependencies(self, job_id: str, old: Job | None, new: Job | None) -> None:
+        before, after = (frozenset(job.depend if job else ()) for job in (old, new))
+        for each in before ^ after:
+            if each.kind != "on":
+                number = int(each.target.partition(".")[0].partition("[")[0])
+                key, edges = ((each.kind, each.target),), self.dependents.setdefault(number, {})
+                _move(edges, job_id, key if each in before else (), key if each in after else ())
+                if not edges:
+                    del self.dependents[number]
+
+
+def _moms(job: Job | None) -> tuple[str, ...]:
+    return tuple(job.run.phases) if job and job.run else ()
+
+
+def _routing(job: Job | None) -> tuple[str, ...]:
+    return (job.queue,) if job and job.in_routing_queue else ()
+
+
+def _move(index: dict[Any, Ids], member: str, before: tuple[Any, ...], after: tuple[Any, ...]) -> None:
+    if before == after:
+        return
+    for key in before:
+        del index[key][member]
+        if not index[key]:
+            del index[key]
+    for key in after:
+        index.setdefault(key, {})[member] = None

@@ -1,0 +1,106 @@
+"""Who is at the other end of a connection."""
+
+import asyncio
+import socket
+import struct
+from dataclasses import dataclass
+
+from pbspy.ifl import errors, protocol
+from pbspy.ifl.errors import PbsError
+from pbspy.server.accounts import Accounts
+from pbspy.server.connection import MAX_STRANGERS_PACKET, STALL_SECONDS, Connection
+from pbspy.server.core.access import admits_host
+from pbspy.server.core.state import State
+
+FIRST_ORDINARY_PORT = 1024
+
+
+@dataclass
+class Peer:
+    address: tuple[str, int] | None  # None on the Unix socket
+    host: str
+    user: str | None = None  # until it has authenticated
+
+
+class Identities:
+    def __init__(self, state: State, accounts: Accounts, conf: dict[str, str]) -> None:
+        self._state, self._accounts = state, accounts
+        self._methods = conf.get("PBS_SUPPORTED_AUTH_METHODS", "resvport").lower().replace(" ", "").split(",")
+        self._munge_socket = conf.get("PBSPY_MUNGE_SOCKET", "")
+        self._on_tcp: dict[tuple[str, int], Peer] = {}
+
+    async def meet(self, connection: Connection) -> Peer:
+        transport, here = connection.transport, self._state.server.name
+        sock = transport.get_extra_info("socket")
+        if sock.family == socket.AF_UNIX:
+            _, uid, _ = struct.unpack("iII", sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+            return Peer(None, here, await self._accounts.name_of(uid))
+        remote = transport.get_extra_info("peername")
+        if not remote:
+            raise ConnectionResetError
+        address = remote[0], remote[1]
+        local = address[0].startswith("127.") or address[0] == transport.get_extra_info("sockname")[0]
+        peer = Peer(address, here if local else await asyncio.to_thread(_host_name, address[0], here))
+        self._on_tcp[address] = peer
+        return peer
+
+    def part(self, peer: Peer) -> None:
+        if peer.address and self._on_tcp.get(peer.address) is peer:
+            del self._on_tcp[peer.address]
+
+    async def authenticate(self, connection: Connection, peer: Peer, request: protocol.Request) -> None:
+        """Answers the request. After a refusal the connection must be closed."""
+        method, encryption, port = request.body
+        if method not in self._methods or encryption or method not in ("resvport", "munge"):
+            raise PbsError(errors.UNSUPPORTED)
+        if peer.address and method == "resvport":
+            self._vouch(peer.address, peer.host, request.user, port)
+        await connection.send(protocol.reply_none())
+        if method == "munge":
+            await self._exchange_credential(connection, peer)
+
+    def _vouch(self, address: tuple[str, int], host: str, user: str, port: int) -> None:
+        """`pbs_iff`: only root can call from a low port, and it names the user of another connection."""
+        server = self._state.server
+        if host != server.name and not admits_host(server.resvport_hosts, host):
+            raise PbsError(errors.BAD_HOST)
+        other = self._on_tcp.get((address[0], port))
+        if (
+            address[1] >= FIRST_ORDINARY_PORT
+            or not other
+            or not user.isprintable()
+            or not 0 < len(user) <= 256
+        ):
+            raise PbsError(errors.BAD_CREDENTIAL)
+        other.user = user
+
+    async def _exchange_credential(self, connection: Connection, peer: Peer) -> None:
+        from pbspy.ifl import munge
+
+        packet = await connection.read_packet(lambda: MAX_STRANGERS_PACKET, STALL_SECONDS)
+        if not packet:
+            raise ConnectionResetError
+        try:
+            uid, _, payload = await asyncio.to_thread(
+                munge.decode, packet[1].rstrip(b"\0"), self._munge_socket
+            )
+            user = await self._accounts.name_of(uid)
+            if payload.partition(b":")[0] != user.encode():
+                raise PbsError(
+                    errors.BAD_CREDENTIAL, "the credential names another user than the one who made it"
+                )
+        except (PbsError, OSError) as error:
+            await connection.send(protocol.packet(str(error).encode(), protocol.PACKET_AUTH_ERROR))
+            raise ConnectionResetError from None
+        peer.user = user
+        await connection.send(protocol.packet(b"\0", protocol.PACKET_AUTH_OK))
+
+
+def _host_name(address: str, here: str) -> str:
+    """A name counts only if it leads back to the address: whoever owns an address can call it anything."""
+    try:
+        name = socket.gethostbyaddr(address)[0].lower()
+        confirmed = address in socket.gethostbyname_ex(name)[2]
+    except OSError:
+        return address
+    return name if confirmed and name != here else address

@@ -1,0 +1,79 @@
+"""A job as status shows it: its record, and what the server knows besides."""
+
+import time
+from collections.abc import Sequence
+
+from pbspy.model.attributes import Change, Role, View
+from pbspy.model.indices import IndexSet
+from pbspy.model.job import Job
+from pbspy.model.job_attributes import JOB_ATTRIBUTES
+from pbspy.server.core import depend
+from pbspy.server.core.access import Caller
+from pbspy.server.core.lookup import recorded_subjobs
+from pbspy.server.core.state import State
+
+# PBS's numbers for the kinds of time that a job can be spending.
+_INELIGIBLE, _ELIGIBLE, _RUNNING, _EXITING = 1, 2, 3, 4
+
+
+def hidden_resources(state: State, caller: Caller) -> frozenset[str]:
+    if caller.role > Role.USER:
+        return frozenset()
+    return frozenset(name for name, resource in state.resources.items() if "i" in resource.flags)
+
+
+def job_view(state: State, caller: Caller, wanted: Sequence[Change]) -> View[Job]:
+    now, timed = int(time.time()), state.server.eligible_time_enable
+    dependents, estimates = state.dependents, state.explanations.estimates
+    trusted = caller.role > Role.USER
+    return JOB_ATTRIBUTES.view(
+        caller.role,
+        wanted,
+        hidden_resources(state, caller),
+        {
+            "comment": lambda job: comment(state, job),
+            "estimated": lambda job: estimates.get(job.id) or job.estimated,
+            "depend": lambda job: depend.shown(state, job) if job.number in dependents else job.depend,
+            "eligible_time": lambda job: job.eligible_time(now) if timed else None,
+            "accrue_type": lambda job: _accrue_type(job) if timed else None,
+            "array_state_count": lambda job: job.array and _subjob_counts(state, job),
+            "array_indices_remaining": lambda job: job.array and str(remaining(state, job)),
+            # They often hold secrets.
+            "Variable_List": lambda job: job.variables if trusted or job.owner == caller.user else None,
+            "reserve_ID": lambda job: (queue := state.queues.get(job.queue)) and queue.reservation,
+        },
+    )
+
+
+def comment(state: State, job: Job) -> str | None:
+    if job.dependent and job.state == "H":
+        return depend.comment(job)
+    group = state.explanations.group_of.get(job.id)
+    if group and group.comment and job.state in "QS":
+        return group.comment
+    if job.array and job.array.blocked and job.state == "Q":
+        return depend.comment(job)
+    return job.comment
+
+
+def remaining(state: State, parent: Job) -> IndexSet:
+    """The subjobs that have yet to start."""
+    assert parent.array
+    waiting = [subjob.key[1] for subjob in recorded_subjobs(state, parent) if not subjob.run]
+    return parent.array.pending | IndexSet.of(*waiting) if waiting else parent.array.pending
+
+
+def _subjob_counts(state: State, parent: Job) -> str:
+    assert parent.array
+    recorded = [subjob.state for subjob in recorded_subjobs(state, parent)]
+    running, exiting = recorded.count("R") + recorded.count("S"), recorded.count("E")
+    queued = len(parent.array.pending) + len(recorded) - running - exiting
+    # PBS stops counting once the array has finished.
+    expired = 0 if parent.finished else len(parent.array.indices) - queued - running - exiting
+    return f"Queued:{queued} Running:{running} Exiting:{exiting} Expired:{expired}"
+
+
+def _accrue_type(job: Job) -> int:
+    if job.state in "EFX":
+        return _EXITING
+    return _RUNNING if job.run else _INELIGIBLE if job.accruing_since is None else _ELIGIBLE

@@ -1,0 +1,104 @@
+"""Mail about jobs, through the server's `mailer` program. It is best effort."""
+
+import asyncio
+import logging
+import os
+from collections import deque
+from email.message import EmailMessage
+from typing import NamedTuple
+
+from pbspy.model.job import Job
+from pbspy.model.resources import format_resource
+from pbspy.server.core.txn import Event, Txn
+from pbspy.server.site import Site
+
+MAX_SUBJECT = 120
+MAX_UNSENT = 10_000
+MAILER_SECONDS = 30
+
+log = logging.getLogger(__name__)
+
+
+class Letter(NamedTuple):
+    recipients: tuple[str, ...]
+    subject: str
+    lines: list[str]
+
+
+class Mail:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._unsent: deque[Letter] = deque()
+        self._missing = ""
+        site.on_durable.append(self._on_events)
+
+    def send(self, letter: Letter) -> None:
+        server = self._site.state.server
+        if server.mail_from.lower() == "never" or len(self._unsent) >= MAX_UNSENT:
+            return
+        if not os.access(server.mailer, os.X_OK):
+            if self._missing != server.mailer:
+                log.warning("no mail is sent: the mailer %s cannot be run", server.mailer)
+            self._missing = server.mailer
+            return
+        self._unsent.append(letter)
+        if len(self._unsent) == 1:
+            self._site.spawn(self._send_in_turn())
+
+    def _on_events(self, txn: Txn) -> None:
+        for event in txn.events:
+            job = event.job
+            if (job.index is None or "j" in job.mail_points) and (news := _news(event)):
+                lines = [f"PBS Job Id: {job.id}", f"Job Name:   {job.name}", *news]
+                self.send(Letter(job.mail_users or (_address(job),), f"PBS JOB {job.id}", lines))
+
+    async def _send_in_turn(self) -> None:
+        while self._unsent:
+            try:
+                await self._run_mailer(self._unsent[0])
+            except (OSError, ValueError) as error:
+                log.warning("could not send %r: %r", self._unsent[0].subject, error)
+            finally:
+                self._unsent.popleft()
+
+    async def _run_mailer(self, letter: Letter) -> None:
+        server, message = self._site.state.server, EmailMessage()
+        message["To"] = ", ".join(letter.recipients)
+        message["Subject"] = letter.subject[:MAX_SUBJECT]
+        # The margin keeps a line of a user's text from being a lone dot, which ends a message.
+        message.set_content("\n".join(line if line != "." else " ." for line in letter.lines))
+        mailer = await asyncio.create_subprocess_exec(
+            *(server.mailer, "-f", server.mail_from, *letter.recipients),
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.DEVNULL,
+            stderr=asyncio.subprocess.DEVNULL,
+        )
+        try:
+            await asyncio.wait_for(mailer.communicate(message.as_bytes()), MAILER_SECONDS)
+        finally:
+            if mailer.returncode is None:
+                mailer.kill()
+
+
+def _address(job: Job) -> str:
+    return job.owner if job.owner_host == job.server else f"{job.owner}@{job.owner_host}"
+
+
+def _news(event: Event) -> list[str]:
+    """What the job's mail points want said of this event, if anything."""
+    job, points = event.job, event.job.mail_points
+    if event.what == "started":
+        return ["Begun execution"] if "b" in points else []
+    if event.what != "ended":
+        return []
+    by_another = job.deleted_by and job.deleted_by.partition("@")[0] != job.owner
+    by_pbs = not job.deleted_by and (job.exit_status is None or job.exit_status < 0)
+    lines = []
+    if "a" in points and (by_another or by_pbs or job.stageout_status == 0):
+        heading = f"Job deleted at request of {job.deleted_by}" if by_another else "Aborted by PBS Server"
+        lines += [heading if by_another or by_pbs else "Post job file processing error", job.comment or ""]
+    if "e" in points and job.exit_status is not None:
+        used = job.run.resources_used() if job.run else {}
+        lines += ["Execution terminated", f"Exit_status={job.exit_status}"]
+        lines += [f"resources_used.{name}={format_resource(name, value)}" for name, value in used.items()]
+    return lines

@@ -1,0 +1,132 @@
+"""`pbs_server`: put the parts together and serve."""
+
+import argparse
+import asyncio
+import gc
+import importlib
+import logging
+import os
+import resource
+import signal
+import sys
+from pathlib import Path
+
+from pbspy.ifl.conf import DEFAULT_PORT, load_conf
+from pbspy.ifl.errors import PbsError
+from pbspy.link import channel, daemon
+from pbspy.server import housekeeping, loading
+from pbspy.server.accounts import Accounts, user_name
+from pbspy.server.clients import Clients
+from pbspy.server.core import submit
+from pbspy.server.core.txn import Txn
+from pbspy.server.endings import Endings
+from pbspy.server.hooking.service import Hooking
+from pbspy.server.mail import Mail
+from pbspy.server.mom_links import MomLinks
+from pbspy.server.scheduler_link import SchedulerLink
+from pbspy.server.session import Services
+from pbspy.server.site import Site
+from pbspy.server.store import StoreError, open_store
+
+BACKLOG = 4096
+
+log = logging.getLogger(__name__)
+
+
+def main() -> None:
+    argparse.ArgumentParser(
+        prog="pbs_server", description="Run the batch server of the cluster in pbs.conf, in the foreground."
+    ).parse_args()
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    # The writer thread waits this long for the interpreter after each call into the database.
+    sys.setswitchinterval(0.0005)
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 1 << 20), most))
+    try:
+        conf = load_conf()
+        home = Path(conf["PBS_HOME"])
+        daemon.hold_lock(home / "server_priv" / "server.lock")
+        daemon.run_until_stopped(_serve(conf, home))
+    except KeyError as error:
+        sys.exit(f"pbs_server: pbs.conf does not set {error.args[0]}")
+    except (PbsError, StoreError, OSError) as error:
+        sys.exit(f"pbs_server: {error}")
+
+
+async def _serve(conf: dict[str, str], home: Path) -> None:
+    handler = daemon.start_log(home / "server_logs", f"Server@{conf['PBS_SERVER']}")
+    url_file = home / "server_priv" / "db_url"
+    url = url_file.read_text().strip() if url_file.exists() else None
+    store = open_store(home / "server_priv", url)
+    site = Site(home, loading.load_state(store.load(), conf["PBS_SERVER"], user_name(os.geteuid())), store)
+    hooks = Hooking(site)
+    moms, scheduler = MomLinks(site, hooks), SchedulerLink(site, hooks)
+    kind = "PostgreSQL" if url else "SQLite"
+    services = Services(
+        site, Accounts(), hooks, moms, scheduler, Endings(site), Mail(site), asyncio.Event(), kind
+    )
+    site.on_durable.append(lambda txn: _log_events(txn, handler))
+    site.apply(loading.on_start)
+    await hooks.start()
+    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, lambda: site.spawn(_reload(services)))
+    clients = Clients(services, conf)
+    listeners = await _listen(conf, services, clients)
+    site.spawn(housekeeping.each_second(site, clients.drop_overdue))
+    site.spawn(housekeeping.keep_history_short(site))
+    site.spawn(_warm_up())
+    log.info(
+        "started with %d job(s) and %d node(s), on %s", len(site.state.jobs), len(site.state.nodes), kind
+    )
+    try:
+        await services.stop.wait()
+    finally:
+        for listener in listeners:
+            listener.close()
+        site.apply(submit.return_numbers)
+        hooks.close()
+        await site.close()
+        log.info("stopped")
+
+
+async def _listen(conf: dict[str, str], services: Services, clients: Clients) -> list[asyncio.AbstractServer]:
+    async def serve_daemon(link: channel.Channel) -> None:
+        await (services.scheduler if link.role == "sched" else services.moms).serve(link)
+
+    loop, home = asyncio.get_running_loop(), services.site.home
+    address, port = conf.get("PBSPY_LISTEN", "0.0.0.0"), int(conf.get("PBS_BATCH_SERVICE_PORT", DEFAULT_PORT))
+    return [
+        await loop.create_server(clients.accept, address, port, backlog=BACKLOG),
+        await channel.listen(daemon.server_address(home), serve_daemon),
+        await loop.create_unix_server(
+            clients.accept, sock=channel.bind_unix(home / "server.sock", 0o777), backlog=BACKLOG
+        ),
+    ]
+
+
+async def _reload(services: Services) -> None:
+    services.hooks.reload()
+    await services.hooks.ready()
+    services.moms.configure_all()
+
+
+async def _warm_up() -> None:
+    """Load the grammar now, so that the first job does not wait for it."""
+    grammar = await asyncio.to_thread(importlib.import_module, "pbspy.model.grammar")
+    await asyncio.to_thread(grammar.check_syntax, "1", "select")
+    gc.freeze()
+
+
+def _log_events(txn: Txn, handler: daemon.DailyLog) -> None:
+    handler.events = txn.state.server.log_events
+    for what, job in txn.events:
+        if what == "queued":
+            text = f"Job Queued at request of {job.owner}@{job.owner_host}, queue = {job.queue}"
+        elif what == "ended":
+            text = (
+                f"Job ended: Exit_status={job.exit_status}; {job.comment or f'deleted by {job.deleted_by}'}"
+            )
+        elif what in ("started", "requeued"):
+            text = job.comment or "Job requeued"
+        else:
+            continue
+        handler.write_about(job.id, text, txn.clock)

@@ -1,0 +1,99 @@
+"""Manager and Shutdown."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+
+from pbspy.ifl import errors, protocol
+from pbspy.ifl.errors import PbsError
+from pbspy.ifl.protocol import VERB_CREATE, VERB_DELETE, VERB_SET, VERB_UNSET
+from pbspy.model.attributes import UNSET, Change, Role
+from pbspy.server import housekeeping
+from pbspy.server.core import definitions, manage, nodes, runs
+from pbspy.server.core.access import Caller, require
+from pbspy.server.core.txn import Txn
+from pbspy.server.requests.jobs import until_stopped
+from pbspy.server.session import Session
+
+log = logging.getLogger(__name__)
+
+_HOOKS = (protocol.OBJECT_HOOK, protocol.OBJECT_BUILTIN_HOOK)
+_MANNER = 0xF
+
+
+async def manage_object(session: Session, request: protocol.Request) -> bytes:
+    verb, kind, name, attributes = request.body
+    # qmgr sends them in the reverse of the order typed. An empty value unsets.
+    changes = [
+        (a, resource, text, UNSET if verb == VERB_UNSET or not text else op)
+        for a, resource, text, op in attributes
+    ]
+    changes.reverse()
+    had_history = session.state.server.job_history_enable
+    try:
+        if kind in _HOOKS:
+            await session.hooks.manage(session.caller, verb, kind, name, attributes)
+        else:
+            session.apply(_manage, verb, kind, name, changes)
+    except PbsError as error:
+        session.hooks.managed(session.caller, verb, kind, name, attributes, error)
+        raise
+    session.hooks.managed(session.caller, verb, kind, name, attributes, None)
+    log.info(
+        "%s: verb %d on object %d %r: %s", session.caller, verb, kind, name, ", ".join(c[0] for c in changes)
+    )
+    if had_history and not session.state.server.job_history_enable:
+        await housekeeping.purge_history(session.site)
+    return protocol.reply_none()
+
+
+def _manage(txn: Txn, caller: Caller, verb: int, kind: int, name: str, changes: Sequence[Change]) -> None:
+    match kind, VERB_SET if verb == VERB_UNSET else verb:
+        case protocol.OBJECT_SERVER, protocol.VERB_SET:
+            manage.set_server(txn, caller, changes)
+        case protocol.OBJECT_SCHED, protocol.VERB_SET if name in ("", txn.state.scheduler.name):
+            manage.set_scheduler(txn, caller, changes)
+        case protocol.OBJECT_SCHED, protocol.VERB_CREATE if name == txn.state.scheduler.name:
+            manage.set_scheduler(txn, caller, changes)
+        case protocol.OBJECT_SCHED, _ if verb in (VERB_CREATE, VERB_DELETE):
+            raise PbsError(errors.UNSUPPORTED, "A second scheduler is not supported: there is only default")
+        case protocol.OBJECT_SCHED, _:
+            raise PbsError(errors.UNKNOWN_SCHEDULER)
+        case protocol.OBJECT_QUEUE, protocol.VERB_CREATE:
+            manage.create_queue(txn, caller, name, changes)
+        case protocol.OBJECT_QUEUE, protocol.VERB_SET:
+            manage.set_queue(txn, caller, name, changes)
+        case protocol.OBJECT_QUEUE, protocol.VERB_DELETE:
+            manage.delete_queue(txn, caller, name)
+        case protocol.OBJECT_NODE, protocol.VERB_CREATE:
+            nodes.create_node(txn, caller, name, changes)
+        case protocol.OBJECT_NODE | protocol.OBJECT_HOST, protocol.VERB_SET:
+            nodes.set_nodes(txn, caller, name, changes, by_host=kind == protocol.OBJECT_HOST)
+        case protocol.OBJECT_NODE, protocol.VERB_DELETE:
+            nodes.delete_nodes(txn, caller, name)
+        case protocol.OBJECT_RESOURCE, protocol.VERB_CREATE:
+            definitions.create_resource(txn, caller, name, changes)
+        case protocol.OBJECT_RESOURCE, protocol.VERB_SET:
+            definitions.set_resource(txn, caller, name, changes)
+        case protocol.OBJECT_RESOURCE, protocol.VERB_DELETE:
+            definitions.delete_resource(txn, caller, name)
+        case _:
+            raise PbsError(errors.INVALID_REQUEST, hint="that command does not apply to that type of object")
+
+
+async def shut_down(session: Session, request: protocol.Request) -> bytes:
+    require(session.caller, Role.OPERATOR)
+    services, manner = session.services, request.body[0]
+    if manner & ~(_MANNER | protocol.SHUTDOWN_SCHEDULER):
+        raise PbsError(errors.UNSUPPORTED, "The failover options of qterm are not supported")
+    log.info("%s asked the server to stop", session.caller)
+    if manner & _MANNER != protocol.SHUTDOWN_QUICK:
+        session.state.closing = True
+        stopping = session.apply(runs.stop_all, sparing=manner & _MANNER == protocol.SHUTDOWN_DELAY)
+        await until_stopped(session, stopping)
+    await session.site.durable()
+    if manner & protocol.SHUTDOWN_SCHEDULER:
+        services.scheduler.tell_to_quit()
+    # The reply goes first.
+    asyncio.get_running_loop().call_later(0.05, services.stop.set)
+    return protocol.reply_none()

@@ -1,0 +1,88 @@
+"""pbspy's own requests, which travel as a name and a payload."""
+
+import json
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from pbspy.ifl import errors, protocol
+from pbspy.ifl.errors import PbsError
+from pbspy.model.decisions import Question
+from pbspy.model.indices import IndexSet
+from pbspy.server import listing
+from pbspy.server.endings import Outcome
+from pbspy.server.session import Session
+from pbspy.server.site_view import node_state
+
+ADVICE_SECONDS = 2
+
+
+async def call(session: Session, request: protocol.Request) -> bytes:
+    name, payload = request.body
+    if name not in CALLS:
+        raise PbsError(errors.UNSUPPORTED, f"This server has no call {name[:40]!r}")
+    return protocol.reply_text(await CALLS[name](session, payload))
+
+
+async def hints(session: Session, _: str) -> str:
+    job = session.state.jobs.get(session.submitted or "")
+    for hint in session.advise() if session.advise and session.submitted else ():
+        session.hint(hint)
+    if job and not job.run and not job.in_routing_queue:
+        with suppress(PbsError):
+            answer = await session.services.scheduler.ask(Question(0, "never", job.id, job), ADVICE_SECONDS)
+            reason = answer.text.removeprefix("Can Never Run: ")
+            session.hint(reason and f"no nodes of this cluster can ever meet the request: {reason}")
+    lines, session.hints, session.advise, session.submitted = session.hints, [], None, None
+    return "\n".join(line.replace("\n", " ") for line in lines)
+
+
+async def wait(session: Session, job_id: str) -> str:
+    outcome = await session.connection.unless_abandoned(outcome_of(session, job_id))
+    return f"{outcome.exit_status}\n{outcome.message}"
+
+
+async def outcome_of(session: Session, job_id: str) -> Outcome:
+    """Waits for a job, an array or one subjob to finish."""
+    site, endings = session.site, session.services.endings
+    while True:
+        found = await listing.whole_jobs(site, [job_id])
+        if not found:
+            if job_id in endings.recent:
+                return endings.recent[job_id]
+            raise PbsError(errors.UNKNOWN_JOB)
+        name, whole = found[job_id]
+        job = whole
+        if not listing.may_see(site, session.caller, whole):
+            raise PbsError(errors.UNAUTHORIZED)
+        if name.inside and whole.array:
+            if name.index is None or name.index not in whole.array.indices:
+                raise PbsError(errors.UNKNOWN_JOB)
+            [job] = await anext(listing.subjobs(site, whole, IndexSet.of(name.index)))
+        if job.finished:
+            return Outcome.of(job)
+        # The reads above took time; look again unless nothing has changed.
+        if (
+            site.state.jobs.get(whole.id) is whole
+            and site.state.jobs.get(job.id, job).attempts == job.attempts
+        ):
+            while (stopped := await endings.next_stop(whole.id)).index not in (None, job.index):
+                pass
+            if stopped.id == job.id and stopped.finished:
+                return Outcome.of(stopped)
+
+
+async def health(session: Session, _: str) -> str:
+    state, scheduler = session.state, session.services.scheduler
+    return json.dumps(
+        {
+            "scheduler": scheduler.connected,
+            "problems": [*scheduler.problems, *session.hooks.problems],
+            "store": session.services.store_kind,
+            "nodes": {name: ",".join(node_state(state, node)) for name, node in state.nodes.items()},
+            "jobs": sum(state.census.values(), Counter()),
+        }
+    )
+
+
+CALLS: dict[str, Callable[[Session, str], Awaitable[str]]] = {"hints": hints, "wait": wait, "health": health}

@@ -1,0 +1,88 @@
+"""Status of everything but jobs."""
+
+import asyncio
+
+from pbspy.ifl import errors, protocol
+from pbspy.ifl.errors import PbsError
+from pbspy.model.resources import BUILT_IN, Resource, find_resource
+from pbspy.model.site_attributes import SCHEDULER_ATTRIBUTES
+from pbspy.server import site_view
+from pbspy.server.archive import PAGE
+from pbspy.server.core.admit import find_queue
+from pbspy.server.core.nodes import find_nodes
+from pbspy.server.job_view import hidden_resources
+from pbspy.server.session import Session
+
+# The stock qmgr takes the resources after this one for the site's own.
+_END_OF_BUILT_IN = Resource("|unknown|")
+
+
+async def server(session: Session, request: protocol.Request) -> bytes:
+    state, finished = session.state, session.site.archive.store.history_counts
+    in_cycle = session.services.scheduler.in_cycle
+    view = site_view.server_view(state, session.caller, request.body[1], finished, in_cycle=in_cycle)
+    return protocol.reply_status([(protocol.OBJECT_SERVER, state.server.name, view.show(state.server))])
+
+
+async def queues(session: Session, request: protocol.Request) -> bytes:
+    state, (name, wanted) = session.state, request.body
+    chosen = [find_queue(state, name)] if name.partition("@")[0] else state.queues.values()
+    view = site_view.queue_view(state, session.caller, wanted, session.site.archive.store.history_counts)
+    return protocol.reply_status([(protocol.OBJECT_QUEUE, queue.name, view.show(queue)) for queue in chosen])
+
+
+async def nodes(session: Session, request: protocol.Request) -> bytes:
+    state, (name, wanted) = session.state, request.body
+    if not state.nodes and not name:
+        raise PbsError(errors.NO_NODES, hint='add one with: qmgr -c "create node NAME"')
+    chosen, view = find_nodes(state, name), site_view.node_view(state, session.caller, wanted)
+    while True:
+        part, chosen = chosen[:PAGE], chosen[PAGE:]
+        reply = protocol.reply_status(
+            [(protocol.OBJECT_NODE, n.name, view.show(n)) for n in part], bool(chosen)
+        )
+        if not chosen:
+            return reply
+        await session.site.durable()
+        await session.connection.send(reply)
+        await asyncio.sleep(0)
+
+
+async def scheduler(session: Session, request: protocol.Request) -> bytes:
+    state, link, (name, wanted) = session.state, session.services.scheduler, request.body
+    if name not in ("", state.scheduler.name):
+        raise PbsError(errors.UNKNOWN_SCHEDULER)
+    view = SCHEDULER_ATTRIBUTES.view(
+        session.caller.role,
+        wanted,
+        live={
+            "sched_host": lambda _: state.server.name,
+            "sched_priv": lambda _: str(session.site.home / "sched_priv"),
+            "sched_log": lambda _: str(session.site.home / "sched_logs"),
+            "scheduling": lambda _: state.server.scheduling,
+            "scheduler_iteration": lambda _: state.server.scheduler_iteration,
+            "state": lambda _: "scheduling" if link.in_cycle else "idle" if link.connected else "down",
+        },
+    )
+    return protocol.reply_status([(protocol.OBJECT_SCHED, state.scheduler.name, view.show(state.scheduler))])
+
+
+async def resources(session: Session, request: protocol.Request) -> bytes:
+    state, name, as_numbers = session.state, request.body[0], "p" in request.extension
+    hidden = hidden_resources(state, session.caller)
+    if name:
+        chosen = [find_resource({n: r for n, r in state.catalog.items() if n not in hidden}, name)]
+    else:
+        own = [resource for resource in state.resources.values() if resource.name not in hidden]
+        chosen = [*BUILT_IN.values(), *[_END_OF_BUILT_IN] * as_numbers, *own]
+    return protocol.reply_status(
+        [
+            (protocol.OBJECT_RESOURCE, r.name, site_view.resource_attributes(r, as_numbers=as_numbers))
+            for r in chosen
+        ]
+    )
+
+
+async def hooks(session: Session, request: protocol.Request) -> bytes:
+    found = session.hooks.status(session.caller, request.body[0], request.body[1], request.extension)
+    return protocol.reply_status([(protocol.OBJECT_HOOK, name, attributes) for name, attributes in found])

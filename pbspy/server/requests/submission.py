@@ -1,0 +1,136 @@
+"""QueueJob, JobScript and Commit.
+
+Each refusal comes as early as it can: the stock library takes a refused Commit for a success.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+
+from pbspy.hooks.calls import Call
+from pbspy.ifl import errors, protocol
+from pbspy.ifl.errors import PbsError
+from pbspy.model.attributes import Change
+from pbspy.model.job import Job
+from pbspy.model.values import amount
+from pbspy.server import listing
+from pbspy.server.core import submit
+from pbspy.server.core.paths import with_paths
+from pbspy.server.session import Draft, Session
+
+DEFAULT_MAX_SCRIPT = 100 << 20
+_SCRIPT_CHUNK = 65536  # a shorter one is the last
+
+
+async def queue_job(session: Session, request: protocol.Request) -> bytes | None:
+    _, destination, attributes = request.body
+    site, state = session.site, session.state
+    session.draft = None
+    if session.caches_settings and session.qsub_arguments != state.server.default_qsub_arguments:
+        session.qsub_arguments = state.server.default_qsub_arguments
+        raise PbsError(errors.QSUB_OUTDATED)
+    job = submit.draft(state, session.caller, attributes)
+    job, destination = await _through_hooks(session, "queuejob", job, destination, attributes)
+    account = await session.services.accounts.find(job.owner)
+    job = submit.prepare(state, job, destination, account)
+    job = submit.numbered(state, job, site.apply(submit.take_number))
+    session.draft = Draft(job, state.settings_version, bytearray())
+    session.advise = partial(submit.advice, job, attributes)
+    if ":C:" in request.extension and job.block is None:
+        return await _commit(session)
+    # The number must be stored before it is told; the rest of this reply reveals nothing.
+    if job.number >= site.numbers_stored:
+        reserved = state.numbers.reserved
+        await site.durable()
+        site.numbers_stored = reserved
+    await session.connection.send(protocol.reply_queued(job.id))
+    return None
+
+
+async def job_script(session: Session, request: protocol.Request) -> None:
+    draft, data = _draft(session), request.body[4]
+    longest = amount(session.state.server.jobscript_max_size) or DEFAULT_MAX_SCRIPT
+    session.draft = None  # a refusal ends the submission
+    if len(draft.script) + len(data) > longest:
+        raise PbsError(errors.SCRIPT_TOO_LARGE, hint=f"a script may have {longest} bytes")
+    draft.script += data
+    draft.filtered = None
+    if len(data) < _SCRIPT_CHUNK:
+        await _filter(session, draft)
+    session.draft = draft
+    await session.connection.send(protocol.reply_none())
+
+
+async def ready_to_commit(session: Session, _: protocol.Request) -> bytes:
+    _draft(session)
+    return protocol.reply_none()
+
+
+async def commit(session: Session, request: protocol.Request) -> bytes:
+    if request.body[0] != _draft(session).job.id:
+        raise PbsError(errors.INVALID_REQUEST, hint="that is not the job that this connection is submitting")
+    return await _commit(session)
+
+
+async def _commit(session: Session) -> bytes:
+    site, state, draft = session.site, session.state, _draft(session)
+    session.draft = None
+    job = draft.filtered or await _filter(session, draft)
+    history = await finished_targets(session, job)
+    if draft.settings_version != state.settings_version:
+        account = await session.services.accounts.find(job.owner)
+        job = submit.prepare(state, job, job.queue, account)
+    # The client has given up, and may already have been told that there is no such job.
+    if session.connection.ended:
+        raise ConnectionResetError
+    script = bytes(draft.script)
+    session.submitted = session.apply(submit.enqueue, job, script, history).id
+    if script:
+        site.archive.remember_script(job.number, script)
+    return protocol.reply_committed(job.id)
+
+
+async def finished_targets(session: Session, job: Job) -> dict[str, Job]:
+    """The jobs that `job` depends on, for those that are in the history when the rule runs."""
+    targets = [each.target for each in job.depend if each.kind != "on"]
+    while targets:
+        found = {
+            text: whole for text, (_, whole) in (await listing.whole_jobs(session.site, targets)).items()
+        }
+        if all(whole.finished or whole.id in session.state.jobs for whole in found.values()):
+            return found
+    return {}
+
+
+async def _filter(session: Session, draft: Draft) -> Job:
+    job = draft.job
+    if session.hooks.wants("job_submit"):
+        changed, destination = await _through_hooks(
+            session, "job_submit", job, job.queue, (), bytes(draft.script)
+        )
+        if changed is not job or destination != job.queue:
+            account = await session.services.accounts.find(job.owner)
+            job = with_paths(submit.prepare(session.state, changed, destination, account))
+    draft.filtered = job
+    return job
+
+
+async def _through_hooks(
+    session: Session, event: str, job: Job, destination: str, requested: Sequence[Change], script: bytes = b""
+) -> tuple[Job, str]:
+    if not session.hooks.wants(event):
+        return job, destination
+    caller = session.caller
+    verdict = await session.hooks.run(
+        Call(event, caller.user, caller.host, job, requested, destination, script)
+    )
+    if verdict.rejection is not None:
+        raise PbsError(errors.HOOK_ERROR, verdict.rejection)
+    if verdict.changes:
+        job = submit.with_hook_changes(session.state, job, verdict.changes)
+    return job, destination if verdict.destination is None else verdict.destination
+
+
+def _draft(session: Session) -> Draft:
+    if not session.draft:
+        raise PbsError(errors.INVALID_REQUEST, hint="no job is being submitted on this connection")
+    return session.draft

@@ -1,0 +1,205 @@
+"""The server's connection to the scheduler: changes go out, decisions come back."""
+
+import asyncio
+import logging
+from itertools import count
+
+from pbspy.ifl import errors
+from pbspy.ifl.errors import PbsError
+from pbspy.link.channel import Channel
+from pbspy.model.decisions import (
+    Answer,
+    Changes,
+    Decision,
+    Estimate,
+    Explain,
+    FromScheduler,
+    Query,
+    Question,
+    StartJob,
+)
+from pbspy.model.job import Job
+from pbspy.model.record import replace
+from pbspy.server.core import decisions
+from pbspy.server.core.access import the_server
+from pbspy.server.core.explanations import Explanations
+from pbspy.server.core.txn import Txn
+from pbspy.server.hooking.service import Hooking
+from pbspy.server.site import Site
+from pbspy.server.starting import start_job
+
+# With scheduling off, the scheduler only keeps its mirror current, and can do so in bulk.
+IDLE_DELAY = 0.2
+DECISIONS_PER_TURN = 100
+
+log = logging.getLogger(__name__)
+
+
+class Backlog:
+    """What one connection has not been told yet. It holds each record at most once."""
+
+    def __init__(self) -> None:
+        self.changed: dict[tuple[str, str], None] = {}
+        self.sampled: dict[str, None] = {}
+        self.ended: list[Job] = []
+        self.questions: list[Question] = []
+        self.refused: dict[str, str] = {}
+
+
+class SchedulerLink:
+    def __init__(self, site: Site, hooks: Hooking) -> None:
+        self._site, self._hooks = site, hooks
+        self._channel: Channel | None = None
+        self._backlog = Backlog()
+        self._asking = False
+        self._timer: asyncio.Handle | None = None
+        self._numbers = count()
+        self._answers: dict[int, asyncio.Future[Answer]] = {}
+        self.problems: tuple[str, ...] = ()
+        site.on_change.append(self._note)
+
+    @property
+    def connected(self) -> bool:
+        return self._channel is not None
+
+    @property
+    def in_cycle(self) -> bool:
+        return self.connected and not self._asking
+
+    async def serve(self, channel: Channel) -> None:
+        if self._channel:
+            self._channel.close()
+        state = self._site.state
+        self._channel, self._backlog, self._asking = channel, Backlog(), False
+        self._backlog.changed = {(kind, key): None for kind, table in state.tables.items() for key in table}
+        self._backlog.changed["scheduler", ""] = self._backlog.changed["resource", ""] = None
+        state.explanations = Explanations()
+        log.info("the scheduler has connected")
+        try:
+            async for message in channel.messages(FromScheduler):
+                if isinstance(message, Query):
+                    self._asking, self.problems = True, message.problems
+                    self._wake(at_once=message.at_once)
+                    continue
+                for position, decision in enumerate(message.items, 1):
+                    await self._act_on(decision)
+                    if position % DECISIONS_PER_TURN == 0:
+                        await asyncio.sleep(0)
+        finally:
+            if self._channel is channel:
+                log.info("lost the scheduler")
+                self._channel, self._backlog = None, Backlog()
+            for answer in self._answers.values():
+                if not answer.done():
+                    answer.set_exception(PbsError(errors.NO_SCHEDULER))
+
+    async def ask(self, question: Question, patience: float = 60) -> Answer:
+        """The question's number is filled in here."""
+        if not self._channel:
+            raise PbsError(errors.NO_SCHEDULER, hint="the scheduler is not running")
+        number = next(self._numbers)
+        answer = self._answers[number] = asyncio.Future[Answer]()
+        job = question.job and _bare(question.job)
+        self._backlog.questions.append(replace(question, number=number, job=job))
+        self._wake(at_once=True)
+        try:
+            return await asyncio.wait_for(answer, patience)
+        except TimeoutError:
+            raise PbsError(
+                errors.NO_SCHEDULER, hint=f"the scheduler gave no answer in {patience} s"
+            ) from None
+        finally:
+            del self._answers[number]
+
+    def tell_to_quit(self) -> None:
+        if self._channel:
+            self._channel.send(Changes(quit=True))
+
+    def _note(self, txn: Txn) -> None:
+        if not self._channel:
+            return
+        backlog = self._backlog
+        for place in txn.before:
+            if place in txn.urgent:
+                backlog.changed[place] = None
+            elif place[0] == "job":
+                backlog.sampled[place[1]] = None
+        backlog.ended += txn.finished
+        self._wake()
+
+    def _wake(self, *, at_once: bool = False) -> None:
+        backlog, loop = self._backlog, asyncio.get_running_loop()
+        if not self._asking:
+            return
+        if at_once or backlog.questions or (backlog.changed and self._site.state.server.scheduling):
+            self._asking = False
+            self._site.spawn(self._answer())
+        elif (backlog.changed or backlog.sampled) and not self._timer:
+            self._timer = loop.call_later(IDLE_DELAY if backlog.changed else 5, self._wake_late)
+
+    def _wake_late(self) -> None:
+        self._timer = None
+        self._wake(at_once=bool(self._backlog.changed or self._backlog.sampled))
+
+    async def _answer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        channel, backlog, self._backlog, self._timer = self._channel, self._backlog, Backlog(), None
+        changes = self._changes(backlog)
+        await self._site.durable()
+        if channel:
+            channel.send(changes)
+
+    def _changes(self, backlog: Backlog) -> Changes:
+        state = self._site.state
+        keys: dict[str, list[str]] = {kind: [] for kind in state.tables}
+        for kind, key in backlog.changed:
+            keys[kind].append(key)
+        sampled = (state.jobs.get(key) for key in backlog.sampled if ("job", key) not in backlog.changed)
+        return Changes(
+            server=state.server if keys["server"] else None,
+            scheduler=state.scheduler if keys["scheduler"] else None,
+            resources=tuple(state.resources.values()) if keys["resource"] else None,
+            queues=tuple(state.queues[key] for key in keys["queue"] if key in state.queues),
+            nodes=tuple(state.nodes[key] for key in keys["node"] if key in state.nodes),
+            jobs=tuple([_bare(state.jobs[key]) for key in keys["job"] if key in state.jobs]),
+            ended_jobs=tuple(map(_bare, backlog.ended)),
+            usage_changed=tuple(_bare(job) for job in sampled if job and job.run),
+            gone_queues=tuple(key for key in keys["queue"] if key not in state.queues),
+            gone_nodes=tuple(key for key in keys["node"] if key not in state.nodes),
+            questions=tuple(backlog.questions),
+            refused=backlog.refused,
+        )
+
+    async def _act_on(self, decision: Decision) -> None:
+        site = self._site
+        if isinstance(decision, Explain):
+            site.apply(decisions.explain, decision)
+        elif isinstance(decision, Estimate):
+            site.apply(decisions.estimate, decision)
+        elif isinstance(decision, Answer):
+            if (answer := self._answers.get(decision.number)) and not answer.done():
+                answer.set_result(decision)
+        else:
+            try:
+                if isinstance(decision, StartJob):
+                    await start_job(site, self._hooks, the_server(site.state, "Scheduler"), decision)
+                else:
+                    site.apply(decisions.interrupt, decision)
+            except PbsError as error:
+                self._on_refusal(decision.job_id, error, starting=isinstance(decision, StartJob))
+
+    def _on_refusal(self, job_id: str, error: PbsError, *, starting: bool) -> None:
+        number, _, rest = job_id.partition("[")
+        for named in {job_id, f"{number}[]{rest.partition(']')[2]}" if rest else job_id}:
+            self._backlog.changed["job", named] = None
+        # Anything else means that the scheduler had not yet seen a change, which it is about to.
+        if starting and error.code in (errors.HOOK_ERROR, errors.RESOURCES_UNAVAILABLE, errors.BAD_VALUE):
+            reason = error.text if error.code == errors.HOOK_ERROR else f"{error.text}: {error.hint}"
+            log.info("not started: %s", reason, extra={"job": job_id})
+            self._backlog.refused[job_id] = reason
+            self._site.apply(decisions.note_refusal, job_id, reason)
+
+
+def _bare(job: Job) -> Job:
+    return replace(job, variables=b"", arguments=b"", submit_arguments=b"", output_path="", error_path="")

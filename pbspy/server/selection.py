@@ -1,0 +1,84 @@
+"""The criteria of qselect, as a test of a job."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from pbspy.ifl import errors, protocol
+from pbspy.ifl.errors import BadValue, PbsError
+from pbspy.model.attributes import Change
+from pbspy.model.job import Job
+from pbspy.model.job_attributes import JOB_ATTRIBUTES, parse_holds
+from pbspy.model.kinds import ByResource
+from pbspy.model.resources import find_resource
+from pbspy.model.values import Size, parse_words
+from pbspy.server.core.access import Caller, admits
+from pbspy.server.core.admit import find_queue, require_this_server
+from pbspy.server.core.state import State
+from pbspy.server.job_view import hidden_resources, job_view
+
+MAX_CRITERIA = 100
+
+Test = Callable[[Job], bool]
+
+_COMPARISONS: dict[int, Callable[[Any, Any], Any]] = {
+    protocol.OP_SET: operator.eq,
+    protocol.OP_EQ: operator.eq,
+    protocol.OP_NE: operator.ne,
+    protocol.OP_GE: operator.ge,
+    protocol.OP_GT: operator.gt,
+    protocol.OP_LE: operator.le,
+    protocol.OP_LT: operator.lt,
+}
+
+
+def selector(state: State, caller: Caller, criteria: Sequence[Change]) -> Test:
+    if len(criteria) > MAX_CRITERIA:
+        raise PbsError(errors.INVALID_REQUEST, hint=f"a selection may have {MAX_CRITERIA} criteria")
+    tests = [_test(state, caller, *criterion) for criterion in criteria]
+    return tests[0] if len(tests) == 1 else lambda job: all(test(job) for test in tests)
+
+
+def _test(state: State, caller: Caller, name: str, resource: str, text: str, op: int) -> Test:
+    if op not in _COMPARISONS:
+        raise BadValue(f"{op} is not a comparison")
+    wanted = op != protocol.OP_NE
+    if name == "destination":
+        require_this_server(state, text)
+        queue = find_queue(state, text).name if text.partition("@")[0] else None
+        return lambda job: (queue in (None, job.queue)) == wanted
+    if name == "job_state":
+        return lambda job: (job.state in text) == wanted
+    if name == "User_List":
+        users = parse_words(text)
+        return lambda job: admits(users, [job.owner], job.owner_host) == wanted
+    attribute = JOB_ATTRIBUTES.find(name)
+    if attribute.read > caller.role or resource in hidden_resources(state, caller):
+        raise PbsError(errors.UNAUTHORIZED, hint=f"you may not read {name}")
+    if isinstance(attribute.kind, ByResource):
+        return _resource_test(state, name, resource, text, op)
+    value = attribute.kind.parse(text)
+    if name == "Hold_Types":
+        value = parse_holds(text) or "n"
+    # The view hides what the caller may not see, which a selection must not give away either.
+    get = job_view(state, caller, [(name, "", "", 0)]).getter(0)
+    # PBS takes an unset flag for false, and lets nothing else that is unset match.
+    unset = False if isinstance(value, bool) else None
+    return lambda job: _compare(op, unset if (actual := get(job)) is None else actual, value)
+
+
+def _resource_test(state: State, name: str, resource: str, text: str, op: int) -> Test:
+    try:
+        definition = find_resource(state.catalog, resource)
+        value = definition.parse(text)
+    except PbsError as error:
+        raise error.about(f"{name}.{resource}") from None
+    get = JOB_ATTRIBUTES.getter(JOB_ATTRIBUTES.find(name))
+    return lambda job: _compare(op, (get(job) or {}).get(definition.name), value)
+
+
+def _compare(op: int, actual: Any, value: Any) -> bool:
+    if actual is None:
+        return op == protocol.OP_NE
+    ordered = any(isinstance(actual, kind) and isinstance(value, kind) for kind in (int | float, str, Size))
+    return bool(_COMPARISONS[op](actual, value)) if ordered or op <= protocol.OP_NE else False

@@ -1,0 +1,75 @@
+"""What a request handler has to work with."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
+
+from pbspy.model.attributes import Role
+from pbspy.model.job import Job
+from pbspy.server.accounts import Accounts
+from pbspy.server.connection import Connection
+from pbspy.server.core.access import Caller
+from pbspy.server.core.txn import Txn
+from pbspy.server.endings import Endings
+from pbspy.server.hooking.service import Hooking
+from pbspy.server.mail import Mail
+from pbspy.server.mom_links import MomLinks
+from pbspy.server.scheduler_link import SchedulerLink
+from pbspy.server.site import Site
+
+MAX_HINTS = 20
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Services(NamedTuple):
+    site: Site
+    accounts: Accounts
+    hooks: Hooking
+    moms: MomLinks
+    scheduler: SchedulerLink
+    endings: Endings
+    mail: Mail
+    stop: asyncio.Event
+    store_kind: str
+
+
+@dataclass
+class Draft:
+    """A job between QueueJob and Commit. It vanishes with its connection."""
+
+    job: Job
+    settings_version: int  # what `job` was admitted under
+    script: bytearray
+    filtered: Job | None = None  # after the job_submit hooks, which saw the script as it is now
+
+
+class Session:
+    """One client's conversation."""
+
+    def __init__(self, services: Services, connection: Connection) -> None:
+        self.services, self.connection = services, connection
+        self.site, self.state, self.hooks = services.site, services.site.state, services.hooks
+        self.caller = Caller("", "", Role.USER)
+        self.draft: Draft | None = None
+        self.hints: list[str] = []
+        self.advise: Callable[[], list[str]] | None = None  # worked out only if hints are asked for
+        self.submitted: str | None = None
+        # The stock qsub keeps a connection open, and with it `default_qsub_arguments` as they were.
+        self.caches_settings = False
+        self.qsub_arguments = self.state.server.default_qsub_arguments
+
+    def apply(
+        self, rule: Callable[Concatenate[Txn, Caller, P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Run a rule on behalf of the caller."""
+        result = self.site.apply(rule, self.caller, *args, **kwargs)
+        for hint in self.site.hints:
+            self.hint(hint)
+        return result
+
+    def hint(self, text: str) -> None:
+        if text and text not in self.hints:
+            self.hints = [*self.hints[1 - MAX_HINTS :], text[:2000]]

@@ -1,0 +1,133 @@
+"""The server, queues, nodes and resources as status shows them."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+from pbspy.model.attributes import SET, Change, View
+from pbspy.model.node import Node
+from pbspy.model.resources import BUILT_IN, Resource, by_name
+from pbspy.model.site import Queue, Server
+from pbspy.model.site_attributes import NODE_ATTRIBUTES, QUEUE_ATTRIBUTES, SERVER_ATTRIBUTES
+from pbspy.model.values import Resources, Size, amount
+from pbspy.server.core.access import Caller
+from pbspy.server.core.state import State
+from pbspy.server.job_view import hidden_resources
+
+_LICENSES = "Avail_Global:1000000 Avail_Local:1000000 Used:0 High_Use:0"
+# PBS lists these for every node, assigned or not.
+_NONE_ASSIGNED: Resources = {
+    name: Size(0, "kb") if resource.type == "size" else 0
+    for name, resource in BUILT_IN.items()
+    if resource.counted_on_nodes and name != "ngpus"
+}
+_TYPE_NUMBERS = {
+    "long": 1,
+    "duration": 1,
+    "string": 3,
+    "string_array": 4,
+    "size": 5,
+    "boolean": 11,
+    "float": 14,
+}
+_FLAG_BITS = {"m": 0x400, "q": 0x4000, "n": 0x8000, "f": 0x10000, "h": 0x20000}
+
+
+def server_view(
+    state: State, caller: Caller, wanted: Sequence[Change], finished: Mapping[str, int], *, in_cycle: bool
+) -> View[Server]:
+    return SERVER_ATTRIBUTES.view(
+        caller.role,
+        wanted,
+        hidden_resources(state, caller),
+        {
+            "server_state": lambda s: "Idle" if not s.scheduling else "Scheduling" if in_cycle else "Active",
+            # PBS counts the history too.
+            "total_jobs": lambda _: len(state.jobs) + sum(finished.values()),
+            "state_count": lambda _: _state_count(state.census.values()),
+            "resources_assigned": lambda _: by_name(state.ledger.on_server),
+            "license_count": lambda _: _LICENSES,
+        },
+    )
+
+
+def queue_view(
+    state: State, caller: Caller, wanted: Sequence[Change], finished: Mapping[str, int]
+) -> View[Queue]:
+    with_nodes = {node.queue for node in state.nodes.values()}
+    return QUEUE_ATTRIBUTES.view(
+        caller.role,
+        wanted,
+        hidden_resources(state, caller),
+        {
+            "total_jobs": lambda queue: state.census[queue.name].total() + finished.get(queue.name, 0),
+            "state_count": lambda queue: _state_count([state.census[queue.name]]),
+            "resources_assigned": lambda queue: by_name(state.ledger.in_queue[queue.name]),
+            "hasnodes": lambda queue: queue.name in with_nodes or None,
+        },
+    )
+
+
+def node_view(state: State, caller: Caller, wanted: Sequence[Change]) -> View[Node]:
+    ledger = state.ledger
+    return NODE_ATTRIBUTES.view(
+        caller.role,
+        wanted,
+        hidden_resources(state, caller),
+        {
+            "state": lambda node: node_state(state, node),
+            "jobs": lambda node: _jobs_by_cpu(state, node),
+            "resources_assigned": lambda node: _assigned(node, ledger.on_node[node.name]),
+            "maintenance_jobs": lambda node: [
+                job_id
+                for job_id in ledger.jobs_on_node[node.name]
+                if (run := state.jobs[job_id].run) and run.suspended_by == "admin"
+            ],
+        },
+    )
+
+
+def node_state(state: State, node: Node) -> list[str]:
+    ledger = state.ledger
+    exclusive = ledger.whole_nodes[node.name] or ledger.whole_hosts[node.host]
+    cpus_left = amount(node.available.get("ncpus")) - amount(ledger.on_node[node.name].get("ncpus"))
+    words = {
+        "state-unknown": node.down and node.mom not in state.moms,
+        "down": node.down,
+        "offline": node.offline,
+        "job-busy": not exclusive and ledger.active_on_node[node.name] and cpus_left <= 0,
+        "job-exclusive": exclusive,
+        "maintenance": node.maintenance,
+    }
+    return [word for word, applies in words.items() if applies] or ["free"]
+
+
+def resource_attributes(resource: Resource, *, as_numbers: bool) -> list[Change]:
+    if not as_numbers:
+        kind = "long" if resource.type == "duration" else resource.type
+        return [("type", "", kind, SET), *([("flag", "", resource.flags, SET)] if resource.flags else [])]
+    users = 0 if "i" in resource.flags else 1 if "r" in resource.flags else 3
+    bits = users | 0x3C | sum(_FLAG_BITS.get(flag, 0) for flag in resource.flags)
+    return [("type", "", str(_TYPE_NUMBERS[resource.type]), SET), ("flag", "", str(bits), SET)]
+
+
+def _state_count(censuses: Iterable[Counter[str]]) -> str:
+    n = sum(censuses, Counter())
+    return (
+        f"Transit:0 Queued:{n['Q']} Held:{n['H']} Waiting:{n['W']} "
+        f"Running:{n['R'] + n['S']} Exiting:{n['E']} Begun:{n['B']} "
+    )
+
+
+def _assigned(node: Node, assigned: Resources) -> Resources:
+    gpus: Resources = {"ngpus": 0} if "ngpus" in node.available else {}
+    return by_name(_NONE_ASSIGNED | gpus | assigned)
+
+
+def _jobs_by_cpu(state: State, node: Node) -> str:
+    ledger = state.ledger
+    ids = [
+        job_id
+        for job_id in ledger.jobs_on_node[node.name]
+        for _ in range(min(4096, max(1, int(amount(ledger.claims[job_id].on_nodes[node.name].get("ncpus"))))))
+    ]
+    return ", ".join(f"{job_id}/{cpu}" for cpu, job_id in enumerate(ids))
