@@ -1,0 +1,123 @@
+"""What is simulated: the logs, on which machine, and under which policy."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pbspy.model.chunks import Chunk, Place
+from pbspy.model.node import Node
+from pbspy.model.record import replace
+from pbspy.model.values import amount
+from pbspy.sched.config import read_config
+from pbspy.sched.core import Core
+from pbspy.sched.plugins import load_policies
+from pbspy.simulate.accounting import RECORD, read_accounting
+from pbspy.simulate.replay import PATIENCE, Outcome, Replay
+from pbspy.simulate.site import Site, read_site
+from pbspy.simulate.swf import read_swf
+from pbspy.simulate.workload import BadInput, Submission, Workload, numbered_lines
+
+SITE_POLICY = "site"
+# Each with its `backfill_policy` and `backfill_depth`.
+_TEXTBOOK = {
+    "fcfs": ("easy", 0),
+    "easy": ("easy", 1),
+    "shortest": ("shortest", 1),
+    "conservative": ("conservative", None),
+}
+POLICIES = (*_TEXTBOOK, SITE_POLICY)
+
+Note = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Scenario:
+    submissions: list[Submission]  # in order of arrival
+    site: Site
+    procs: int
+    sched_priv: Path | None
+    customised: bool
+
+
+def prepare(
+    logs: Sequence[Path], procs: int | None, qmgr: Path | None, sched_priv: Path | None, note: Note
+) -> Scenario:
+    if sched_priv and not sched_priv.is_dir():
+        raise BadInput(f"{sched_priv} is not a folder")
+    site = read_site(qmgr) if qmgr else Site()
+    for remark in site.skipped:
+        note(remark)
+    workload = _read_logs(logs, site)
+    pool = procs or (None if site.nodes else workload.procs)
+    if pool:
+        site.nodes = {"pool": Node(name="pool", mom="pool", available={"ncpus": pool}, down=False)}
+    elif not site.nodes:
+        raise BadInput("the log does not say how big the machine is; give --procs, or its nodes with --qmgr")
+    procs = sum(int(amount(node.available.get("ncpus"))) for node in site.nodes.values())
+    submissions = _admitted(workload, procs, pooled=bool(pool))
+    for reason, count in workload.dropped.items():
+        note(f"dropped {count_of_jobs(count)} {reason}")
+    if workload.undefined:
+        note(f"ignored requests for {', '.join(sorted(workload.undefined))}; define resources with --qmgr")
+    if not submissions or not procs:
+        raise BadInput("there is no job to replay" if procs else "no node has resources_available.ncpus")
+    for submission in submissions:
+        site.add_queue(submission.job.queue)
+    return Scenario(submissions, site, procs, sched_priv, customised=bool(qmgr or sched_priv))
+
+
+def count_of_jobs(count: int) -> str:
+    return "1 job" if count == 1 else f"{count:,} jobs"
+
+
+def _read_logs(logs: Sequence[Path], site: Site) -> Workload:
+    workload = Workload()
+    for log in logs:
+        for path in sorted(log.glob("[!.]*")) if log.is_dir() else [log]:
+            if RECORD.match(next(numbered_lines(path), (0, ""))[1]):
+                read_accounting(path, site.catalog, workload)
+            else:
+                read_swf(path, workload)
+    return workload
+
+
+def _admitted(workload: Workload, procs: int, *, pooled: bool) -> list[Submission]:
+    admitted: list[Submission] = []
+    for submission in sorted(workload.submissions, key=lambda each: each.job.queued):
+        job = replace(submission.job, rank=len(admitted))
+        ncpus = int(amount(job.resources["ncpus"]))
+        if ncpus > procs:
+            workload.dropped[f"that need more than {procs} processors"] += 1
+            continue
+        if pooled:
+            job = replace(job, chunks=(Chunk(1, {"ncpus": ncpus}),), place=Place())
+        admitted.append(Submission(job, submission.runtime, submission.cput))
+    return admitted
+
+
+def simulate(scenario: Scenario, policy: str, note: Note, progress: Callable[[int], None]) -> Outcome:
+    site, lines = _site_under(policy, scenario)
+    policies = load_policies(scenario.sched_priv)
+    config = read_config(scenario.sched_priv, policies.declared, lines)
+    if config.lines.pop("server_dyn_res", None):
+        note("server_dyn_res programs are not run, so their resources hold no job back")
+    core = Core(policies, config)
+    outcome = Replay(core, site, report_usage=scenario.customised).run(scenario.submissions, progress)
+    for problem in core.problems:
+        note(problem)
+    return outcome
+
+
+def _site_under(policy: str, scenario: Scenario) -> tuple[Site, str]:
+    """With the lines that go after the site's own sched_config."""
+    site = scenario.site
+    server, queues, lines = site.server, site.queues, ""
+    if policy != SITE_POLICY:
+        backfill, depth = _TEXTBOOK[policy]
+        server = replace(server, backfill_depth=depth)
+        queues = {name: replace(queue, backfill_depth=None) for name, queue in queues.items()}
+        lines = f"strict_ordering: true\nbackfill: true\nbackfill_policy: {backfill}\n"
+    if not scenario.customised:
+        # One line of jobs, whose order does not change with time: timed cycles would decide nothing.
+        server, lines = replace(server, scheduler_iteration=PATIENCE), f"{lines}by_queue: false\n"
+    return Site(server, site.scheduler, site.catalog, queues, site.nodes), lines

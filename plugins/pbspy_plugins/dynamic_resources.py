@@ -1,0 +1,197 @@
+"""`server_dyn_res`: a program says how much of a resource, such as licences, is free.
+
+No cycle waits for the program. Each goes by the last reading, less what has started since that
+reading began; otherwise lesser jobs would take the nodes while the best one waited for its answer.
+"""
+
+import os
+import re
+import select
+import shlex
+import signal
+import stat
+import subprocess
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+
+from pbspy.ifl.errors import BadValue
+from pbspy.model.job import Job
+from pbspy.model.resources import Resource, format_resource
+from pbspy.model.values import Size, Value, amount
+from pbspy.sched.api import Cluster, JobShape, Refusal, Setting, hookimpl
+
+REFRESH = 15  # seconds between readings while a job waits
+LONGEST_LINE = 4096
+
+
+def _parse_line(text: str) -> tuple[str, str]:
+    if not (match := re.fullmatch(r"\s*([^\s!]+)\s*!\s*(\S.*)", text)):
+        raise ValueError('write a resource, "!" and a program, as in "licences !/usr/local/bin/count"')
+    shlex.split(match[2])  # refuses an open quote
+    return match[1], match[2]
+
+
+PROGRAMS = Setting("server_dyn_res", _parse_line, ("", ""))
+
+
+class Program:
+    def __init__(self, command: str) -> None:
+        self.command = command
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def first_line(self, seconds: int) -> str:
+        """Raises OSError to say why there is none."""
+        self._check_owner()
+        deadline = time.monotonic() + seconds
+        with subprocess.Popen(
+            ["/bin/sh", "-c", self.command],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        ) as self._process:
+            assert self._process.stdout
+            line = _read_line(self._process.stdout.fileno(), deadline)
+            self._process.stdout.close()
+            try:
+                status = self._process.wait(max(0, deadline - time.monotonic()))
+            except subprocess.TimeoutExpired:
+                self.kill()
+                raise TimeoutError(f"was stopped after {seconds} s (server_dyn_res_alarm)") from None
+        if not line:
+            raise OSError(f"printed nothing, and exited with status {status}")
+        return line
+
+    def kill(self) -> None:
+        if self._process and self._process.returncode is None:
+            with suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+
+    def _check_owner(self) -> None:
+        path = shlex.split(self.command)[0]
+        if os.path.isabs(path):
+            status = os.stat(path)
+            if status.st_uid not in (0, os.geteuid()) or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+                raise PermissionError("is not run, because other users can change it")
+
+
+def _read_line(pipe: int, deadline: float) -> str:
+    data, poll = b"", select.poll()
+    poll.register(pipe, select.POLLIN)
+    while b"\n" not in data and len(data) < LONGEST_LINE:
+        ready = poll.poll(1000 * max(0, deadline - time.monotonic()))
+        if not (ready and (more := os.read(pipe, LONGEST_LINE))):
+            break
+        data += more
+    return data.partition(b"\n")[0].decode(errors="replace").strip()
+
+
+@dataclass
+class Gauge:
+    program: Program
+    value: Value | None = None
+    expires: int = 0
+    failure: str = ""
+    started: int | float = 0  # all that jobs have ever been given
+    started_before_reading: int | float = 0
+    reading: bool = False
+    due: bool = False
+
+    def free(self) -> int | float:
+        return max(0, amount(self.value) - (self.started - self.started_before_reading))
+
+
+class DynamicResources:
+    def __init__(self) -> None:
+        self._gauges: dict[str, Gauge] = {}
+
+    @hookimpl
+    def settings(self) -> list[Setting[tuple[str, str]]]:
+        return [PROGRAMS]
+
+    @hookimpl
+    def configured(self, cluster: Cluster) -> None:
+        commands = dict(cluster.settings(PROGRAMS))
+        for name, gauge in list(self._gauges.items()):
+            if commands.get(name) != gauge.program.command:
+                self._gauges.pop(name).program.kill()
+                cluster.report(f"server_dyn_res {name}", None)
+        for name, command in commands.items():
+            self._gauges.setdefault(name, Gauge(Program(command)))
+
+    @hookimpl
+    def begin_cycle(self, cluster: Cluster) -> None:
+        for name, gauge in self._gauges.items():
+            resource = cluster.catalog.get(name)
+            problem = gauge.failure if resource else f"there is no resource {name}"
+            cluster.report(f"server_dyn_res {name}", f"server_dyn_res: {problem}" if problem else None)
+            wanted = any(name in shape.job.resources for shape in cluster.shapes)
+            if not wanted or cluster.now > gauge.expires:
+                gauge.value = None
+            if resource and wanted:
+                cluster.wake_at(cluster.now + REFRESH)
+                gauge.due |= not cluster.following_up
+                if gauge.due and not gauge.reading:
+                    _start_reading(gauge, resource, cluster)
+
+    @hookimpl
+    def admit(self, shape: JobShape, cluster: Cluster) -> Refusal | None:
+        for name, gauge in self._gauges.items():
+            asked = shape.job.resources.get(name)
+            if (
+                asked is not None
+                and name in cluster.catalog
+                and (lack := _lack(cluster.catalog[name], asked, gauge))
+            ):
+                reason = f"Insufficient amount of server resource: {name} ({lack})"
+                return Refusal(reason, culprit=gauge.failure or f"what {gauge.program.command} reports")
+        return None
+
+    @hookimpl
+    def job_started(self, job: Job) -> None:
+        for name, gauge in self._gauges.items():
+            gauge.started += amount(job.resources.get(name))
+
+    @hookimpl
+    def shutdown(self) -> None:
+        for gauge in self._gauges.values():
+            gauge.program.kill()
+
+
+def _start_reading(gauge: Gauge, resource: Resource, cluster: Cluster) -> None:
+    gauge.reading, gauge.due = True, False
+    started, alarm = gauge.started, cluster.scheduler.server_dyn_res_alarm
+    expires = cluster.now + 2 * (alarm + REFRESH)
+
+    def read() -> tuple[Value | None, str]:
+        try:
+            return resource.parse(gauge.program.first_line(alarm)), ""
+        except OSError as error:
+            return None, f"{gauge.program.command}: {error.strerror or error}"
+        except BadValue as error:
+            return None, f"{gauge.program.command}: {error.hint[:200]}"
+
+    def keep(result: tuple[Value | None, str]) -> None:
+        gauge.value, gauge.failure = result
+        gauge.reading, gauge.started_before_reading, gauge.expires = False, started, expires
+
+    cluster.in_background(read, keep)
+
+
+def _lack(resource: Resource, asked: Value, gauge: Gauge) -> str:
+    """What stands in the job's way, if anything."""
+    name, value = resource.name, gauge.value
+    if resource.numeric and not amount(asked):
+        return ""
+    request = format_resource(name, asked)
+    if value is None:
+        return f"R: {request}, and " + ("server_dyn_res failed" if gauge.failure else "it is being read")
+    if not resource.numeric:
+        offered = set(value) if isinstance(value, tuple) else {value}
+        matches = not offered.isdisjoint(asked if isinstance(asked, tuple) else [asked])
+        return "" if matches else f"{request} != {format_resource(name, value)}"
+    if amount(asked) <= gauge.free():
+        return ""
+    free = Size(int(gauge.free()), "kb") if isinstance(value, Size) else gauge.free()
+    return f"R: {request} A: {format_resource(name, free)} T: {format_resource(name, value)}"

@@ -1,0 +1,5 @@
+"""Fairshare: whoever has used least for their shares goes first."""
+
+from pbspy_plugins.fairshare.policy import Fairshare
+
+__all__ = ["Fairshare"]

@@ -1,0 +1,202 @@
+"""Charge running jobs to their entities, and order waiting jobs by where their entities stand."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from pbspy.model.job import Job
+from pbspy.model.values import Resources, Size, amount
+from pbspy.sched.api import Cluster, ConfigFile, JobShape, Refusal, Setting, SortKey, Stage, hookimpl
+from pbspy_plugins.fairshare import ledger, settings
+from pbspy_plugins.fairshare.ledger import Charge, Ledger
+from pbspy_plugins.fairshare.tree import Standings, Vertex
+
+SAVE_INTERVAL = 2
+_ASSUMED_WALLTIME = 3600
+_CHARGES_KEPT = 30 * 86400  # for jobs whose end the scheduler missed
+
+
+class Fairshare:
+    def __init__(self) -> None:
+        self._ledger = Ledger()
+        self._stamp: object = "not read yet"
+        self._unsaved: dict[str, float] = {}  # added again if pbsfs replaces the file meanwhile
+        self._changed = False
+        self._save_at = 0
+        self._standings = Standings((), 0, {})
+        self._usage = settings.default_usage(())[1]
+        self._fields = settings.ENTITY.default
+        self._active = False
+        self._in_cycle = False
+        # Until they report usage, the jobs that this cycle starts count as if they had run to their end.
+        self._advances: list[tuple[str, float]] = []
+
+    @hookimpl
+    def settings(self) -> Iterable[Setting[Any] | ConfigFile[Any]]:
+        return settings.DECLARED
+
+    @hookimpl
+    def configured(self, cluster: Cluster) -> None:
+        tree = cluster.file(settings.TREE)
+        self._usage = (cluster.setting(settings.USAGE) or settings.default_usage(tree))[1]
+        self._fields = cluster.setting(settings.ENTITY)
+        self._active = False
+        self._rebuild(cluster)
+
+    @hookimpl
+    def job_fields(self, cluster: Cluster) -> Iterable[str] | None:
+        return self._fields if _is_wanted(cluster) else None
+
+    @hookimpl
+    def begin_cycle(self, cluster: Cluster) -> None:
+        # Once on, usage is kept all day, even if it counts in one period only.
+        self._active = self._in_cycle = self._active or _is_wanted(cluster)
+        if self._active:
+            self._catch_up(cluster)
+            unknown = ", ".join(sorted(self._usage.names - cluster.catalog.keys()))
+            problem = f"fairshare_usage_res: there is no resource {unknown}" if unknown else None
+            cluster.report("fairshare_usage_res", problem)
+            for shape in cluster.shapes:  # each newcomer changes the others' part of `unknown`
+                self._vertex(shape.job)
+
+    @hookimpl
+    def sort_keys(self, cluster: Cluster) -> list[SortKey] | None:
+        if not cluster.setting(settings.FAIR_SHARE):
+            return None
+        return [SortKey(Stage.FAIRSHARE, lambda shape: self._vertex(shape.job).rank)]
+
+    @hookimpl
+    def job_terms(self, cluster: Cluster) -> Mapping[str, Callable[[Job], float]]:
+        terms: dict[str, Callable[[Job], float]] = {
+            "fairshare_perc": lambda job: self._vertex(job).fraction,
+            "fairshare_tree_usage": lambda job: self._vertex(job).tree_usage,
+            "fairshare_factor": lambda job: self._vertex(job).factor,
+        }
+        if cluster.setting(settings.FAIR_SHARE):
+            terms["fairshare_over"] = lambda job: self._vertex(job).over_share
+        return terms
+
+    @hookimpl
+    def admit(self, shape: JobShape, cluster: Cluster) -> Refusal | None:
+        if not (self._active and cluster.setting(settings.FAIR_SHARE)):
+            return None
+        vertex = self._vertex(shape.job)
+        if vertex.fraction or not cluster.setting(settings.ENFORCE_NO_SHARES):
+            return None
+        culprit = f"resource_group and unknown_shares give {vertex.name} no shares"
+        return Refusal("Job has zero shares for fairshare", never=True, culprit=culprit)
+
+    @hookimpl
+    def job_started(self, job: Job) -> None:
+        if self._in_cycle:
+            walltime = job.walltime or _ASSUMED_WALLTIME
+            expected = {"walltime": walltime, "cput": walltime * amount(job.resources.get("ncpus"))}
+            self._advances.append((self._vertex(job).name, self._cost(expected | job.resources)))
+            self._standings.charge(*self._advances[-1])
+
+    @hookimpl
+    def usage_changed(self, job: Job, cluster: Cluster) -> None:
+        if job.run and (self._active or _is_wanted(cluster)):
+            self._catch_up(cluster)
+            self._charge(job, cluster.now)
+            self._save_if_due(cluster)
+
+    @hookimpl
+    def end_cycle(self, cluster: Cluster) -> None:
+        self._in_cycle = False
+        while self._advances:
+            name, cost = self._advances.pop()
+            self._standings.charge(name, -cost)
+        self._save_if_due(cluster)
+        if self._changed and cluster.folder:
+            cluster.wake_at(self._save_at)
+
+    @hookimpl
+    def shutdown(self, cluster: Cluster) -> None:
+        self._save_at = 0
+        self._save_if_due(cluster)
+
+    def _vertex(self, job: Job) -> Vertex:
+        return self._standings.of(":".join([getattr(job, field) or "none" for field in self._fields]))
+
+    def _cost(self, resources: Resources) -> float:
+        values = {name: resources.get(name) for name in self._usage.names}
+        in_kb = {
+            name: amount(each) / (1024 if isinstance(each, Size) else 1) for name, each in values.items()
+        }
+        try:
+            return max(0, self._usage.evaluate(in_kb))
+        except ArithmeticError:
+            return 0
+
+    def _charge(self, job: Job, now: int) -> None:
+        assert job.run
+        cost = self._cost(job.resources | {"cput": 0, "walltime": 0} | job.run.resources_used())
+        last = self._ledger.charges.pop(job.id, None)
+        paid = last.amount if last and last.attempt == job.run.attempt else 0
+        if not job.finished:
+            self._ledger.charges[job.id] = Charge(job.run.attempt, max(cost, paid), now)
+        if cost > paid:
+            name = self._vertex(job).name
+            for usage in (self._ledger.usage, self._unsaved):
+                usage[name] = usage.get(name, 0) + cost - paid
+            self._standings.charge(name, cost - paid)
+            self._changed = True
+
+    def _catch_up(self, cluster: Cluster) -> None:
+        try:
+            self._reload(cluster)
+        except OSError as error:
+            cluster.report("fairshare usage", f"fairshare: {error}")
+        self._decay(cluster)
+
+    def _reload(self, cluster: Cluster) -> None:
+        if cluster.folder is None or (stamp := ledger.stamp(cluster.folder)) == self._stamp:
+            return
+        stored = ledger.load(cluster.folder)
+        for name, used in self._unsaved.items():
+            stored.usage[name] = stored.usage.get(name, 0) + used
+        if not isinstance(self._stamp, str):
+            stored.charges = self._ledger.charges
+        self._ledger, self._stamp = stored, stamp
+        self._rebuild(cluster)
+        cluster.report("fairshare usage", None)
+
+    def _decay(self, cluster: Cluster) -> None:
+        book, period = self._ledger, cluster.setting(settings.DECAY_TIME)
+        if book.decayed_at is None:
+            book.decayed_at = cluster.now
+        if (periods := (cluster.now - book.decayed_at) // period) > 0:
+            book.decay(cluster.setting(settings.DECAY_FACTOR) ** periods)
+            book.decayed_at += periods * period
+            book.charges = {
+                id: each for id, each in book.charges.items() if each.time > cluster.now - _CHARGES_KEPT
+            }
+            self._changed = True
+            self._rebuild(cluster)
+
+    def _rebuild(self, cluster: Cluster) -> None:
+        tree, unknown_shares = cluster.file(settings.TREE), cluster.setting(settings.UNKNOWN_SHARES)
+        self._standings = Standings(tree, unknown_shares, self._ledger.usage)
+        self._advances = []
+
+    def _save_if_due(self, cluster: Cluster) -> None:
+        if not self._changed or cluster.folder is None or cluster.now < self._save_at:
+            return
+        self._save_at = cluster.now + SAVE_INTERVAL
+        try:
+            with ledger.locked(cluster.folder, wait=False):
+                self._reload(cluster)
+                ledger.save(cluster.folder, self._ledger)
+                self._stamp, self._unsaved, self._changed = ledger.stamp(cluster.folder), {}, False
+            cluster.report("fairshare usage", None)
+        except BlockingIOError:
+            pass  # pbsfs is at work, and this is tried again
+        except OSError as error:
+            cluster.report("fairshare usage", f"fairshare: {error}")
+
+
+def _is_wanted(cluster: Cluster) -> bool:
+    formula = cluster.scheduler.job_sort_formula or cluster.server.job_sort_formula or ""
+    return (
+        cluster.setting(settings.FAIR_SHARE) or "fairshare_" in formula or bool(cluster.file(settings.TREE))
+    )

@@ -1,0 +1,129 @@
+"""The tree of shares in `resource_group`, and where each entity stands in it."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+
+from pbspy.sched.api import Mistake
+
+ROOT = "TREEROOT"
+UNKNOWN = "unknown"
+MAX_DEPTH = 64
+_LINE = re.compile(r"(\S+)\s+([0-9]{1,18})\s+(\S+)\s+([0-9]{1,18})")
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    number: int
+    parent: str
+    shares: int
+
+
+Tree = Sequence[Entry]  # parents before their children
+
+
+def parse_tree(lines: Sequence[tuple[int, str]]) -> Tree:
+    entries, depths = [], {ROOT: 0, "root": 0, UNKNOWN: 1}
+    for line, text in lines:
+        if not (match := _LINE.fullmatch(text)):
+            raise Mistake(line, "write a name, a number, the parent and the shares, as in `alice 11 root 10`")
+        name, parent = match[1], ROOT if match[3] == "root" else match[3]
+        # The user root may have shares too; as a parent, the word always means the top of the tree.
+        if name in depths and (name != "root" or depths[name]):
+            raise Mistake(line, f"{name} is already in the tree")
+        if parent not in depths:
+            nearest = get_close_matches(parent[:100], list(depths), n=1)
+            advice = f"; did you mean {nearest[0]}?" if nearest else ""
+            raise Mistake(line, f"the parent {parent} is not on an earlier line{advice}")
+        if depths[parent] == MAX_DEPTH:
+            raise Mistake(line, f"the tree may be at most {MAX_DEPTH} deep")
+        depths[name] = depths[parent] + 1
+        entries.append(Entry(name, int(match[2]), parent, int(match[4])))
+    return entries
+
+
+@dataclass(eq=False)
+class Vertex:
+    name: str
+    number: int
+    shares: int
+    parent: "Vertex | None" = None
+    children: list["Vertex"] = field(default_factory=list)
+    shares_below: int = 0
+    used: float = 0  # with all that is below it
+
+    @property
+    def usage(self) -> float:
+        """As PBS counts it: never under 1, so that shares decide between those who have used nothing."""
+        return self.used + 1 if self.children else max(self.used, 1)
+
+    @property
+    def part_of_parent(self) -> float:
+        return self.shares / (self.parent.shares_below or 1) if self.parent else 1
+
+    @property
+    def fraction(self) -> float:
+        """Its part of the whole cluster."""
+        return self.part_of_parent * self.parent.fraction if self.parent else 1
+
+    @property
+    def path(self) -> list["Vertex"]:
+        return [*self.parent.path, self] if self.parent else [self]
+
+    @property
+    def tree_usage(self) -> float:
+        """Its part of all usage, plus its part of what its siblings used."""
+        root, *path = self.path
+        effective = 0.0
+        for vertex in path:
+            own = vertex.usage / root.usage
+            effective = own if vertex.parent is root else own + (effective - own) * vertex.part_of_parent
+        return effective
+
+    @property
+    def factor(self) -> float:
+        """1 with no usage, 0.5 when it has used just its share, and towards 0 beyond."""
+        return float(2 ** -(self.tree_usage / self.fraction)) if self.fraction else 0
+
+    @property
+    def over_share(self) -> bool:
+        return self.used > self.fraction * self.path[0].used
+
+    @property
+    def rank(self) -> tuple[tuple[bool, float], ...]:
+        """Lowest first. Two entities are compared where their paths part; those without shares come last."""
+        return tuple([(not each.shares, each.usage / (each.shares or 1)) for each in self.path[1:]])
+
+    def walk(self) -> Iterator["Vertex"]:
+        """In PBS's order: the last child first."""
+        yield self
+        for child in reversed(self.children):
+            yield from child.walk()
+
+
+class Standings:
+    """The tree with usage. Entities that it does not list have one share each of the group `unknown`."""
+
+    def __init__(self, tree: Tree, unknown_shares: int, usage: Mapping[str, float]) -> None:
+        self.root = Vertex(ROOT, 0, -1)
+        self.vertices = {ROOT: self.root}
+        for entry in (Entry(UNKNOWN, 1, ROOT, unknown_shares if tree else unknown_shares or 1), *tree):
+            self._add(entry)
+        for name, used in usage.items():
+            self.charge(name, used)
+
+    def of(self, name: str) -> Vertex:
+        return self.vertices.get(name) or self._add(Entry(name, -1, UNKNOWN, 1))
+
+    def charge(self, name: str, used: float) -> None:
+        for vertex in self.of(name).path:
+            vertex.used += used
+
+    def _add(self, entry: Entry) -> Vertex:
+        parent = self.vertices[entry.parent]
+        vertex = self.vertices[entry.name] = Vertex(entry.name, entry.number, entry.shares, parent)
+        parent.children.append(vertex)
+        parent.shares_below += entry.shares
+        return vertex
