@@ -119,6 +119,7 @@ class Verdict(Record, frozen=True):
     job_changes: dict[str, tuple[Change, ...]] = {}
     usage: dict[str, Resources] = {}
     fates: dict[str, Literal["rerun", "delete"]] = {}
+    restarts: bool = False  # provision: the node is ready only once its MOM has gone and come back
     launch: Launch | None = None
 
 

@@ -267,6 +267,10 @@ class ProvisionEvent(NodeEvent):
     def aoe(self) -> str:
         return self._draft.call.aoe
 
+    def expect_restart(self) -> None:
+        """The job then waits until the node's MOM has gone and come back."""
+        self._draft.verdict = replace(self._draft.verdict, restarts=True)
+
 
 def overlaid(*layers: Iterable[Change]) -> dict[tuple[str, str], str]:
     """The text of each attribute, later layers winning."""

@@ -94,6 +94,10 @@ class HookRunner:
         async with self._turn:
             return await self._run(call, only)
 
+    def count(self, hook: str, event: str, tally: Tally) -> None:
+        tallies = self.tallies.setdefault(hook, {})
+        tallies[event] = tallies.get(event, Tally()) + tally
+
     def close(self) -> None:
         self._closed = True
         if self._loading:
@@ -178,14 +182,16 @@ class HookRunner:
                 step: Step = await worker.receive(hook.alarm, _write, run)
                 run, so_far = None, step.verdict
                 done.add(hook.name)
-                self._count(hook, call, step.tally)
+                self.count(hook.name, call.event, step.tally)
                 if so_far.rejection is not None:
                     break
         except (WorkerLost, OSError) as error:
             lost = error if isinstance(error, WorkerLost) else WorkerLost(f"could not start: {error}", False)
             seconds = time.monotonic() - began
             done.add(hook.name)
-            self._count(hook, call, Tally(1, 0, 1, seconds, seconds, " ".join(str(lost).split())[:400]))
+            self.count(
+                hook.name, call.event, Tally(1, 0, 1, seconds, seconds, " ".join(str(lost).split())[:400])
+            )
             _write(Log(logging.ERROR, f"{call.event} hook '{hook.name}' {lost}", call.job_id))
             return after_failure(hook, call.event, so_far, lost.late)
         if call.event in _ALONE or generation != self._generation or step.worn_out:
@@ -204,10 +210,6 @@ class HookRunner:
             self._restart()
             await self.ready()
         return await self._nursery.fork()
-
-    def _count(self, hook: Hook, call: Call, tally: Tally) -> None:
-        tallies = self.tallies.setdefault(hook.name, {})
-        tallies[call.event] = tallies.get(call.event, Tally()) + tally
 
 
 def _as_user(hook: Hook, call: Call) -> bool:

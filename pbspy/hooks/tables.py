@@ -48,10 +48,13 @@ def with_chunks(job: Job, catalog: Catalog) -> Job:
     return job
 
 
-def node_state(node: Node) -> dict[str, tuple[str, ...]]:
+def _node_state(node: Node) -> tuple[str, ...]:
     """As far as the record tells: it does not know whether the node is busy."""
     flags = {"offline": node.offline, "down": node.down, "maintenance": node.maintenance}
-    return {"state": tuple(word for word, on in flags.items() if on) or ("free",)}
+    return tuple(word for word, on in flags.items() if on) or ("free",)
+
+
+NODE_VIEW = NODE_ATTRIBUTES.view(Role.SERVER, live={"state": _node_state})
 
 
 def check_node(change: Change, catalog: Catalog) -> None:

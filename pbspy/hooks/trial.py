@@ -17,7 +17,7 @@ from pbspy.hooks.calls import MOM_EVENTS, Call, Launch, Request, Verdict
 from pbspy.hooks.discovery import GROUP
 from pbspy.hooks.draft import MODIFY_EVENTS, Draft
 from pbspy.hooks.protocol import Log, Setting
-from pbspy.model.attributes import SET, AttributeTable, Change, Role
+from pbspy.model.attributes import SET, Change, Role, View
 from pbspy.model.chunks import Chunk, Share, counted, sum_of
 from pbspy.model.environment import parse_variables
 from pbspy.model.hook import Found, Hook, Read
@@ -28,15 +28,15 @@ from pbspy.model.record import replace
 from pbspy.model.resources import BUILT_IN, Catalog, Resource
 from pbspy.model.run import Phase, Run, Seat
 from pbspy.model.site import Queue, Server
-from pbspy.model.site_attributes import NODE_ATTRIBUTES, QUEUE_ATTRIBUTES, SERVER_ATTRIBUTES
+from pbspy.model.site_attributes import QUEUE_ATTRIBUTES, SERVER_ATTRIBUTES
 from pbspy.model.values import amount, parse_size
 
 SERVER, QUEUE, NODE = "server", "workq", "node1"
-_TABLES: dict[str, AttributeTable[Any]] = {
-    "server": SERVER_ATTRIBUTES,
-    "queue": QUEUE_ATTRIBUTES,
-    "node": NODE_ATTRIBUTES,
-    "job": JOB_ATTRIBUTES,
+_VIEWS: dict[str, View[Any]] = {
+    "server": SERVER_ATTRIBUTES.view(Role.SERVER),
+    "queue": QUEUE_ATTRIBUTES.view(Role.SERVER),
+    "node": tables.NODE_VIEW,
+    "job": JOB_ATTRIBUTES.view(Role.SERVER),
 }
 
 
@@ -93,17 +93,8 @@ class Stage:
             "job": {job.id: job for job in self.jobs if within in (None, job.queue)},
             "reservation": {},
         }
-
-        def show(record: Any) -> Iterable[Change]:
-            return (
-                _TABLES[kind]
-                .view(Role.SERVER)
-                .show(record, tables.node_state(record) if kind == "node" else {})
-            )
-
-        return answer(
-            question, {n: r for n, r in everything[kind].items() if question.name in (None, n)}, show
-        )
+        chosen = {name: record for name, record in everything[kind].items() if question.name in (None, name)}
+        return answer(question, chosen, lambda record: _VIEWS[kind].show(record))
 
     def call(
         self, event: str, asked: Sequence[Change], script: bytes, queue: str, change: Sequence[Change]

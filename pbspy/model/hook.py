@@ -92,4 +92,4 @@ class Effects(Message, frozen=True):
     failed: str = ""
     recovered: tuple[str, ...] = ()
     tallies: dict[str, dict[str, Tally]] = {}  # by hook, then event
-    problems: dict[str, str] = {}  # why a hook did not load there
+    problems: dict[str, str] | None = None  # why a hook did not load there

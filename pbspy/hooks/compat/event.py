@@ -14,7 +14,7 @@ from pbspy.hooks.compat.entities import Texts, _job, _queue, _resv, _vnode, pbs_
 from pbspy.hooks.compat.errors import BadAttributeValueError, EventIncompatibleError
 from pbspy.hooks.draft import MODIFY_EVENTS, SUBMIT_EVENTS, Draft
 from pbspy.hooks.events import overlaid
-from pbspy.hooks.tables import node_state
+from pbspy.hooks.tables import NODE_VIEW
 from pbspy.ifl.errors import PbsError
 from pbspy.model.attributes import SET, Change, Role
 from pbspy.model.hook import Read
@@ -22,9 +22,8 @@ from pbspy.model.job import Job
 from pbspy.model.job_attributes import JOB_ATTRIBUTES
 from pbspy.model.node import Node
 from pbspy.model.resources import find_resource, format_resource
-from pbspy.model.site_attributes import NODE_ATTRIBUTES
 
-_JOB_VIEW, _NODE_VIEW = JOB_ATTRIBUTES.view(Role.SERVER), NODE_ATTRIBUTES.view(Role.SERVER)
+_JOB_VIEW = JOB_ATTRIBUTES.view(Role.SERVER)
 _EXEC_EVENTS = tuple(event for event in MOM_EVENTS if event.startswith("execjob"))
 _LAUNCH = ("execjob_launch",)
 # The events at which each member exists.
@@ -58,6 +57,7 @@ class _event:
             _draft=draft,
             _members=_Members(draft),
             _rejection=None,
+            _code=0,
             type=EVENT_TYPES[call.event.upper()],
             hook_name=hook.name,
             hook_type="site",
@@ -80,6 +80,7 @@ class _event:
         setattr(self._members, name, value)
 
     def accept(self, ecode: int = 0) -> NoReturn:
+        self.__dict__["_code"] = ecode
         self._answer(None)
 
     def reject(self, emsg: object = "", ecode: int = 255) -> NoReturn:
@@ -140,7 +141,7 @@ class _Members:
         if call.event in ("queuejob", *MODIFY_EVENTS):
             name = "" if call.event == "queuejob" else job.id
             return self._writable(job, name, lambda: overlaid(self._requested(), changes))
-        return self._writable(job, job.id, lambda: overlaid(_JOB_VIEW.show(job, {}), changes))
+        return self._writable(job, job.id, lambda: overlaid(_JOB_VIEW.show(job), changes))
 
     def _requested(self) -> Iterable[Change]:
         """Clients may write names in any letter case."""
@@ -157,12 +158,12 @@ class _Members:
     @cached_property
     def job_o(self) -> _job:
         job = self._draft.given_job()
-        return _job(self._draft, job.id, lambda: overlaid(_JOB_VIEW.show(job, {})))
+        return _job(self._draft, job.id, lambda: overlaid(_JOB_VIEW.show(job)))
 
     @cached_property
     def job_list(self) -> dict[str, _job]:
         def texts(job: Job) -> Texts:
-            return overlaid(_JOB_VIEW.show(job, {}), self._used(job))
+            return overlaid(_JOB_VIEW.show(job), self._used(job))
 
         return {job.id: self._writable(job, job.id, partial(texts, job)) for job in self._call.jobs}
 
@@ -210,7 +211,7 @@ class _Members:
 
     def _snapshot(self, node: Node | None) -> _vnode:
         assert node
-        return _vnode(self._draft, node.name, overlaid(_NODE_VIEW.show(node, node_state(node))).copy)
+        return _vnode(self._draft, node.name, overlaid(NODE_VIEW.show(node)).copy)
 
     @cached_property
     def vnode(self) -> _vnode | str:

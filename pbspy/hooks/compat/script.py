@@ -1,5 +1,6 @@
 """A script imported with qmgr, as one more plugin."""
 
+import codecs
 import dis
 import importlib
 import os
@@ -11,10 +12,11 @@ from types import CodeType
 
 from pbspy.hooks.compat.module import PbsModule
 from pbspy.hooks.draft import Rejected
-from pbspy.hooks.events import Event
+from pbspy.hooks.events import Event, ProvisionEvent
 from pbspy.hooks.loading import Functions, compile_hook
 from pbspy.hooks.protocol import Setting
 from pbspy.model.hook import Hook
+from pbspy.model.record import replace
 
 _CONFIG_VARIABLE = "PBS_HOOK_CONFIG_FILE"
 
@@ -22,6 +24,8 @@ _CONFIG_VARIABLE = "PBS_HOOK_CONFIG_FILE"
 def load_script(hook: Hook, setting: Setting) -> tuple[Hook, Functions]:
     code, pbs = compile_hook(hook), PbsModule.installed()
     _import_ahead(code)
+    # A script's `json.load` would choke on the mark that some editors put first.
+    hook = replace(hook, config=hook.config.removeprefix(codecs.BOM_UTF8))
     stored = _store_config(hook, setting.folder)
 
     def run(event: Event) -> None:
@@ -34,6 +38,9 @@ def load_script(hook: Hook, setting: Setting) -> tuple[Hook, Functions]:
             classic._members.finish()
         if classic._rejection is not None:
             raise Rejected(classic._rejection)
+        # To PBS, accept(1) means that the node was provisioned without a reboot.
+        if isinstance(event, ProvisionEvent) and classic._code != 1:
+            event.expect_restart()
 
     return hook, dict.fromkeys(hook.events, run)
 

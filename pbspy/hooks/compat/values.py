@@ -5,15 +5,13 @@ import operator
 import re
 from collections.abc import Callable, Mapping
 from fractions import Fraction
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pbspy.hooks.compat import constants
 from pbspy.hooks.compat.errors import BadAttributeValueError, BadResourceValueError
 from pbspy.ifl.errors import PbsError
 from pbspy.model import values as model
-from pbspy.model.grammar import _parse
-
-_EXAMPLES = {"select": "2:ncpus=4:mem=8gb", "place": "scatter:excl"}
+from pbspy.model.grammar import check_syntax
 
 
 class pbs_int(int):
@@ -145,9 +143,9 @@ class select(Opaque):
         return select("+".join(chunks))
 
 
-def _checked(statement: str, value: object) -> object:
+def _checked(statement: Literal["select", "place"], value: object) -> object:
     try:
-        _parse(str(value), statement, _EXAMPLES[statement])
+        check_syntax(str(value), statement)
     except PbsError as error:
         raise BadResourceValueError(error.hint) from None
     return value

@@ -1,42 +1,283 @@
-"""The server's hooks."""
+"""The server's hooks: request handlers call `run`; what only follows from a change is noticed here."""
 
-from collections.abc import Sequence
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any
 
+import msgspec
+
+from pbspy.hooks.calls import MOM_EVENTS, Call, Request, Verdict, from_raw
+from pbspy.hooks.outcome import in_order
 from pbspy.hooks.runner import HookRunner
-from pbspy.ifl import errors
+from pbspy.hooks.timer import Timers
+from pbspy.ifl import errors, protocol
+from pbspy.ifl.conf import load_conf
 from pbspy.ifl.errors import PbsError
 from pbspy.link.channel import Channel
-from pbspy.model.attributes import Change
-from pbspy.model.hook import Hook
+from pbspy.model.attributes import UNSET, Change
+from pbspy.model.hook import Effects, Found, Hook, Read, Tally
+from pbspy.model.node import Node
 from pbspy.server.core.access import Caller
+from pbspy.server.core.txn import Txn
+from pbspy.server.hooking import effects, files, manage
+from pbspy.server.hooking.provision import Provisioning
+from pbspy.server.hooking.reads import Reads
 from pbspy.server.site import Site
+
+MAX_WAITING_NOTICES = 100_000
+MAX_WORKERS = 64
+
+log = logging.getLogger(__name__)
 
 
 class Hooking:
     def __init__(self, site: Site) -> None:
-        runner = self._runner = HookRunner(site.home / "server_priv" / "plugins")
-        self.start, self.ready, self.reload, self.close = runner.start, runner.ready, runner.reload, runner.close
-        self.wants, self.run = runner.wants, runner.run
+        self._site, self._state = site, site.state
+        self._folder = site.home / "server_priv" / "hooks"
+        conf = load_conf()
+        self._runner = runner = HookRunner(
+            site.home / "server_priv" / "plugins",
+            config_folder=self._folder,
+            node=site.state.server.name,
+            conf=conf,
+            source=self._read,
+            workers=_workers(conf),
+        )
+        self.wants, self.ready = runner.wants, runner.ready
+        self._reads = Reads(site.state)
+        self._provisioning = Provisioning(site, runner, self.run)
+        self._timers = Timers(self._periodic, at_once=False)
+        self._notices: deque[Call] = deque()
+        self._node_problems: dict[str, dict[str, str]] = {}
+        site.on_change.append(self._changed)
+
+    async def start(self) -> None:
+        await self._runner.start()
+        self._configure()
+        for job in self._state.jobs.values():
+            self._provisioning.consider(job)
+
+    def reload(self) -> None:
+        self._runner.reload()
+        self._configure()
+
+    def close(self) -> None:
+        self._timers.follow(())
+        self._runner.close()
+
+    async def run(self, call: Call, only: str | None = None) -> Verdict:
+        """The caller applies the changes to its job or reservation; those to nodes are made here."""
+        verdict = await self._runner.run(call, only)
+        for node, changes in verdict.node_changes.items():
+            self._attempt(f"node {node}", effects.change_node, node, changes)
+        return verdict
+
+    def notify(self, call: Call) -> None:
+        """For events that gate nothing. Their hooks run in order, once what they tell of is stored."""
+        if not self.wants(call.event):
+            return
+        if len(self._notices) >= MAX_WAITING_NOTICES:
+            log.error(
+                "skipped the %s hooks, which are too far behind", call.event, extra={"job": call.job_id}
+            )
+            return
+        self._notices.append(call)
+        if len(self._notices) == 1:
+            self._site.spawn(self._tell())
+
+    async def manage(
+        self, caller: Caller, verb: int, kind: int, name: str, changes: Sequence[Change]
+    ) -> None:
+        manage.require_root(self._state, caller)
+        if kind != protocol.OBJECT_HOOK:
+            if verb == protocol.VERB_CREATE:
+                raise PbsError(errors.INVALID_REQUEST)
+            raise manage.refusal(f"{name} does not exist!", "pbspy has no built-in hooks")
+        apply, folder = self._site.apply, self._folder / "tmp"
+        changes = changes[::-1]  # qmgr sends them in the reverse of the order typed
+        match verb:
+            case protocol.VERB_CREATE:
+                await self.ready()
+                apply(manage.create_hook, name, changes, [plugin.name for plugin in self._runner.plugins])
+            case protocol.VERB_DELETE:
+                apply(manage.delete_hook, name)
+                self._runner.tallies.pop(name, None)
+                self._runner.problems.pop(name, None)
+                (self._folder / f"{name}.CF").unlink(missing_ok=True)
+            case protocol.VERB_SET:
+                apply(manage.set_hook, name, changes)
+            case protocol.VERB_UNSET:
+                apply(manage.set_hook, name, [(*change[:3], UNSET) for change in changes])
+            case protocol.VERB_IMPORT:
+                source = files.transfer(folder, changes, "input-file")
+                manage.find_hook(self._state, name)
+                apply(
+                    files.store_content,
+                    name,
+                    source,
+                    await asyncio.to_thread(files.read_content, name, source),
+                )
+            case protocol.VERB_EXPORT:
+                target = files.transfer(folder, changes, "output-file")
+                await asyncio.to_thread(files.write_content, manage.find_hook(self._state, name), target)
+            case _:
+                raise PbsError(errors.INVALID_REQUEST)
+
+    def managed(
+        self,
+        caller: Caller,
+        verb: int,
+        kind: int,
+        name: str,
+        changes: Sequence[Change],
+        error: PbsError | None,
+    ) -> None:
+        request = Request(
+            verb, kind, name, int(time.time()), *((error.code, error.text) if error else (0, ""))
+        )
+        self.notify(Call("management", caller.user, caller.host, requested=changes, request=request))
+
+    def status(
+        self, caller: Caller, name: str, wanted: Sequence[Change], extension: str | None
+    ) -> list[tuple[str, list[Change]]]:
+        manage.require_root(self._state, caller)
+        hooks = {} if extension == "pbshook" else self._state.hooks
+        if name and name not in hooks:
+            raise manage.refusal("hook not found")
+        chosen = [hooks[name]] if name else sorted(hooks.values(), key=lambda hook: hook.position)
+        return [(hook.name, manage.show_hook(hook, wanted)) for hook in chosen]
+
+    def for_moms(self) -> tuple[Hook, ...]:
+        hooks = (*self._runner.plugins, *(hook for hook in self._state.hooks.values() if hook.script))
+        return tuple(h for h in hooks if h.enabled and any(event in MOM_EVENTS for event in h.events))
+
+    def on_mom(self, mom: str, message: Read | Effects, channel: Channel) -> None:
+        if isinstance(message, Read):
+            self._site.spawn(self._answer_mom(message, channel))
+            return
+        for job in message.jobs:
+            self._attempt(f"job {job.run.job_id}", effects.affect_run, mom, job)
+        for node, changes in message.nodes.items():
+            self._attempt(f"node {node}", effects.change_node, node, from_raw(changes), mom)
+        if message.failed or message.recovered:
+            self._attempt(f"the nodes of {mom}", effects.take_fail_actions, mom, message)
+        if message.problems is not None:
+            self._node_problems[mom] = message.problems
+        known = {hook.name for hook in self.for_moms()} if message.tallies else set()
+        for name in message.tallies.keys() & known:
+            for event, tally in message.tallies[name].items():
+                self._runner.count(name, event, tally)
 
     @property
     def problems(self) -> list[str]:
-        return [f"hook {name}: {problem}" for name, problem in self._runner.problems.items()]
+        return [
+            f"hook {name} is not in use: {text.splitlines()[-1]}" for name, text in self._problems().items()
+        ]
 
-    def for_moms(self) -> tuple[Hook, ...]:
-        return ()
+    def report(self, caller: Caller) -> dict[str, Any]:
+        """For `pbspy hook list`. The counts are since the server started, summed over the nodes."""
+        manage.require_root(self._state, caller)
+        hooks = []
+        for hook in in_order([*self._runner.plugins, *self._state.hooks.values()]):
+            tallies = self._runner.tallies.get(hook.name, {})
+            off = not hook.enabled or (hook.kind == "script" and not hook.script)
+            hooks.append(
+                {
+                    "name": hook.name,
+                    "kind": "script" if hook.kind == "script" else "plugin",
+                    "mode": "off" if off else "log-only" if hook.log_only else "on",
+                    "events": {e: msgspec.structs.asdict(tallies.get(e, Tally())) for e in hook.events},
+                }
+            )
+        return {"hooks": hooks, "problems": self._problems()}
 
-    def on_mom(self, name: str, message: object, channel: Channel) -> None:
-        raise PbsError(errors.UNSUPPORTED)
+    def _problems(self) -> dict[str, str]:
+        sent = {hook.name for hook in self.for_moms()}
+        on_nodes = {
+            f"{name} on {mom}": text
+            for mom, problems in self._node_problems.items()
+            for name, text in problems.items()
+            if name in sent
+        }
+        return self._runner.problems | on_nodes
 
-    async def manage(self, caller: Caller, verb: int, kind: int, name: str, changes: Sequence[Change]) -> None:
-        raise PbsError(errors.UNSUPPORTED)
+    def _configure(self) -> None:
+        # A script for the nodes alone needs no process here.
+        own = [hook for hook in self._state.hooks.values() if not set(hook.events) <= set(MOM_EVENTS)]
+        self._runner.configure(own, self._state.resources.values())
+        self._site.spawn(self._set_timers())
 
-    def managed(
-        self, caller: Caller, verb: int, kind: int, name: str, changes: Sequence[Change], error: PbsError | None
-    ) -> None:
-        return None
+    async def _set_timers(self) -> None:
+        await self.ready()
+        self._timers.follow(self._runner.hooks_for("periodic"))
 
-    def status(
-        self, caller: Caller, name: str, wanted: Sequence[Change], extension: str
-    ) -> list[tuple[str, list[Change]]]:
-        return []
+    async def _periodic(self, name: str) -> None:
+        await self.run(self._call("periodic"), name)
+
+    def _call(self, event: str, **fields: Any) -> Call:
+        return Call(event, "PBS_Server", self._state.server.name, **fields)
+
+    def _changed(self, txn: Txn) -> None:
+        for kind, key in txn.urgent:
+            if kind == "node":
+                old, new = txn.before[kind, key], self._state.nodes.get(key)
+                if old and new and _condition(old) != _condition(new):
+                    self._provisioning.returns[key] += old.down and not new.down
+                    self.notify(self._call("modifyvnode", node=new, node_before=old))
+        if any(kind in ("hook", "resource") for kind, _ in txn.urgent):
+            self._configure()
+        for what, job in txn.events:
+            if what == "started":
+                self._provisioning.consider(job)
+            elif what == "queued" and self.wants("postqueuejob"):
+                self.notify(Call("postqueuejob", job.owner, job.owner_host, job))
+            elif self.wants("jobobit") and (
+                what == "requeued" or (what == "ended" and (job.run or job.array))
+            ):
+                self.notify(self._call("jobobit", job=job))
+
+    async def _tell(self) -> None:
+        while self._notices:
+            call = self._notices[0]
+            try:
+                await self._site.durable()
+                verdict = await self.run(call)
+                if verdict.changes and call.job:
+                    self._attempt(f"job {call.job.id}", effects.change_job, call.job.id, verdict.changes)
+            except Exception:
+                log.exception("internal error at a %s event", call.event)
+            self._notices.popleft()
+
+    def _attempt(self, subject: str, rule: Callable[..., None], *arguments: object) -> None:
+        try:
+            self._site.apply(rule, *arguments)
+        except PbsError as error:
+            log.error(
+                "refused a hook's change to %s: %s",
+                subject,
+                "; ".join(filter(None, [error.text, error.hint])),
+            )
+
+    async def _read(self, question: Read) -> Found:
+        found = self._reads.answer(question)
+        await self._site.durable()
+        return found
+
+    async def _answer_mom(self, question: Read, channel: Channel) -> None:
+        channel.send(await self._read(question))
+
+
+def _condition(node: Node) -> tuple[bool, ...]:
+    return node.offline, node.down, node.maintenance
+
+
+def _workers(conf: dict[str, str]) -> int:
+    text = conf.get("PBSPY_HOOK_WORKERS", "1")
+    if not (text.isascii() and text.isdigit() and 1 <= int(text) <= MAX_WORKERS):
+        raise PbsError(
+            errors.BAD_VALUE, f"PBSPY_HOOK_WORKERS in pbs.conf must be a number from 1 to {MAX_WORKERS}"
+        )
+    return int(text)

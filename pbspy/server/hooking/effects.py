@@ -1,0 +1,92 @@
+"""What hooks ask for beyond their own event, made through the same rules as a manager's requests."""
+
+from collections.abc import Iterator, Sequence
+
+from pbspy.hooks.calls import from_raw
+from pbspy.ifl import errors
+from pbspy.ifl.errors import PbsError
+from pbspy.model.attributes import SET, UNSET, Change
+from pbspy.model.hook import Effects, JobEffect
+from pbspy.model.job import Job
+from pbspy.model.record import replace
+from pbspy.server.core import alter, delete, nodes, runs
+from pbspy.server.core.access import the_server
+from pbspy.server.core.state import State
+from pbspy.server.core.txn import Txn
+
+
+def change_node(txn: Txn, name: str, changes: Sequence[Change], mom: str | None = None) -> None:
+    """A MOM's hooks may add vnodes to it, and change those and the others of the jobs that it leads."""
+    state = txn.state
+    node = state.nodes.get(name)
+    if mom and not node:
+        nodes.create_node(txn, the_server(state), name, [("Mom", "", mom, SET), *changes])
+        return
+    if (
+        mom
+        and node
+        and node.mom != mom
+        and not any(node.mom in job.run.moms for job in _led_by(state, mom) if job.run)
+    ):
+        raise PbsError(errors.UNAUTHORIZED, hint=f"{name} is not a node of {mom} or of its jobs")
+    # A periodic hook sets the same values again and again; that must not wake the scheduler each time.
+    if not node or not name or not _changes_nothing(txn, name, changes):
+        nodes.set_nodes(txn, the_server(state), name or "?", changes)
+
+
+def _changes_nothing(txn: Txn, name: str, changes: Sequence[Change]) -> bool:
+    trial, before = Txn(txn.state, txn.clock), txn.state.nodes[name]
+    nodes.set_nodes(trial, the_server(txn.state), name, changes)
+    after = txn.state.nodes[name]
+    trial.roll_back()
+    return replace(after, state_changed=before.state_changed) == before
+
+
+def _led_by(state: State, mom: str) -> Iterator[Job]:
+    jobs = (state.jobs[job_id] for job_id in state.jobs_of_mom.get(mom, ()))
+    return (job for job in jobs if job.run and job.run.first_mom == mom)
+
+
+def change_job(txn: Txn, job_id: str, changes: Sequence[Change]) -> None:
+    if job_id in txn.state.jobs:
+        alter.alter(txn, the_server(txn.state), job_id, (), changes)
+
+
+def affect_run(txn: Txn, mom: str, effect: JobEffect) -> None:
+    job = txn.state.jobs.get(effect.run.job_id)
+    if not job or not job.run or job.run_id != effect.run or mom not in job.run.phases:
+        return
+    if effect.changes:
+        # A run keeps the size that it was given.
+        changes = from_raw(effect.changes)
+        if any(name == "Resource_List" and _sizes(txn.state, resource) for name, resource, _, _ in changes):
+            raise PbsError(errors.JOB_RUNNING, hint="a running job's select and place cannot be changed")
+        change_job(txn, job.id, changes)
+    if effect.fate == "delete":
+        delete.delete(txn, the_server(txn.state)._replace(user="pbs_mom", host=mom), job.id)
+    elif effect.fate == "rerun":
+        runs.stop(txn, txn.state.jobs[job.id], "requeue")
+
+
+def _sizes(state: State, name: str) -> bool:
+    resource = state.catalog.get(name)
+    counted = resource and (resource.in_chunk or resource.counted_on_server)
+    return bool(counted) or name in ("select", "place", "nodes", "procs")
+
+
+def take_fail_actions(txn: Txn, mom: str, effects: Effects) -> None:
+    for name in list(txn.state.nodes_of_mom.get(mom, ())):
+        node = txn.state.nodes[name]
+        if node.comment in [_blame(hook) for hook in effects.recovered]:
+            change_node(txn, name, [("state", "", "free", SET), ("comment", "", "", UNSET)])
+        elif effects.failed and not node.offline:
+            take_offline(txn, name, _blame(effects.failed))
+
+
+def take_offline(txn: Txn, node: str, reason: str) -> None:
+    comment = "".join(filter(str.isprintable, reason))
+    change_node(txn, node, [("state", "", "offline", SET), ("comment", "", comment, SET)])
+
+
+def _blame(hook: str) -> str:
+    return f"offlined by hook '{hook}' due to hook error"

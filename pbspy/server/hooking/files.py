@@ -1,0 +1,99 @@
+"""Import and export. The content travels as a file in server_priv/hooks/tmp, never over the socket."""
+
+import base64
+import binascii
+import json
+import os
+import stat
+from collections.abc import Sequence
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from pbspy.model.attributes import Change
+from pbspy.model.hook import Hook
+from pbspy.model.record import replace
+from pbspy.server.core.txn import Txn
+from pbspy.server.hooking.manage import find_hook, refusal
+
+MAX_CONTENT = 2 << 20
+_SCRIPT, _CONFIG = "application/x-python", "application/x-config"
+
+
+class Transfer(NamedTuple):
+    path: Path
+    is_script: bool
+    in_base64: bool
+
+
+def transfer(folder: Path, attributes: Sequence[Change], file_attribute: str) -> Transfer:
+    given = {name: text for name, _, text, _ in attributes}
+    if given.get("content-type") not in (_SCRIPT, _CONFIG):
+        raise refusal(f"<content-type> must be {_SCRIPT} or {_CONFIG}")
+    if given.get("content-encoding") not in ("default", "base64"):
+        raise refusal("<content-encoding> must be 'default' or 'base64'")
+    name = given.get(file_attribute, "")
+    if not name or "/" in name or not name.isprintable():
+        raise refusal(f"<{file_attribute}> must be the bare name of a file in {folder}")
+    return Transfer(folder / name, given["content-type"] == _SCRIPT, given["content-encoding"] == "base64")
+
+
+def read_content(name: str, source: Transfer) -> bytes:
+    """What is being imported, if it is fit to be. This blocks."""
+    with _open(source.path, os.O_RDONLY, "rb") as file:
+        content = file.read(2 * MAX_CONTENT)
+    try:
+        content = base64.b64decode(b"".join(content.split()), validate=True) if source.in_base64 else content
+    except binascii.Error as error:
+        raise refusal(f"hook '{name}' contents not overwritten: the input is not base64: {error}") from None
+    if len(content) > MAX_CONTENT:
+        raise refusal(f"hook '{name}' contents not overwritten: the limit is {MAX_CONTENT >> 20} MB")
+    if source.is_script:
+        _check_script(name, content)
+    elif source.path.suffix.lower() == ".json":
+        _check_json(name, content)
+    return content
+
+
+def store_content(txn: Txn, name: str, source: Transfer, content: bytes) -> None:
+    hook = find_hook(txn.state, name)
+    txn.put(replace(hook, script=content) if source.is_script else replace(hook, config=content))
+
+
+def write_content(hook: Hook, target: Transfer) -> None:
+    content = hook.script if target.is_script else hook.config
+    with _open(target.path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, "wb") as file:
+        file.write(base64.encodebytes(content) if target.in_base64 else content)
+
+
+def _open(path: Path, flags: int, mode: str) -> IO[bytes]:
+    try:
+        descriptor = os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
+    except OSError as error:
+        raise refusal(f"cannot open {path}: {error.strerror}") from None
+    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        os.close(descriptor)
+        raise refusal(f"{path} is not a file")
+    return open(descriptor, mode)
+
+
+def _check_script(name: str, script: bytes) -> None:
+    refused = f"Failed to compile script, hook '{name}' contents not overwritten"
+    try:
+        compile(script, name, "exec", dont_inherit=True)
+    except SyntaxError as error:
+        raise refusal(
+            f"{refused}: " + (f"line {error.lineno}: " if error.lineno else "") + error.msg
+        ) from None
+    except ValueError as error:
+        raise refusal(f"{refused}: {error}") from None
+    except (RecursionError, MemoryError):
+        raise refusal(f"{refused}: it is nested too deeply") from None
+
+
+def _check_json(name: str, config: bytes) -> None:
+    try:
+        json.loads(config)
+    except (ValueError, RecursionError) as error:
+        raise refusal(
+            f"Failed to validate config file, hook '{name}' config file not overwritten: {error}"
+        ) from None

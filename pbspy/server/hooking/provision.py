@@ -1,0 +1,127 @@
+"""Give a run's nodes the `aoe` that it asks for. The run holds them meanwhile, and starts afterwards."""
+
+import asyncio
+import logging
+from collections import Counter
+from collections.abc import Awaitable, Callable
+
+from pbspy.hooks.calls import Call, Verdict
+from pbspy.hooks.runner import HookRunner
+from pbspy.model.job import Job
+from pbspy.model.record import replace
+from pbspy.model.run import Exit, RunId
+from pbspy.model.values import format_value
+from pbspy.server.core import runs
+from pbspy.server.core.state import State
+from pbspy.server.core.txn import Txn
+from pbspy.server.hooking import effects
+from pbspy.server.site import Site
+
+RESTART_SECONDS = 1800
+_POLL_SECONDS = 0.1
+
+log = logging.getLogger(__name__)
+
+
+class Provisioning:
+    def __init__(self, site: Site, runner: HookRunner, run: Callable[[Call], Awaitable[Verdict]]) -> None:
+        self._site, self._runner, self._run = site, runner, run
+        self._under_way: set[str] = set()
+        self.returns: Counter[str] = Counter()  # how often each node has come up
+
+    def consider(self, job: Job) -> None:
+        if job.run and job.run.provisioning:
+            self._site.spawn(self._prepare(job))
+
+    async def _prepare(self, job: Job) -> None:
+        await self._site.durable()
+        await self._runner.ready()
+        nodes = self._site.state.nodes
+        wanted = {name: aoe for name, aoe in _wanted(job).items() if nodes[name].current_aoe != aoe}
+        fixed = [name for name in wanted if not nodes[name].provision_enable]
+        if fixed or not self._runner.wants("provision"):
+            cause = (
+                f"{fixed[0]} does not have provision_enable set" if fixed else "there is no provision hook"
+            )
+            self._site.apply(_give_up, job.run_id, f"its aoe cannot be provided: {cause}", hold=True)
+            return
+        faults = await asyncio.gather(*(self._install(job, name, aoe) for name, aoe in wanted.items()))
+        if fault := next(filter(None, faults), None):
+            self._site.apply(_give_up, job.run_id, fault, hold=False)
+        else:
+            self._site.apply(_go_on, job.run_id)
+
+    async def _install(self, job: Job, name: str, aoe: str) -> str | None:
+        """Returns what went wrong, after taking the node offline."""
+        site, state = self._site, self._site.state
+        while name in self._under_way or len(self._under_way) >= max(
+            1, state.server.max_concurrent_provision
+        ):
+            await asyncio.sleep(_POLL_SECONDS)
+        if not _waiting(state, job.run_id) or state.nodes[name].current_aoe == aoe:
+            return None
+        self._under_way.add(name)
+        try:
+            # Until the hook has succeeded, nobody knows what the node has.
+            site.apply(_set_aoe, name, None)
+            await site.durable()
+            fault = await self._run_hook(name, aoe)
+            if name in state.nodes and fault:
+                site.apply(effects.take_offline, name, fault)
+            elif name in state.nodes:
+                site.apply(_set_aoe, name, aoe)
+            return fault
+        finally:
+            self._under_way.discard(name)
+
+    async def _run_hook(self, name: str, aoe: str) -> str | None:
+        state, returns = self._site.state, self.returns[name]
+        verdict = await self._run(
+            Call("provision", "PBS_Server", state.server.name, node=state.nodes[name], aoe=aoe)
+        )
+        if verdict.rejection is not None:
+            return f"provisioning {name} with {aoe} failed: {' '.join(verdict.rejection.split())}"
+        for _ in range(int(RESTART_SECONDS / _POLL_SECONDS)):
+            node = state.nodes.get(name)
+            if not node or (not node.down and (self.returns[name] > returns or not verdict.restarts)):
+                return None
+            await asyncio.sleep(_POLL_SECONDS)
+        return f"{name} did not come back within {RESTART_SECONDS} s of being provisioned with {aoe}"
+
+
+def _wanted(job: Job) -> dict[str, str]:
+    assert job.run
+    chunks = (chunk for chunk in job.chunks for _ in range(chunk.count))
+    return {
+        share.node: format_value(chunk.resources["aoe"])
+        for chunk, shares in zip(chunks, job.run.placement, strict=True)
+        for share in shares
+        if "aoe" in chunk.resources
+    }
+
+
+def _waiting(state: State, run: RunId) -> Job | None:
+    job = state.jobs.get(run.job_id)
+    return (
+        job
+        if job and job.run and job.run_id == run and job.run.provisioning and not job.run.stopping
+        else None
+    )
+
+
+def _set_aoe(txn: Txn, name: str, aoe: str | None) -> None:
+    txn.put(replace(txn.state.nodes[name], current_aoe=aoe))
+
+
+def _go_on(txn: Txn, run: RunId) -> None:
+    if (job := _waiting(txn.state, run)) and job.run:
+        runs.advance(txn, job, replace(job.run, provisioning=False))
+
+
+def _give_up(txn: Txn, run: RunId, cause: str, *, hold: bool) -> None:
+    """No node has heard of the run. `hold` is for a fault that another try would meet again."""
+    if (job := _waiting(txn.state, run)) and job.run:
+        log.error("%s", cause, extra={"job": job.id})
+        ended = replace(job.run, stopping="requeue", exit_status=Exit.RETRY, note=cause)
+        job = replace(job, holds="s" + job.holds.lstrip("s")) if hold else job
+        runs.conclude(txn, job, ended)

@@ -1,0 +1,72 @@
+"""What hooks read of the server's state."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from itertools import count, islice
+from typing import Any
+
+from pbspy.hooks.answers import answer
+from pbspy.ifl.errors import PbsError
+from pbspy.model.attributes import Change
+from pbspy.model.hook import Found, Read
+from pbspy.model.record import replace
+from pbspy.server.core.access import the_server
+from pbspy.server.core.lookup import find_job
+from pbspy.server.core.state import State
+from pbspy.server.job_view import job_view
+from pbspy.server.site_view import node_view, queue_view, server_view
+
+PAGE = 500
+_OPEN_LISTINGS = 64
+
+
+class Reads:
+    """A long listing is a snapshot, given a page at a time so that it never holds up the server."""
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._listings: dict[str, Iterator[tuple[str, Any]]] = {}
+        self._tokens = count()
+
+    def answer(self, question: Read) -> Found:
+        rest = (
+            self._listings.pop(question.after, None)
+            if question.after
+            else iter(self._records(question).items())
+        )
+        if rest is None:
+            return Found(problem="too many listings are under way at once", ticket=question.ticket)
+        page, more = dict(islice(rest, PAGE)), None
+        if len(page) == PAGE:
+            self._listings[more := str(next(self._tokens))] = rest
+            if len(self._listings) > _OPEN_LISTINGS:
+                del self._listings[next(iter(self._listings))]
+        if question.kind == "job" and question.within:
+            page = {name: job for name, job in page.items() if job.queue == question.within}
+        return replace(answer(question, page, self._show(question.kind)), more=more, ticket=question.ticket)
+
+    def _records(self, question: Read) -> Mapping[str, Any]:
+        state, name = self._state, question.name
+        if question.kind == "server":
+            return {state.server.name: state.server}
+        table = state.tables.get(question.kind, {})
+        if name is None:
+            if question.kind == "node" and question.within:
+                return {name: table[name] for name in state.nodes_of_mom.get(question.within, ())}
+            return dict(table)
+        if question.kind == "job":
+            with suppress(PbsError):
+                job = find_job(state, name)
+                return {job.id: job}
+        return {each: table[each] for each in (name, f"{name}.{state.server.name}") if each in table}
+
+    def _show(self, kind: str) -> Callable[[Any], Iterable[Change]]:
+        state, caller = self._state, the_server(self._state)
+        match kind:
+            case "server":
+                return server_view(state, caller, (), {}, in_cycle=False).show
+            case "queue":
+                return queue_view(state, caller, (), {}).show
+            case "node":
+                return node_view(state, caller, ()).show
+        return job_view(state, caller, ()).show

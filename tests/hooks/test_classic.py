@@ -1,0 +1,158 @@
+"""The `pbs` module, against what OpenPBS was seen to do."""
+
+import getpass
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from pbspy.model.job import Job
+from pbspy.model.node import Node
+from pbspy.model.values import Size, parse_size
+
+HEAD = "import pbs\ne = pbs.event()\n"
+RECORDED = json.loads((Path(__file__).parent / "data/expressions.json").read_text())
+PROBE = """-h -N probe -P climate -j oe -v "LANES='1,2'" -l select=2:ncpus=4:mem=2GB -l place=scatter:excl
+    -l walltime=90:00 -l software=solver"""
+
+
+@pytest.fixture
+def run(pbs_hook, write):
+    return lambda body, *args, **options: pbs_hook(write(HEAD + body, "p.py"), *args, **options)
+
+
+def test_expressions_give_what_they_gave_on_openpbs(run, monkeypatch):
+    monkeypatch.setenv("LOGNAME", getpass.getuser())
+    texts = [entry["expr"].replace("${NODE1}", "node1") for entry in RECORDED]
+    body = f"""
+import json
+j = e.job
+r = j.Resource_List
+for text in {texts!r}:
+    try:
+        value = eval(text)
+        print(json.dumps(dict(type=type(value).__name__, str=str(value))))
+    except Exception as problem:
+        print(json.dumps(dict(raises=type(problem).__name__)))
+"""
+    node = Node(name="node1", mom="node1", down=False, available={"ncpus": 16, "mem": parse_size("64gb")})
+    answers = map(json.loads, run(body, PROBE, nodes=[node]).log)
+    for entry, answer in zip(RECORDED, answers, strict=True):
+        wanted = {key: text for key, text in entry.items() if key != "expr"}
+        if re.fullmatch(r"\$\{\w+\}", wanted.get("str", "")) and answer.get("str"):
+            wanted["str"] = getpass.getuser() if "USER" in wanted["str"] else answer["str"]
+        assert answer == wanted, entry["expr"]
+
+
+@pytest.mark.parametrize(
+    ("expression", "text"),
+    [
+        ('pbs.size("1kb") + 5', "2kb"),
+        ('pbs.size("2gb") - pbs.size("1kb")', "2097151kb"),
+        ('pbs.size("512mb") + pbs.size("512mb")', "1024mb"),
+        ('pbs.size("1000b") + pbs.size("1b")', "2kb"),
+        ('pbs.size("1kb") == "1kb"', "False"),
+        ('pbs.size("1k")', "1kb"),
+        ("pbs.MOM_EVENTS, pbs.POSTQUEUEJOB, pbs.ND_SLEEP", "(1998784, 134217728, 262144)"),
+        ("pbs.REVERSE_HOOK_EVENT[1], pbs.REVERSE_MGR_CMDS[1]", "('HOOK_EVENT_QUEUEJOB', 'MGR_CMD_DELETE')"),
+        ('pbs.select("3:ncpus=4+mem=1gb").increment_chunks("50%")', "4:ncpus=4+2:mem=1gb"),
+        # Spellings that only pbspy accepts.
+        ("e.job.Resource_List", "walltime=01:30:00,mem=1536mb"),
+    ],
+)
+def test_values(run, expression, text):
+    assert run(f"print(({expression}))", "-l walltime=90m,mem=1.5gb").log == [text]
+
+
+@pytest.mark.parametrize(
+    ("body", "rejection"),
+    [
+        ("pass", None),
+        ("raise SystemExit(1)", None),
+        ("e.reject()", "queuejob request rejected by 'p'"),
+        ("try: e.accept()\nexcept: e.reject('caught')", "caught"),
+        ("try: e.accept()\nexcept Exception: e.reject('caught')", None),
+        ("try: e.reject('no')\nexcept SystemExit: pass", "no"),
+        ("try: e.reject('no')\nexcept SystemExit: e.accept()", None),
+    ],
+)
+def test_the_last_answer_stands(run, body, rejection):
+    assert run(body).rejection == rejection
+
+
+@pytest.mark.parametrize(
+    ("body", "error"),
+    [
+        ("e.job.euser = 'bob'", "BadAttributeValueError"),
+        ("e.job.Priority = 'high'", "BadAttributeValueError"),
+        ("e.job.Job_Name = {}", "BadAttributeValueTypeError"),
+        ("e.job.Account_Name = 'a\\nb'", "BadAttributeValueError"),
+        ("e.job.nosuch = 1", "UnsetAttributeNameError"),
+        ("e.job.Resource_List['nosuch'] = 1", "UnsetResourceNameError"),
+        ("e.job.Resource_List['ncpus'] = pbs.size('1gb')", "BadResourceValueError"),
+        ("e.job.Resource_List['select'] = '1:walltime=5'", "BadResourceValueError"),
+        ("e.job.Variable_List['A'] = 'a\\0b'", "BadAttributeValueError"),
+        ("e.job.rerun()", "BadAttributeValueError"),
+        ("pbs.server().queue('workq').enabled = False", "BadAttributeValueError"),
+        ("try: e.accept()\nexcept SystemExit: e.job.Account_Name = 'late'", "BadAttributeValueError"),
+    ],
+)
+def test_a_bad_write_fails_at_its_line_and_undoes_the_rest(run, body, error):
+    result = run("e.job.project = 'x'\n" + body)
+    assert "encountered an exception" in result.rejection
+    assert result.changes == {}
+    assert error in result.traceback.splitlines()[-1]
+    assert 'p.py", line 4' in result.traceback
+
+
+def test_variables_keep_their_bytes_and_commas(run):
+    body = (
+        "v = e.job.Variable_List\nv['A'] = 'x,y'\nv['B'] = '0\\\\,1'\nv['C'] = v['RAW']\n"
+        "del v['GONE']\nv.update(D=4)"
+    )
+    result = run(body, ["-v", "GONE=1,RAW=\udcff\\\\z"])
+    assert result.variables == {"A": "x,y", "B": "0,1", "C": "\udcff\\z", "D": "4", "GONE": None}
+
+
+def test_modifyjob_sees_the_change_apart_from_the_job(run):
+    body = "print(e.job.Job_Name, e.job.Resource_List, e.job_o.Job_Name, e.job_o.Resource_List['walltime'])"
+    body += "\ne.job.Variable_List['NEW'] = 1"
+    result = run(body, "-N old -l walltime=60", event="modifyjob", change={"resource_list.WALLTIME": "2:00"})
+    assert result.log == ["None walltime=2:00 old 00:01:00"]
+    assert result.variables == {"NEW": "1"}
+
+
+def test_a_node_hook_sees_its_run_and_reports_usage(run):
+    body = """
+chunks = [(c.vnode_name, c.chunk_resources["ncpus"]) for c in e.job.exec_vnode.chunks]
+print(e.job.in_ms_mom(), e.job.Exit_status, chunks)
+e.job.resources_used["disk"] = pbs.size("1gb")
+e.vnode_list[pbs.get_local_nodename()].state = pbs.ND_OFFLINE
+e.job.rerun()
+"""
+    result = run(body, "-l select=2:ncpus=2", event="execjob_epilogue", resources={"disk": "size"})
+    assert result.log == ["True 0 [('node1', 2), ('node1', 2)]"]
+    assert (result.usage, result.fate) == ({"disk": Size(1 << 30)}, "rerun")
+    assert result.nodes == {"node1": {"state": "offline"}}
+
+
+def test_launch_may_wrap_the_program(run):
+    result = run(
+        "e.argv = ['env', e.progname]\ne.progname = '/usr/bin/env'\ne.env['PATH'] = None",
+        event="execjob_launch",
+    )
+    assert (result.argv, result.variables) == (["/usr/bin/env", "/bin/sh"], {"PATH": None})
+
+
+def test_the_server_lists_jobs_by_queue(run):
+    jobs = [Job(id="1.s", number=1, queue="workq", state="H"), Job(id="2.s", number=2, queue="long")]
+    body = "print([(j.id, j.job_state == pbs.JOB_STATE_HELD) for j in pbs.server().queue('workq').jobs()])"
+    assert run(body, event="periodic", jobs=jobs, queues=["long"]).log == ["[('1.s', True)]"]
+
+
+def test_files_saved_on_windows_work(pbs_hook, tmp_path):
+    source = "import json, os, pbs\nprint(json.load(open(os.environ['PBS_HOOK_CONFIG_FILE'])))\n"
+    (tmp_path / "w.py").write_text(source, "utf-8-sig", newline="\r\n")
+    (tmp_path / "w.json").write_text('{"a":\n1}', "utf-8-sig", newline="\r\n")
+    assert pbs_hook(tmp_path / "w.py").log == ["{'a': 1}"]

@@ -1,0 +1,204 @@
+"""A hook that misbehaves costs only its own event. These use real hook processes."""
+
+import asyncio
+import logging
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from pbspy.hooks import worker
+from pbspy.hooks.calls import Call
+from pbspy.hooks.runner import HookRunner
+from pbspy.model.hook import Hook
+from pbspy.model.job import Job
+from tests.support.waiting import alive, until
+
+OBEDIENT = rb"""import os, pbs, subprocess, sys, time
+e = pbs.event()
+exec(e.job.Variable_List["DO"].replace("\\,", ","))
+"""
+NATIVE = "from pbspy.hooks.api import hookimpl\n@hookimpl\ndef queuejob(event):\n    event.reject({!r})\n"
+
+
+def script(name, source=OBEDIENT, events=("queuejob",), **options):
+    return Hook(name=name, script=source, events=events, **options)
+
+
+def doing(statement, event="queuejob"):
+    variables = "DO=" + "".join("\\" * (c in ",\\\"'") + c for c in statement)
+    job = Job(id="1.s", number=1, variables=os.fsencode(variables))
+    return Call(event, job=job, requested=[("Variable_List", "", variables, 0)])
+
+
+@pytest.fixture(scope="module")
+def wait():
+    with asyncio.Runner() as loop:
+        yield loop.run
+
+
+@pytest.fixture(scope="module")
+def start(wait):
+    runners = []
+
+    async def started(*hooks, folder=None, **options):
+        runners.append(runner := HookRunner(folder, **options))
+        await runner.start()
+        runner.configure(hooks)
+        await runner.ready()
+        return runner
+
+    async def close():
+        for runner in runners:
+            runner.close()
+
+    yield lambda *hooks, **options: wait(started(*hooks, **options))
+    wait(close())
+
+
+@pytest.fixture(scope="module")
+def runner(start):
+    return start(
+        script("h", alarm=60, events=("queuejob", "execjob_begin")),
+        script("quick", events=("modifyjob",), alarm=1),
+    )
+
+
+def pid_of_worker(wait, runner, event="queuejob"):
+    return int(wait(runner.run(doing("e.reject(os.getpid())", event))).rejection)
+
+
+def test_server_hooks_share_a_warm_worker_and_node_hooks_do_not(wait, runner):
+    assert pid_of_worker(wait, runner) == pid_of_worker(wait, runner) != os.getpid()
+    assert pid_of_worker(wait, runner, "execjob_begin") != pid_of_worker(wait, runner, "execjob_begin")
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "1 / 0",
+        "os._exit(0)",
+        "os.kill(os.getpid(), 11)",
+        "os.closerange(0, 1000)",
+        "raise KeyboardInterrupt",
+        "f = lambda: f(); f()",
+    ],
+)
+def test_a_crash_rejects_one_job(wait, runner, statement):
+    verdict = wait(runner.run(doing(statement)))
+    assert verdict.failed and "hook 'h' encountered an exception" in verdict.rejection
+    assert wait(runner.run(doing("pass"))).rejection is None
+
+
+@pytest.mark.parametrize("statement", ["time.sleep(99)", "while True: print('x' * 999)"])
+def test_a_hook_that_never_ends_is_killed_and_its_line_is_logged(wait, runner, caplog, statement):
+    caplog.set_level(logging.INFO)
+    assert "got an alarm call" in wait(runner.run(doing(statement, "modifyjob"))).rejection
+    assert 'File "<hook quick>", line 3' in caplog.text
+    assert len(caplog.records) < 1010
+    assert wait(runner.run(doing("pass"))).rejection is None
+
+
+def test_a_hook_that_takes_too_much_memory_is_killed(wait, runner, caplog, monkeypatch):
+    monkeypatch.setattr(worker, "MEMORY_LIMIT", 100 << 20)
+    assert wait(runner.run(doing("x = b'x' * (120 << 20); time.sleep(99)"))).failed
+    assert "used more than 100 MB" in caplog.text
+
+
+def test_a_worker_that_leaks_is_replaced_between_events(wait, runner):
+    before = pid_of_worker(wait, runner)
+    assert wait(runner.run(doing("[os.dup(0) for _ in range(300)]"))).rejection is None
+    assert pid_of_worker(wait, runner) != before
+
+
+def test_a_forked_child_does_not_answer_for_the_hook(wait, runner):
+    assert wait(runner.run(doing("os.fork() and (os.wait(), e.reject('parent'))"))).rejection == "parent"
+    assert wait(runner.run(doing("pass"))).rejection is None
+
+
+def test_what_a_hook_leaves_in_the_background_outlives_its_event(wait, runner):
+    statement = "e.reject((os.getpid(), subprocess.Popen(['sleep', '60']).pid))"
+    own, child = map(
+        int, wait(runner.run(doing(statement, "execjob_begin"))).rejection.strip("()").split(",")
+    )
+    until(lambda: not alive(own))
+    assert alive(child)
+    os.kill(child, signal.SIGKILL)
+
+
+def test_a_worker_or_host_killed_while_idle_fails_no_job(wait, runner):
+    pids = [
+        int(pid)
+        for pid in wait(runner.run(doing("e.reject(f'{os.getpid()} {os.getppid()}')"))).rejection.split()
+    ]
+    for pid in pids:
+        os.kill(pid, signal.SIGKILL)
+    until(lambda: not any(map(alive, pids)))
+    assert wait(runner.run(doing("pass"))).rejection is None
+
+
+def test_any_bytes_survive_the_trip(wait, runner):
+    verdict = wait(runner.run(doing("e.job.Variable_List['B'] = '\\udcff'")))
+    assert verdict.changes[0][2].endswith("B=\udcff")
+
+
+def test_hooks_run_in_order_past_one_that_only_logs_and_dies(wait, start):
+    append = (
+        b"import pbs\nj = pbs.event().job\nj.Account_Name = (j.Account_Name or '') + pbs.event().hook_name"
+    )
+    runner = start(script("c", append, order=3), script("b", order=2, log_only=True), script("a", append))
+    verdict = wait(runner.run(doing("os._exit(1)")))
+    assert (verdict.rejection, verdict.changes) == (None, (("Account_Name", "", "ac", 0),))
+    assert [runner.tallies[name]["queuejob"].failures for name in "abc"] == [0, 1, 0]
+
+
+def test_a_plugin_that_breaks_while_loading_leaves_the_others_working(wait, start, tmp_path):
+    (tmp_path / "a_exits.py").write_text("import os\nos._exit(3)\n")
+    (tmp_path / "b_wrong.py").write_text("\nimport nosuch\n")
+    (tmp_path / "c_good.py").write_text(NATIVE.format("first"))
+    (tmp_path / "stray.toml").write_text("")
+    runner = start(folder=tmp_path)
+    assert wait(runner.run(doing("pass"))).rejection == "first"
+    assert sorted(runner.problems) == ["a_exits", "b_wrong", "stray"]
+    assert 'b_wrong.py", line 2' in runner.problems["b_wrong"]
+
+    (tmp_path / "a_exits.py").unlink()
+    (tmp_path / "c_good.py").write_text(NATIVE.format("second"))
+
+    async def after_reload():
+        runner.reload()
+        return await runner.run(doing("pass"))
+
+    assert wait(after_reload()).rejection == "second"
+    assert "a_exits" not in runner.problems
+
+
+def test_shipped_hooks_are_off_until_configured(start, tmp_path):
+    assert not start(folder=tmp_path).wants("job_submit")
+    (tmp_path / "walltime_rules.toml").write_text('default = "1h"')
+    runner = start(folder=tmp_path)
+    assert runner.wants("job_submit") and not runner.wants("queuejob")
+
+
+def test_a_pool_runs_hooks_side_by_side(wait, start, tmp_path):
+    runner = start(script("h"), workers=2)
+    os.mkfifo(pipe := tmp_path / "pipe")
+
+    async def meet():
+        return await asyncio.gather(
+            *(runner.run(doing(f"open('{pipe}', '{mode}').close()")) for mode in "rw")
+        )
+
+    assert [verdict.rejection for verdict in wait(meet())] == [None, None]
+
+
+def test_a_looping_hook_dies_with_its_daemon(write, tmp_path):
+    mark = tmp_path / "pid"
+    hook = write(f"import os, time\nopen('{mark}', 'w').write(str(os.getpid()))\ntime.sleep(99)\n")
+    command = [sys.executable, "-c", "from pbspy.local.main import main; main()", "hook", "test", hook]
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL) as daemon:
+        pid = int(until(lambda: mark.exists() and mark.read_text()))
+        daemon.kill()
+    until(lambda: not alive(pid))
