@@ -129,15 +129,17 @@ def _late_directives(lines: _Lines, prefix: str) -> str:
     return f"{named}: {prefix} is ignored below the first command, which is on line {first_command}"
 
 
-def read_directives(script: bytes, prefix: str, hints: list[str]) -> list[tuple[int, list[str]]]:
-    """The line number and words of each directive above the first command."""
+def read_directives(script: bytes, prefix: str, hints: list[str]) -> list[tuple[range, list[str]]]:
+    """The line numbers and words of each directive above the first command."""
     directives = []
     foreign = miscased = ""
     lines = _Lines(script if prefix else b"")
     for line in lines:
         text = _after_prefix(line, prefix)
         if text is not None:
-            directives.append((lines.number, _read_directive(text, lines, prefix)))
+            first = lines.number
+            words = _read_directive(text, lines, prefix)
+            directives.append((range(first, lines.number + 1), words))
         elif _has_option_after(line.upper(), prefix.upper()):
             miscased = (
                 miscased or f"line {lines.number} is ignored: a directive starts with {prefix}, in that case"
@@ -149,6 +151,16 @@ def read_directives(script: bytes, prefix: str, hints: list[str]) -> list[tuple[
             break
     hints += filter(None, [miscased, "" if directives else foreign])
     return directives
+
+
+def comment_out(script: bytes, numbers: list[int]) -> bytes:
+    """Hide continuation lines from the shell, for which a backslash does not continue a comment."""
+    if not numbers:
+        return script
+    lines = script.split(b"\n", max(numbers))
+    for number in numbers:
+        lines[number - 1] = b"#" + lines[number - 1]
+    return b"\n".join(lines)
 
 
 def explain_stray_word(word: str) -> str:

@@ -6,7 +6,7 @@ import os
 
 from pbspy.cli import job_options
 from pbspy.cli.command import Failure
-from pbspy.cli.directives import UnmatchedQuote, explain_stray_word, read_directives, split_words
+from pbspy.cli.directives import UnmatchedQuote, explain_stray_word, split_words
 from pbspy.cli.options import Inquiry, UsageError, parse_options
 
 TYPE_CHECKING = False
@@ -58,9 +58,9 @@ def directive_error(text: str, line: int, cause: str, first: str = "") -> Failur
     return Failure(f"{first}\nqsub: {message}" if first else message, hint=f"line {line}: {cause}")
 
 
-def script_settings(script: bytes, prefix: str, hints: list[str]) -> list[Setting]:
+def script_settings(directives: list[tuple[range, list[str]]]) -> list[Setting]:
     settings = []
-    for line, words in read_directives(script, prefix, hints):
+    for (line, *_), words in directives:
         if len(words) > _MAX_WORDS:
             raise Failure(f"the directive on line {line} has more than {_MAX_WORDS} words")
         try:

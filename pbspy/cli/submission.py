@@ -7,7 +7,14 @@ import stat
 import sys
 
 from pbspy.cli.command import Failure
-from pbspy.cli.directives import DEFAULT_PREFIX, UnmatchedQuote, clean_script, split_words
+from pbspy.cli.directives import (
+    DEFAULT_PREFIX,
+    UnmatchedQuote,
+    clean_script,
+    comment_out,
+    read_directives,
+    split_words,
+)
 from pbspy.cli.ids import split_destination
 from pbspy.cli.job_options import MAX_NAME, Origin, is_name_character, translate
 from pbspy.cli.options import UsageError, illegal
@@ -223,10 +230,12 @@ def prepare(
     script = clean_script(read(operands[0]), hints) if has_script else b""
     prefixes = [origin.environ.get("PBS_DPREFIX") or DEFAULT_PREFIX]
     prefixes += [setting.value for setting in typed if setting.letter == "C"]
-    if directives := script_settings(script, prefixes[-1], hints):
-        job = _build(directives + typed, origin)
+    directives = read_directives(script, prefixes[-1], hints)
+    script = comment_out(script, [number for lines, _ in directives for number in lines[1:]])
+    if written := script_settings(directives):
+        job = _build(written + typed, origin)
     if text := defaults(job.server):
-        job = _build(default_settings(text) + directives + typed, origin)
+        job = _build(default_settings(text) + written + typed, origin)
     job.hints += hints
     _finish(job, argv, operands, script)
     return job

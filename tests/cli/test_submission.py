@@ -62,6 +62,7 @@ def test_a_script_means_the_same_however_it_was_typed_and_saved(script):
     assert (job.values["Account_Name"], job.values["Resource_List.walltime"]) == ("é x", "10:00")
     assert job.script.startswith(b"#!/bin/bash\n")
     assert b"\r" not in job.script
+    assert [line for line in job.script.splitlines() if line and b"#" not in line] == [b"echo ok"]
 
 
 def test_an_appended_archive_keeps_its_bytes():
