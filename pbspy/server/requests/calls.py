@@ -85,4 +85,13 @@ async def health(session: Session, _: str) -> str:
     )
 
 
-CALLS: dict[str, Callable[[Session, str], Awaitable[str]]] = {"hints": hints, "wait": wait, "health": health}
+async def hook_report(session: Session, _: str) -> str:
+    return json.dumps(session.hooks.report(session.caller))
+
+
+CALLS: dict[str, Callable[[Session, str], Awaitable[str]]] = {
+    "hints": hints,
+    "wait": wait,
+    "health": health,
+    "hooks": hook_report,
+}
