@@ -9,7 +9,7 @@ A MOM opens with `Hello`, which lists every run that it has; the server answers 
 A MOM may skip reports; only the latest matters.
 """
 
-from pbspy.model.hook import Hook
+from pbspy.model.hook import Effects, Found, Hook, Read
 from pbspy.model.job import Job
 from pbspy.model.record import Message
 from pbspy.model.resources import Resource
@@ -108,5 +108,9 @@ class Forget(Message, frozen=True):
     run: RunId
 
 
-Order = Welcome | Configure | Start | Amend | Stop | Signal | Write | Deliver | Forget
-FromMom = Hello | Report
+class Quit(Message, frozen=True):
+    """`qterm -m`: the MOM exits. Its runs go on."""
+
+
+Order = Welcome | Configure | Start | Amend | Stop | Signal | Write | Deliver | Forget | Found | Quit
+FromMom = Hello | Report | Read | Effects

@@ -34,7 +34,6 @@ def _configure(setting: Setting, handler: DailyLog, default_events: int) -> None
 async def _serve(setting: Setting, handler: DailyLog) -> None:
     home, cluster_home = setting.home, Path(setting.conf["PBS_HOME"])
     _configure(setting, handler, events := handler.events)
-    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, _configure, setting, handler, events)
     setting.cgroup, setting.cgroup_limits = machine.cgroup_root(setting.config.cgroup)
     setting.gpus = machine.find_gpus() if setting.config.gpus is None else setting.config.gpus
 
@@ -51,12 +50,26 @@ async def _serve(setting: Setting, handler: DailyLog) -> None:
 
     node = Node(setting, identity)
     node.recover()
-    await asyncio.start_server(tm_server.TmServer(node.runs.values(), node.sisters).serve, sock=tm_socket)
     address = cluster_home / "daemons" / f"mom-{setting.name}.sock"
     address.parent.mkdir(0o700, exist_ok=True)
-    await listen(str(address), node.sisters.serve)
+    serve_tm = tm_server.TmServer(node.runs.values(), node.sisters).serve
+    listeners = (
+        await asyncio.start_server(serve_tm, sock=tm_socket),
+        await listen(str(address), node.sisters.serve),
+    )
+
+    def reconfigure() -> None:
+        _configure(setting, handler, events)
+        node.hooks.start_over()
+
+    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reconfigure)
     log.info("%s started, with %d runs recovered", setting.name, len(node.runs))
-    await node.serve(server_address(cluster_home), str(address))
+    try:
+        await node.serve(server_address(cluster_home), str(address))
+    finally:
+        node.hooks.close()
+        for listener in listeners:
+            listener.close()
 
 
 def main() -> None:
@@ -66,6 +79,7 @@ def main() -> None:
     )
     parser.add_argument("--home", type=Path, help="the folder of mom_priv and spool; default: PBS_HOME")
     options = parser.parse_args()
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until there is a configuration to read again
     try:
         conf = load_conf()
         if "PBS_HOME" not in conf:

@@ -83,12 +83,14 @@ def allot(job: Job, setting: Setting) -> Allotment:
     )
 
 
-def make_plan(order: Start, allotment: Allotment, setting: Setting, extra: dict[str, str]) -> Plan:
+def job_variables(job: Job) -> dict[str, str]:
+    return {os.fsdecode(name): os.fsdecode(value) for name, value in parse_variables(job.variables).items()}
+
+
+def make_plan(order: Start, allotment: Allotment, setting: Setting, gated: bool) -> Plan:
     job, home = order.job, setting.home
     first = run_of(job).first_mom == setting.name
-    variables = {
-        os.fsdecode(name): os.fsdecode(value) for name, value in parse_variables(job.variables).items()
-    }
+    variables = job_variables(job)
     has_script = first and not job.executable and job.interactive is None
     commands = os.path.join(setting.conf.get("PBS_EXEC", "/usr"), "bin")
     node_file = f"{home.path}/aux/{job.id}"
@@ -97,7 +99,7 @@ def make_plan(order: Start, allotment: Allotment, setting: Setting, extra: dict[
         environment.pop(name, None)
     if commands not in environment["PATH"].split(":"):
         environment["PATH"] += f":{commands}"
-    environment |= _pbs_variables(job, allotment, setting) | {"PBS_NODEFILE": node_file} | extra
+    environment |= _pbs_variables(job, allotment, setting) | {"PBS_NODEFILE": node_file}
     prologue, epilogue = _site_scripts(job, home) if first else ([], [])
     return Plan(
         record=home.record_of(job.run_id),
@@ -127,7 +129,7 @@ def make_plan(order: Start, allotment: Allotment, setting: Setting, extra: dict[
         cgroup=allotment.cgroup,
         first_task=allotment.first_task,
         task_step=allotment.task_step,
-        gated=False,
+        gated=gated,
     )
 
 

@@ -15,7 +15,6 @@ from pbspy.model.job import Job
 from pbspy.model.orders import Report, Start
 from pbspy.model.record import Record, replace
 from pbspy.model.run import Exit, Phase, Seat, Usage
-from pbspy.model.values import Resources
 from pbspy.mom import planning
 from pbspy.mom.planning import Allotment, Setting
 from pbspy.mom.supervisor import record
@@ -36,8 +35,7 @@ class Stored(Record, frozen=True):
     allotment: Allotment
     job: Job | None = None  # as last amended
     gpus: tuple[str, ...] | None = None
-    variables: dict[str, str] = {}  # set by hooks
-    extra: Resources = {}  # usage that hooks have reported
+    hook_usage: Usage = Usage()
     hooked: tuple[str, ...] = ()  # the events that happen once, and have
 
 
@@ -48,7 +46,7 @@ class NodeRun:
         stored: Stored,
         setting: Setting,
         supervisors: Supervisors,
-        tell: Callable[[Report], None],
+        tell: Callable[[Report], object],
     ) -> None:
         self.stored, self.setting = stored, setting
         self.id = stored.order.job.run_id
@@ -58,6 +56,7 @@ class NodeRun:
         self.stopped = self.forgotten = False
         # The processes are gone, and what must happen before the server hears of it has.
         self.settled = False
+        self.gone = asyncio.Event()
         self._tell = tell
         self._path = setting.home.record_of(self.id)
         self._told = Phase.ORDERED
@@ -74,6 +73,11 @@ class NodeRun:
     @property
     def progress(self) -> Progress:
         return self.tether.progress
+
+    @property
+    def usage(self) -> Usage:
+        measured = Usage(**self.progress["used"]) if "used" in self.progress else Usage()
+        return measured.merged_with(self.stored.hook_usage)
 
     @property
     def exited(self) -> bool:
@@ -101,6 +105,7 @@ class NodeRun:
 
     def store(self, **changes: Any) -> None:
         self.stored = replace(self.stored, **changes)
+        self.__dict__.pop("ranks", None)
         with suppress(OSError):
             record.append_line(self._path, msgspec.json.encode(changes))
 
@@ -109,7 +114,7 @@ class NodeRun:
         return Report(
             self.id,
             phase,
-            Usage(**progress.get("used", {}), extra=self.stored.extra),
+            self.usage,
             session_id=progress.get("session"),
             directory=progress.get("directory"),
             exit_status=progress.get("status") if phase >= Phase.EXITED else None,
@@ -141,28 +146,36 @@ class NodeRun:
     async def until_exited(self) -> None:
         await self.until(lambda: self.exited)
 
-    async def until_released(self) -> None:
-        await self.until(lambda: self.tether.released)
+    async def task_ended(self, task: int) -> int | None:
+        """Its status, or None if that has been lost."""
+        if not self.exited:
+            await self.tether.obituary(task)
+        return self.tether.statuses.get(task)
 
     def make_plan(self, gated: bool) -> Plan:
-        stored = self.stored
-        extra = stored.variables | (
-            {} if stored.gpus is None else {"CUDA_VISIBLE_DEVICES": ",".join(stored.gpus)}
-        )
-        self.plan = planning.make_plan(
-            replace(stored.order, job=self.job), stored.allotment, self.setting, extra
-        )
-        self.plan["gated"] = gated
+        order = replace(self.stored.order, job=self.job)
+        self.plan = planning.make_plan(order, self.stored.allotment, self.setting, gated)
+        if self.stored.gpus is not None:
+            self.plan["environment"]["CUDA_VISIBLE_DEVICES"] = ",".join(self.stored.gpus)
         return self.plan
 
-    def amend(self, job: Job) -> None:
-        # A released sister hears of its release by Stop.
-        if job != self.job and self.setting.name in planning.run_of(job).moms:
-            self.store(job=job)
-            self.__dict__.pop("ranks", None)
-            if self.plan:
-                self.plan["terms"] = planning.make_terms(job, self.setting)
-                self.tether.send("amend", terms=self.plan["terms"])
+    def send_terms(self) -> None:
+        if self.plan:
+            self.plan["terms"] = planning.make_terms(self.job, self.setting)
+            self.tether.send("amend", terms=self.plan["terms"])
+
+    def as_it_stands(self) -> Job:
+        """The job for a hook to see, with what only this node knows yet."""
+        job, progress = self.job, self.progress
+        run = planning.run_of(job)
+        usage = run.usage | {self.setting.name: self.usage}
+        session, directory = progress.get("session"), progress.get("directory")
+        return replace(job, run=replace(run, usage=usage, session_id=session, directory=directory))
+
+    def output_files(self) -> list[str]:
+        """Where standard output and error are being written."""
+        streams = planning.make_terms(self.job, self.setting)["files"]["streams"]
+        return [s["target"]["path"] if s["in_place"] else s["spool"] for s in streams] or [""]
 
     def stop(self, status: Exit | None = None, note: str = "") -> None:
         """With a status, the run ends with that one and not its own."""
@@ -182,7 +195,8 @@ class NodeRun:
 
     def forget(self) -> None:
         self.forgotten = True
-        self.tether.order("forget")
+        if not self.exited:
+            self.tether.order("forget")
         self.changed()
 
     def send_signal(self, name: str) -> None:

@@ -14,6 +14,8 @@ from pbspy.model.run import RunId
 from pbspy.mom import planning
 from pbspy.mom.run import NodeRun
 
+REJECTED = -1  # in place of a new task's number: a hook has refused it
+
 _RECONNECT_SECONDS = 60
 _RELAY_CHUNK = 1 << 17
 _RELAY_PAUSE = 0.2
@@ -53,10 +55,10 @@ class _Peer:
     async def ask(self, channel: Channel, run: RunId, question: list[Any]) -> str | None:
         """None if the link broke first."""
         number = next(self._numbers)
-        answer = self._waiting[number] = asyncio.get_running_loop().create_future()
+        self._waiting[number] = asyncio.get_running_loop().create_future()
         channel.send(Ask(number, run, json.dumps(question)))
         try:
-            return await answer
+            return await self._waiting[number]
         finally:
             del self._waiting[number]
 

@@ -31,6 +31,7 @@ class Tether:
         # From the clock, so that an answer meant for an earlier MOM matches nothing.
         self._numbers = itertools.count(time.monotonic_ns())
         self._ended = asyncio.Event()
+        self._obituaries: dict[int, asyncio.Event] = {}
 
     async def hold(self, plan: Plan) -> None:
         """Keep a supervisor on the run until it has been forgotten and cleared away."""
@@ -46,6 +47,7 @@ class Tether:
                 log.warning("lost the supervisor; another takes over", extra=about)
                 await asyncio.sleep(pause)
                 pause = min(2 * pause + 0.05, _LONGEST_PAUSE)
+        self._announce(list(self._obituaries))
         self._changed()
 
     def order(self, verb: str, **details: object) -> None:
@@ -68,6 +70,11 @@ class Tether:
         finally:
             del self._answers[number]
 
+    async def obituary(self, task: int) -> None:
+        """Return when the task has ended, or the run has."""
+        if self.statuses.get(task) is None:
+            await self._obituaries.setdefault(task, asyncio.Event()).wait()
+
     def kill_supervisor(self) -> None:
         # One that is stuck in the kernel keeps its socket open, but will run no further.
         if self._supervisor and self._supervisor.kill():
@@ -86,9 +93,9 @@ class Tether:
         if supervisor.alive:
             self._ended.clear()
             self._supervisor, supervisor.listener = supervisor, self._hear
-            self.send("take", plan=plan)
-            for verb, details in self._standing.items():
-                self.send(verb, **details)
+            # In one message, so that a run that has been stopped already cannot slip into starting.
+            standing = [{"do": verb, **details} for verb, details in self._standing.items()]
+            self.send("take", plan=plan, standing=standing)
             await self._ended.wait()
 
     def _hear(self, message: dict[str, Any] | None) -> None:
@@ -108,7 +115,14 @@ class Tether:
             self.statuses.update(message.get("tasks", ()))
             if "progress" in message:
                 self.progress, self.proposal = message["progress"], message["proposal"]
+            ended = [task for task, status in message.get("tasks", ()) if status is not None]
+            self._announce(list(self._obituaries) if "exited" in self.progress else ended)
             self._changed()
+
+    def _announce(self, tasks: list[int]) -> None:
+        for task in tasks:
+            if obituary := self._obituaries.pop(task, None):
+                obituary.set()
 
     def _settle(self, number: int, value: object) -> None:
         if (answer := self._answers.get(number)) and not answer.done():

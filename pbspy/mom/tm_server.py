@@ -17,7 +17,7 @@ from pbspy.model.resources import format_resource
 from pbspy.model.run import Phase, Seat
 from pbspy.mom import planning
 from pbspy.mom.run import NodeRun
-from pbspy.mom.sisters import Sisters
+from pbspy.mom.sisters import REJECTED, Sisters
 from pbspy.mom.supervisor import processes
 
 log = logging.getLogger(__name__)
@@ -81,6 +81,7 @@ class TmServer:
                 task = asyncio.create_task(self._reply(request, writer))
                 under_way.add(task)
                 task.add_done_callback(under_way.discard)
+                await asyncio.sleep(0)  # lets the task check the cookie, and other callers have a turn
                 await writer.drain()
         except (OSError, asyncio.IncompleteReadError, dis.DisError, asyncio.CancelledError):
             pass
@@ -150,7 +151,7 @@ class TmServer:
                     raise TmError(tm.SYSTEM)
                 if (
                     task := await ask("spawn", arguments, variables, planning.seat_variables(run.job, seat))
-                ) < 0:
+                ) == REJECTED:
                     raise TmError(tm.HOOK)
                 return dis.integer(task)
             case tm.SIGNAL:
@@ -186,6 +187,6 @@ class TmServer:
         task = _granted(
             await self._sisters.ask(owned[0], owned[0].setting.name, ["attach", pid]), tm.NO_PROCESS
         )
-        if task < 0:
+        if task == REJECTED:
             raise TmError(tm.HOOK)
         return dis.integer(task)

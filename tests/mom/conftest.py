@@ -23,7 +23,7 @@ from pbspy.model.run import Phase, Run, Seat
 from tests.support.machine import unavailable
 from tests.support.waiting import until
 
-PATIENCE = 60
+PATIENCE = 20
 
 
 class Rig:

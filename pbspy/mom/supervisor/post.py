@@ -16,7 +16,7 @@ from typing import Any
 _MAX_UNSENT = 16 << 20
 
 # By descriptor: the events to poll for, and what to do when one comes.
-Watches = Mapping[int, tuple[int, Callable[[], None]]]
+Watches = Mapping[int, tuple[int, Callable[[], object]]]
 
 
 class Post:

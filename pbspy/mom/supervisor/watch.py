@@ -122,7 +122,8 @@ class Watch:
     def _obey(self) -> None:
         while self._post.orders:
             match self._post.orders.popleft():
-                case {"do": "take", "plan": plan}:
+                case {"do": "take", "plan": plan, "standing": standing}:
+                    self._post.orders.extendleft(reversed(standing))
                     self._amend(plan["terms"])
                     self.tell(tasks=list(self.tasks.statuses.items()))
                 case {"do": "launch"} as order:

@@ -28,6 +28,7 @@ def _supervise(listener: socket.socket, libc: ctypes.CDLL) -> None:
         if not post.orders:
             post.wait(None, {})
         elif (order := post.orders.popleft())["do"] == "take":
+            post.orders.extendleft(reversed(order["standing"]))
             Life(post, order["plan"]).live()
             post.send(idle=True)
 

@@ -1,0 +1,201 @@
+"""qsub's end of an interactive job: wait for the node to call, then join the terminal to it.
+
+The opening is PBS's. A pbspy node proves itself with the job's token, and both sides then send frames
+(a kind, a 2-byte length and a body), which also carry window sizes and the exit status. An OpenPBS
+node proves itself by calling from a reserved port, and sends raw bytes.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import hmac
+import os
+import select
+import signal
+import socket
+import struct
+import sys
+import termios
+import time
+import tty
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+_ID_SIZE, _TEXT_SIZE = 276, 80
+_CONTROLS = (termios.VINTR, termios.VQUIT, termios.VERASE, termios.VKILL, termios.VEOF, termios.VSUSP)
+_DATA, _WINDOW, _STATUS = b"d", b"w", b"x"
+_HEADER = struct.Struct("!cH")
+_BUFFER = 1 << 15
+_CHECK_SECONDS = 2
+_MAX_CALLERS = 64
+
+
+def _window() -> tuple[int, ...]:
+    return struct.unpack("4H", fcntl.ioctl(0, termios.TIOCGWINSZ, bytes(8)))
+
+
+def _say(text: str) -> None:
+    print(text, flush=True)
+
+
+class Listener:
+    """Give the job `port` as its `interactive` attribute, and `variables` in its Variable_List."""
+
+    def __init__(self, loopback: bool) -> None:
+        self._socket = socket.create_server(("127.0.0.1" if loopback else "", 0))
+        self._token = os.urandom(16).hex()
+        self._callers: dict[socket.socket, tuple[int, bytes]] = {}  # source port, and what each has sent
+        self.port: int = self._socket.getsockname()[1]
+        self.variables = {"PBS_O_INTERACTIVE_AUTH_METHOD": "resvport", "PBSPY_INTERACTIVE_TOKEN": self._token}
+        if loopback:
+            self.variables["PBSPY_INTERACTIVE_LOOPBACK"] = "1"
+
+    def attend(self, job_id: str, exists: Callable[[], bool], delete: Callable[[], None]) -> int:
+        """Return qsub's exit status. `exists` says whether the job is still worth waiting for."""
+        for number in signal.SIGTERM, signal.SIGHUP:
+            signal.signal(number, signal.default_int_handler)
+        try:
+            _say(f"qsub: waiting for job {job_id} to start")
+            session = self._await_node(job_id, exists)
+        except KeyboardInterrupt:
+            delete()
+            _say(f"\nqsub: job {job_id} deleted")
+            return 128 + signal.SIGINT
+        finally:
+            for opened in self._socket, *self._callers:
+                opened.close()
+        if session is None:
+            print(f"qsub: job {job_id} apparently deleted", file=sys.stderr)
+            return 1
+        _say(f"qsub: job {job_id} ready\n")
+        status = session.run()
+        _say(f"\nqsub: job {job_id} completed")
+        return status
+
+    def _await_node(self, job_id: str, exists: Callable[[], bool]) -> _Session | None:
+        next_check = time.monotonic() + _CHECK_SECONDS
+        while True:
+            pause = max(0, next_check - time.monotonic())
+            for ready in select.select([*self._callers, self._socket], [], [], pause)[0]:
+                if ready is self._socket:
+                    self._accept()
+                elif session := self._hear(ready, job_id):
+                    return session
+            if time.monotonic() >= next_check:
+                if not exists():
+                    return None
+                next_check = time.monotonic() + _CHECK_SECONDS
+
+    def _accept(self) -> None:
+        caller, (_, port) = self._socket.accept()
+        self._callers[caller] = port, b""
+        if len(self._callers) > _MAX_CALLERS:
+            self._drop(next(iter(self._callers)))
+
+    def _drop(self, caller: socket.socket) -> None:
+        del self._callers[caller]
+        caller.close()
+
+    def _hear(self, caller: socket.socket, job_id: str) -> _Session | None:
+        port, said = self._callers[caller]
+        try:
+            more = caller.recv(_ID_SIZE - len(said))
+        except OSError:
+            more = b""
+        said += more
+        self._callers[caller] = port, said
+        if more and len(said) < _ID_SIZE:
+            return None
+        name, _, token = said.rstrip(b"\0").partition(b"\0")
+        knows_token = hmac.compare_digest(token, self._token.encode())
+        if more and name == job_id.encode() and (knows_token or port < 1024):
+            del self._callers[caller]
+            return _Session(caller, framed=knows_token)
+        self._drop(caller)
+        return None
+
+
+class _Session:
+    def __init__(self, node: socket.socket, framed: bool) -> None:
+        self._node, self._framed = node, framed
+        self._unsent, self._inbound = bytearray(), bytearray()
+        # With frames, a connection that ends without a status means that the node was lost.
+        self._status = 1 if framed else 0
+
+    def run(self) -> int:
+        settings = termios.tcgetattr(0)
+        self._unsent += os.fsencode(f"TERM={os.environ.get('TERM', 'unknown')}")[: _TEXT_SIZE - 1].ljust(
+            _TEXT_SIZE, b"\0"
+        )
+        self._unsent += b"".join(settings[6][index] for index in _CONTROLS)
+        self._unsent += (b"WINSIZE %d,%d,%d,%d" % _window()).ljust(_TEXT_SIZE, b"\0")
+        self._node.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._node.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        self._node.setblocking(False)
+        resized, notify = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.signal(signal.SIGWINCH, lambda *_: None)
+        signal.set_wakeup_fd(notify, warn_on_full_buffer=False)
+        tty.setraw(0, termios.TCSADRAIN)
+        try:
+            while self._turn(resized):
+                pass
+        except OSError:
+            pass  # the node or the terminal has gone
+        finally:
+            self._node.close()
+            termios.tcsetattr(0, termios.TCSADRAIN, settings)
+        return self._status
+
+    def _turn(self, resized: int) -> bool:
+        node = self._node.fileno()
+        sources = [node, resized] + [0] * (len(self._unsent) < _BUFFER)
+        readable, writable, _ = select.select(sources, [node] if self._unsent else [], [])
+        if node in readable:
+            if not (data := self._node.recv(_BUFFER)):
+                return False
+            self._receive(data)
+        if writable:
+            self._send()
+        if resized in readable and os.read(resized, 4096) and self._framed:
+            self._queue(_WINDOW, struct.pack("!4H", *_window()))
+        if 0 in readable:
+            if not (typed := os.read(0, _BUFFER)):
+                return False
+            self._queue(_DATA, typed)
+        return True
+
+    def _send(self) -> None:
+        try:
+            del self._unsent[: self._node.send(self._unsent)]
+        except ConnectionError:
+            self._unsent.clear()  # the job's last output may still be waiting to be read
+
+    def _queue(self, kind: bytes, body: bytes) -> None:
+        self._unsent += _HEADER.pack(kind, len(body)) + body if self._framed else body
+
+    def _receive(self, data: bytes) -> None:
+        if not self._framed:
+            _show(data)
+            return
+        self._inbound += data
+        while len(self._inbound) >= _HEADER.size:
+            kind, length = _HEADER.unpack_from(self._inbound)
+            body = bytes(self._inbound[_HEADER.size : _HEADER.size + length])
+            if len(body) < length:
+                return
+            del self._inbound[: _HEADER.size + length]
+            if kind == _DATA:
+                _show(body)
+            elif kind == _STATUS:
+                self._status = _as_exit_code(int.from_bytes(body, signed=True))
+
+
+def _show(data: bytes) -> None:
+    while data:
+        data = data[os.write(1, data) :]
+
+
+def _as_exit_code(status: int) -> int:
+    return 1 if status < 0 else status if status < 256 else 128 + status % 128

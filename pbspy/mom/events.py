@@ -1,0 +1,124 @@
+"""The places in a run's life at which the site's hooks are called."""
+
+import os
+
+from pbspy.hooks.calls import Launch
+from pbspy.hooks.node import NodeHooks, Outcome
+from pbspy.model.job import Job
+from pbspy.model.record import replace
+from pbspy.mom import planning
+from pbspy.mom.run import NodeRun
+from pbspy.mom.supervisor.plan import Command
+
+
+def _as_launch(command: Command) -> Launch:
+    variables = {os.fsencode(name): os.fsencode(value) for name, value in command["environment"].items()}
+    return Launch(os.fsencode(command["program"]), tuple(map(os.fsencode, command["arguments"])), variables)
+
+
+def _as_command(launch: Launch) -> Command:
+    return Command(
+        program=os.fsdecode(launch.program),
+        arguments=[os.fsdecode(word) for word in launch.argv or [launch.program]],
+        environment={os.fsdecode(name): os.fsdecode(value) for name, value in launch.environment.items()},
+    )
+
+
+class Events:
+    """Each method returns at once if its event has no hook."""
+
+    def __init__(self, hooks: NodeHooks) -> None:
+        self._hooks = hooks
+        self.wants = hooks.wants
+
+    @property
+    def gate_launch(self) -> bool:
+        return self.wants("execjob_prologue") or self.wants("execjob_launch")
+
+    async def begin(self, run: NodeRun) -> None:
+        await self._gate(run, "execjob_begin")
+
+    async def approve(self, run: NodeRun, command: Command) -> None:
+        """Let the supervisor launch what it has proposed, as changed by the hooks, or stop the run."""
+        before = planning.job_variables(run.job)
+        await self._gate(run, "execjob_prologue")
+        command["environment"] |= dict(planning.job_variables(run.job).items() - before.items())
+        if run.first and not run.stopped and self.wants("execjob_launch"):
+            outcome = await self._call(run, "execjob_launch", launch=_as_launch(command))
+            self._stop_if_rejected(run, outcome)
+            command = _as_command(outcome.launch) if outcome.launch else command
+        if not run.stopped:
+            run.tether.order("launch", command=command)
+
+    async def launch_task(self, run: NodeRun, command: Command) -> Command | None:
+        if not self.wants("execjob_launch"):
+            return command
+        outcome = await self._call(run, "execjob_launch", launch=_as_launch(command))
+        return _as_command(outcome.launch) if outcome.launch and outcome.rejection is None else None
+
+    async def may_attach(self, run: NodeRun, pid: int) -> bool:
+        if not self.wants("execjob_attach"):
+            return True
+        return (await self._call(run, "execjob_attach", pid=pid)).rejection is None
+
+    async def amended(self, run: NodeRun, was: Job) -> None:
+        """Pass a change on to the supervisor, between the hooks that come before and after it."""
+        old, new = planning.run_of(was), planning.run_of(run.job)
+        if old.suspended_by and not new.suspended_by and self.wants("execjob_preresume"):
+            await self._call(run, "execjob_preresume")
+        run.send_terms()
+        suspended = new.suspended_by and not old.suspended_by
+        for event, due in (
+            ("execjob_postsuspend", suspended),
+            ("execjob_resize", len(new.seats) < len(old.seats)),
+        ):
+            if due and self.wants(event):
+                await run.tether.ask(["uid"])  # answered only when the new terms are in force
+                await self._call(run, event)
+
+    async def stop(self, run: NodeRun) -> None:
+        if "launched" in run.progress and not run.exited:
+            await self._once(run, "execjob_preterm")
+        run.stop()
+
+    async def ended(self, run: NodeRun) -> None:
+        """After the run's last process, and before the server hears of it."""
+        ran_its_course = "launched" in run.progress and "exited" in run.progress
+        await self._once(run, "execjob_epilogue" if ran_its_course else "execjob_abort")
+
+    async def end(self, run: NodeRun) -> None:
+        await self._once(run, "execjob_end")
+
+    async def _gate(self, run: NodeRun, event: str) -> None:
+        if not run.stopped and not run.forgotten and (outcome := await self._once(run, event)):
+            self._stop_if_rejected(run, outcome)
+
+    def _stop_if_rejected(self, run: NodeRun, outcome: Outcome) -> None:
+        if outcome.exit is not None:
+            run.stop(outcome.exit, outcome.rejection or "")
+
+    async def _once(self, run: NodeRun, event: str) -> Outcome | None:
+        """Also across a restart, unless the MOM died during the hook itself."""
+        if not self.wants(event) or event in run.stored.hooked:
+            return None
+        outcome = await self._call(run, event)
+        if outcome.exit is None:
+            run.store(hooked=(*run.stored.hooked, event))
+        return outcome
+
+    async def _call(self, run: NodeRun, event: str, launch: Launch | None = None, pid: int = 0) -> Outcome:
+        job, files = run.job, run.output_files()
+        outcome = await self._hooks.run(
+            event,
+            run.as_it_stands(),
+            usage=run.usage,
+            exit_status=(run.progress.get("status") or 0) if "exited" in run.progress else None,
+            launch=launch,
+            pid=pid,
+            stdout_file=files[0],
+            stderr_file=files[-1],
+        )
+        # The server hears of the other changes from the hooks, and answers with an Amend.
+        if outcome.job.variables != job.variables:
+            run.store(job=replace(run.job, variables=outcome.job.variables))
+        return outcome

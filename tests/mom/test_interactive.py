@@ -1,0 +1,105 @@
+"""Both ends of an interactive job, with a real terminal."""
+
+import fcntl
+import json
+import os
+import signal
+import socket
+import struct
+import subprocess
+import sys
+import termios
+
+import pytest
+
+from pbspy.model.run import Exit
+from tests.support.waiting import until
+
+QSUB = """
+import json, sys
+from pbspy.cli.interactive import Listener
+listener = Listener(loopback=True)
+print(json.dumps([listener.port, listener.variables]), file=sys.stderr, flush=True)
+sys.exit(listener.attend(sys.argv[1], lambda: True, lambda: print("deleting")))
+"""
+
+
+class Qsub:
+    def __init__(self, job_id):
+        self.terminal, device = os.openpty()
+        os.set_blocking(self.terminal, False)
+        command = ["setsid", "--ctty", sys.executable, "-c", QSUB, job_id]
+        self.process = subprocess.Popen(
+            command, stdin=device, stdout=device, stderr=subprocess.PIPE, env={"TERM": "vt52"}
+        )
+        self._device, self.screen = device, b""
+        self.port, variables = json.loads(self.process.stderr.readline())
+        self.variables = {name.encode(): value.encode() for name, value in variables.items()}
+
+    def shows(self, text):
+        def read():
+            try:
+                self.screen += os.read(self.terminal, 1 << 16)
+            except BlockingIOError:
+                pass
+            return text in self.screen
+
+        return until(read)
+
+    def type(self, text):
+        os.write(self.terminal, text)
+
+    def close(self):
+        self.process.kill()
+        self.process.communicate()
+        os.close(self.terminal)
+        os.close(self._device)
+
+
+@pytest.fixture
+def qsub(rig):
+    qsub = Qsub(f"{len(rig.jobs) + 1}.srv")
+    yield qsub
+    qsub.close()
+
+
+def test_a_session_has_a_terminal_its_size_signals_and_an_exit_status(rig, qsub):
+    with socket.create_connection(("127.0.0.1", qsub.port)) as other:
+        other.sendall(f"{len(rig.jobs) + 1}.srv\0wrong".encode().ljust(276, b"\0"))
+        assert other.recv(1) == b""
+    job = rig.start("", interactive=qsub.port, variables=qsub.variables)
+    qsub.shows(f"qsub: job {job.id} ready".encode())
+    qsub.type(b'echo "<$TERM $PBS_ENVIRONMENT $PBSPY_INTERACTIVE_TOKEN>"\n')
+    qsub.shows(b"<vt52 PBS_INTERACTIVE >")
+    fcntl.ioctl(qsub.terminal, termios.TIOCSWINSZ, struct.pack("4H", 33, 111, 0, 0))
+    qsub.type(b"until stty size | grep '33 111'; do sleep 0.05; done; sh -c 'echo $((6 * 7))!; exec cat'\n")
+    qsub.shows(b"42!")
+    qsub.type(b"\x03")
+    qsub.shows(b"^C")
+    qsub.type(b"seq 2000; exit 4\n")
+    assert qsub.shows(f"2000\r\n\r\nqsub: job {job.id} completed".encode())
+    assert qsub.process.wait() == 4
+    assert rig.finish(job).exit_status == 0
+    assert not list(rig.work.iterdir())
+
+
+def test_the_job_ends_when_qsub_dies(rig, qsub):
+    job = rig.start("", interactive=qsub.port, variables=qsub.variables)
+    qsub.shows(b" ready")
+    qsub.process.kill()
+    assert rig.finish(job).exit_status > 256
+
+
+def test_an_interrupt_while_waiting_deletes_the_job(qsub):
+    qsub.shows(b"waiting")
+    qsub.process.send_signal(signal.SIGINT)
+    assert qsub.shows(b"deleting")
+    assert qsub.process.wait() == 130
+
+
+def test_a_job_whose_qsub_has_gone_does_not_start(rig, qsub):
+    qsub.process.kill()
+    qsub.process.wait()
+    _, report = rig.run("", interactive=qsub.port, variables=qsub.variables)
+    assert report.exit_status == Exit.FAILED_TO_START
+    assert "cannot reach qsub" in report.note
