@@ -1,0 +1,37 @@
+def test_a_live_cluster_moves_to_postgresql_and_back(postgres_url, make_cluster):
+    first, second, third = make_cluster(), make_cluster(start=False), make_cluster(start=False)
+    first.qmgr("create queue other queue_type = execution")
+    (first.home / "sched_priv" / "notes").write_text("kept")
+    finished, held = first.submit("exit 3"), first.submit("echo from the backup", "-h")
+    first.wait_for(finished)
+
+    first.run("pbspy", "backup", "saved")
+    second.run("pbspy", "restore", first.work / "saved", "--db", postgres_url)
+    second.up()
+    second.run("pbspy", "backup", "saved")
+    third.run("pbspy", "restore", second.work / "saved")
+    third.up()
+
+    assert not (second.home / "server_priv/pbspy.db").exists()
+    assert not (second.work / "saved/server_priv/db_url").exists()
+    assert third.accounting("QSE") == first.accounting("QSE")
+    assert third.job(finished)["Exit_status"] == "3"
+    assert "Queue other" in third.qmgr("list queue other")
+    assert (third.home / "sched_priv" / "notes").read_text() == "kept"
+    third.run("qrls", held)
+    assert "from the backup" in third.output(held)
+    assert third.submit("true", "-h") not in (finished, held)
+
+
+def test_nothing_is_overwritten(postgres_url, make_cluster):
+    cluster = make_cluster(db=postgres_url)
+    cluster.run("pbspy", "backup", "saved")
+    cluster.down()
+    for argv, complaint in [
+        (["backup", "saved"], "is not empty"),
+        (["restore", "saved"], "is not empty"),
+        (["restore", "saved", "--home", "new", "--db", postgres_url], "already holds a cluster"),
+        (["restore", "missing", "--home", "new"], "holds no cluster"),
+    ]:
+        assert complaint in cluster.run("pbspy", *argv, check=False).stderr
+    assert [path.name for path in cluster.work.iterdir()] == ["saved"]
