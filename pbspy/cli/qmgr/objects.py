@@ -82,8 +82,11 @@ def _print_all(kind: str, objects: list[Status], lists: set[str], heading: bool 
 
 def _site_queues(client: Client) -> list[Status]:
     """A reservation's queue comes and goes with it, so it is no part of the configuration."""
+    queues = fetch(client, "queue", "", [])
+    if not any(queue.name[1:].isdigit() for queue in queues):
+        return queues
     reserved = {item.name.partition(".")[0] for item in client.status(protocol.STATUS_RESV, "", ["queue"])}
-    return [queue for queue in fetch(client, "queue", "", []) if queue.name not in reserved]
+    return [queue for queue in queues if queue.name not in reserved]
 
 
 def _imports(client: Client, kind: str, hook: str) -> str:

@@ -63,7 +63,8 @@ class Request:
 
     def criteria(self, queue: str) -> list[Attribute]:
         """What to select the jobs of `queue`, or of every queue, by. Empty if all of them are wanted."""
-        wanted = {"job_state": self.states, "User_List": self.users, "array": "True" * ("J" in self.flags)}
+        arrays_only = self.given("Jt") == "J"
+        wanted = {"job_state": self.states, "User_List": self.users, "array": "True" * arrays_only}
         if any(wanted.values()):
             wanted["destination"] = queue
         return [(name, "", value, protocol.OP_EQ) for name, value in wanted.items() if value]
