@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import logging
 import os
+import resource
 import signal
 import sys
 from pathlib import Path
@@ -49,6 +50,9 @@ async def _serve(setting: Setting, handler: DailyLog) -> None:
     port_file.chmod(0o644)
 
     node = Node(setting, identity)
+    # Each run takes a descriptor. The zygote has started, so jobs keep the usual limit.
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     node.recover()
     address = cluster_home / "daemons" / f"mom-{setting.name}.sock"
     address.parent.mkdir(0o700, exist_ok=True)

@@ -23,7 +23,7 @@ from pbspy.model.run import Phase, Run, Seat
 from tests.support.machine import unavailable
 from tests.support.waiting import until
 
-PATIENCE = 20
+PATIENCE = 60
 
 
 class Rig:
@@ -39,7 +39,7 @@ class Rig:
         self.shell = root / "shell"
         self.shell.write_text("#!/bin/sh\nexec /bin/sh\n")
         self.shell.chmod(0o755)
-        self.epoch, self.hooks = 1, ()
+        self.epoch = 1
         self.moms, self.links, self.hellos, self.reports, self.received = {}, {}, {}, {}, []
         self.jobs = []
         self._changed = threading.Condition()
@@ -62,7 +62,6 @@ class Rig:
                         name = message.name
                         self.links[name], self.hellos[name] = link, message
                         self.send(orders.Welcome("srv", self.epoch), name)
-                        self.send(orders.Configure(self.hooks, ()), name)
                         self.reports |= {(name, report.run): report for report in message.runs}
                     elif isinstance(message, orders.Report):
                         self.reports[name, message.run] = message

@@ -254,8 +254,7 @@ class Life:
 
     def _clear_away(self) -> None:
         plan, owner = self._plan, self._watch.owner
-        if self._watch.active:
-            self._kill_all()
+        self._kill_all()
         self._watch.active = False
         self._tasks.hang_up(SIGNALLED + signal.SIGKILL)
         self._tasks.close_output()

@@ -12,6 +12,9 @@ from pbspy.mom.supervisor.plan import Command, Files, Progress, Remote, Stage, S
 # Runs a command as the owner. Returns its complaint, which is empty if it worked.
 RunTool = Callable[[Command], str]
 
+# A host that does not answer must not hold a job in state E.
+_SCP_PATIENCE = ("-oConnectTimeout=20", "-oServerAliveInterval=20")
+
 
 class Courier:
     def __init__(
@@ -99,7 +102,9 @@ class Courier:
 
     def _copy(self, sources: list[str], target: str, remote: Remote) -> str:
         if remote["host"]:
-            return self._run(self._owner.tool(self._files["scp"], "-Brp", "--", *sources, target))
+            return self._run(
+                self._owner.tool(self._files["scp"], "-Brp", *_SCP_PATIENCE, "--", *sources, target)
+            )
         sources = [source for source in sources if not self._is_at(source, target)]
         return self._run(self._owner.tool("cp", "-RHp", "--", *sources, target)) if sources else ""
 

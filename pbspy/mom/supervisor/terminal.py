@@ -22,6 +22,7 @@ _CONTROLS = (termios.VINTR, termios.VQUIT, termios.VERASE, termios.VKILL, termio
 _DATA, _WINDOW, _STATUS = b"d", b"w", b"x"
 _HEADER = struct.Struct("!cH")
 _BUFFER = 1 << 15
+_MAX_TYPED = 16 << 20  # input that the job has not read; more is dropped, as a terminal does
 _PATIENCE = 20
 
 
@@ -147,6 +148,7 @@ class Terminal:
             self._unpack(data)
         else:
             self._typed += data
+        del self._typed[_MAX_TYPED:]
 
     def _unpack(self, data: bytes) -> None:
         self._inbound += data
