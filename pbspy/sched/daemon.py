@@ -33,7 +33,7 @@ class Daemon:
         self._home, self._folder, self._log = home, home / "sched_priv", daily_log
         self._config: Config | None = None
         self._channel: Channel | None = None
-        self._reread = False
+        self._reread = self._quit = False
         self._waiting = False  # for the answer to a query
         self._load()
 
@@ -70,6 +70,8 @@ class Daemon:
             finally:
                 self._channel, self._waiting = None, False
                 self._core.shut_down()
+            if self._quit:
+                return
             self._load()
 
     def _hang_up(self) -> None:
@@ -87,7 +89,9 @@ class Daemon:
         channel.send(Query(at_once=True, problems=core.problems))
         try:
             async for changes in channel.messages(Changes):
-                self._waiting = False
+                self._waiting, self._quit = False, changes.quit
+                if changes.quit:
+                    return
                 if timer:
                     timer.cancel()
                 if self._reread and not self._reconfigure():

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pbspy.model.chunks import Placement, Share
 from pbspy.model.values import Size, Value
 from pbspy.sched.demand import Demand, Need
-from pbspy.sched.levels import Free, Levels, Take, after, amount_on, at_least, lesser, total_on
+from pbspy.sched.levels import SLOTS, Free, Levels, Take, after, amount_on, at_least, lesser, total_on
 from pbspy.sched.nodes import FLOAT_UNITS, NodeTable
 from pbspy.sched.nodeset import lowest, positions
 
@@ -63,7 +63,8 @@ def fit(demand: Demand, free: Free, nodes: int, order: Sequence[int] = ()) -> Fi
     """Place the job on `nodes`. They are filled mask by mask of `order`, and by position within each."""
     if demand.pinned is not None:
         whole = all(at_least(free[name], wanted) & mask == mask for name, wanted, mask in demand.pinned)
-        return Fit(demand, ()) if whole else None
+        barred = any(name == SLOTS and mask & ~nodes for name, _, mask in demand.pinned)
+        return Fit(demand, ()) if whole and not barred else None
     for name, wanted, _ in demand.pools:
         if not at_least(free[name], wanted):
             return None

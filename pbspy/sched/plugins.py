@@ -115,14 +115,14 @@ class Policies:
     def failed(self, subject: str, error: BaseException) -> None:
         """Once for each subject until the next SIGHUP, or a fault in every cycle would fill the disk."""
         if subject not in self.problems:
-            self.problems[subject] = f"{subject}: {type(error).__name__}: {error}"
+            self.problems[subject] = " ".join(f"{subject}: {type(error).__name__}: {error}".split())
             log.error("%s", subject, exc_info=error)
 
 
 def _checked(hook: str, result: Any) -> Any:
     items = list(result) if hook in _LISTS else [result]
     for item in items:
-        if not isinstance(item, _RESULTS[hook]):
+        if not isinstance(item, _RESULTS[hook]) or (hook == "walltime_range" and len(item) != 2):
             raise TypeError(f"{hook} cannot return {item!r}")
     return items if hook in _LISTS else result
 

@@ -68,13 +68,13 @@ def _of_resources(demand: Demand, free: Free, capacity: Free, nodes: int) -> Ite
         suitable |= need.suitable
         for name, wanted in need.amounts:
             totals[name] = totals.get(name, 0) + wanted * need.count
-            if not need.suitable & table.with_siblings:
-                most = most_on(free[name], nodes & need.suitable)
-                if most < wanted:
-                    yield short_of(name, wanted, most, most_on(capacity[name], need.suitable))
     for name, wanted in totals.items():
         if (available := total_on(free[name], nodes & suitable)) < wanted:
             yield short_of(name, wanted, available, total_on(capacity[name], suitable))
+    for need in demand.needs:
+        for name, wanted in need.amounts:
+            if (most := _most_on_a_host(table, free, name, nodes & need.suitable)) < wanted:
+                yield short_of(name, wanted, most, _most_on_a_host(table, capacity, name, need.suitable))
     if demand.place.arrangement == "pack":
         for name, wanted in totals.items():
             if (most := _most_on_a_host(table, free, name, nodes & suitable)) < wanted:

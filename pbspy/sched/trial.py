@@ -9,7 +9,7 @@ from pbspy.sched.api import Closure, Exclusion, Grouping, Refusal
 from pbspy.sched.backlog import Shape
 from pbspy.sched.demand import Demand
 from pbspy.sched.ledger import Length
-from pbspy.sched.levels import SLOTS, Free
+from pbspy.sched.levels import Free
 from pbspy.sched.nodeset import NodeSet
 from pbspy.sched.placement import Fit, fit
 from pbspy.sched.view import View
@@ -35,21 +35,23 @@ class Trial:
         self.demand = self._demand()
         self.length = mirror.length_of(self.job)
         self.longest: int | None = None  # the most that a shrink-to-fit job would take
-        self.exclusions: list[Exclusion] = []
         self._spans = False
         # The nodes that its queue may use, and those of them that it may use now.
         self.permitted = (
             mirror.table.serving(self.job.queue) if self.ledger is mirror.ledger else self.ledger.nodes
         )
         self.nodes = self.permitted & mirror.table.usable
+        self.exclusions: list[Exclusion] = view.policies.answers("exclude_nodes", shape, view)
+        if self.demand.pinned is not None:
+            # A suspended job has its nodes already: only what other jobs do there can keep it off them.
+            self.exclusions = [each for each in self.exclusions if each.preemption_helps]
+            self.permitted, self.nodes = mirror.table.all, mirror.table.usable
+        for exclusion in self.exclusions:
+            self.nodes &= ~exclusion.nodes.bits
         if self.demand.pinned is not None:
             done = mirror.time_run(self.job)
             self.length = Length(max(1, self.length.expected - done), max(1, self.length.limit - done))
-            return
-        self.exclusions = view.policies.answers("exclude_nodes", shape, view)
-        for exclusion in self.exclusions:
-            self.nodes &= ~exclusion.nodes.bits
-        if bounds := view.policies.first("walltime_range", shape, view):
+        elif bounds := view.policies.first("walltime_range", shape, view):
             self.length, self.longest = Length(max(1, bounds[0]), max(1, bounds[0])), bounds[1]
 
     def _demand(self) -> Demand:
@@ -129,9 +131,6 @@ class Trial:
 
     def _lacks_nodes(self) -> Refusal | None:
         capacity, usable = self.ledger.planned.capacity, self._mirror.table.usable
-        if self.demand.pinned is not None:
-            lost = any(name == SLOTS and mask & ~usable for name, _, mask in self.demand.pinned)
-            return Refusal(shortage.NO_FREE_NODES) if lost else None
         if self.place(capacity, self.nodes_after_preemption):
             return None
         if self.exclusions and self.place(capacity, self.permitted & usable):

@@ -1,6 +1,6 @@
 """Jobs at a higher level of preempt_prio go first, and may make running jobs of a lower one give way."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Literal
 
@@ -86,7 +86,7 @@ class Preemption:
         ]
 
     @hookimpl
-    def victims(self, shape: JobShape, cluster: Cluster) -> Iterator[Victim] | None:
+    def victims(self, shape: JobShape, cluster: Cluster) -> Iterable[Victim] | None:
         levels = _levels(cluster.scheduler.preempt_prio)
         level = levels.of(shape.job, cluster)
         if level == levels.lowest or not cluster.setting(PREEMPTIVE):
@@ -99,6 +99,11 @@ class Preemption:
             self._ranked = sorted(
                 ranked, key=lambda each: (each[0], _started(each[1]), each[1].key), reverse=True
             )
+        if level >= levels.normal:
+            # Once these have gone their owner may be within its limits, so take no more until then.
+            running = (cluster.running[job.id] for other, job in self._ranked if other > level)
+            if leaving := [Victim(job, "requeue") for job in running if job.run and job.run.stopping]:
+                return leaving
         return _offered(shape.job, level, self._ranked, cluster)
 
 

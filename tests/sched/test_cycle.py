@@ -4,7 +4,7 @@ from pbspy.model.indices import IndexSet
 from pbspy.model.record import replace
 from pbspy.sched.api import Refusal, hookimpl
 from pbspy.sched.bookings import Booking
-from tests.support.fake_site import Site
+from pbspy.sched.testing import Site
 
 HOUR = 3600
 
@@ -18,7 +18,7 @@ def test_jobs_start_in_order_and_one_that_does_not_fit_is_passed_over():
     site = Site()
     first, big, small, again = (site.submit(s) for s in ("2:ncpus=4", "2:ncpus=4", "1:ncpus=1", "1:ncpus=2"))
     assert started(site) == [first, small, again]
-    assert site.comment(big) == "Not Running: Insufficient amount of resource: ncpus (R: 4 A: 1 T: 4)"
+    assert site.comment(big) == "Not Running: Insufficient amount of resource: ncpus (R: 8 A: 4 T: 12)"
 
 
 def test_qorder_changes_who_is_next():

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.fake_site import Site
+from pbspy.sched.testing import Site
 
 
 @pytest.fixture
