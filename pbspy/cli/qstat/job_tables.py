@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from itertools import groupby
 
 from pbspy.cli.listing import fit, visible
 from pbspy.cli.qstat.values import seconds, short_size, short_start
@@ -15,6 +16,11 @@ if TYPE_CHECKING:
 
 _BLANK = " -- "
 _USAGE = ("resources_used.cput", "resources_used.walltime", "Resource_List.cput", "Resource_List.walltime")
+
+
+def _values(row: Row) -> Row:
+    """Neighbours often differ in their ids alone, and share the rest of a line (benchmark: qstat.plain)."""
+    return row[1:]
 
 
 def _fit_id(job_id: str, width: int) -> str:
@@ -64,16 +70,13 @@ class PlainTable:
     def lines(self, rows: list[Row], server: dict[str, str]) -> str:
         id_width, width = self._id_width(server), 15 if self._wide else 16
         lines = []
-        # Neighbours mostly differ in their ids alone (benchmark: qstat.plain).
-        previous: Row = ()
-        rest = ""
-        for row in rows:
-            job_id, values = row[0], row[1:]
-            if values != previous:
-                previous, rest = values, self._after_id(values, width)
-            if not self._wide and (len(job_id) > id_width or job_id.count(".") > 1):
-                job_id = _fit_id(".".join(job_id.split(".")[:2]), id_width)
-            lines.append(job_id.ljust(id_width) + rest)
+        for values, alike in groupby(rows, _values):
+            rest = self._after_id(values, width)
+            for row in alike:
+                job_id = row[0]
+                if not self._wide and (len(job_id) > id_width or job_id.count(".") > 1):
+                    job_id = _fit_id(".".join(job_id.split(".")[:2]), id_width)
+                lines.append(job_id.ljust(id_width) + rest)
         return "".join(lines)
 
     def _after_id(self, values: Row, width: int) -> str:
@@ -120,15 +123,19 @@ class RequestTable:
 
     def lines(self, rows: list[Row], server: dict[str, str]) -> str:
         widths = self._widths(server)
-        jobs = (dict(zip(("id", *self.columns), row, strict=True)) for row in rows)
-        return "".join([self._line(job, widths) + self._details(job) for job in jobs])
+        lines = []
+        for values, alike in groupby(rows, _values):
+            job = dict(zip(self.columns, values, strict=True))
+            rest = self._after_id(job, widths) + self._details(job)
+            for row in alike:
+                lines.append((row[0] if self._wide else _fit_id(row[0], widths[0])).ljust(widths[0]) + rest)
+        return "".join(lines)
 
-    def _line(self, job: dict[str, str], widths: tuple[int, ...]) -> str:
+    def _after_id(self, job: dict[str, str], widths: tuple[int, ...]) -> str:
         names = (job["Job_Owner"].partition("@")[0], job["queue"], visible(job["Job_Name"]))
         cpus = job["Resource_List.ncpus"]
         counts = (job["session_id"], job["Resource_List.nodect"], "" if cpus == "0" else cpus)
-        cells = [(job["id"] if self._wide else _fit_id(job["id"], widths[0])).ljust(widths[0])]
-        cells += [fit(text or _BLANK, w).ljust(w) for text, w in zip(names, widths[1:4], strict=True)]
+        cells = [fit(text or _BLANK, w).ljust(w) for text, w in zip(names, widths[1:4], strict=True)]
         cells += [(fit(text, w) or _BLANK[:w]).rjust(w) for text, w in zip(counts, widths[4:], strict=True)]
         # PBS has room for five characters, so 2000mb shows as 2000m.
         memory = short_size(job["Resource_List.mem"], self._unit)[:5] or _BLANK
@@ -137,7 +144,7 @@ class RequestTable:
         if "T" in self._flags:
             start = job["estimated.start_time"] if job["job_state"] in ("Q", "S", "B") else ""
             last = short_start(int(start), time.time()) if start else "--"
-        return f"{' '.join(cells)} {memory:>6} {limit:>5.5} {job['job_state']} {last:>5.5}"
+        return f" {' '.join(cells)} {memory:>6} {limit:>5.5} {job['job_state']} {last:>5.5}"
 
     def _details(self, job: dict[str, str]) -> str:
         one_line = "1" in self._flags
