@@ -30,8 +30,9 @@ class Core:
         self._questions: list[Question] = []
         self._asked: dict[str, StartJob | Preempt | Resume] = {}  # what the server has yet to confirm
         self._immune: set[str] = set()
+        self._owed: set[str] = set()
         self._timed_cycle = 0
-        self._has_cause = True  # something has happened besides background work and new usage
+        self._has_cause = True  # something has happened that could change a decision
         self._following_up = False
 
     def configure(self, config: Config) -> None:
@@ -50,6 +51,7 @@ class Core:
         mirror.now = max(now, mirror.now)
         mirror.apply_site(changes)
         self._take_config()
+        news = roster.news
         refused = self._unconfirmed(changes)
         for job in changes.ended_jobs:
             roster.drop(job.id)
@@ -69,7 +71,7 @@ class Core:
             # Whatever the server objected to may have changed too.
             roster.unpark()
             self._has_cause = True
-        self._has_cause |= bool(changes.jobs or refused or changes.questions)
+        self._has_cause |= bool(roster.news != news or refused or changes.questions)
 
     def _unconfirmed(self, changes: Changes) -> list[str]:
         """The starts and resumptions that did not happen."""
@@ -85,6 +87,7 @@ class Core:
                     refused.append(job_id)
                 elif isinstance(decision, Preempt) and job.state == "R" and not job.run.stopping:
                     self._immune.add(job_id)
+                    self._has_cause = True
         return refused
 
     def cycle(self, now: int) -> Iterator[Decision]:
@@ -133,7 +136,7 @@ class Core:
             if mirror.roster.backlog.shapes or self.plans.plans:
                 mirror.settle()
                 mirror.roster.backlog.split_by(self._job_fields())
-                yield from Cycle(view, self.plans, self._immune).run()
+                yield from Cycle(view, self.plans, self._immune, self._owed).run()
             self._policies.answers("end_cycle", view)
         while mirror.new_guesses:
             job_id, seconds = mirror.new_guesses.popitem()

@@ -23,15 +23,19 @@ _PREEMPTING = Refusal("Waiting for preempted jobs to end")
 
 
 class Cycle:
-    """`immune` are the jobs that the server would not preempt."""
+    """`immune` are the jobs that the server would not preempt. `owed` are those for which jobs are being
+    preempted: they go first, or a requeued victim could take its nodes back."""
 
-    def __init__(self, view: View, plans: Plans, immune: set[str]) -> None:
+    def __init__(self, view: View, plans: Plans, immune: set[str], owed: set[str]) -> None:
         self._view, self._mirror, self._policies = view, view.mirror, view.policies
-        self._plans, self._immune = plans, immune
+        self._plans, self._immune, self._owed = plans, immune, owed
         self._backfill: Backfill | None = view.policies.first("backfill", view)
         self._shapes = [shape for shape in view.mirror.roster.backlog.shapes.values() if shape.seek(0)]
         keys = sorted(view.policies.joined("sort_keys", view), key=lambda each: each.stage)
         self._turns = Turns(self._shapes, [each.key for each in keys], view.policies)
+        if first := set(owed):
+            self._turns.prefer(lambda shape: shape.job.id not in first)
+            owed.clear()
         self._halted = self._reordered = False
         self._kept_clear: list[Claim] = []  # for jobs whose victims have yet to go
 
@@ -159,6 +163,7 @@ class Cycle:
         claim = Claim(trial.job.id, 0, mirror.now + trial.length.expected, clearance.fit.takes())
         mirror.ledger.planned.add(claim)
         self._kept_clear.append(claim)
+        self._owed.add(trial.job.id)
         trial.shape.verdict = _PREEMPTING
         return None
 
@@ -191,6 +196,8 @@ def _preempt(mirror: Mirror, victim: Victim) -> Preempt:
 
 def _explain(shape: Shape) -> Explain | None:
     verdict = shape.verdict
+    if verdict is shape.told and not shape.untold:
+        return None
     if (
         verdict is None
         or not shape.jobs

@@ -1,13 +1,13 @@
 """A set of nodes that jobs compete for: the cluster, or the share of it that a reservation holds."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from pbspy.sched.levels import Free, least
 from pbspy.sched.timeline import Claim, Timeline
 
 
-@dataclass(frozen=True, slots=True)
-class Length:
+class Length(NamedTuple):
     """How long a job is expected to run, and how long it may."""
 
     expected: int

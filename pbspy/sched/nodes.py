@@ -28,7 +28,8 @@ def same_layout(one: Node, other: Node) -> bool:
 
 def _traits(node: Node) -> tuple[object, ...]:
     limits = node.no_multinode_jobs, node.max_running, node.max_user_run, node.max_group_run
-    return node.position, node.queue, node.sharing, node.priority, node.resv_enable, limits
+    image = node.current_aoe, node.provision_enable
+    return node.position, node.queue, node.sharing, node.priority, node.resv_enable, limits, image
 
 
 class NodeTable:
@@ -113,7 +114,13 @@ class NodeTable:
         nodes = 0
         for word in wanted if isinstance(wanted, tuple) else (wanted,):
             nodes |= values.get(word, 0)
-        return nodes
+        return self._able_to_run(wanted, nodes) if name == "aoe" else nodes
+
+    def _able_to_run(self, image: Value, nodes: int) -> int:
+        """Those that have the image loaded, or may be provisioned with it."""
+        images = image if isinstance(image, tuple) else (image,)
+        candidates = ((at, self.nodes[at]) for at in positions(nodes))
+        return self.mask(at for at, node in candidates if node.provision_enable or node.current_aoe in images)
 
     def host_of(self, at: int) -> int:
         return self._hosts.get(at) or 1 << at

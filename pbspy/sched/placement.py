@@ -182,6 +182,8 @@ def _copies(need: Need, free: Free, room: int) -> Levels:
 
 def _fill(need: Need, free: Free, nodes: int, order: Sequence[int]) -> list[Piece] | None:
     room, left = need.room(free, nodes), need.count
+    if not room:
+        return None
     holds = _copies(need, free, room)
     if total_on(holds, room) < left:
         return None

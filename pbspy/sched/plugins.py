@@ -88,7 +88,7 @@ class Policies:
                 if (name := impl.plugin_name.rpartition(":")[0]).lower() not in names
             ]
 
-    def answers(self, hook: str, *arguments: object, first: bool = False) -> list[Any]:
+    def answers(self, hook: str, *arguments: object) -> list[Any]:
         """Each result that is not None."""
         results = []
         for name, function in self._calls[hook]:
@@ -96,15 +96,18 @@ class Policies:
                 result = function(*arguments)
                 if result is not None and hook in _RESULTS:
                     results.append(_checked(hook, result))
-                    if first:
-                        break
             except (Exception, SystemExit) as error:
                 self.failed(f"policy {name} failed in {hook}", error)
         return results
 
     def first(self, hook: str, *arguments: object) -> Any:
-        results = self.answers(hook, *arguments, first=True)
-        return results[0] if results else None
+        for name, function in self._calls[hook]:
+            try:
+                if (result := function(*arguments)) is not None:
+                    return _checked(hook, result)
+            except (Exception, SystemExit) as error:
+                self.failed(f"policy {name} failed in {hook}", error)
+        return None
 
     def joined(self, hook: str, *arguments: object) -> list[Any]:
         return [item for result in self.answers(hook, *arguments) for item in result]
@@ -132,6 +135,9 @@ def _by_position(impl: pluggy.HookImpl, names: tuple[str, ...]) -> Callable[...,
     if impl.argnames == names:
         return function
     wanted = [names.index(name) for name in impl.argnames]
+    if len(wanted) == 1:
+        [only] = wanted
+        return lambda *arguments: function(arguments[only])
     return lambda *arguments: function(*[arguments[at] for at in wanted])
 
 

@@ -43,6 +43,7 @@ class Roster:
         self.backlog = Backlog(queues)
         self.to_claim: set[str] = set()  # whose claim on the timeline is out of date
         self.subjobs_begun: Counter[str] = Counter()
+        self.news = 0  # rises with each change that a cycle could act on
         self._notify = notify
         self._parked: dict[str, int] = {}  # refused by the server, with the version that was
         self._indices: dict[str, tuple[int, Iterator[int]]] = {}  # of each array: the next, and the rest
@@ -58,8 +59,10 @@ class Roster:
         if self._parked.get(job.id, job.version) != job.version:
             del self._parked[job.id]
         if self._may_start(job):
+            self.news += 1
             self.backlog.put(job)
         else:
+            self.news += job.id in self.backlog.jobs
             self.backlog.discard(job.id)
 
     def drop(self, job_id: str) -> None:
@@ -98,6 +101,7 @@ class Roster:
                 self._notify("job_started", job)
 
     def _count(self, job: Job, change: int) -> None:
+        self.news += 1
         self.to_claim.add(job.id)
         if array := job.array_id:
             self.subjobs_begun[array] += change

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 from pbspy.sched import shortage
 from pbspy.sched.api import Closure, Exclusion, Grouping, Refusal
@@ -36,6 +35,7 @@ class Trial:
         self.length = mirror.length_of(self.job)
         self.longest: int | None = None  # the most that a shrink-to-fit job would take
         self._spans = False
+        self._grouping: list[Grouping | None] = []  # asked for at most once
         # The nodes that its queue may use, and those of them that it may use now.
         self.permitted = (
             mirror.table.serving(self.job.queue) if self.ledger is mirror.ledger else self.ledger.nodes
@@ -66,17 +66,19 @@ class Trial:
             request.demand = mirror.settings + mirror.layout, demand
         return request.demand[1]
 
-    @cached_property
+    @property
     def grouping(self) -> Grouping | None:
-        if self.demand.pinned is not None:
-            return None
-        grouping: Grouping | None = self._view.policies.first("group_nodes", self.shape, self._view)
-        return grouping
+        if not self._grouping:
+            fixed = self.demand.pinned is not None
+            self._grouping.append(
+                None if fixed else self._view.policies.first("group_nodes", self.shape, self._view)
+            )
+        return self._grouping[0]
 
     def place(self, free: Free, nodes: int | None = None, order: Sequence[int] = ()) -> Fit | None:
         nodes = self.nodes if nodes is None else nodes
         found = fit(self.demand, free, nodes, order)
-        if self._spans or not self.grouping or (not found and len(self.demand.needs) == 1):
+        if (not found and len(self.demand.needs) == 1) or self._spans or not self.grouping:
             return found
         for _, members in self._sets(free, nodes):
             if found := fit(self.demand, free, nodes & members, order):

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from pbspy.model.values import amount
-from pbspy.sched.api import Cluster, NodeSet, Setting, hookimpl
+from pbspy.sched.api import Cluster, JobShape, NodeSet, Setting, hookimpl
 
 PRIORITY = "sort_priority"
 
@@ -50,13 +50,18 @@ class NodeSort:
         cluster.report("node_sort_key", bad and f"sched_config: node_sort_key: {bad} is no numeric resource")
 
     @hookimpl
-    def order_nodes(self, cluster: Cluster) -> Sequence[NodeSet] | None:
+    def order_nodes(self, shape: JobShape, cluster: Cluster) -> Sequence[NodeSet] | None:
         if cluster.layout != self._layout:
             self._layout, self._totals, self._fixed = cluster.layout, {}, {}
         keys = tuple(cluster.settings(NODE_SORT_KEY)) or (NODE_SORT_KEY.default,)
         tiers = self._fixed.get(keys) or self._tiers(keys, cluster)
         if all(key.measure == "total" for key in keys):
             self._fixed[keys] = tiers
+        if images := [chunk.resources["aoe"] for chunk in shape.job.chunks if "aoe" in chunk.resources]:
+            # Nodes that need no provisioning come first.
+            nodes = cluster.nodes_in(cluster.nodes_with("aoe"))
+            ready = cluster.nodes_named(node.name for node in nodes if (node.current_aoe,) in images)
+            return [tier & ready for tier in tiers] + tiers
         return tiers if len(tiers) > 1 else None
 
     def _tiers(self, keys: tuple[Key, ...], cluster: Cluster) -> list[NodeSet]:

@@ -101,3 +101,11 @@ def test_no_multinode_jobs_keeps_a_node_for_single_ones():
     site.node("n1", no_multinode_jobs=True)
     assert site.where(site.submit("2:ncpus=1", "scatter")) == "n2 n3"
     assert site.where(site.submit("2:ncpus=1", "pack")) == "n1 n1"
+
+
+def test_an_image_goes_where_it_is_loaded_and_else_where_it_may_be():
+    site = Site()
+    site.node("n1", aoe="old,new", current_aoe="old")
+    site.node("n2", aoe="old,new", provision_enable=True)
+    site.node("n3", aoe="old,new", current_aoe="new")
+    assert [site.where(site.submit("1:ncpus=4:aoe=new")) for _ in range(3)] == ["n3", "n2", None]

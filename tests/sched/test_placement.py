@@ -46,6 +46,7 @@ def test_pack_looks_for_a_host_with_room_for_everything(site):
     ("select", "place", "reason"),
     [
         ("1:ncpus=5", "free", "Insufficient amount of resource: ncpus (R: 5 A: 4 T: 4)"),
+        ("1:ncpus=64", "free", "Insufficient amount of resource: ncpus (R: 64 A: 12 T: 12)"),
         ("4:ncpus=4", "free", "Insufficient amount of resource: ncpus (R: 16 A: 12 T: 12)"),
         ("4:ncpus=3", "free", "Insufficient amount of resource: ncpus"),
         ("1:mem=9gb", "free", "Insufficient amount of resource: mem (R: 9gb A: 8gb T: 8gb)"),
