@@ -83,10 +83,6 @@ def _resources_used(job: Job) -> Resources | None:
     return run.resources_used() if run and (run.usage or run.phase > Phase.ORDERED) else None
 
 
-def _executable(job: Job) -> str | None:
-    return job.executable and f"<jsdl-hpcpa:Executable>{job.executable}</jsdl-hpcpa:Executable>"
-
-
 def _parse_executable(text: str) -> str:
     bare = text.removeprefix("<jsdl-hpcpa:Executable>").removesuffix("</jsdl-hpcpa:Executable>")
     return str(matching(".+", "a program").parse(bare))
@@ -130,7 +126,7 @@ JOB_ATTRIBUTES = AttributeTable(
     _live("Execution_Time", TIME, field="not_before"),
     _users("group_list", WORDS),
     _live("Hold_Types", HOLDS, field="holds", compute=_holds),
-    _shown("interactive", PORT, at_creation=True),
+    _shown("interactive", Kind(PORT.parse, lambda _: "True"), at_creation=True),
     _users("Join_Path", matching("oe|eo|n", "oe, eo or n"), field="join"),
     _users("Keep_Files", matching("n|[oed]{1,3}", "n, or letters of o, e and d"), field="keep"),
     _live("Mail_Points", MAIL_POINTS, field="mail_points"),
@@ -175,7 +171,7 @@ JOB_ATTRIBUTES = AttributeTable(
     _shown("Stageout_status", INTEGER, field="stageout_status"),
     _shown("Exit_status", INTEGER, field="exit_status"),
     _users("Submit_arguments", RAW, field="submit_arguments"),
-    _users("executable", Kind(_parse_executable), compute=_executable),
+    _users("executable", Kind(_parse_executable)),
     _users("argument_list", RAW, field="arguments"),
     _shown("array", BOOLEAN, compute=lambda job: job.array and True),
     _shown("array_id", TEXT, compute=lambda job: job.array_id),

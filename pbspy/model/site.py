@@ -1,5 +1,7 @@
 """What a manager sets with qmgr: the server, its queues and the scheduler. None means unset."""
 
+import msgspec
+
 from pbspy.model.record import Record
 from pbspy.model.values import Resources, Value
 
@@ -124,4 +126,6 @@ class Scheduler(Record, frozen=True, kw_only=True):
     preempt_sort: str = "min_time_since_start"
     log_events: int = 767
     server_dyn_res_alarm: int = 30
-    inert: dict[str, str] = {}
+    inert: dict[str, str] = msgspec.field(
+        default_factory=lambda: {"throughput_mode": "True", "job_run_wait": "runjob_hook"}
+    )

@@ -39,23 +39,25 @@ class Endings:
         self.recent: dict[str, Outcome] = {}
         site.on_durable.append(self._announce)
 
-    async def next_stop(self, job_id: str) -> Job:
-        """The job, once it has finished or been requeued; for a pending subjob, name its array."""
-        future: asyncio.Future[Job] = asyncio.get_running_loop().create_future()
-        waiters = self._waiting.setdefault(job_id, set())
-        waiters.add(future)
+    async def next_stop(self, *job_ids: str) -> Job:
+        """The first of those jobs to finish, be requeued or, for an array, lose pending subjobs."""
+        future = asyncio.Future[Job]()
+        for job_id in job_ids:
+            self._waiting.setdefault(job_id, set()).add(future)
         try:
             return await future
         finally:
-            waiters.discard(future)
-            if not waiters:
-                del self._waiting[job_id]
+            for job_id in set(job_ids):
+                self._waiting[job_id].discard(future)
+                if not self._waiting[job_id]:
+                    del self._waiting[job_id]
 
     def _announce(self, txn: Txn) -> None:
-        for what, job in txn.events:
+        # Backwards, so that a waiter gets the job as the transaction left it.
+        for what, job in reversed(txn.events):
             if what not in ("ended", "requeued", "skipped"):
                 continue
-            for future in (*self._waiting.get(job.id, ()), *self._waiting.get(job.array_id or "", ())):
+            for future in self._waiting.get(job.id, ()):
                 if not future.done():
                     future.set_result(job)
             if what == "ended" and job.block is not None:

@@ -11,9 +11,9 @@ from pbspy.model.job import Job
 from pbspy.model.job_attributes import JOB_ATTRIBUTES, parse_holds
 from pbspy.model.kinds import ByResource
 from pbspy.model.resources import find_resource
-from pbspy.model.values import Size, parse_words
+from pbspy.model.values import Size, parse_boolean, parse_words
 from pbspy.server.core.access import Caller, admits
-from pbspy.server.core.admit import find_queue, require_this_server
+from pbspy.server.core.admit import queue_meant
 from pbspy.server.core.state import State
 from pbspy.server.job_view import hidden_resources, job_view
 
@@ -44,14 +44,20 @@ def _test(state: State, caller: Caller, name: str, resource: str, text: str, op:
         raise BadValue(f"{op} is not a comparison")
     wanted = op != protocol.OP_NE
     if name == "destination":
-        require_this_server(state, text)
-        queue = find_queue(state, text).name if text.partition("@")[0] else None
+        try:
+            queue = queue_meant(state, text)
+        except PbsError as error:
+            raise error.about(name) from None
         return lambda job: (queue in (None, job.queue)) == wanted
     if name == "job_state":
         return lambda job: (job.state in text) == wanted
     if name == "User_List":
         users = parse_words(text)
         return lambda job: admits(users, [job.owner], job.owner_host) == wanted
+    if name == "array":
+        # A subjob counts as part of its array.
+        arrays = parse_boolean(text) == wanted
+        return lambda job: (job.array is not None or job.index is not None) == arrays
     attribute = JOB_ATTRIBUTES.find(name)
     if attribute.read > caller.role or resource in hidden_resources(state, caller):
         raise PbsError(errors.UNAUTHORIZED, hint=f"you may not read {name}")

@@ -38,6 +38,12 @@ def find_queue(state: State, destination: str) -> Queue:
     return state.queues[name]
 
 
+def queue_meant(state: State, destination: str) -> str | None:
+    """For a query, where naming no queue means all of them."""
+    require_this_server(state, destination)
+    return find_queue(state, destination).name if destination.partition("@")[0] else None
+
+
 def admit(state: State, job: Job, queue: Queue, *, routed: bool = False, forced: bool = False) -> Job:
     """The job as it would be in `queue`. `forced` is a manager's move, which obeys only the access lists."""
     if not queue.enabled and not forced:

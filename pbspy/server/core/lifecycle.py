@@ -57,8 +57,12 @@ def _note_in_array(txn: Txn, subjob: Job) -> None:
         array, this = parent.array, IndexSet.of(subjob.index)
         if not subjob.attempts:
             txn.put(replace(parent, array=replace(array, deleted=array.deleted | this)))
-        elif subjob.exit_status != 0 or subjob.deleted_by:
-            txn.put(replace(parent, array=replace(array, failed=array.failed | this)))
+            return
+        if subjob.exit_status != 0 or subjob.deleted_by:
+            array = replace(array, failed=array.failed | this)
+        copied = int(parent.stageout_status != 0 and subjob.stageout_status != 0)
+        if array is not parent.array or copied != parent.stageout_status:
+            txn.put(replace(parent, array=array, stageout_status=copied))
 
 
 def _waiting(txn: Txn, job: Job) -> Job:

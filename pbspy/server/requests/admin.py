@@ -8,6 +8,7 @@ from pbspy.ifl import errors, protocol
 from pbspy.ifl.errors import PbsError
 from pbspy.ifl.protocol import VERB_CREATE, VERB_DELETE, VERB_SET, VERB_UNSET
 from pbspy.model.attributes import UNSET, Change, Role
+from pbspy.model.orders import Quit
 from pbspy.server import housekeeping
 from pbspy.server.core import definitions, manage, nodes, runs
 from pbspy.server.core.access import Caller, require
@@ -84,7 +85,7 @@ def _manage(txn: Txn, caller: Caller, verb: int, kind: int, name: str, changes: 
 async def shut_down(session: Session, request: protocol.Request) -> bytes:
     require(session.caller, Role.OPERATOR)
     services, manner = session.services, request.body[0]
-    if manner & ~(_MANNER | protocol.SHUTDOWN_SCHEDULER):
+    if manner & ~(_MANNER | protocol.SHUTDOWN_SCHEDULER | protocol.SHUTDOWN_MOMS):
         raise PbsError(errors.UNSUPPORTED, "The failover options of qterm are not supported")
     log.info("%s asked the server to stop", session.caller)
     if manner & _MANNER != protocol.SHUTDOWN_QUICK:
@@ -94,6 +95,8 @@ async def shut_down(session: Session, request: protocol.Request) -> bytes:
     await session.site.durable()
     if manner & protocol.SHUTDOWN_SCHEDULER:
         services.scheduler.tell_to_quit()
+    for link in services.moms.links.values() if manner & protocol.SHUTDOWN_MOMS else ():
+        link.send(Quit())
     # The reply goes first.
     asyncio.get_running_loop().call_later(0.05, services.stop.set)
     return protocol.reply_none()

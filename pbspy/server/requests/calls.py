@@ -10,6 +10,7 @@ from pbspy.ifl.errors import PbsError
 from pbspy.model.decisions import Question
 from pbspy.model.indices import IndexSet
 from pbspy.server import listing
+from pbspy.server.core.lookup import find_job
 from pbspy.server.endings import Outcome
 from pbspy.server.session import Session
 from pbspy.server.site_view import node_state
@@ -61,15 +62,14 @@ async def outcome_of(session: Session, job_id: str) -> Outcome:
             [job] = await anext(listing.subjobs(site, whole, IndexSet.of(name.index)))
         if job.finished:
             return Outcome.of(job)
-        # The reads above took time; look again unless nothing has changed.
-        if (
-            site.state.jobs.get(whole.id) is whole
-            and site.state.jobs.get(job.id, job).attempts == job.attempts
-        ):
-            while (stopped := await endings.next_stop(whole.id)).index not in (None, job.index):
-                pass
-            if stopped.id == job.id and stopped.finished:
-                return Outcome.of(stopped)
+        # The reads above took time, in which it may have finished.
+        try:
+            live = find_job(site.state, job.id)
+        except PbsError:
+            continue
+        stopped = await endings.next_stop(live.id, whole.id)
+        if stopped.id == job.id and stopped.finished:
+            return Outcome.of(stopped)
 
 
 async def health(session: Session, _: str) -> str:

@@ -12,7 +12,7 @@ from pbspy.model.indices import IndexSet
 from pbspy.model.job import Job, JobName
 from pbspy.server import listing
 from pbspy.server.archive import PAGE
-from pbspy.server.core.admit import find_queue, require_this_server
+from pbspy.server.core.admit import queue_meant
 from pbspy.server.job_view import job_view, remaining
 from pbspy.server.selection import selector
 from pbspy.server.session import Session
@@ -33,8 +33,7 @@ async def status(session: Session, request: protocol.Request) -> None:
     if target[:1].isdigit():
         pages = await _named(session, target, finished="x" in letters)
     else:
-        require_this_server(session.state, target)
-        queue = find_queue(session.state, target).name if target.partition("@")[0] else None
+        queue = queue_meant(session.state, target)
         pages = _visible(session, "x" in letters, (lambda job: job.queue == queue) if queue else None)
     if "t" in letters and not {"C", "R"} & set(letters):
         await _send(session, _in_short_form(session, pages, view), protocol.reply_status)
@@ -151,12 +150,14 @@ async def _in_short_form(session: Session, pages: Pages, view: View[Job]) -> Asy
             left = remaining(session.state, job)
             begun, shown = job.array.indices - left, view.show(job)
             short = len(begun) <= MAX_SHORT_FORM
-            if short and not any(change[0] == "array_indices_remaining" for change in shown):
-                shown.append(("array_indices_remaining", "", str(left), SET))
+            asked = any(change[0] == "array_indices_remaining" for change in shown)
+            added = [("array_indices_remaining", "", str(left), SET)] if short and not asked else []
+            shown += added
             part.append((protocol.OBJECT_ARRAY if short else protocol.OBJECT_JOB, job.id, shown))
             async for subjobs in listing.subjobs(session.site, job, begun if short else job.array.indices):
                 kind = protocol.OBJECT_SUBJOB if short else protocol.OBJECT_JOB
-                part += [(kind, subjob.id, view.show(subjob)) for subjob in subjobs]
+                # PBS adds the range to a subjob that never had a record, too.
+                part += [(kind, s.id, view.show(s) + ([] if s.attempts else added)) for s in subjobs]
                 if not short:
                     yield part
                     part = []

@@ -48,7 +48,7 @@ async def delete_list(session: Session, request: protocol.Request) -> bytes:
         refused += await _delete(session, ids[at : at + PAGE], request.extension)
         await asyncio.sleep(0)
     last = refused[-1][1] if refused and refused[-1][0] == ids[-1] else 0
-    return protocol.reply_delete(refused, last)
+    return protocol.reply_delete(refused, 0 if last == errors.HISTORY_DELETED else last)
 
 
 async def _delete(session: Session, ids: list[str], options: str) -> list[tuple[str, int]]:
