@@ -77,9 +77,11 @@ class Command:
         sys.stderr.write(f"{self.name}: {text}\n")
 
     def hint(self, text: str) -> None:
+        """Lacks the name of the command, by which programs on a terminal pick out the lines of PBS."""
         if self.wants_hints:
+            sys.stdout.flush()
             for line in text.splitlines():
-                self.error(f"hint: {line}")
+                sys.stderr.write(f"hint: {line}\n")
 
     def server_hints(self) -> None:
         """Print what the servers have to add about the requests so far."""
