@@ -195,4 +195,4 @@ class Replay:
 
     def _why_unserved(self, live: _Live) -> str:
         comment = self._comments.get(live.group, "")
-        return "never started" + (f" ({comment.partition(' (')[0]})" if comment else "")
+        return "that never started" + (f" ({comment.partition(' (')[0]})" if comment else "")

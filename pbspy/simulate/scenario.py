@@ -25,6 +25,7 @@ _TEXTBOOK = {
     "shortest": ("shortest", 1),
     "conservative": ("conservative", None),
 }
+_TEXTBOOK_PLUGINS = {"fifo", "backfill"}
 POLICIES = (*_TEXTBOOK, SITE_POLICY)
 
 Note = Callable[[str], None]
@@ -87,7 +88,7 @@ def _admitted(workload: Workload, procs: int, *, pooled: bool) -> list[Submissio
         job = replace(submission.job, rank=len(admitted))
         ncpus = int(amount(job.resources["ncpus"]))
         if ncpus > procs:
-            workload.dropped[f"that need more than {procs} processors"] += 1
+            workload.dropped[f"larger than {procs} processors"] += 1
             continue
         if pooled:
             job = replace(job, chunks=(Chunk(1, {"ncpus": ncpus}),), place=Place())
@@ -98,6 +99,8 @@ def _admitted(workload: Workload, procs: int, *, pooled: bool) -> list[Submissio
 def simulate(scenario: Scenario, policy: str, note: Note, progress: Callable[[int], None]) -> Outcome:
     site, lines = _site_under(policy, scenario)
     policies = load_policies(scenario.sched_priv)
+    if not scenario.customised:
+        lines += f"disabled_plugins: {' '.join(policies.names - _TEXTBOOK_PLUGINS)}"
     config = read_config(scenario.sched_priv, policies.declared, lines)
     if config.lines.pop("server_dyn_res", None):
         note("server_dyn_res programs are not run, so their resources hold no job back")
@@ -118,6 +121,6 @@ def _site_under(policy: str, scenario: Scenario) -> tuple[Site, str]:
         queues = {name: replace(queue, backfill_depth=None) for name, queue in queues.items()}
         lines = f"strict_ordering: true\nbackfill: true\nbackfill_policy: {backfill}\n"
     if not scenario.customised:
-        # One line of jobs, whose order does not change with time: timed cycles would decide nothing.
-        server, lines = replace(server, scheduler_iteration=PATIENCE), f"{lines}by_queue: false\n"
+        # The order of arrival does not change with time, so timed cycles would decide nothing.
+        server = replace(server, scheduler_iteration=PATIENCE)
     return Site(server, site.scheduler, site.catalog, queues, site.nodes), lines

@@ -1,0 +1,85 @@
+import pytest
+
+from pbspy_plugins import dynamic_resources
+from tests.support.fake_site import Site
+
+
+@pytest.fixture
+def program(tmp_path):
+    def write(body):
+        path.write_text(f"#!/bin/sh\n{body}\n")
+        path.chmod(0o755)
+        return path
+
+    path = tmp_path / "count"
+    return write
+
+
+def make_site(path, type="long"):
+    site = Site(config=f'server_dyn_res: "tokens !{path}"', policies={"dynamic": dynamic_resources})
+    site.resource("tokens", type, "")
+    return site
+
+
+def test_jobs_started_since_a_reading_count_against_it(program):
+    site = make_site(program("echo 3"))
+    first, second = site.submit(tokens=2), site.submit(tokens=2)
+    assert site.states(first, second) == "RQ"
+    assert (
+        site.comment(second) == "Not Running: Insufficient amount of server resource: tokens (R: 2 A: 1 T: 3)"
+    )
+
+
+def test_a_waiting_job_starts_when_the_resource_appears(program):
+    site = make_site(program("echo 1gb"), "size")
+    job = site.submit(tokens="2gb")
+    assert site.states(job) == "Q"
+    program("echo 2048mb")
+    site.advance(dynamic_resources.REFRESH)
+    assert site.states(job) == "R"
+
+
+def test_a_job_keeps_its_turn_while_the_program_runs(program):
+    site = make_site(program("echo 1"))
+    running = site.submit("3:ncpus=4")
+    site.cycle()
+    licensed, later = site.submit("3:ncpus=4", tokens=1), site.submit("3:ncpus=4")
+    site.advance(3 * dynamic_resources.REFRESH)
+    site.finish(running)
+    assert site.states(licensed, later) == "RQ"
+
+
+def test_the_program_is_not_run_while_no_job_asks(program, tmp_path):
+    site = make_site(program(f"touch {tmp_path}/ran"))
+    assert site.states(site.submit()) == "R"
+    assert not (tmp_path / "ran").exists()
+
+
+def test_words_must_match(program):
+    site = make_site(program("echo red,green"), "string_array")
+    assert site.states(site.submit(tokens="blue"), site.submit(tokens="green")) == "QR"
+
+
+@pytest.mark.parametrize(
+    ("body", "problem"),
+    [
+        ("echo plenty", "'plenty' is not a whole number"),
+        ("exit 3", "printed nothing, and exited with status 3"),
+        ("yes | tr -d '\\n'", "'yyyy"),
+        ("exec sleep 600", "was stopped after 1 s"),
+    ],
+)
+def test_a_failing_program_holds_back_only_the_jobs_that_need_it(program, body, problem):
+    site = make_site(program(body))
+    site.set_scheduler(server_dyn_res_alarm=1 if "sleep" in body else 60)
+    jobs = site.submit(tokens=1), site.submit(tokens=0), site.submit()
+    assert site.states(*jobs) == "QRR"
+    assert problem in site.core.problems[0]
+
+
+def test_a_program_that_others_can_change_is_not_run(program):
+    path = program("echo 5")
+    path.chmod(0o777)
+    site = make_site(path)
+    assert site.states(site.submit(tokens=1)) == "Q"
+    assert "other users can change it" in site.core.problems[0]
