@@ -6,38 +6,35 @@ import logging
 import os
 import resource
 import signal
+import socket
 import sys
 from pathlib import Path
 
 from pbspy.ifl.conf import load_conf
 from pbspy.ifl.errors import PbsError
 from pbspy.link.channel import listen
-from pbspy.link.daemon import DailyLog, hold_lock, run_until_stopped, server_address, start_log
+from pbspy.link.daemon import hold_lock, run_until_stopped, server_address, start_log
 from pbspy.model.record import replace
 from pbspy.mom import machine, tm_server
 from pbspy.mom.config import Config, read_config
-from pbspy.mom.home import Home, UnusableHome
+from pbspy.mom.home import Home, Identity, UnusableHome
 from pbspy.mom.node import Node
 from pbspy.mom.planning import Setting
 
 log = logging.getLogger(__name__)
 
 
-def _configure(setting: Setting, handler: DailyLog, default_events: int) -> None:
+def _configure(setting: Setting, default_events: int) -> None:
     setting.config, problems = read_config(setting.home.path)
-    handler.events = default_events
+    setting.journal.events = default_events
     for problem in problems:
         log.warning("%s", problem)
     if setting.config.logevent is not None:
-        handler.events = setting.config.logevent
+        setting.journal.events = setting.config.logevent
 
 
-async def _serve(setting: Setting, handler: DailyLog) -> None:
-    home, cluster_home = setting.home, Path(setting.conf["PBS_HOME"])
-    _configure(setting, handler, events := handler.events)
-    setting.cgroup, setting.cgroup_limits = machine.cgroup_root(setting.config.cgroup)
-    setting.gpus = machine.find_gpus() if setting.config.gpus is None else setting.config.gpus
-
+def _open_tm_port(setting: Setting) -> tuple[Identity, socket.socket]:
+    home = setting.home
     identity = home.identity()
     tm_socket = tm_server.bind(identity.tm_port)
     setting.tm_port = tm_socket.getsockname()[1]
@@ -48,7 +45,16 @@ async def _serve(setting: Setting, handler: DailyLog) -> None:
     # For `pbs_attach`, which is run from outside any job.
     (port_file := home.path / "aux/.tm_port").write_text(f"{setting.tm_port}\n")
     port_file.chmod(0o644)
+    return identity, tm_socket
 
+
+async def _serve(setting: Setting) -> None:
+    cluster_home = Path(setting.conf["PBS_HOME"])
+    _configure(setting, events := setting.journal.events)
+    setting.cgroup, setting.cgroup_limits = machine.cgroup_root(setting.config.cgroup)
+    setting.gpus = machine.find_gpus() if setting.config.gpus is None else setting.config.gpus
+
+    identity, tm_socket = _open_tm_port(setting)
     node = Node(setting, identity)
     # Each run takes a descriptor. The zygote has started, so jobs keep the usual limit.
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -63,7 +69,7 @@ async def _serve(setting: Setting, handler: DailyLog) -> None:
     )
 
     def reconfigure() -> None:
-        _configure(setting, handler, events)
+        _configure(setting, events)
         node.hooks.start_over()
 
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reconfigure)
@@ -92,7 +98,7 @@ def main() -> None:
         home.create()
         hold_lock(home.private / "mom.lock")
         run_until_stopped(
-            _serve(Setting(options.name, home, conf, Config()), start_log(home.logs, "pbs_mom"))
+            _serve(Setting(options.name, home, conf, Config(), start_log(home.logs, "pbs_mom")))
         )
     except PbsError as error:
         sys.exit(f"pbs_mom: {error.text}")

@@ -7,6 +7,7 @@ import stat
 from dataclasses import dataclass
 from itertools import chain
 
+from pbspy.link.daemon import DailyLog
 from pbspy.model.chunks import sum_of
 from pbspy.model.environment import parse_arguments, parse_variables
 from pbspy.model.job import Job
@@ -37,6 +38,7 @@ class Setting:
     home: Home
     conf: dict[str, str]
     config: Config
+    journal: DailyLog
     tm_port: int = 0
     cgroup: str = ""
     cgroup_limits: bool = False

@@ -59,7 +59,7 @@ class NodeRun:
         self.gone = asyncio.Event()
         self._tell = tell
         self._path = setting.home.record_of(self.id)
-        self._told = Phase.ORDERED
+        self._told, self._logged_note = Phase.ORDERED, ""
         self._change = asyncio.Event()
 
     @property
@@ -89,15 +89,15 @@ class NodeRun:
             return Phase.DELIVERED if "delivered" in self.progress else Phase.EXITED
         return Phase.RUNNING if "launched" in self.progress else Phase.PREPARING
 
-    def log(self, text: str, level: int = logging.INFO) -> None:
-        log.log(level, "%s", text, extra={"job": self.id.job_id})
+    def warn(self, text: str) -> None:
+        log.warning("%s", text, extra={"job": self.id.job_id})
 
     def create_record(self) -> bool:
         try:
             record.create(self._path, msgspec.json.encode(self.stored))
         except OSError as error:
             note = f"cannot record the run: {error}"
-            self.log(note, logging.ERROR)
+            self.warn(note)
             self.tether.progress = Progress(status=int(Exit.RETRY), exited=True, note=note)
             self.tether.released = True
             return False
@@ -217,15 +217,17 @@ class NodeRun:
             "launched" not in self.progress or "exited" in self.progress or self.stopped or self.forgotten
         )
         if waiting and time.monotonic() - self.tether.last_heard > _STUCK_SECONDS:
-            self.log("the supervisor is stuck, probably on a file system; replacing it", logging.ERROR)
+            self.warn("the supervisor is stuck, probably on a file system; replacing it")
             self.tether.kill_supervisor()
 
     def _log_phase(self, report: Report) -> None:
+        journal, status = self.setting.journal, report.exit_status
         if report.phase == Phase.RUNNING:
-            self.log(f"Started, pid = {report.session_id}" if self.first else "Joined")
+            text = f"Started, pid = {report.session_id}" if self.first else "Joined"
+            journal.write_about(self.id.job_id, text, time.time())
         elif report.phase == Phase.EXITED:
-            self.log(
-                f"Ended, exit status {report.exit_status}" if report.exit_status is not None else "Ended"
-            )
-        if report.note and report.phase == (Phase.DELIVERED if self._told == Phase.EXITED else Phase.EXITED):
-            self.log(report.note, logging.WARNING)
+            text = "Ended" if status is None else f"Ended, exit status {status}"
+            journal.write_about(self.id.job_id, text, time.time())
+        if report.note and report.note != self._logged_note:
+            self._logged_note = report.note
+            self.warn(report.note)

@@ -63,7 +63,7 @@ def qsub(rig):
     qsub.close()
 
 
-def test_a_session_has_a_terminal_its_size_signals_and_an_exit_status(rig, qsub):
+def test_a_session_has_a_terminal_its_size_and_signals(rig, qsub):
     with socket.create_connection(("127.0.0.1", qsub.port)) as other:
         other.sendall(f"{len(rig.jobs) + 1}.srv\0wrong".encode().ljust(276, b"\0"))
         assert other.recv(1) == b""
@@ -78,9 +78,16 @@ def test_a_session_has_a_terminal_its_size_signals_and_an_exit_status(rig, qsub)
     qsub.shows(b"^C")
     qsub.type(b"seq 2000; exit 4\n")
     assert qsub.shows(f"2000\r\n\r\nqsub: job {job.id} completed".encode())
-    assert qsub.process.wait() == 4
+    assert qsub.process.wait() == 0
     assert rig.finish(job).exit_status == 0
     assert not list(rig.work.iterdir())
+
+
+def test_qsub_exits_with_the_status_of_a_command(rig, qsub):
+    command = {"executable": "sh", "arguments": [b"-c", b"exit 4"]}
+    job = rig.start("", interactive=qsub.port, variables=qsub.variables, **command)
+    assert qsub.process.wait() == 4
+    assert rig.finish(job).exit_status == 0
 
 
 def test_the_job_ends_when_qsub_dies(rig, qsub):

@@ -5,7 +5,7 @@ import signal
 import time
 from contextlib import suppress
 
-from pbspy.mom.supervisor import launch, output, processes, record, workspace
+from pbspy.mom.supervisor import launch, output, processes, workspace
 from pbspy.mom.supervisor.account import PLAIN_PATH, Account, CannotStart, spawn
 from pbspy.mom.supervisor.plan import NODE_LOST, RETRY, SCRIPT_TASK, SIGNALLED, Command, Plan, Progress
 from pbspy.mom.supervisor.post import Post
@@ -43,7 +43,8 @@ class Life:
 
     def _run(self) -> None:
         watch = self._watch
-        watch.note(Progress(boot=processes.boot_id()), tell=False)
+        watch.note(Progress(boot=processes.boot_id()))
+        watch.write()
         try:
             if not watch.until(lambda: watch.stopping, 0):
                 owner = watch.owner = Account(self._plan["user"], self._plan["group"])
@@ -58,11 +59,12 @@ class Life:
         own = (
             self._tasks.statuses.get(SCRIPT_TASK, SIGNALLED + signal.SIGTERM) if self._plan["first"] else None
         )
-        self._tasks.hang_up(watch.verdict.get("status") or own or 0)
-        # PBS records 0 for an interactive job, whatever its shell returned.
+        told = own
+        # PBS records 0 for an interactive job. So does qsub for a shell, whose status is an accident.
         if self._plan["caller"] and not watch.stopping:
-            own = 0
-        watch.note(Progress(status=own, used=self._tasks.meter.used()) | watch.verdict, tell=False)
+            own, told = 0, own if self._plan["executable"] else 0
+        self._tasks.hang_up(watch.verdict.get("status") or told or 0)
+        watch.note(Progress(status=own, used=self._tasks.meter.used()) | watch.verdict)
 
     def _fail(self, reason: str, status: int) -> None:
         if not self._watch.stopping:
@@ -89,7 +91,7 @@ class Life:
         if plan["first"]:
             workspace.enter(plan, owner)
         directory = self._progress["directory"]
-        watch.note(Progress(prepared=True, directory=directory, stagein_folders=courier.folders), tell=False)
+        watch.note(Progress(prepared=True, directory=directory, stagein_folders=courier.folders))
 
     def _launch(self, owner: Account) -> None:
         plan, watch, terminal = self._plan, self._watch, self._tasks.terminal
@@ -103,14 +105,12 @@ class Life:
         if watch.until(lambda: watch.stopping, 0):
             return
         # The one flush in a short run's life: after it, not even a power cut can start the run twice.
-        record.append(plan["record"], Progress(launched=True), durable=True)
-        self._progress["launched"] = True
+        watch.commit(Progress(launched=True))
         watch.activate()
         session = self._start_script(command, owner, variables["SHELL"]) if plan["first"] else None
         if session and (leader := processes.look_up(session)):
             watch.note(Progress(session=session, session_started=leader.started))
-        else:
-            watch.tell()
+        watch.tell()
         if plan["terms"]["suspended"]:
             self._tasks.meter.set_running(False)
             self._tasks.family.freeze()
@@ -175,13 +175,13 @@ class Life:
                 time.sleep(_KILL_PAUSE)
         if "status" not in progress:
             status = NODE_LOST if progress.get("launched") else RETRY
-            self._watch.note(Progress(status=status, note="the node lost the job's supervisor"), tell=False)
+            self._watch.note(Progress(status=status, note="the node lost the job's supervisor"))
 
     def _finish(self) -> None:
         progress = self._progress
         if self._plan["epilogue"] and progress.get("launched") and not progress.get("epilogue_begun"):
             with suppress(OSError):
-                record.append(self._plan["record"], Progress(epilogue_begun=True), durable=True)
+                self._watch.commit(Progress(epilogue_begun=True))
             used = progress.get("used") or self._tasks.meter.used()
             job, user, group, name, limits, queue, account = self._plan["epilogue"][1:]
             spent = f"cpupercent={used['cpupercent']},cput={_clock(used['cput'])},mem={used['mem'] >> 10}kb"
@@ -191,6 +191,7 @@ class Life:
             with suppress(OSError):
                 self._site_script([self._plan["epilogue"][0], *arguments])
         self._watch.note(Progress(exited=True))
+        self._watch.tell()
 
     def _site_script(self, arguments: list[str]) -> int | None:
         """Run the prologue or epilogue, with the MOM's rights and nothing of the job's environment."""
@@ -240,7 +241,8 @@ class Life:
     def _deliver(self) -> None:
         watch, progress, files = self._watch, self._progress, self._plan["terms"]["files"]
         self._tasks.close_output()
-        watch.note(Progress(deliveries=progress.get("deliveries", 0) + 1), tell=False)
+        watch.note(Progress(deliveries=progress.get("deliveries", 0) + 1))
+        watch.write()
         if watch.owner and progress["deliveries"] <= _MAX_DELIVERIES:
             final, succeeded = bool(watch.delivery_is_final), progress["status"] == 0
             result = self._courier(watch.owner).deliver(final, succeeded, self._plan["umask"], watch.turn)
@@ -251,6 +253,7 @@ class Life:
             result = Progress(copied=not kept, written=False, note=kept and f"output is kept as {kept}")
         result["note"] = "; ".join(filter(None, [progress.get("note"), result["note"]]))
         watch.note(result | Progress(delivered=True))
+        watch.tell()
 
     def _clear_away(self) -> None:
         plan, owner = self._plan, self._watch.owner

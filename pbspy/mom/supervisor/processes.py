@@ -5,6 +5,7 @@ import signal
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from contextlib import suppress
+from functools import cache
 from typing import NamedTuple
 
 _TICKS = os.sysconf("SC_CLK_TCK")
@@ -30,6 +31,7 @@ def _read(pid: int, name: str) -> bytes:
         return b""
 
 
+@cache
 def boot_id() -> str:
     with open("/proc/sys/kernel/random/boot_id", "rb", buffering=0) as file:
         return file.read().decode().strip()

@@ -35,20 +35,32 @@ class Watch:
         self.verdict: Progress = {}  # replaces the script's own status
         self.delivery_is_final: bool | None = None
         self._post = post
+        self._unwritten: Progress = {}
         self._next_sample = self._next_save = time.monotonic() + SAVE_INTERVAL
 
-    def note(self, facts: Progress, *, tell: bool = True) -> None:
+    def note(self, facts: Progress) -> None:
+        """They are written at the next `write` or `tell`."""
+        self.progress |= facts
+        self._unwritten |= facts
+
+    def write(self) -> None:
         # On a full disk the MOM must still hear how the run ended.
         with suppress(OSError):
-            record.append(self.plan["record"], facts)
+            if self._unwritten:
+                record.append(self.plan["record"], self._unwritten)
+            self._unwritten = {}
+
+    def commit(self, facts: Progress) -> None:
+        """Make these facts survive a power cut before they are acted on, or raise OSError."""
+        record.append(self.plan["record"], self._unwritten | facts, durable=True)
         self.progress |= facts
-        if "exited" in facts or "delivered" in facts:
-            # Usually the server has the news, and the run is forgotten, before this flush is due.
-            self._next_save = min(self._next_save, time.monotonic() + _SYNC_DELAY)
-        if tell:
-            self.tell()
+        self._unwritten = {}
 
     def tell(self, **more: object) -> None:
+        if self._unwritten.keys() & {"exited", "delivered"}:
+            # Usually the server has the news, and the run is forgotten, before this flush is due.
+            self._next_save = min(self._next_save, time.monotonic() + _SYNC_DELAY)
+        self.write()
         self._post.send(progress=self.progress, proposal=self.proposal, **more)
 
     def activate(self) -> None:
@@ -149,7 +161,7 @@ class Watch:
             return
         with suppress(OSError):
             if terms["nodes"] != old["nodes"]:
-                workspace.write_node_file(self.plan)
+                workspace.rewrite_node_file(self.plan)
             if self.tasks.cgroup:
                 self.tasks.cgroup.restrict(terms["limits"])
         if self.active and not self.stopping and terms["suspended"] != old["suspended"]:

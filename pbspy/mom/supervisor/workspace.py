@@ -12,16 +12,19 @@ def job_directory(plan: Plan, owner: Account) -> str:
     return os.path.join(owner.home, plan["sandbox"]) if plan["sandbox"] else owner.home
 
 
-def write_node_file(plan: Plan) -> None:
-    """Whole or not at all: the job may be reading it."""
-    path = plan["node_file"]
-    with open(os.open(path + ".new", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644), "wb") as file:
+def _write_nodes(plan: Plan, path: str) -> None:
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644), "wb") as file:
         file.write(plan["terms"]["nodes"].encode())
-    os.rename(path + ".new", path)
+
+
+def rewrite_node_file(plan: Plan) -> None:
+    """Whole or not at all: the job may be reading it."""
+    _write_nodes(plan, draft := plan["node_file"] + ".new")
+    os.rename(draft, plan["node_file"])
 
 
 def create(plan: Plan, owner: Account) -> None:
-    write_node_file(plan)
+    _write_nodes(plan, plan["node_file"])
     if plan["script_path"]:
         with open(owner.create(plan["script_path"], 0o700), "wb") as file:
             file.write(plan["script"].encode("latin-1"))
