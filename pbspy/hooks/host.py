@@ -19,7 +19,20 @@ from contextlib import suppress
 from typing import Any
 
 from pbspy.hooks.pipeline import Pipeline
-from pbspy.hooks.protocol import DUMP_SIGNAL, MEMORY_LIMIT, Born, Load, Log, Run, Step, frame, unframe
+from pbspy.hooks.protocol import (
+    DUMP_SIGNAL,
+    FORK,
+    LOAD,
+    MEMORY_LIMIT,
+    Born,
+    Load,
+    Log,
+    Run,
+    Setting,
+    Step,
+    frame,
+    unframe,
+)
 from pbspy.model.hook import Found, Read
 from pbspy.model.record import Message, replace
 
@@ -43,6 +56,7 @@ class _Line:
         faulthandler.register(DUMP_SIGNAL, dump, all_threads=False, chain=True)
         fcntl.fcntl(lifeline, fcntl.F_SETOWN, -self._pid)
         fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+        self.send(Born(self._pid))
 
     def die_with_daemon(self, armed: bool) -> None:
         """While armed, the kernel kills this process group when the daemon's end of the pipe closes."""
@@ -74,9 +88,11 @@ class _Line:
             os.close(descriptor)
 
 
-def _load(line: _Line) -> Pipeline:
+def _load(line: _Line, previous: Pipeline) -> Pipeline:
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    gc.unfreeze()
     load: Load = line.receive()
-    pipeline = Pipeline(load.setting)
+    pipeline = Pipeline(load.setting, previous)
     for hook in load.hooks:
         line.die_with_daemon(True)
         loaded = pipeline.load(hook)
@@ -84,14 +100,23 @@ def _load(line: _Line) -> Pipeline:
         line.send(loaded)
     pipeline.register()
     line.close()
+    signal.signal(signal.SIGCHLD, _reap)
+    _reap()
+    # Keeps a worker's collector from copying the pages that it shares with this process.
+    gc.freeze()
     return pipeline
+
+
+def _reap(*_: object) -> None:
+    with suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
 
 
 def _work(pipeline: Pipeline, descriptors: list[int]) -> None:
     os.setsid()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     line = _Line(*descriptors)
-    line.send(Born(os.getpid()))
     run: Run | None
     names: tuple[str, ...] = ()
 
@@ -136,24 +161,32 @@ def _become(user: str, group: str) -> None:
 
 
 def main() -> None:
-    requests_descriptor, *descriptors = map(int, sys.argv[1:])
-    os.set_inheritable(requests_descriptor, False)
+    requests = socket.socket(fileno=int(sys.argv[1]))
+    requests.set_inheritable(False)
     signal.signal(DUMP_SIGNAL, signal.SIG_DFL)
-    requests = socket.socket(fileno=requests_descriptor)
-    pipeline = _load(_Line(*descriptors))
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    # Keeps a worker's collector from copying the pages that it shares with this process.
-    gc.freeze()
-    while descriptors := socket.recv_fds(requests, 1, 3)[1]:
+    pipeline = Pipeline(Setting())
+    while True:
+        request, descriptors, _, _ = socket.recv_fds(requests, 1, 3)
+        if request == LOAD:
+            pipeline = _load(_Line(*descriptors), pipeline)
+        elif request == FORK:
+            _fork(pipeline, requests, descriptors)
+        else:
+            # A plugin's threads must not keep this process alive.
+            os._exit(0)
+
+
+def _fork(pipeline: Pipeline, requests: socket.socket, descriptors: list[int]) -> None:
+    # If there is no process to be had, the daemon sees the line close.
+    with suppress(OSError):
         if os.fork() == 0:
             try:
                 requests.close()
                 _work(pipeline, descriptors)
             finally:
                 os._exit(0)
-        for descriptor in descriptors:
-            os.close(descriptor)
-    os._exit(0)
+    for descriptor in descriptors:
+        os.close(descriptor)
 
 
 if __name__ == "__main__":

@@ -88,11 +88,11 @@ class NodeHooks:
             self._use(saved)
             self._save()
         self._flush()
-        if self._startup is None:
-            self.start_over()
+        self._startup = self._startup or asyncio.ensure_future(self._on_host("exechost_startup"))
 
     def start_over(self) -> None:
-        """Run `exechost_startup`; again on SIGHUP, as PBS does."""
+        """On SIGHUP: load the hooks afresh and, as PBS does, run `exechost_startup` again."""
+        self._runner.reload()
         self._startup = asyncio.ensure_future(self._on_host("exechost_startup"))
 
     def answer(self, found: Found) -> None:

@@ -1,81 +1,63 @@
 """A daemon's end of the host: the process that loads the hooks once and forks the workers."""
 
 import asyncio
-import logging
 import socket
 import subprocess
 import sys
 from collections.abc import Sequence
 
-from pbspy.hooks.protocol import Load, Loaded, Log, Setting
+from pbspy.hooks.protocol import FORK, LOAD, Load, Loaded, Setting
 from pbspy.hooks.worker import Source, Worker, WorkerLost
 from pbspy.model.hook import Hook
 
 LOAD_SECONDS = 30
 
-log = logging.getLogger(__name__)
-
 
 class Nursery:
-    def __init__(self, source: Source, load_seconds: float = LOAD_SECONDS) -> None:
-        self._source, self._load_seconds = source, load_seconds
+    def __init__(self, source: Source) -> None:
+        self._source = source
         self._process: subprocess.Popen[bytes] | None = None
         self._requests: socket.socket | None = None
-
-    async def load(self, hooks: Sequence[Hook], setting: Setting) -> list[Loaded]:
-        """Start a new host. A plugin that hangs or kills it while loading is left out of the next try."""
-        results: dict[str, Loaded] = {}
-        remaining = {f"{hook.kind} {hook.name}": hook for hook in hooks}
-        keys = list(remaining)
-        while remaining and (culprit := await self._try(remaining, setting, results)):
-            del remaining[culprit]
-        return [results[key] for key in keys]
-
-    async def _try(self, hooks: dict[str, Hook], setting: Setting, results: dict[str, Loaded]) -> str | None:
-        host = self._spawn()
-        load: Load | None = Load(tuple(hooks.values()), setting)
-        for key in hooks:
-            try:
-                results[key] = await host.receive(self._load_seconds, _write, load)
-            except WorkerLost as lost:
-                results[key] = Loaded(problem=f"while loading, it {lost}")
-                self.close()
-                return key
-            load = None
-        host.close()
-        return None
-
-    def _spawn(self) -> Worker:
-        self.close()
-        host = Worker(self._source)
-        self._requests, far = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        self._requests.setblocking(False)
-        with far:
-            descriptors = [far.fileno(), *host.far_ends]
-            try:
-                self._process = subprocess.Popen(
-                    [sys.executable, "-P", "-m", "pbspy.hooks.host", *map(str, descriptors)],
-                    stdin=subprocess.DEVNULL,
-                    stdout=subprocess.DEVNULL,
-                    stderr=subprocess.DEVNULL,
-                    pass_fds=descriptors,
-                    start_new_session=True,
-                )
-            except OSError:
-                host.close()
-                raise
-        host.handed_over()
-        host.pid = self._process.pid
-        return host
 
     @property
     def alive(self) -> bool:
         return self._process is not None and self._process.poll() is None
 
+    async def load(self, hooks: Sequence[Hook], setting: Setting) -> list[Loaded]:
+        """Workers forked from now on have these hooks. One that hangs or kills the host is left out."""
+        culprits: dict[int, Loaded] = {}
+        while remaining := [index for index in range(len(hooks)) if index not in culprits]:
+            line = await self._open(LOAD)
+            load = Load(tuple(hooks[index] for index in remaining), setting)
+            results = dict(culprits)
+            try:
+                for index in remaining:
+                    results[index] = await line.receive(LOAD_SECONDS, load if index == remaining[0] else None)
+            except WorkerLost as lost:
+                culprits[index] = Loaded(problem=f"while loading, it {lost}")
+                self.close()
+            else:
+                line.close()
+                return [results[index] for index in range(len(hooks))]
+        return [culprits[index] for index in range(len(hooks))]
+
     async def fork(self) -> Worker:
+        return await self._open(FORK)
+
+    def close(self) -> None:
+        """Workers that are busy finish their event; those already asked for are still forked."""
+        if self._requests:
+            self._requests.close()
+        if self._process:
+            asyncio.get_running_loop().call_later(1, _reap, self._process)
+        self._process = self._requests = None
+
+    async def _open(self, request: bytes) -> Worker:
+        if request == LOAD and not self.alive:
+            self._spawn()
         worker = Worker(self._source)
         try:
-            while not self._request(worker):
+            while not self._send(request, worker):
                 await asyncio.sleep(0.005)
         except BaseException:
             worker.close()
@@ -83,28 +65,30 @@ class Nursery:
         worker.handed_over()
         return worker
 
-    def _request(self, worker: Worker) -> bool:
+    def _send(self, request: bytes, worker: Worker) -> bool:
         if self._requests is None:
             raise BrokenPipeError("the hook host is not running")
         try:
-            socket.send_fds(self._requests, [b"w"], worker.far_ends)
+            socket.send_fds(self._requests, [request], worker.far_ends)
         except BlockingIOError:
             return False
         return True
 
-    def close(self) -> None:
-        """Workers that are busy finish their event; those already asked for are still forked."""
-        if self._requests:
-            self._requests.close()
-        if process := self._process:
-            asyncio.get_running_loop().call_later(1, _reap, process)
-        self._process = self._requests = None
+    def _spawn(self) -> None:
+        self.close()
+        self._requests, far = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._requests.setblocking(False)
+        with far:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "pbspy.hooks.host", str(far.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                pass_fds=[far.fileno()],
+                start_new_session=True,
+            )
 
 
 def _reap(process: subprocess.Popen[bytes]) -> None:
     process.kill()
     process.wait()
-
-
-def _write(line: Log) -> None:
-    log.log(line.level, "%s", line.text)

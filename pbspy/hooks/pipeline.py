@@ -30,7 +30,9 @@ _EVENT_CLASSES: dict[str, type[Event]] = {
 
 
 class Pipeline:
-    def __init__(self, setting: Setting) -> None:
+    def __init__(self, setting: Setting, previous: "Pipeline | None" = None) -> None:
+        """A plugin that the `previous` one had is not imported again."""
+        self._earlier: dict[str, tuple[Hook, Functions]] = previous._loaded if previous else {}
         self._setting = setting
         self._catalog = {**BUILT_IN, **{resource.name: resource for resource in setting.resources}}
         self._loaded: dict[str, tuple[Hook, Functions]] = {}
@@ -43,13 +45,18 @@ class Pipeline:
         if hook.name in self._loaded:
             return Loaded(problem=f"a plugin and a script are both named {hook.name}; rename one")
         try:
-            hook, functions = load_script(hook, self._setting) if hook.kind == "script" else load_plugin(hook)
+            hook, functions = self._functions_of(hook)
         except (Exception, SystemExit) as error:
             return Loaded(problem=describe_failure(error))
         if not functions:
             return Loaded()
         self._loaded[hook.name] = hook, functions
         return Loaded(hook)
+
+    def _functions_of(self, hook: Hook) -> tuple[Hook, Functions]:
+        if (earlier := self._earlier.get(hook.name)) and earlier[0] == hook:
+            return earlier
+        return load_script(hook, self._setting) if hook.kind == "script" else load_plugin(hook)
 
     def register(self) -> None:
         """After the last `load`. pluggy calls the last registered first."""

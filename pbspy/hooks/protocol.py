@@ -9,6 +9,7 @@ standard library because text here may hold surrogate escapes, which msgspec ref
 
 import json
 import signal
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -18,6 +19,8 @@ from pbspy.model.hook import Found, Hook, Read, Tally
 from pbspy.model.record import Message, Record
 from pbspy.model.resources import Resource
 
+# Requests to the host. Each comes with the descriptors of a new line.
+LOAD, FORK = b"l", b"f"
 MAX_FRAME = 1 << 28
 MEMORY_LIMIT = 1 << 30
 # A process that gets this signal writes its stack to its dump file, and dies.
@@ -31,6 +34,9 @@ class Setting(Record, frozen=True):
     node: str = ""  # the MOM's name, or the server's host
     conf: dict[str, str] = {}
     resources: tuple[Resource, ...] = ()  # the site's own
+
+    def config_file(self, hook: str) -> Path | None:
+        return Path(self.folder, f"{hook}.CF") if self.folder else None
 
 
 class Load(Message, frozen=True):

@@ -2,16 +2,18 @@
 
 import asyncio
 import logging
+import os
 import time
 from collections.abc import Iterable, Mapping
-from itertools import takewhile
+from contextlib import suppress
+from itertools import groupby
 from pathlib import Path
 
 from pbspy.hooks.calls import AS_USER_EVENTS, MOM_EVENTS, Call, Verdict
 from pbspy.hooks.discovery import find_plugins
-from pbspy.hooks.nursery import LOAD_SECONDS, Nursery
+from pbspy.hooks.nursery import Nursery
 from pbspy.hooks.outcome import after_failure, in_order
-from pbspy.hooks.protocol import Log, Run, Setting, Step
+from pbspy.hooks.protocol import Run, Setting, Step
 from pbspy.hooks.worker import Source, Worker, WorkerLost
 from pbspy.model.hook import Found, Hook, Read, Tally
 from pbspy.model.record import replace
@@ -39,7 +41,6 @@ class HookRunner:
         conf: Mapping[str, str] | None = None,
         source: Source = _no_server,
         workers: int = 1,
-        load_seconds: float = LOAD_SECONDS,
     ) -> None:
         self.plugins: list[Hook] = []  # those found that are site hooks
         self.hooks: list[Hook] = []  # all that have loaded, in order
@@ -49,33 +50,36 @@ class HookRunner:
         self._setting = Setting(str(config_folder or ""), node, dict(conf or {}))
         self._given: list[Hook] = []
         self._by_event: dict[str, list[Hook]] = {}
-        self._nursery = Nursery(source, load_seconds)
+        self._nursery = Nursery(source)
         self._turn = asyncio.Semaphore(workers)
         self._warm: list[Worker] = []
         self._generation = 0
-        self._search = self._stale = self._closed = False
         self._loading: asyncio.Task[None] | None = None
+        self._must_load = self._must_search = self._unknown = self._closed = False
 
     async def start(self) -> None:
         """Returns at once; until the plugins are known, every event is wanted and `run` waits."""
         self.reload()
 
     def reload(self) -> None:
-        """Read the plugins again."""
-        self._search = self._plugin_folder is not None
-        self._restart()
+        """Read the plugins again, in a new host, so that the libraries that they import are read too."""
+        self._must_search, self._unknown = True, self._plugin_folder is not None
+        self._load_soon()
 
     def configure(self, hooks: Iterable[Hook], resources: Iterable[Resource] = ()) -> None:
         """Set the hooks that do not come from the folder, and the site's own resources."""
         given = [h for h in hooks if h.enabled and (h.kind != "script" or (h.events and h.script))]
         setting = replace(self._setting, resources=tuple(resources))
         if (given, setting) != (self._given, self._setting):
+            for name in {hook.name for hook in self._given} - {hook.name for hook in given}:
+                with suppress(OSError):
+                    os.unlink(setting.config_file(name) or "")
             self._given, self._setting = given, setting
-            if given or self._by_event or self._loading:
-                self._restart()
+            self._index([*self.plugins, *given])
+            self._load_soon()
 
     def wants(self, event: str) -> bool:
-        return event in self._by_event or self._loading is not None
+        return event in self._by_event or self._unknown
 
     def hooks_for(self, event: str) -> list[Hook]:
         return self._by_event.get(event, [])
@@ -86,7 +90,8 @@ class HookRunner:
 
     async def run(self, call: Call, only: str | None = None) -> Verdict:
         """Run the event's hooks, or the one named. A hook's failure is a rejection, never an exception."""
-        await self.ready()
+        if self._unknown:
+            await self.ready()
         if call.event not in self._by_event:
             return Verdict()
         if call.event in _ALONE:
@@ -105,8 +110,8 @@ class HookRunner:
         self._retire()
         self._nursery.close()
 
-    def _restart(self) -> None:
-        self._stale = True
+    def _load_soon(self) -> None:
+        self._must_load = True
         if not self._loading and not self._closed:
             self._loading = asyncio.ensure_future(self._load())
 
@@ -117,35 +122,36 @@ class HookRunner:
 
     async def _load(self) -> None:
         try:
-            while self._stale:
-                self._stale = False
+            while self._must_load:
+                self._must_load = False
                 await self._load_once()
         except OSError as error:
             # The hooks are still known by their events, so each event tries again and meanwhile rejects.
             log.error("cannot start the hook host: %s", error)
-            self._index([*self.plugins, *self._given])
         finally:
-            self._loading = None
+            self._loading, self._unknown = None, False
 
     async def _load_once(self) -> None:
         self._retire()
-        plugins, problems = self.plugins, self.problems
-        if self._search and self._plugin_folder:
-            self._search = False
+        plugins, problems = self.plugins, dict(self.problems)
+        searching, self._must_search = self._must_search, False
+        if searching:
+            self._nursery.close()
+        if searching and self._plugin_folder:
             plugins, problems = await asyncio.to_thread(find_plugins, self._plugin_folder)
-            for name, problem in problems.items():
-                log.error("hook %s is not in use: %s", name, problem)
-        given = self._given
-        results = await self._nursery.load([*plugins, *given], self._setting)
-        for hook, result in zip([*plugins, *given], results, strict=True):
+        hooks = [*plugins, *self._given]
+        results = await self._nursery.load(hooks, self._setting)
+        for hook, result in zip(hooks, results, strict=True):
             problems.pop(hook.name, None)
             if result.problem:
                 problems[hook.name] = result.problem
-                log.error("hook %s is not in use: %s", hook.name, result.problem)
+        for name, problem in problems.items() - (set() if searching else self.problems.items()):
+            log.error("hook %s is not in use: %s", name, problem)
         self.plugins = [result.hook for result in results[: len(plugins)] if result.hook]
         self.problems = problems
-        self._index([result.hook for result in results if result.hook])
-        if not self._by_event:
+        # If the hooks have changed again meanwhile, an event must still wait for the new ones.
+        self._index([*self.plugins, *self._given] if self._must_load else [r.hook for r in results if r.hook])
+        if searching and not self.hooks:
             self._nursery.close()
 
     def _index(self, hooks: list[Hook]) -> None:
@@ -155,35 +161,45 @@ class HookRunner:
                 self._by_event.setdefault(event, []).append(hook)
 
     async def _run(self, call: Call, only: str | None) -> Verdict:
-        verdict = Verdict()
-        done: set[str] = set()
+        """A change of user, or a worker lost to a hook that may fail, makes another round."""
+        verdict, done = Verdict(), set[str]()
         while verdict.rejection is None:
-            await self.ready()
+            worker = await self._warm_worker(call.event)
             left = [h for h in self.hooks_for(call.event) if h.name not in done and only in (None, h.name)]
             if not left:
+                self._warm += [worker] if worker else []
                 break
-            verdict = await self._run_in_one_worker(call, left, verdict, done)
+            hooks = list(next(groupby(left, lambda hook: _as_user(hook, call)))[1])
+            verdict = await self._round(worker, call, hooks, verdict, done)
             if left[-1].name in done:
                 break
         return verdict
 
-    async def _run_in_one_worker(
-        self, call: Call, left: list[Hook], so_far: Verdict, done: set[str]
+    async def _warm_worker(self, event: str) -> Worker | None:
+        """If there is none, the host is ready to fork one."""
+        await self.ready()
+        while self._warm and event not in _ALONE:
+            if (worker := self._warm.pop()).idle:
+                return worker
+            worker.close()
+        if event in self._by_event and not self._nursery.alive:
+            self._load_soon()
+            await self.ready()
+        return None
+
+    async def _round(
+        self, worker: Worker | None, call: Call, hooks: list[Hook], so_far: Verdict, done: set[str]
     ) -> Verdict:
-        as_user = _as_user(left[0], call)
-        hooks = list(takewhile(lambda hook: _as_user(hook, call) == as_user, left))
-        run: Run | None = Run(call, tuple(hook.name for hook in hooks), so_far, as_user)
-        hook, began = hooks[0], time.monotonic()
+        run = Run(call, tuple(hook.name for hook in hooks), so_far, _as_user(hooks[0], call))
+        hook, began, generation = hooks[0], time.monotonic(), self._generation
         try:
-            worker = await self._worker(call.event)
-            generation = self._generation
+            worker = worker or await self._nursery.fork()
             for hook in hooks:
                 began = time.monotonic()
-                step: Step = await worker.receive(hook.alarm, _write, run)
-                run, so_far = None, step.verdict
+                step: Step = await worker.receive(hook.alarm, run if hook is hooks[0] else None)
                 done.add(hook.name)
                 self.count(hook.name, call.event, step.tally)
-                if so_far.rejection is not None:
+                if (so_far := step.verdict).rejection is not None:
                     break
         except (WorkerLost, OSError) as error:
             lost = error if isinstance(error, WorkerLost) else WorkerLost(f"could not start: {error}", False)
@@ -192,7 +208,7 @@ class HookRunner:
             self.count(
                 hook.name, call.event, Tally(1, 0, 1, seconds, seconds, " ".join(str(lost).split())[:400])
             )
-            _write(Log(logging.ERROR, f"{call.event} hook '{hook.name}' {lost}", call.job_id))
+            log.error("%s hook '%s' %s", call.event, hook.name, lost, extra={"job": call.job_id})
             return after_failure(hook, call.event, so_far, lost.late)
         if call.event in _ALONE or generation != self._generation or step.worn_out:
             worker.close()
@@ -200,21 +216,6 @@ class HookRunner:
             self._warm.append(worker)
         return so_far
 
-    async def _worker(self, event: str) -> Worker:
-        while self._warm and event not in _ALONE:
-            worker = self._warm.pop()
-            if worker.idle:
-                return worker
-            worker.close()
-        if not self._nursery.alive:
-            self._restart()
-            await self.ready()
-        return await self._nursery.fork()
-
 
 def _as_user(hook: Hook, call: Call) -> bool:
     return hook.user == "pbsuser" and call.event in AS_USER_EVENTS
-
-
-def _write(line: Log) -> None:
-    log.log(line.level, "%s", line.text, extra={"job": line.job})

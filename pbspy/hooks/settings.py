@@ -49,7 +49,7 @@ class _Options(Settings, frozen=True):
 def read_settings(hook: Hook, kind: type[_T]) -> tuple[Hook, _T]:
     """The hook with its options, and the rest of the file as a `kind`."""
     try:
-        table = tomllib.loads(hook.config.decode("utf-8-sig"))
+        table = tomllib.loads(hook.config.decode("utf-8-sig") + "\n")  # so that every error has a line
         options = msgspec.structs.asdict(msgspec.convert(table.pop("hook", {}), _Options))
         del options["format"]
         return replace(hook, **options), msgspec.convert(table, kind, dec_hook=_quantity)

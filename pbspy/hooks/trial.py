@@ -198,7 +198,7 @@ class Result:
         draft = Draft(call, verdict, stage.setting, stage.catalog, stage.read, lambda _: None)
         self.job = call.job and draft.job
         launch = verdict.launch or call.launch
-        self.argv = launch and [os.fsdecode(word) for word in (launch.program, *launch.argv[1:])]
+        self.argv = [os.fsdecode(word) for word in (launch.program, *launch.argv[1:])] if launch else None
         before = (
             call.launch.environment
             if call.launch

@@ -1,6 +1,7 @@
 """A daemon's end of one hook process: it passes messages, and kills a process that oversteps."""
 
 import asyncio
+import logging
 import os
 import signal
 import socket
@@ -15,6 +16,8 @@ from pbspy.model.record import Message
 
 _WATCH_SECONDS = 0.2
 _PAGE = os.sysconf("SC_PAGE_SIZE")
+
+log = logging.getLogger(__name__)
 
 Source = Callable[[Read], Awaitable[Found]]
 
@@ -48,7 +51,7 @@ class Worker:
         with suppress(OSError):
             await asyncio.get_running_loop().sock_sendall(self._socket, frame(message))
 
-    async def receive(self, seconds: float, log: Callable[[Log], None], first: Message | None = None) -> Any:
+    async def receive(self, seconds: float, first: Message | None = None) -> Any:
         """Send `first`, then return the next answer, or kill the process and raise WorkerLost."""
         loop = asyncio.get_running_loop()
         deadline = loop.time() + seconds
@@ -67,7 +70,7 @@ class Worker:
             async with asyncio.timeout(None) as limit:
                 if first:
                     await self.send(first)
-                return await self._answer(log)
+                return await self._answer()
         except TimeoutError:
             late = loop.time() >= deadline
             cause = f"ran for more than {seconds:g} s" if late else f"used more than {MEMORY_LIMIT >> 20} MB"
@@ -81,13 +84,13 @@ class Worker:
         finally:
             timer.cancel()
 
-    async def _answer(self, log: Callable[[Log], None]) -> Any:
+    async def _answer(self) -> Any:
         while True:
             match message := await self._next():
                 case Born():
                     self.pid = message.pid
                 case Log():
-                    log(message)
+                    log.log(message.level, "%s", message.text, extra={"job": message.job})
                 case Read():
                     await self.send(await self._source(message))
                 case _:

@@ -111,7 +111,7 @@ def test_variables_keep_their_bytes_and_commas(run):
         "v = e.job.Variable_List\nv['A'] = 'x,y'\nv['B'] = '0\\\\,1'\nv['C'] = v['RAW']\n"
         "del v['GONE']\nv.update(D=4)"
     )
-    result = run(body, ["-v", "GONE=1,RAW=\udcff\\\\z"])
+    result = run(body, ["-v", "GONE=1,RAW=\udcff\\z"])
     assert result.variables == {"A": "x,y", "B": "0,1", "C": "\udcff\\z", "D": "4", "GONE": None}
 
 

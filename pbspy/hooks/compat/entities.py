@@ -257,6 +257,9 @@ class _job(Entity):
     def stderr_file(self) -> str | None:
         return self._draft.call.stderr_file or None
 
+    # Private in PBS, but published hooks read them.
+    _stdout_file, _stderr_file = property(stdout_file), property(stderr_file)
+
     def release_nodes(self, keep_select: object = None) -> None:
         raise NotImplementedError("job.release_nodes() needs tolerate_node_failures, which pbspy refuses")
 

@@ -26,7 +26,7 @@ def load_script(hook: Hook, setting: Setting) -> tuple[Hook, Functions]:
     _import_ahead(code)
     # A script's `json.load` would choke on the mark that some editors put first.
     hook = replace(hook, config=hook.config.removeprefix(codecs.BOM_UTF8))
-    stored = _store_config(hook, setting.folder)
+    stored = _store_config(hook, setting.config_file(hook.name))
 
     def run(event: Event) -> None:
         draft = event._draft
@@ -56,10 +56,9 @@ def _import_ahead(code: CodeType) -> None:
                 importlib.import_module(instruction.argval)
 
 
-def _store_config(hook: Hook, folder: str) -> Path | None:
-    if not (folder and hook.config):
+def _store_config(hook: Hook, path: Path | None) -> Path | None:
+    if not (path and hook.config):
         return None
-    path = Path(folder, f"{hook.name}.CF")
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     # An event under the old configuration may be reading the file.
     fresh = path.with_suffix(".CF.new")

@@ -106,7 +106,6 @@ class Hooking:
                 apply(manage.delete_hook, name)
                 self._runner.tallies.pop(name, None)
                 self._runner.problems.pop(name, None)
-                (self._folder / f"{name}.CF").unlink(missing_ok=True)
             case protocol.VERB_SET:
                 apply(manage.set_hook, name, changes)
             case protocol.VERB_UNSET:

@@ -1,0 +1,358 @@
+"""Each event through real daemons. tests/conformance has more on qmgr and the order of events."""
+
+import json
+import os
+import pwd
+import signal
+import subprocess
+import textwrap
+from datetime import datetime, timedelta
+
+import pytest
+
+from pbspy.hooks.calls import EVENTS
+from pbspy.ifl import PbsError, protocol
+from tests.support.machine import unavailable
+from tests.support.waiting import until
+
+TRACER = """
+e = pbs.event()
+name = pbs.REVERSE_HOOK_EVENT[e.type].removeprefix("HOOK_EVENT_").lower()
+subject = next((str(getattr(e, member)) for member in ("job", "resv", "vnode") if hasattr(e, member)), "")
+with open(TRACE, "a") as trace:
+    print(name, subject or "-", pbs.get_local_nodename(), file=trace)
+"""
+
+
+class Site:
+    """The module's cluster, with the hooks and jobs of one test."""
+
+    def __init__(self, cluster, trace):
+        self.cluster, self.trace = cluster, trace
+        self.client = cluster.connect()
+        self.hooks = []
+
+    def hook(self, name, attributes, body):
+        path = self.cluster.work / f"{name}.py"
+        path.write_text(f"import os, pbs, time\nTRACE = {str(self.trace)!r}\n{textwrap.dedent(body)}")
+        self.cluster.qmgr(
+            f"create hook {name} {attributes}", f"import hook {name} application/x-python default {path}"
+        )
+        self.hooks.append(name)
+
+    def set(self, kind, name, **attributes):
+        self.client.manage(protocol.VERB_SET, kind, name, attributes)
+
+    def submit(self, script="true", **attributes):
+        attributes = {
+            name.replace("l_", "Resource_List.", 1) if name.startswith("l_") else name: value
+            for name, value in attributes.items()
+        }
+        output = {"Output_Path": f"localhost:{self.cluster.work}/out", "Join_Path": "oe"}
+        return self.client.submit(output | attributes, script.encode())
+
+    def node(self, name):
+        with self.cluster.connect() as client:
+            return client.status(protocol.STATUS_NODE, name)[0].as_dict()
+
+    def lines(self):
+        return self.trace.read_text().splitlines()
+
+    def saw(self, *starts):
+        for start in starts:
+            until(lambda start=start: any(line.startswith(start) for line in self.lines()), start)
+
+    def close(self):
+        with self.cluster.connect() as client:
+            for name in self.hooks:
+                client.manage(protocol.VERB_DELETE, protocol.OBJECT_HOOK, name)
+            if jobs := client.select_jobs():
+                client.delete_jobs(jobs)
+            until(lambda: not client.select_jobs())
+            client.manage(protocol.VERB_SET, protocol.OBJECT_NODE, "", {"state": "free"})
+            client.manage(protocol.VERB_UNSET, protocol.OBJECT_NODE, "", {"comment": ""})
+        self.client.close()
+
+
+@pytest.fixture(scope="module")
+def cluster(make_module_cluster):
+    cluster = make_module_cluster(nodes=2)
+    cluster.qmgr(
+        "create queue other queue_type=e,enabled=true,started=true",
+        "create resource widgets type=long,flag=h",
+    )
+    return cluster
+
+
+@pytest.fixture
+def site(cluster):
+    trace = cluster.work / "trace"
+    trace.write_text("")
+    trace.chmod(0o666)
+    site = Site(cluster, trace)
+    yield site
+    site.close()
+
+
+def test_a_job_meets_every_event_of_its_life(site, cluster):
+    names = [name for name in EVENTS if "job" in name or name in ("management", "modifyvnode")]
+    site.hook("tracer", f'event="{",".join(names)}"', TRACER)
+    script = f"pbs_attach /bin/true; pbsdsh -n 1 -- /bin/true; echo up >> {site.trace}; sleep 100"
+    job = site.submit(script, Hold_Types="u", l_select="2:ncpus=1", l_place="scatter")
+    site.client.alter_job(job, {"Job_Name": "renamed"})
+    site.client.move_job(job, "other")
+    site.client.release_job(job)
+    site.saw("up", f"execjob_launch {job} node2")
+    site.client.signal_job(job, "suspend")
+    site.saw("execjob_postsuspend")
+    site.client.signal_job(job, "resume")
+    site.saw("execjob_preresume")
+    site.client.release_nodes(job, ["node2"])
+    site.saw("execjob_resize")
+    site.client.delete_job(job)
+    site.saw(f"execjob_end {job} node1", f"jobobit {job}")
+    site.set(protocol.OBJECT_NODE, "node2", state="offline")
+    site.saw("modifyvnode node2", "management")
+
+    seen = [line.split()[0] for line in site.lines() if not line.endswith("node2")]
+    order = """queuejob job_submit modifyjob job_modify movejob runjob execjob_begin execjob_prologue
+        execjob_launch execjob_attach execjob_postsuspend execjob_preresume execjob_resize execjob_preterm
+        execjob_epilogue execjob_end""".split()  # noqa: SIM905
+    assert [name for name in seen if name in order] == order
+    assert set(seen) == {*names, "up"} - {"execjob_abort"}
+
+
+def test_a_reservation_meets_every_event_of_its_life(site, cluster):
+    site.hook("tracer", 'event="resvsub,modifyresv,resv_confirm,resv_begin,resv_end"', TRACER)
+    site.hook("namer", "event=resvsub", "pbs.event().resv.Reserve_Name = 'named'")
+    site.hook(
+        "reader",
+        "event=resv_begin",
+        """
+        r = pbs.event().resv
+        print(pbs.server().resv(r.resvid).Reserve_Name, int(r.reserve_duration), file=open(TRACE, "a"))
+        """,
+    )
+    later = (datetime.now() + timedelta(hours=1)).strftime("%Y%m%d%H%M")
+    name = cluster.run("pbs_rsub", "-I", 60, "-R", later, "-D", 600).stdout.split()[0]
+    site.saw("resvsub", f"resv_confirm {name}")
+    soon = (datetime.now() + timedelta(seconds=4)).strftime("%Y%m%d%H%M.%S")
+    cluster.run("pbs_ralter", "-I", 60, "-R", soon, "-D", 600, name)
+    site.saw(f"modifyresv {name}", f"resv_begin {name}", "named 600")
+    cluster.run("pbs_rdel", name)
+    site.saw(f"resv_end {name}")
+
+
+def test_a_begin_hook_may_retry_or_delete_a_job(site, cluster):
+    site.hook("tracer", "event=execjob_abort", TRACER)
+    site.hook(
+        "gate",
+        "event=execjob_begin",
+        """
+        e = pbs.event()
+        if str(e.job.Job_Name) == "unwelcome":
+            e.job.delete()
+            e.reject("never")
+        if e.job.run_count < 2:
+            e.reject("not yet")
+        e.job.Variable_List["TRY"] = e.job.run_count
+        """,
+    )
+    assert cluster.output(site.submit("echo $TRY")) == "2\n"
+    unwelcome = site.submit(Job_Name="unwelcome")
+    assert cluster.wait_for(unwelcome)["Exit_status"] == "-19"
+    site.saw(f"execjob_abort {unwelcome}")
+
+
+def test_an_epilogue_may_run_the_job_again(site, cluster):
+    site.hook("again", "event=execjob_epilogue", "j = pbs.event().job\nif j.Exit_status == 3: j.rerun()")
+    job = cluster.wait_for(site.submit(f"[ -s {site.trace} ] && exit 0; echo once > {site.trace}; exit 3"))
+    assert (job["Exit_status"], job["run_count"]) == ("0", "2")
+
+
+def test_periodic_hooks_read_the_server_and_change_nodes_and_jobs(site, cluster):
+    site.submit(Hold_Types="u")
+    running = site.submit("sleep 100")
+    site.hook(
+        "count",
+        "event=periodic,freq=1",
+        """
+        held = [job for job in pbs.server().jobs() if job.job_state == pbs.JOB_STATE_HELD]
+        pbs.event().vnode_list["node2"].comment = "%d held" % len(held)
+        """,
+    )
+    site.hook(
+        "meter",
+        "event=exechost_periodic,freq=1",
+        """
+        here = pbs.get_local_nodename()
+        ncpus = pbs.server().vnode(here).resources_available.ncpus
+        pbs.event().vnode_list[here].resources_available["widgets"] = ncpus + 1
+        for job in pbs.event().job_list.values():
+            job.resources_used["widgets"] = 7
+        """,
+    )
+    until(lambda: site.node("node2").get("comment") == "1 held")
+    until(lambda: site.node("node2").get("resources_available.widgets") == "5")
+    until(lambda: cluster.job(running).get("resources_used.widgets") == "7")
+
+
+def test_hooks_are_stored_and_reach_a_mom_that_was_down(site, cluster):
+    cluster.kill("node2")
+    site.hook("tracer", "event=exechost_startup", TRACER)
+    cluster.restart("server")
+    site.saw("exechost_startup - node2")
+
+
+def test_a_failing_hook_takes_its_node_offline_until_it_works_again(site, cluster):
+    site.hook(
+        "check",
+        'event="execjob_begin,exechost_startup",fail_action="offline_vnodes,clear_vnodes_upon_recovery"',
+        "assert pbs.event().type == pbs.EXECHOST_STARTUP or pbs.get_local_nodename() != 'node1'",
+    )
+    assert cluster.wait_for(site.submit())["exec_vnode"] == "(node2:ncpus=1)"
+    node = site.node("node1")
+    assert (node["state"], node["comment"]) == ("offline", "offlined by hook 'check' due to hook error")
+    assert "AssertionError" in cluster.log("node1")
+    os.kill(cluster.pid("node1"), signal.SIGHUP)
+    until(lambda: site.node("node1")["state"] == "free")
+
+
+def test_a_node_is_provisioned_before_the_job_starts(site, cluster):
+    site.hook(
+        "image",
+        "event=provision",
+        """
+        e = pbs.event()
+        print("provision", e.vnode, e.aoe, file=open(TRACE, "a"))
+        e.reject("no such image") if e.aoe == "broken" else e.accept(int(e.aoe == "app"))
+        """,
+    )
+    site.set(
+        protocol.OBJECT_NODE, "node2", provision_enable="true", **{"resources_available.aoe": "app,os,broken"}
+    )
+    for _ in range(2):
+        job = cluster.wait_for(site.submit(f"echo ran >> {site.trace}", l_select="aoe=app"))
+    assert site.lines() == ["provision node2 app", "ran", "ran"]
+    assert job["Exit_status"] == "0" and site.node("node2")["current_aoe"] == "app"
+
+    rebooting = site.submit(l_select="aoe=os")
+    site.saw("provision node2 os")
+    assert cluster.job(rebooting)["substate"] == "71"
+    cluster.restart("node2")
+    assert cluster.wait_for(rebooting)["Exit_status"] == "0"
+
+    broken = site.submit(l_select="aoe=broken")
+    until(lambda: site.node("node2")["state"] == "offline")
+    assert "no such image" in site.node("node2")["comment"] and "current_aoe" not in site.node("node2")
+    assert cluster.job(broken)["job_state"] == "Q"
+
+
+def test_status_and_running_jobs_do_not_wait_for_a_hook(site, cluster):
+    held = site.submit(Hold_Types="u")
+    site.hook(
+        "slow",
+        "event=queuejob",
+        "print('in', file=open(TRACE, 'a'))\nwhile os.path.getsize(TRACE): time.sleep(0.02)",
+    )
+    with subprocess.Popen(["qsub", "-zh", "--", "/bin/true"], env=cluster.env) as qsub:
+        site.saw("in")
+        site.client.release_job(held)
+        assert cluster.wait_for(held)["Exit_status"] == "0"
+        assert qsub.poll() is None
+        site.trace.write_text("")
+    assert qsub.returncode == 0
+
+
+def test_log_only_and_the_list_of_hooks(site, cluster):
+    site.hook("strict", "event=queuejob,log_only=true", "pbs.event().reject('too big')")
+    site.submit(Hold_Types="u")
+    assert "queuejob hook 'strict' (log only) rejected: too big" in cluster.log("server")
+    site.set(protocol.OBJECT_HOOK, "strict", log_only="false")
+    with pytest.raises(PbsError, match="too big"):
+        site.submit()
+    row = cluster.run("pbspy", "hook", "list").stdout.splitlines()[1].split()
+    assert row[:7] == ["strict", "script", "on", "queuejob", "2", "2", "0"] and float(row[7]) > 0
+
+
+def test_plugins_are_read_on_sighup_and_reach_the_nodes(site, cluster):
+    folder = cluster.home / "server_priv/plugins"
+    files = {
+        "walltime_rules.toml": 'default = "10m"',
+        "scratch.toml": f'folder = "{cluster.work}/scratch"',
+        "bad.py": "(",
+    }
+
+    def hooks():
+        return json.loads(site.client.call("hooks"))
+
+    for name, text in files.items():
+        (folder / name).write_text(text)
+    try:
+        os.kill(cluster.pid("server"), signal.SIGHUP)
+        until(lambda: len(hooks()["hooks"]) == 2)
+        job = site.submit("cd $SCRATCH && pwd")
+        assert cluster.output(job) == f"{cluster.work}/scratch/{job}.1\n"
+        assert cluster.job(job)["Resource_List.walltime"] == "00:10:00"
+        until(lambda: not os.listdir(cluster.work / "scratch"))
+        assert "SyntaxError" in json.loads(site.client.call("health"))["problems"][-1]
+    finally:
+        for name in files:
+            (folder / name).unlink()
+        os.kill(cluster.pid("server"), signal.SIGHUP)
+        until(lambda: hooks() == {"hooks": [], "problems": {}})
+
+
+def test_a_hook_may_run_as_the_owner_of_the_job(site, cluster):
+    if os.geteuid() != 0:
+        unavailable("only root can run a job for another account")
+    body = """
+        config = open(pbs.hook_config_filename).read()
+        print(pbs.event().hook_name, os.getuid(), 0 in os.getgroups(), config, file=open(TRACE, "a"))
+        """
+    (cluster.work / "conf").write_text("secret")
+    for name, attributes in ("as_user", "user=pbsuser"), ("as_root", "order=2"):
+        site.hook(name, f"event=execjob_prologue,{attributes}", body)
+        cluster.qmgr(f"import hook {name} application/x-config default conf")
+    owner = pwd.getpwnam("nobody")
+    # Only root may be able to run this Python, so a fork of the test submits as the other account.
+    if (pid := os.fork()) == 0:
+        try:
+            os.setuid(owner.pw_uid)
+            attributes = {
+                "Shell_Path_List": "/bin/sh",
+                "sandbox": "PRIVATE",
+                "init_work_dir": "/",
+                "Keep_Files": "n",
+            }
+            cluster.connect().submit(attributes | {"Output_Path": "/dev/null", "Join_Path": "oe"}, b"true")
+        finally:
+            os._exit(0)
+    os.waitpid(pid, 0)
+    site.saw("as_root 0 ")
+    assert site.lines()[0] == f"as_user {owner.pw_uid} False secret"
+
+
+def test_a_bad_import_names_the_line_and_keeps_the_old_script(site, cluster):
+    site.hook("kept", "event=queuejob", "pbs.event().reject('old')")
+    (cluster.work / "bad.py").write_text("import pbs\nprint 'python 2'\n")
+    (cluster.work / "bad.json").write_text('{\n"a": 1,\n}')
+    for kind, file, cause in (
+        ("python", "bad.py", "line 2: Missing parentheses"),
+        ("config", "bad.json", "line "),
+    ):
+        assert (
+            cause
+            in cluster.run(
+                "qmgr", "-c", f"import hook kept application/x-{kind} default {file}", check=False
+            ).stderr
+        )
+    outside = {
+        "content-type": "application/x-python",
+        "content-encoding": "default",
+        "output-file": "../../pbspy.db",
+    }
+    with pytest.raises(PbsError, match="bare name"):
+        site.client.manage(protocol.VERB_EXPORT, protocol.OBJECT_HOOK, "kept", outside)
+    with pytest.raises(PbsError, match="old"):
+        site.submit()
