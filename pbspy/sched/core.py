@@ -12,6 +12,7 @@ from pbspy.sched.cycle import Cycle
 from pbspy.sched.plans import Plans
 from pbspy.sched.plugins import Policies
 from pbspy.sched.questions import ANSWERERS
+from pbspy.sched.roster import holds_nodes
 from pbspy.sched.view import View
 
 _IN_EVERY_SHAPE = frozenset({"queue", "resources", "chunks", "place"})
@@ -52,7 +53,9 @@ class Core:
         mirror.apply_site(changes)
         self._take_config()
         news = roster.news
+        roster.undo_provisional()
         refused = self._unconfirmed(changes)
+        by_hand = refused and any(holds_nodes(job) and job.id not in roster.holding for job in changes.jobs)
         for job in changes.ended_jobs:
             roster.drop(job.id)
             self._immune.discard(job.id)
@@ -67,7 +70,7 @@ class Core:
         site = (
             changes.server or changes.scheduler or changes.queues or changes.gone_queues or changes.resources
         )
-        if site or changes.nodes or changes.gone_nodes or changes.ended_jobs:
+        if site or by_hand or changes.nodes or changes.gone_nodes or changes.ended_jobs:
             # Whatever the server objected to may have changed too.
             roster.unpark()
             self._has_cause = True
@@ -77,12 +80,14 @@ class Core:
         """The starts and resumptions that did not happen."""
         asked, self._asked = self._asked, {}
         refused = list(changes.refused)
-        sent = {job.id: job for job in changes.jobs} if asked or refused else {}
-        for job_id in refused:
-            if job_id not in sent and job_id in asked and "[" in job_id:
-                self.mirror.roster.drop(job_id)
+        sent = {job.id: job for job in (*changes.jobs, *changes.ended_jobs)} if asked else {}
         for job_id, decision in asked.items():
-            if (job := sent.get(job_id)) and job.run and job.run.holds_nodes:
+            job = sent.get(job_id)
+            if job is None:
+                # A subjob that did not start has no record, so only its array's comes back.
+                if (assumed := self.mirror.roster.jobs.get(job_id)) and assumed.array_id in sent:
+                    self.mirror.roster.drop(job_id)
+            elif holds_nodes(job) and job.run:
                 if isinstance(decision, Resume) and job.state == "S":
                     refused.append(job_id)
                 elif isinstance(decision, Preempt) and job.state == "R" and not job.run.stopping:
@@ -90,7 +95,7 @@ class Core:
                     self._has_cause = True
         return refused
 
-    def cycle(self, now: int) -> Iterator[Decision]:
+    def cycle(self, now: int, out_of_time: Callable[[], bool] = lambda: False) -> Iterator[Decision]:
         """Decides nothing if nothing has happened and no timer is due."""
         mirror, view = self.mirror, self.view
         mirror.now = max(now, mirror.now)
@@ -108,13 +113,12 @@ class Core:
         ):
             self._timed_cycle = mirror.now + max(1, mirror.server.scheduler_iteration)
         view.wake = FOREVER
-        for decision in self._decide():
-            asked = decision.start if isinstance(decision, Answer) else decision
-            if isinstance(asked, StartJob | Preempt | Resume):
-                self._asked[asked.job_id] = asked
+        for decision in self._decide(out_of_time):
+            if isinstance(decision, StartJob | Preempt | Resume):
+                self._asked[decision.job_id] = decision
             yield decision
 
-    def _decide(self) -> Iterator[Decision]:
+    def _decide(self, out_of_time: Callable[[], bool]) -> Iterator[Decision]:
         mirror, view = self.mirror, self.view
         prime = self._policies.first("is_prime", view) is not False
         if prime != view.prime:
@@ -136,7 +140,7 @@ class Core:
             if mirror.roster.backlog.shapes or self.plans.plans:
                 mirror.settle()
                 mirror.roster.backlog.split_by(self._job_fields())
-                yield from Cycle(view, self.plans, self._immune, self._owed).run()
+                yield from Cycle(view, self.plans, self._immune, self._owed).run(out_of_time)
             self._policies.answers("end_cycle", view)
         while mirror.new_guesses:
             job_id, seconds = mirror.new_guesses.popitem()

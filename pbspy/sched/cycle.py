@@ -1,6 +1,6 @@
 """One pass over the waiting jobs."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 
 from pbspy.model.decisions import Decision, Explain, Preempt, Resume, StartJob
 from pbspy.model.job import Job
@@ -39,11 +39,14 @@ class Cycle:
         self._halted = self._reordered = False
         self._kept_clear: list[Claim] = []  # for jobs whose victims have yet to go
 
-    def run(self) -> Iterator[Decision]:
+    def run(self, out_of_time: Callable[[], bool]) -> Iterator[Decision]:
         self._plans.begin(self._backfill)
         try:
             while shape := self._turns.pop():
                 yield from self._take_turn(shape)
+                if out_of_time():
+                    self._view.wake_at(self._mirror.now)
+                    break
         finally:
             for claim in self._kept_clear:
                 self._mirror.ledger.planned.remove(claim)

@@ -122,7 +122,8 @@ class Daemon:
     def _cycle(self, channel: Channel) -> None:
         batch: list[Decision] = []
         began = sent = time.monotonic()
-        for decision in self._core.cycle(int(time.time())):
+        deadline = began + self._core.mirror.scheduler.sched_cycle_length
+        for decision in self._core.cycle(int(time.time()), lambda: time.monotonic() > deadline):
             batch.append(decision)
             if isinstance(decision, Preempt):
                 log.info("Job preempted: %s", decision.how, extra={"job": decision.job_id})
@@ -133,8 +134,8 @@ class Daemon:
                 batch, sent = [], now
         if batch:
             channel.send(Decisions(tuple(batch)))
-        if (took := time.monotonic() - began) > self._core.mirror.scheduler.sched_cycle_length:
-            log.warning("a cycle took %d s, more than sched_cycle_length", took)
+        if time.monotonic() > deadline:
+            log.warning("a cycle was cut short at sched_cycle_length")
 
     def _start_background(self, core: Core) -> None:
         """In daemon threads: work that hangs must not keep the process from stopping."""

@@ -111,6 +111,7 @@ class Mirror:
     def settle(self) -> None:
         self.built_table()
         self.ledger.advance(self.now)
+        self.relief += self.now >= self.bookings.next_change
         for queue in self.bookings.advance(self.ledger, self.table, self.queues):
             self.reconsider()
             self.roster.to_claim.update(job.id for job in self.roster.holding.values() if job.queue == queue)

@@ -36,9 +36,9 @@ def run(question: Question, view: View, plans: Plans) -> Answer:
     refusal = trial.hopeless()
     if refusal or not (slot := trial.now()):
         return Answer(question.number, comment_for(refusal or trial.misfit()))
+    view.mirror.roster.take_out_of_turn(job)
     decision = start(view.mirror, trial, slot)
     assert isinstance(decision, StartJob)
-    view.mirror.roster.remove_pending(job)
     return Answer(question.number, start=decision)
 
 

@@ -45,6 +45,7 @@ class Roster:
         self.subjobs_begun: Counter[str] = Counter()
         self.news = 0  # rises with each change that a cycle could act on
         self._notify = notify
+        self._provisional: dict[str, Job | None] = {}
         self._parked: dict[str, int] = {}  # refused by the server, with the version that was
         self._indices: dict[str, tuple[int, Iterator[int]]] = {}  # of each array: the next, and the rest
 
@@ -116,12 +117,22 @@ class Roster:
         else:
             self._indices[array_id] = index, indices
 
-    def remove_pending(self, subjob: Job) -> None:
-        """For a subjob that is started out of turn."""
-        parent = self.jobs.get(subjob.array_id or "")
-        if parent and parent.array and subjob.index is not None:
-            pending = parent.array.pending - IndexSet.of(subjob.index)
+    def take_out_of_turn(self, job: Job) -> None:
+        """Before a start for qrun. If that fails the server says nothing, so it is assumed for one cycle only."""
+        self._provisional.setdefault(job.id, self.jobs.get(job.id))
+        parent = self.jobs.get(job.array_id or "")
+        if parent and parent.array and job.index is not None:
+            self._provisional.setdefault(parent.id, parent)
+            pending = parent.array.pending - IndexSet.of(job.index)
             self.put(replace(parent, array=replace(parent.array, pending=pending)))
+
+    def undo_provisional(self) -> None:
+        while self._provisional:
+            job_id, job = self._provisional.popitem()
+            if job:
+                self.put(job)
+            else:
+                self.drop(job_id)
 
     def next_subjob(self, array: Job) -> Job:
         index, rest = self._indices[array.id]

@@ -1,5 +1,5 @@
 from pbspy.model.chunks import Share
-from pbspy.model.decisions import Explain, StartJob
+from pbspy.model.decisions import Explain, Question, StartJob
 from pbspy.model.indices import IndexSet
 from pbspy.model.record import replace
 from pbspy.sched.api import Refusal, hookimpl
@@ -166,3 +166,29 @@ def test_jobs_inside_a_booking_see_only_its_share():
     assert site.states(inside[2]) == "Q"
     site.finish(inside[0])
     assert site.where(inside[2]) == "n1"
+
+
+def test_a_cycle_that_is_out_of_time_stops_and_another_follows():
+    site = Site()
+    site.submit(), site.submit()
+    site.core.apply(site.changes(), site.now)
+    assert [decision.job_id for decision in site.core.cycle(site.now, lambda: True)] == ["1.svr"]
+    assert site.core.next_wake == site.now + 1
+
+
+def test_a_qrun_that_the_server_drops_holds_nothing():
+    site = Site(nodes=1)
+    site.set_server(scheduling=False)
+    dropped, other = site.submit("1:ncpus=4"), site.submit("1:ncpus=4")
+    site.core.apply(replace(site.changes(), questions=(Question(1, "run", dropped),)), site.now)
+    [answer] = site.core.cycle(site.now)
+    assert answer.start and site.ask("run", other).start
+
+
+def test_a_subjob_of_an_array_that_was_deleted_meanwhile_holds_nothing():
+    site = Site(nodes=1)
+    array = site.submit("1:ncpus=4", indices="1-2")
+    site.core.apply(site.changes(), site.now)
+    assert StartJob in map(type, list(site.core.cycle(site.now)))
+    site.finish(array)
+    assert site.states(site.submit("1:ncpus=4")) == "R"
