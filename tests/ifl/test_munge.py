@@ -56,3 +56,12 @@ def test_the_handshake_with_a_server_that_is_not_pbspy(munged):
         assert not client.is_pbspy
         assert client.hints() == []
     assert [payload.partition(":")[0] for payload in payloads] == [user_name()]
+
+
+def test_commands_reach_pbspy_over_tcp_with_munge(munged, cluster):
+    with open(cluster.home / "pbs.conf", "a") as conf:
+        conf.write(f"PBS_SUPPORTED_AUTH_METHODS=munge\nPBSPY_MUNGE_SOCKET={munged}\n")
+    cluster.restart("server")
+    remote = {"PBS_HOME": "/nonexistent", "PBS_AUTH_METHOD": "munge"}
+    job = cluster.run("qsub", "-h", input="true", env=remote).stdout.strip()
+    assert cluster.job(job)["Job_Owner"].partition("@")[0] == user_name()
