@@ -48,6 +48,7 @@ class Listener:
         self._token = os.urandom(16).hex()
         self._callers: dict[socket.socket, tuple[int, bytes]] = {}  # source port, and what each has sent
         self.port: int = self._socket.getsockname()[1]
+        self.status: int | None = None  # after `attend`: how the shell or command ended, if the node said
         self.variables = {"PBS_O_INTERACTIVE_AUTH_METHOD": "resvport", "PBSPY_INTERACTIVE_TOKEN": self._token}
         if loopback:
             self.variables["PBSPY_INTERACTIVE_LOOPBACK"] = "1"
@@ -70,9 +71,10 @@ class Listener:
             print(f"qsub: job {job_id} apparently deleted", file=sys.stderr)
             return 1
         _say(f"qsub: job {job_id} ready\n")
-        status = session.run()
+        session.run()
+        self.status = session.status
         _say(f"\nqsub: job {job_id} completed")
-        return status
+        return session.exit_code
 
     def _await_node(self, job_id: str, exists: Callable[[], bool]) -> _Session | None:
         next_check = time.monotonic() + _CHECK_SECONDS
@@ -122,9 +124,10 @@ class _Session:
         self._node, self._framed = node, framed
         self._unsent, self._inbound = bytearray(), bytearray()
         # With frames, a connection that ends without a status means that the node was lost.
-        self._status = 1 if framed else 0
+        self.exit_code = 1 if framed else 0
+        self.status: int | None = None
 
-    def run(self) -> int:
+    def run(self) -> None:
         settings = termios.tcgetattr(0)
         self._unsent += os.fsencode(f"TERM={os.environ.get('TERM', 'unknown')}")[: _TEXT_SIZE - 1].ljust(
             _TEXT_SIZE, b"\0"
@@ -146,7 +149,6 @@ class _Session:
         finally:
             self._node.close()
             termios.tcsetattr(0, termios.TCSADRAIN, settings)
-        return self._status
 
     def _turn(self, resized: int) -> bool:
         node = self._node.fileno()
@@ -189,7 +191,9 @@ class _Session:
             if kind == _DATA:
                 _show(body)
             elif kind == _STATUS:
-                self._status = _as_exit_code(int.from_bytes(body, signed=True))
+                status, logged_out = struct.unpack("!i?", body)
+                # As in PBS, leaving a shell is no failure, whatever its last command returned.
+                self.status, self.exit_code = status, 0 if logged_out else _as_exit_code(status)
 
 
 def _show(data: bytes) -> None:

@@ -59,11 +59,11 @@ class Life:
         own = (
             self._tasks.statuses.get(SCRIPT_TASK, SIGNALLED + signal.SIGTERM) if self._plan["first"] else None
         )
-        told = own
-        # PBS records 0 for an interactive job. So does qsub for a shell, whose status is an accident.
+        logged_out = not (watch.stopping or watch.verdict or self._plan["executable"])
+        self._tasks.hang_up(watch.verdict.get("status") or own or 0, logged_out)
+        # PBS records 0 for an interactive job, whatever it returned.
         if self._plan["caller"] and not watch.stopping:
-            own, told = 0, own if self._plan["executable"] else 0
-        self._tasks.hang_up(watch.verdict.get("status") or told or 0)
+            own = 0
         watch.note(Progress(status=own, used=self._tasks.meter.used()) | watch.verdict)
 
     def _fail(self, reason: str, status: int) -> None:
@@ -259,7 +259,7 @@ class Life:
         plan, owner = self._plan, self._watch.owner
         self._kill_all()
         self._watch.active = False
-        self._tasks.hang_up(SIGNALLED + signal.SIGKILL)
+        self._tasks.hang_up(SIGNALLED + signal.SIGKILL, logged_out=False)
         self._tasks.close_output()
         os.chdir("/")
         workspace.remove_files(plan)

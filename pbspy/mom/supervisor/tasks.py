@@ -63,9 +63,9 @@ class Tasks:
             with suppress(OSError):
                 os.write(self.outputs[stream], data)
 
-    def hang_up(self, status: int) -> None:
+    def hang_up(self, status: int, logged_out: bool) -> None:
         if self.terminal:
-            self.terminal.close(status)
+            self.terminal.close(status, logged_out)
             self.terminal = None
 
     def close_output(self) -> None:

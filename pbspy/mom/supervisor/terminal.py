@@ -83,11 +83,12 @@ class Terminal:
     def show(self, data: bytes) -> None:
         self._queue(_DATA, data.replace(b"\n", b"\r\n"))
 
-    def close(self, status: int) -> None:
+    def close(self, status: int, logged_out: bool) -> None:
+        """`logged_out` says that the job was a shell, and ended by itself."""
         while self._read_terminal():
             pass
         if self._framed:
-            self._queue(_STATUS, struct.pack("!i", status))
+            self._queue(_STATUS, struct.pack("!i?", status, logged_out))
         with suppress(OSError), self._socket:
             self._socket.settimeout(_PATIENCE)
             self._socket.sendall(self._shown)
