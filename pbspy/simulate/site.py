@@ -113,6 +113,9 @@ def _change(directive: Directive, name: str, item: Item, site: Site) -> None:
     def changed(record: Any) -> Any:
         if isinstance(record, Resource):
             return _redefined(record, item)
+        found = _TABLES[kind].find(attribute)
+        if not hasattr(record, found.field or found.name):  # the scheduler never sees it
+            return record
         return _TABLES[kind].apply(record, [change], Role.SERVER, site.catalog)
 
     objects: dict[str, dict[str, Any]] = {"queue": site.queues, "node": site.nodes, "resource": site.catalog}

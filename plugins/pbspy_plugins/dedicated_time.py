@@ -9,7 +9,7 @@ from typing import Any
 from pbspy.sched.api import FOREVER, Closure, Cluster, ConfigFile, JobShape, Mistake, Setting, hookimpl
 
 _MOMENT = r"(\d{1,2})/(\d{1,2})/(\d{4}|\d\d)\s+(\d{1,2}):(\d\d)"
-_PERIOD = re.compile(rf"{_MOMENT}\s+{_MOMENT}", re.ASCII)
+_PERIOD = re.compile(rf"{_MOMENT}\s+{_MOMENT}(?:\s*#.*)?", re.ASCII)
 
 
 def _parse_periods(lines: Sequence[tuple[int, str]]) -> list[int]:

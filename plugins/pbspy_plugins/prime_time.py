@@ -48,7 +48,7 @@ def _parse_calendar(lines: Sequence[tuple[int, str]]) -> Calendar:
     year, week, holidays = None, [_PRIME_DAY] * 7, set()
     entries = [(number, text) for number, text in lines if not text.upper().startswith(("*", "HOLIDAYFILE_"))]
     for number, text in entries:
-        match text.lower().split():
+        match text.partition("#")[0].lower().split():
             case ["year", digits] if re.fullmatch("[0-9]{1,4}", digits):
                 year = int(digits)
             case [name, prime, non_prime] if name in _DAYS:

@@ -1,7 +1,8 @@
 import pytest
 
+from pbspy.sched.testing import Site
 from pbspy_plugins import dynamic_resources
-from tests.support.fake_site import Site
+from tests.support.waiting import until
 
 
 @pytest.fixture
@@ -83,3 +84,15 @@ def test_a_program_that_others_can_change_is_not_run(program):
     site = make_site(path)
     assert site.states(site.submit(tokens=1)) == "Q"
     assert "other users can change it" in site.core.problems[0]
+
+
+def test_the_real_scheduler_goes_on_while_a_program_hangs(program, cluster, tmp_path):
+    path = program(f"touch {tmp_path}/began; exec sleep 600")
+    cluster.qmgr("create resource tokens type=long")
+    cluster.qmgr("set sched default server_dyn_res_alarm = 600")
+    (cluster.home / "sched_priv/sched_config").write_text(f'server_dyn_res: "tokens !{path}"\n')
+    cluster.restart("scheduler")
+    licensed = cluster.submit("true", "-l", "tokens=1")
+    until((tmp_path / "began").exists)
+    cluster.wait_for(cluster.submit("sleep 600"), "R")
+    assert cluster.job(licensed)["job_state"] == "Q"

@@ -5,12 +5,12 @@ import pytest
 
 from pbspy.model.record import replace
 from pbspy.model.run import Usage
+from pbspy.sched.testing import NOON, Site
 from pbspy_plugins import fairshare, job_order
 from pbspy_plugins.fairshare.pbsfs import main
-from tests.support.fake_site import NOON, Site
 
 DAY = 86400
-TREE = "science 10 root 75\nalice 11 science 10\nbob 12 science 20\ncarol 20 root 25\n"
+TREE = "science 10 root 75\nalice 11 science 10\nbob 12 science 20 # new\ncarol 20 root 25\n"
 
 
 @pytest.fixture

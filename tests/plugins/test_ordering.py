@@ -1,5 +1,5 @@
+from pbspy.sched.testing import Site
 from pbspy_plugins import job_order, queue_order
-from tests.support.fake_site import Site
 
 
 def make_site(config="", folder=None):

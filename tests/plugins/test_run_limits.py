@@ -4,8 +4,8 @@ from collections import Counter
 import pytest
 
 from pbspy.model.values import parse_size
+from pbspy.sched.testing import Site
 from pbspy_plugins import run_limits
-from tests.support.fake_site import Site
 
 
 @pytest.fixture

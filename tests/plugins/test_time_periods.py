@@ -2,8 +2,8 @@ from datetime import datetime
 
 import pytest
 
+from pbspy.sched.testing import Site
 from pbspy_plugins import dedicated_time, job_order, prime_time
-from tests.support.fake_site import Site
 
 HOUR = 3600
 WEDNESDAY_NOON = int(datetime(2026, 6, 10, 12).timestamp())
@@ -38,7 +38,7 @@ def hours_until_start(site, job):
 def test_a_job_starts_when_it_fits_inside_or_outside_dedicated_time(make_site, queue, walltime, start):
     periods = (
         "\ufeff6/11/26 12:00\t6/11/26 14:00\r\n\r\n"
-        "06/10/2026 13:00 06/10/2026 15:00\n06/10/2026 14:30 06/10/2026 16:00\n"
+        "06/10/2026 13:00 06/10/2026 15:00\n06/10/2026 14:30 06/10/2026 16:00 # new disks\n"
     )
     site = make_site(dedicated_time=periods)
     assert hours_until_start(site, site.submit(queue=queue, walltime=walltime * HOUR)) == start
@@ -52,7 +52,7 @@ def test_a_job_starts_when_it_fits_inside_or_outside_dedicated_time(make_site, q
         (OFFICE_HOURS, "", "p_day", 99, 0),
         (OFFICE_HOURS, "", "np_night", 99, 5.5),
         (OFFICE_HOURS + "* comment\n161 Jun 10 Founders' Day", "", "p_day", 1, 18),
-        (OFFICE_HOURS + "Wednesday 2200 0400", "", "p_day", 1, 10),
+        (OFFICE_HOURS + "Wednesday 2200 0400 # late", "", "p_day", 1, 10),
         (OFFICE_HOURS, "backfill_prime: true", "p_day", 6, 18),
         (OFFICE_HOURS, "backfill_prime: true\nprime_spill: 0:30:00", "p_day", 6, 0),
         (OFFICE_HOURS, "backfill_prime: true", "np_night", 13, 53.5),

@@ -3,8 +3,8 @@ from itertools import product
 
 import pytest
 
+from pbspy.sched.testing import Site
 from pbspy_plugins import topology
-from tests.support.fake_site import Site
 
 
 def make_site(kind, positions):

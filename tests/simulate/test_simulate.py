@@ -11,7 +11,10 @@ from pbspy.simulate.command import main
 
 # Submit time, run time, processors and requested time, on 4 processors.
 JOBS = [(0, 100, 3, 100), (1, 100, 4, 100), (2, 90, 1, 90), (2, 20, 1, 20)]
-NODES = "create node n1\nset node n1 state = offline\nset node n1 resources_available.ncpus = 4\n"
+NODES = """create node n1; set node n1 state = offline
+set node n1 resources_available.ncpus = 4
+set sched sched_host = svr
+"""
 
 
 def swf(jobs):

@@ -10,7 +10,7 @@ from pbspy.sched.api import Mistake
 ROOT = "TREEROOT"
 UNKNOWN = "unknown"
 MAX_DEPTH = 64
-_LINE = re.compile(r"(\S+)\s+([0-9]{1,18})\s+(\S+)\s+([0-9]{1,18})")
+_LINE = re.compile(r"(\S+)\s+([0-9]{1,18})\s+(\S+)\s+([0-9]{1,18})(?:\s*#.*)?")
 
 
 @dataclass(frozen=True)
