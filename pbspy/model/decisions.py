@@ -19,10 +19,14 @@ from pbspy.model.values import Resources
 
 
 class Query(Message, frozen=True):
-    """Ends a cycle. A later `Query` replaces one that has not been answered."""
+    """Ends a cycle."""
 
     at_once: bool = False  # answer even if nothing has changed: a timer or SIGHUP is due
     problems: tuple[str, ...] = ()  # mistakes in the configuration, for `pbspy status`
+
+
+class Hurry(Message, frozen=True):
+    """Answer the waiting `Query` now. Ignored if it has been answered already."""
 
 
 class Question(Record, frozen=True):
@@ -119,4 +123,4 @@ class Decisions(Message, frozen=True):
     items: tuple[Decision, ...]
 
 
-FromScheduler = Query | Decisions
+FromScheduler = Query | Hurry | Decisions

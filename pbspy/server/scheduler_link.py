@@ -14,6 +14,7 @@ from pbspy.model.decisions import (
     Estimate,
     Explain,
     FromScheduler,
+    Hurry,
     Query,
     Question,
     StartJob,
@@ -80,6 +81,9 @@ class SchedulerLink:
                 if isinstance(message, Query):
                     self._asking, self.problems = True, message.problems
                     self._wake(at_once=message.at_once)
+                    continue
+                if isinstance(message, Hurry):
+                    self._wake(at_once=True)
                     continue
                 for position, decision in enumerate(message.items, 1):
                     await self._act_on(decision)

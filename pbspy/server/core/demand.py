@@ -11,6 +11,7 @@ from pbspy.model.site import Queue
 from pbspy.model.values import Resources, amount, bounded, plus
 from pbspy.server.core.state import State
 
+MAX_RANKS = 10_000_000
 _SIZE_STATEMENTS = ("select", "nodes", "procs")
 
 
@@ -55,6 +56,8 @@ def totals(chunks: tuple[Chunk, ...], catalog: Catalog) -> Resources:
             if catalog[name].counted_on_nodes or catalog[name].counted_on_server:
                 total[name] = plus(total.get(name), value, chunk.count)
                 bounded(int(amount(total[name])), f"the total of {name}")
+    if amount(total.get("mpiprocs")) > MAX_RANKS:
+        raise BadValue(f"a job may have at most {MAX_RANKS} mpiprocs in all: each is a line of its node file")
     return total
 
 

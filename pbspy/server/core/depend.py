@@ -79,6 +79,7 @@ def attach(txn: Txn, caller: Caller, job: Job, history: Mapping[str, Job]) -> tu
             else [Dependency(each.kind, target)]
         )
     job = replace(job, depend=tuple(dict.fromkeys(kept)))
+    _check_no_ring(state, job)
     if job.array and job.array.indices and not job.array.pending and not state.subjobs.get(job.number):
         reason = reason or "No subjob of the array that it depends on succeeded"
     return _with_holds(state, job), reason
@@ -128,6 +129,24 @@ def comment(job: Job) -> str:
     ]
     more = f", and {len(job.depend) - 5} more" if len(job.depend) > 5 else ""
     return f"Not Running: Waiting for {', '.join(phrases)}{more}"
+
+
+def _check_no_ring(state: State, job: Job) -> None:
+    """Walks the jobs that wait for this one, of which a new job has next to none."""
+    awaited = {each.target for each in job.depend if each.kind not in ("on", "runone")}
+    seen, ahead = {job.id}, [job]
+    while ahead and awaited:
+        current = ahead.pop()
+        for (kind, target), others in state.dependents.get(current.number, {}).items():
+            if kind == "runone" or (
+                current.index is not None and target not in (current.id, current.array_id)
+            ):
+                continue
+            for other in others.keys() - seen:
+                if other in awaited:
+                    raise PbsError(errors.BAD_DEPENDENCY, hint=f"{other} already waits for this job")
+                seen.add(other)
+                ahead.append(state.jobs[other])
 
 
 def _reconsider(txn: Txn, job: Job, condition: Dependency, fate: Fate, target: Job) -> None:

@@ -1,0 +1,240 @@
+"""The server's real rules on a fake clock, with pretend MOMs and a store in memory."""
+
+import shlex
+from collections import Counter, deque
+
+import msgspec
+
+from pbspy.ifl.errors import PbsError
+from pbspy.model import orders
+from pbspy.model.attributes import SET, Role
+from pbspy.model.chunks import Share, counted
+from pbspy.model.job import JobName
+from pbspy.model.run import Exit, Phase, Usage
+from pbspy.model.values import amount
+from pbspy.server import housekeeping, loading
+from pbspy.server.core import alter, delete, manage, moms, nodes, runs, start, submit
+from pbspy.server.core.access import Caller
+from pbspy.server.core.lookup import find_job
+from pbspy.server.core.transact import transact
+from pbspy.server.job_view import job_view
+
+ROOT = Caller("root", "head", Role.MANAGER)
+ALICE = Caller("alice", "head", Role.USER)
+BOB = Caller("bob", "head", Role.USER)
+
+
+def changes(*settings):
+    """From "Resource_List.ncpus=2" and the like."""
+    pairs = (setting.partition("=")[::2] for setting in settings)
+    return [(*name.partition(".")[::2], value, SET) for name, value in pairs]
+
+
+class Mom:
+    """Keeps the protocol of `model.orders`, and runs nothing."""
+
+    def __init__(self, site, name):
+        self.site, self.name = site, name
+        self.spool = 0
+        self.runs = {}
+        self.connected = False
+        self.inbox, self.outbox = deque(), deque()
+
+    def connect(self):
+        self.disconnect()
+        self.connected = True
+        self.site.apply(
+            moms.on_hello, orders.Hello(self.name, "", str(self.spool), {}, tuple(self.runs.values()))
+        )
+
+    def disconnect(self):
+        """Whatever was on its way is lost."""
+        self.inbox.clear()
+        self.outbox.clear()
+        if self.connected:
+            self.connected = False
+            self.site.apply(moms.on_disconnect, self.name)
+
+    def reboot(self, keep_spool=True):
+        self.disconnect()
+        for run in list(self.runs):
+            self.report(run, Phase.EXITED, exit_status=Exit.NODE_LOST)
+        if not keep_spool:
+            self.runs, self.spool = {}, self.spool + 1
+
+    def report(self, run, phase, **facts):
+        last = self.runs.get(run, orders.Report(run, Phase.ORDERED))
+        if phase > last.phase or phase == last.phase == Phase.RUNNING:
+            self.runs[run] = msgspec.structs.replace(last, phase=phase, **facts)
+            if self.connected:
+                self.outbox.append(self.runs[run])
+
+    def step(self):
+        if self.outbox:
+            self.site.apply(runs.on_report, self.name, self.outbox.popleft())
+        elif self.inbox:
+            self.obey(self.inbox.popleft())
+        else:
+            return False
+        return True
+
+    def obey(self, order):
+        match order:
+            case orders.Start(job=job) if job.run_id not in self.runs:
+                if job.run.first_mom == self.name:
+                    self.site.executed.append(job.run_id)
+                self.report(job.run_id, Phase.RUNNING)
+            case orders.Stop(run=run):
+                self.report(run, Phase.EXITED, exit_status=271)
+            case orders.Deliver(run=run):
+                self.report(run, Phase.DELIVERED)
+            case orders.Forget(run=run):
+                self.runs.pop(run, None)
+
+
+class Site:
+    def __init__(self, node_count=2, ncpus=4):
+        self.now = 1_800_000_000
+        self.rows, self.history, self.entries, self.executed, self.hints = {}, {}, [], [], []
+        self.moms = {f"n{n}": Mom(self, f"n{n}") for n in range(1, node_count + 1)}
+        self.state = loading.load_state([], "head", "root")
+        self.apply(loading.on_start)
+        self.add_queue("workq")
+        self.set_server("default_queue=workq")
+        for name, mom in self.moms.items():
+            self.apply(nodes.create_node, ROOT, name, changes(f"resources_available.ncpus={ncpus}"))
+            mom.connect()
+
+    def apply(self, rule, *args, **kwargs):
+        txn, result = transact(self.state, self.now, rule, *args, **kwargs)
+        for kind, key in txn.before:
+            self.rows.pop((kind, key), None)
+            if record := self.state.tables[kind].get(key):
+                self.rows[kind, key] = msgspec.msgpack.encode(record)
+        self.history |= {job.id: job for job in txn.finished}
+        self.entries += txn.entries
+        self.hints = txn.hints
+        for name, order in txn.orders:
+            if self.moms[name].connected:
+                self.moms[name].inbox.append(order)
+        return result
+
+    def reloaded(self):
+        return loading.load_state([(kind, body) for (kind, _), body in self.rows.items()], "head", "root")
+
+    def restart_server(self, reconnect=True):
+        for mom in self.moms.values():
+            mom.connected = False
+            mom.disconnect()
+        self.state = self.reloaded()
+        self.apply(loading.on_start)
+        for mom in self.moms.values() if reconnect else ():
+            mom.connect()
+        self.settle()
+
+    def set_server(self, *settings):
+        self.apply(manage.set_server, ROOT, changes(*settings))
+
+    def set_queue(self, name, *settings):
+        self.apply(manage.set_queue, ROOT, name, changes(*settings))
+
+    def add_queue(self, name, *settings):
+        kind = "route" if any(each.startswith("route_dest") for each in settings) else "execution"
+        settings = changes(f"queue_type={kind}", "enabled=true", "started=true", *settings)
+        self.apply(manage.create_queue, ROOT, name, settings)
+
+    def submit(self, *settings, by=ALICE, queue=""):
+        account = submit.Account(1000, "staff", ("staff", "lab"))
+        job = submit.prepare(self.state, submit.draft(self.state, by, changes(*settings)), queue, account)
+        job = submit.numbered(self.state, job, self.apply(submit.take_number))
+        return self.apply(submit.enqueue, by, job, b"true", self.finished_targets(job)).id
+
+    def finished_targets(self, job):
+        whole = {each.number: each for each in self.history.values() if each.index is None}
+        numbers = {each.target: JobName.parse(each.target).number for each in job.depend}
+        return {text: whole[number] for text, number in numbers.items() if number in whole}
+
+    def alter(self, job_id, *settings, by=ALICE):
+        self.apply(alter.alter, by, job_id, changes(*settings))
+
+    def delete(self, job_id, by=ALICE, **options):
+        self.apply(delete.delete, by, job_id, **options)
+        self.settle()
+
+    def start(self, job_id, *on, settle=True):
+        """On those nodes, a chunk on each; by default on the first ones."""
+        job = find_job(self.state, job_id)
+        chunks = [chunk for chunk in job.chunks for _ in range(chunk.count)]
+        shares = zip(on or self.moms, chunks, strict=False)
+        placement = tuple(
+            (Share(node, counted(chunk.resources, self.state.catalog)),) for node, chunk in shares
+        )
+        self.apply(start.start, job_id, job.version, placement)
+        if settle:
+            self.settle()
+
+    def exit(self, job_id, status=0, settle=True):
+        job = self.state.jobs[job_id]
+        mom = self.moms[job.run.first_mom]
+        if job.run_id in mom.runs:
+            mom.report(job.run_id, Phase.EXITED, exit_status=status)
+        if settle:
+            self.settle()
+
+    def run(self, job_id, status=0):
+        self.start(job_id)
+        self.exit(job_id, status)
+
+    def use(self, job_id, mom="n1", **usage):
+        self.moms[mom].report(self.job(job_id).run_id, Phase.RUNNING, usage=Usage(**usage))
+        self.settle()
+
+    def settle(self):
+        while any([mom.step() for mom in self.moms.values()]):  # noqa: C419
+            pass
+
+    def advance(self, seconds):
+        self.now += seconds
+        for rule in housekeeping.TIMED_RULES:
+            self.apply(rule)
+        self.settle()
+
+    def job(self, job_id):
+        return self.history.get(job_id) or find_job(self.state, job_id)
+
+    def shown(self, job_id, by=ROOT):
+        attributes = job_view(self.state, by, ()).show(self.job(job_id))
+        return {f"{name}.{resource}".rstrip("."): value for name, resource, value, _ in attributes}
+
+    def kinds(self, job_id):
+        return "".join(entry.kind for entry in self.entries if entry.subject == job_id)
+
+    def accounting(self, kind, job_id):
+        texts = [entry.text for entry in self.entries if (entry.kind, entry.subject) == (kind, job_id)]
+        return [dict(word.partition("=")[::2] for word in shlex.split(text)) for text in texts]
+
+    def check(self):
+        """What holds after every rule."""
+        assert len(set(self.executed)) == len(self.executed), "an attempt started twice"
+        cpus = Counter()
+        for job in self.state.jobs.values():
+            if job.run and job.run.holds_nodes and not job.run.suspended_by:
+                for share in (share for chunk in job.run.placement for share in chunk):
+                    cpus[share.node] += share.resources["ncpus"]
+        for name, node in self.state.nodes.items():
+            assert (
+                cpus[name] == amount(self.state.ledger.on_node[name].get("ncpus")) <= node.available["ncpus"]
+            )
+        fresh = self.reloaded()
+        assert fresh.jobs == self.state.jobs
+        for index in "jobs_of_mom", "subjobs", "dependents", "in_routing":
+            assert getattr(fresh, index) == getattr(self.state, index), index
+        assert sum(fresh.census.values(), Counter()) == sum(self.state.census.values(), Counter())
+
+
+def refusal(action, *args, **kwargs):
+    try:
+        action(*args, **kwargs)
+    except PbsError as error:
+        return error
+    raise AssertionError("it was not refused")
