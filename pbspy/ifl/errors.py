@@ -83,6 +83,23 @@ RESOURCE_BUSY = _define(15174, "Resource busy")
 SCRIPT_TOO_LARGE = _define(15175, "jobscript size exceeded the jobscript_max_size")
 WRONG_RESUME = _define(15177, "Job can not be resumed with the requested resume signal")
 SOFT_AND_SHRINKING = _define(15180, "soft_walltime is not supported with Shrink to Fit jobs")
+RESERVATION_HOST = _define(15092, "Requestor's host not authorized to make reservations")
+RESERVATION_GROUP = _define(15093, "Requestor's group not authorized to make reservations")
+RESERVATION_USER = _define(15094, "Requestor not authorized to make reservations")
+BAD_RULE = _define(15133, "Undefined iCalendar syntax")
+ENDLESS_RULE = _define(15134, "Undefined iCalendar syntax. A valid COUNT or UNTIL is required")
+BAD_TIME_ZONE = _define(15135, "Unrecognized PBS_TZID environment variable")
+RESERVATION_MISMATCH = _define(15156, "job and reservation have conflicting specification")
+SHRINKING_RESERVATION = _define(
+    15164, '"min_walltime" and "max_walltime" are not valid resources for a reservation'
+)
+RESERVATION_NOT_EMPTY = _define(15178, "Reservation not empty")
+OCCURRENCES_OVERLAP = _define(15179, "Requested time(s) will interfere with a later occurrence")
+RESERVATION_FROM_RESERVED_JOB = _define(
+    15181, "Reservation may not be created from a job already within a reservation"
+)
+RESERVATION_FROM_ARRAY = _define(15182, "Reservation may not be created from an array job")
+SELECT_NOT_SUBSET = _define(15183, "New select must be made up of a subset of the original chunks")
 UNKNOWN_SCHEDULER = _define(15213, "Unknown Scheduler")
 NOT_AN_ARRAY = _define(15231, "Attribute has to be set on an array job")
 

@@ -13,6 +13,7 @@ from pbspy.model.chunks import Placement
 from pbspy.model.job import Job
 from pbspy.model.node import Node
 from pbspy.model.record import Message, Record
+from pbspy.model.reservation import Confirm, Reservation, Schedule
 from pbspy.model.resources import Resource
 from pbspy.model.site import Queue, Scheduler, Server
 from pbspy.model.values import Resources
@@ -34,12 +35,14 @@ class Question(Record, frozen=True):
 
     `run` is qrun: start the job now if it fits, whatever the order and limits say.
     `never` asks whether `job`, which need not be queued, could ever fit.
+    `reserve` asks when and where `reservation` would fit.
     """
 
     number: int
     kind: str
     job_id: str = ""
     job: Job | None = None
+    reservation: Reservation | None = None
 
 
 class Changes(Message, frozen=True):
@@ -56,6 +59,8 @@ class Changes(Message, frozen=True):
     usage_changed: tuple[Job, ...] = ()
     gone_queues: tuple[str, ...] = ()
     gone_nodes: tuple[str, ...] = ()
+    reservations: tuple[Reservation, ...] = ()
+    gone_reservations: tuple[str, ...] = ()
     questions: tuple[Question, ...] = ()
     quit: bool = False  # `qterm -s`
     # Starts that were refused, by job id, with the reason. Try each again only once it changes,
@@ -112,9 +117,10 @@ class Answer(Message, frozen=True):
     number: int
     text: str = ""
     start: StartJob | None = None
+    schedule: Schedule | None = None  # for `reserve`
 
 
-Decision = StartJob | Preempt | Resume | Explain | Estimate | Answer
+Decision = StartJob | Preempt | Resume | Explain | Estimate | Answer | Confirm
 
 
 class Decisions(Message, frozen=True):

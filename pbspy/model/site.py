@@ -105,6 +105,9 @@ class Server(Rules, frozen=True, kw_only=True):
     acl_resv_users: tuple[str, ...] = ()
     reserve_retry_time: int | None = None
     reserve_retry_init: int | None = None
+    resv_max_duration: int | None = None
+    resv_max_occurrences: int | None = None
+    resv_max_resources: Resources = {}
     resv_post_processing_time: int | None = None
     max_concurrent_provision: int = 5
 

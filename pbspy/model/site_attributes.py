@@ -210,6 +210,9 @@ SERVER_ATTRIBUTES = AttributeTable(
     _kerberos("cred_renew_period", DURATION),
     _kerberos("cred_renew_cache_period", DURATION),
     _managers("resvport_hosts", WORDS),
+    _managers("resv_max_duration", DURATION),
+    _managers("resv_max_occurrences", POSITIVE),
+    _managers("resv_max_resources", RESOURCES),
 )
 
 NODE_ATTRIBUTES = AttributeTable(

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 
 from pbspy.server.core import alter, moms, route
+from pbspy.server.core.reservations import periods
 from pbspy.server.site import Site
 
 DEFAULT_HISTORY_SECONDS = 14 * 86400
@@ -13,7 +14,7 @@ PURGED_AT_ONCE = 500
 
 log = logging.getLogger(__name__)
 
-TIMED_RULES = (alter.wake_waiting, route.retry, moms.give_up_on_absent)
+TIMED_RULES = (periods.keep_time, alter.wake_waiting, route.retry, moms.give_up_on_absent)
 
 
 async def each_second(site: Site, also: Callable[[], None]) -> None:

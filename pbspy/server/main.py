@@ -23,6 +23,7 @@ from pbspy.server.endings import Endings
 from pbspy.server.hooking.service import Hooking
 from pbspy.server.mail import Mail
 from pbspy.server.mom_links import MomLinks
+from pbspy.server.reservation_news import ReservationNews
 from pbspy.server.scheduler_link import SchedulerLink
 from pbspy.server.session import Services
 from pbspy.server.site import Site
@@ -68,6 +69,7 @@ async def _serve(conf: dict[str, str], home: Path) -> None:
     site.on_durable.append(lambda txn: _log_events(txn, handler))
     site.apply(loading.on_start)
     await hooks.start()
+    ReservationNews(services).start()
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, lambda: site.spawn(_reload(services)))
     clients = Clients(services, conf)
     listeners = await _listen(conf, services, clients)

@@ -21,9 +21,11 @@ from pbspy.model.decisions import (
 )
 from pbspy.model.job import Job
 from pbspy.model.record import replace
+from pbspy.model.reservation import Confirm
 from pbspy.server.core import decisions
 from pbspy.server.core.access import the_server
 from pbspy.server.core.explanations import Explanations
+from pbspy.server.core.reservations import confirm
 from pbspy.server.core.txn import Txn
 from pbspy.server.hooking.service import Hooking
 from pbspy.server.site import Site
@@ -171,6 +173,8 @@ class SchedulerLink:
             usage_changed=tuple(_bare(job) for job in sampled if job and job.run),
             gone_queues=tuple(key for key in keys["queue"] if key not in state.queues),
             gone_nodes=tuple(key for key in keys["node"] if key not in state.nodes),
+            reservations=tuple(filter(None, map(state.reservations.get, keys["reservation"]))),
+            gone_reservations=tuple(key for key in keys["reservation"] if key not in state.reservations),
             questions=tuple(backlog.questions),
             refused=backlog.refused,
         )
@@ -181,6 +185,9 @@ class SchedulerLink:
             site.apply(decisions.explain, decision)
         elif isinstance(decision, Estimate):
             site.apply(decisions.estimate, decision)
+        elif isinstance(decision, Confirm):
+            self._backlog.changed["reservation", decision.reservation_id] = None
+            site.apply(confirm.on_decision, decision)
         elif isinstance(decision, Answer):
             if (answer := self._answers.get(decision.number)) and not answer.done():
                 answer.set_result(decision)

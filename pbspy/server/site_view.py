@@ -10,6 +10,7 @@ from pbspy.model.site import Queue, Server
 from pbspy.model.site_attributes import NODE_ATTRIBUTES, QUEUE_ATTRIBUTES, SERVER_ATTRIBUTES
 from pbspy.model.values import Resources, Size, amount
 from pbspy.server.core.access import Caller
+from pbspy.server.core.reservations import shares
 from pbspy.server.core.state import State
 from pbspy.server.job_view import hidden_resources
 
@@ -44,7 +45,7 @@ def server_view(
             # PBS counts the history too.
             "total_jobs": lambda _: len(state.jobs) + sum(finished.values()),
             "state_count": lambda _: _state_count(state.census.values()),
-            "resources_assigned": lambda _: by_name(state.ledger.on_server),
+            "resources_assigned": lambda _: by_name(shares.assigned_on_server(state)),
             "license_count": lambda _: _LICENSES,
         },
     )
@@ -76,7 +77,8 @@ def node_view(state: State, caller: Caller, wanted: Sequence[Change]) -> View[No
         {
             "state": lambda node: node_state(state, node),
             "jobs": lambda node: _jobs_by_cpu(state, node),
-            "resources_assigned": lambda node: _assigned(node, ledger.on_node[node.name]),
+            "resources_assigned": lambda node: _assigned(node, shares.assigned_on(state, node.name)),
+            "resv": lambda node: ", ".join(state.reserved.booked_on.get(node.name, ())),
             "maintenance_jobs": lambda node: [
                 job_id
                 for job_id in ledger.jobs_on_node[node.name]
@@ -96,6 +98,7 @@ def node_state(state: State, node: Node) -> list[str]:
         "offline": node.offline,
         "job-busy": not exclusive and ledger.active_on_node[node.name] and cpus_left <= 0,
         "job-exclusive": exclusive,
+        "resv-exclusive": shares.exclusive_holder(state, node),
         "maintenance": node.maintenance,
     }
     return [word for word, applies in words.items() if applies] or ["free"]

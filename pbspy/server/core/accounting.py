@@ -69,6 +69,10 @@ def _who(txn: Txn, job: Job) -> list[str]:
     if job.account:
         fields.append(field("account", job.account, always_quoted=True))
     fields += [field("project", job.project), field("jobname", job.name), f"queue={job.queue}"]
+    queue = txn.state.queues.get(job.queue)
+    if queue and queue.reservation:
+        name = txn.state.reservations[queue.reservation].terms.name
+        fields += [field("resvname", name), f"resvID={queue.reservation}"]
     return [*fields, f"ctime={job.created} qtime={job.queued} etime={job.first_eligible or 0}"]
 
 

@@ -9,6 +9,7 @@ from pbspy.model.site import Limit, Queue, Rules
 from pbspy.model.values import Resources, amount
 from pbspy.server.core import demand, tally
 from pbspy.server.core.access import admits, admits_host
+from pbspy.server.core.reservations import shares
 from pbspy.server.core.state import State
 
 # A routing queue keeps a job that was refused for one of these, and tries again.
@@ -52,6 +53,7 @@ def admit(state: State, job: Job, queue: Queue, *, routed: bool = False, forced:
         raise PbsError(errors.QUEUE_ACCESS, hint=f"{queue.name} takes jobs only from a routing queue")
     check_access(job, queue)
     job = replace(demand.settle(state, job, queue), queue=queue.name, in_routing_queue=queue.routes)
+    shares.check_sharing(state, job, queue)
     if not forced:
         check_size(state, job, queue)
         check_room(state, job, queue)

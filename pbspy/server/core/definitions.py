@@ -76,6 +76,13 @@ def _unused(state: State, name: str) -> Resource:
         in_chunks = any(resource.name in chunk.resources for chunk in job.chunks)
         if in_chunks or resource.name in job.resources or job.place.group == resource.name:
             raise PbsError(errors.RESOURCE_BUSY, "Resource busy on job", hint=f"{job.id} asks for it")
+    for each in state.reservations.values():
+        extents = filter(None, (each.extent, each.usual))
+        asked = [part for e in extents for part in (e.resources, *(chunk.resources for chunk in e.chunks))]
+        if each.place.group == resource.name or any(resource.name in part for part in asked):
+            raise PbsError(
+                errors.RESOURCE_BUSY, "Resource busy on reservation", hint=f"{each.id} asks for it"
+            )
     return resource
 
 

@@ -14,6 +14,7 @@ from pbspy.model.values import Resources, amount
 from pbspy.server.core import accounting, arrays, lifecycle, runs
 from pbspy.server.core.ledger import claim_of
 from pbspy.server.core.lookup import by_number, find_job, recorded_subjobs
+from pbspy.server.core.reservations import shares as reserved
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Event, Txn
 
@@ -43,6 +44,7 @@ def propose(state: State, job: Job, placement: Placement, walltime: int | None, 
         _needs_provisioning(state, shares, chunk) for shares, chunk in zip(placement, chunks, strict=True)
     ):
         run = replace(run, provisioning=True)
+    walltime = reserved.time_left(state, job, now) or walltime
     if walltime is not None:
         resources = by_name(job.resources | {"walltime": walltime})
         job = replace(job, resources=resources, derived=(*job.derived, "walltime"))
@@ -102,6 +104,8 @@ def check_fits(state: State, job: Job, *, in_maintenance: bool = False) -> None:
     for host in claim.whole_hosts:
         if ledger.active_on_host[host]:
             raise PbsError(errors.RESOURCES_UNAVAILABLE, hint=f"{host} cannot be shared")
+    if not in_maintenance:
+        reserved.check_start(state, job, claim)
     own, queue = kept.on_server if kept else {}, state.queues[job.queue]
     _check_free("the server", claim.on_server, state.server.resources_available, ledger.on_server, own)
     _check_free(queue.name, claim.on_server, queue.resources_available, ledger.in_queue[queue.name], own)

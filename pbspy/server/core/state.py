@@ -8,10 +8,12 @@ from pbspy.model.hook import Hook
 from pbspy.model.job import Job
 from pbspy.model.node import Mom, Node
 from pbspy.model.record import Record
+from pbspy.model.reservation import Reservation
 from pbspy.model.resources import BUILT_IN, Catalog, Resource
 from pbspy.model.site import Queue, Scheduler, Server
 from pbspy.server.core.explanations import Explanations
 from pbspy.server.core.ledger import Ledger
+from pbspy.server.core.reservations.index import ReservationIndex
 from pbspy.server.core.tally import Tally
 
 # An ordered set of ids.
@@ -35,6 +37,7 @@ KINDS: dict[type[Record], str] = {
     Mom: "mom",
     Node: "node",
     Hook: "hook",
+    Reservation: "reservation",
     Job: "job",
 }
 
@@ -57,12 +60,14 @@ class State:
         self.moms: dict[str, Mom] = self.tables["mom"]
         self.nodes: dict[str, Node] = self.tables["node"]
         self.hooks: dict[str, Hook] = self.tables["hook"]
+        self.reservations: dict[str, Reservation] = self.tables["reservation"]
         self.jobs: dict[str, Job] = self.tables["job"]
 
         self.catalog: Catalog = BUILT_IN
         self.settings_version = 0  # rises with anything that a job's admission depends on
         self.census: defaultdict[str, Counter[str]] = defaultdict(Counter)  # by queue, then state
         self.ledger = Ledger()
+        self.reserved = ReservationIndex()
         self.nodes_of_mom: dict[str, Ids] = {}
         self.jobs_of_mom: dict[str, Ids] = {}
         self.subjobs: dict[int, Ids] = {}  # those with a record, by the array's number
@@ -98,6 +103,8 @@ class State:
             self._index_job(key, old, new)
         elif kind == "node":
             _move(self.nodes_of_mom, key, (old.mom,) if old else (), (new.mom,) if new else ())
+        elif kind == "reservation":
+            self.reserved.update(old, new, self.nodes, self.catalog)
         elif kind == "numbers":
             self.numbers = new or Numbers()
         elif kind == "scheduler":

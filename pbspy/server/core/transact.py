@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Concatenate, ParamSpec, TypeVar
 
 from pbspy.server.core import arrays, depend, route, suspend
+from pbspy.server.core.reservations import periods
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Txn
 
@@ -24,6 +25,7 @@ def transact(
         for event in txn.events:
             for follow in _FOLLOWERS:
                 follow(txn, event)
+        periods.follow(txn)
     except BaseException:
         txn.roll_back()
         raise

@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple
 from pbspy.model.job import Job
 from pbspy.model.orders import Order
 from pbspy.model.record import Record
+from pbspy.server.core.reservations.index import Notice
 from pbspy.server.core.state import KINDS, State, key_of
 
 
@@ -41,6 +42,7 @@ class Txn:
         self.entries: list[Entry] = []
         self.orders: list[tuple[str, Order]] = []
         self.events: list[Event] = []
+        self.notices: list[Notice] = []
         self.hints: list[str] = []
 
     def put(self, record: Record, *, lazily: bool = False) -> None:

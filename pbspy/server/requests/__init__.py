@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 
 from pbspy.ifl import protocol
-from pbspy.server.requests import admin, calls, job_status, jobs, site_status, submission
+from pbspy.server.requests import admin, calls, job_status, jobs, reservations, site_status, submission
 from pbspy.server.session import Session
 
 Handler = Callable[[Session, protocol.Request], Awaitable[bytes | None]]
@@ -39,6 +39,11 @@ HANDLERS: dict[int, Handler] = {
     protocol.STATUS_SCHED: site_status.scheduler,
     protocol.STATUS_RESOURCE: site_status.resources,
     protocol.STATUS_HOOK: site_status.hooks,
+    protocol.SUBMIT_RESV: reservations.create,
+    protocol.MODIFY_RESV: reservations.modify,
+    protocol.DELETE_RESV: reservations.delete,
+    protocol.STATUS_RESV: reservations.status,
+    protocol.CONFIRM_RESV: reservations.decide,
     protocol.MANAGER: admin.manage_object,
     protocol.SHUTDOWN: admin.shut_down,
     protocol.CALL: calls.call,
