@@ -153,15 +153,17 @@ class Node:
     def _begin(self, facts: dict[str, Any], stored: Stored) -> None:
         run = NodeRun(facts, stored, self._setting, self._supervisors, self._send)
         self.runs[run.id] = run
-        self._in_background(self._lead(run, recorded=bool(facts) or run.create_record()))
+        self._in_background(self._lead(run, recorded=bool(facts)))
 
     async def _lead(self, run: NodeRun, recorded: bool) -> None:
-        if recorded:
+        try:
+            if not recorded:
+                run.create_record()
+        except OSError as error:
+            await run.refuse(Exit.RETRY, f"cannot record the run: {error}")
+        else:
             await self._outlast_earlier_attempts(run)
             await self._conduct(run)
-        else:
-            run.settle()
-            await run.until(lambda: run.forgotten)
         del self.runs[run.id]
         self._relays.pop(run.id, None)
         run.gone.set()
@@ -178,7 +180,12 @@ class Node:
         if "boot" not in run.progress:
             await assign_gpus(run, self.runs.values())
             await events.begin(run)
-        holding = asyncio.create_task(tether.hold(run.make_plan(events.gate_launch)))
+        try:
+            plan = run.make_plan(events.gate_launch)
+        except ValueError as error:
+            await run.refuse(Exit.FAILED_TO_START, f"the job's attributes cannot be used: {error}")
+            return
+        holding = asyncio.create_task(tether.hold(plan))
         await run.until(lambda: tether.proposal or "launched" in run.progress or run.exited)
         if tether.proposal:
             await events.approve(run, tether.proposal)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import signal
 import time
 from collections.abc import Callable
@@ -92,16 +93,17 @@ class NodeRun:
     def warn(self, text: str) -> None:
         log.warning("%s", text, extra={"job": self.id.job_id})
 
-    def create_record(self) -> bool:
-        try:
-            record.create(self._path, msgspec.json.encode(self.stored))
-        except OSError as error:
-            note = f"cannot record the run: {error}"
-            self.warn(note)
-            self.tether.progress = Progress(status=int(Exit.RETRY), exited=True, note=note)
-            self.tether.released = True
-            return False
-        return True
+    def create_record(self) -> None:
+        record.create(self._path, msgspec.json.encode(self.stored))
+
+    async def refuse(self, status: Exit, note: str) -> None:
+        """End a run that cannot even be given a supervisor, and return once it is forgotten."""
+        self.tether.progress = Progress(status=int(status), exited=True, note=note)
+        self.tether.released = True
+        self.settle()
+        await self.until(lambda: self.forgotten)
+        with suppress(OSError):
+            os.unlink(self._path)
 
     def store(self, **changes: Any) -> None:
         self.stored = replace(self.stored, **changes)

@@ -26,6 +26,7 @@ MAX_REQUEST = 4 << 20
 MAX_OPEN_REQUESTS = 200_000
 MAX_STRANGERS = 256
 _STRANGER_SECONDS = 10
+_MAX_UNREAD = 16 << 20
 # Below the ports that the kernel hands out by itself, so that ours is still free after a restart.
 _PORTS = range(20_000, 32_000)
 
@@ -82,6 +83,8 @@ class TmServer:
                 under_way.add(task)
                 task.add_done_callback(under_way.discard)
                 await asyncio.sleep(0)  # lets the task check the cookie, and other callers have a turn
+                if writer in self._strangers:
+                    await task
                 await writer.drain()
         except (OSError, asyncio.IncompleteReadError, dis.DisError, asyncio.CancelledError):
             pass
@@ -92,6 +95,8 @@ class TmServer:
             writer.close()
 
     async def _reply(self, request: dis.Reader, writer: asyncio.StreamWriter) -> None:
+        if writer.is_closing():
+            return
         try:
             if request.integer() != 2:
                 raise dis.DisError("not TM")
@@ -104,6 +109,8 @@ class TmServer:
                 else:
                     run = self._proven_run(job_id, cookie)
                     self._strangers.pop(writer, None)
+                    # A launcher may send all its requests before it reads a reply.
+                    writer.transport.set_write_buffer_limits(_MAX_UNREAD)
                     body = await self._perform(run, command, task, request)
                 status = tm.OKAY
             except TmError as error:

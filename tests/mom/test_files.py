@@ -22,6 +22,11 @@ def test_joined_output_is_written_in_place(rig):
     assert not (rig.work / f"{job.number}.err").exists()
 
 
+def test_a_folder_named_without_a_slash_takes_the_file(rig):
+    job, _ = rig.run("echo inside", output_path=f"srv:{rig.work}")
+    assert (rig.work / f"{job.id}.OU").read_text() == "inside\n"
+
+
 def test_keep_does_not_override_a_path_that_was_given(rig):
     assert rig.output(rig.run("echo here", keep="oe")[0]) == "here\n"
 

@@ -72,7 +72,9 @@ def test_a_session_has_a_terminal_its_size_and_signals(rig, qsub):
     qsub.type(b'echo "<$TERM $PBS_ENVIRONMENT $PBSPY_INTERACTIVE_TOKEN>"\n')
     qsub.shows(b"<vt52 PBS_INTERACTIVE >")
     fcntl.ioctl(qsub.terminal, termios.TIOCSWINSZ, struct.pack("4H", 33, 111, 0, 0))
-    qsub.type(b"until stty size | grep '33 111'; do sleep 0.05; done; sh -c 'echo $((6 * 7))!; exec cat'\n")
+    qsub.type(
+        b"until stty size | grep '33 111'; do sleep 0.05; done; sh -c 'echo $((6 * 7))!; exec sleep 99'\n"
+    )
     qsub.shows(b"42!")
     qsub.type(b"\x03")
     qsub.shows(b"^C")

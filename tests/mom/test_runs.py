@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import shutil
 import sys
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from pbspy.model.record import replace
 from pbspy.model.run import Exit, Phase
 from pbspy.model.values import Size
 from pbspy.mom.supervisor.processes import look_up
+from tests.support.machine import unavailable
 from tests.support.waiting import until
 
 BURN = f"{sys.executable} -S -c 'import time\nwhile time.process_time() < 0.35: pass'"
@@ -85,6 +87,21 @@ def test_exit_status(rig, fields, status):
     _, report = rig.run("kill -USR1 $$", **fields)
     assert report.exit_status == status
     assert ("no" in report.note) == (status < 0)
+
+
+def test_a_run_that_cannot_be_planned_or_recorded_is_refused(own_rig):
+    assert own_rig.run("true", umask=99)[1].exit_status == Exit.FAILED_TO_START
+    (own_rig.home / "n1/mom_priv/runs").rename(own_rig.work / "runs")
+    _, report = own_rig.run("true")
+    assert report.exit_status == Exit.RETRY
+    assert "cannot record the run" in report.note
+
+
+def test_csh_passes_arguments_untouched(rig):
+    if not (csh := shutil.which("tcsh")):
+        unavailable("tcsh is not installed")
+    job, _ = rig.run('#!/bin/sh\nprintf "[%s]" "$@"', shells=(csh,), arguments=[b"it's", b"a!b $c", b"d\ne"])
+    assert rig.output(job).endswith("[it's][a!b $c][d\ne]")
 
 
 def test_a_repeated_start_runs_nothing_twice(rig):

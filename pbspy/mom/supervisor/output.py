@@ -12,11 +12,14 @@ from pbspy.mom.supervisor.plan import Stream
 _CHUNK = 1 << 20
 
 
-def _open_target(owner: Account, path: str, umask: int, append: bool) -> int:
+def _open_target(owner: Account, stream: Stream, umask: int, append: bool) -> int:
     flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY | (0 if append else os.O_TRUNC)
+    path = os.path.join(owner.home, stream["target"]["path"])
     with owner.acting():
+        if os.path.isdir(path):
+            path = os.path.join(path, os.path.basename(stream["spool"]))
         # Without O_NONBLOCK, a FIFO that nobody reads would hold the supervisor for ever.
-        descriptor = os.open(os.path.join(owner.home, path), flags | os.O_NONBLOCK, 0o666 & ~umask)
+        descriptor = os.open(path, flags | os.O_NONBLOCK, 0o666 & ~umask)
     os.set_blocking(descriptor, True)
     return descriptor
 
@@ -25,7 +28,7 @@ def open_stream(owner: Account, stream: Stream, umask: int, append: bool) -> int
     """Output that cannot be written in place is spooled, and gets another chance at the end."""
     if stream["in_place"]:
         with suppress(OSError):
-            return _open_target(owner, stream["target"]["path"], umask, append)
+            return _open_target(owner, stream, umask, append)
     return owner.create(stream["spool"], 0o666 & ~umask | 0o600)
 
 
@@ -34,7 +37,7 @@ def copy_here(
 ) -> None:
     with open(stream["spool"], "rb", buffering=0) as spool:
         left = os.fstat(spool.fileno()).st_size
-        with open(_open_target(owner, stream["target"]["path"], umask, append), "wb") as target:
+        with open(_open_target(owner, stream, umask, append), "wb") as target:
             while left > 0 and (data := spool.read(min(left, _CHUNK))):
                 # As the owner, so that quotas hold.
                 with owner.acting():

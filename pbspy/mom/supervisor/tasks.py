@@ -3,6 +3,7 @@
 import os
 import signal
 from contextlib import suppress
+from subprocess import SubprocessError
 
 from pbspy.mom.supervisor import launch, output, processes
 from pbspy.mom.supervisor.account import Account, spawn
@@ -80,7 +81,7 @@ class Tasks:
         restrict = launch.restrictions(self._plan["terms"]["limits"], door, controls_terminal)
         try:
             pid = spawn(command, owner, (standard_input, *self.outputs), self._plan["umask"], restrict)
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, SubprocessError) as error:
             reason = error.strerror if isinstance(error, OSError) else error
             self.write(1, os.fsencode(f"pbs_mom: cannot execute {command['program']}: {reason}\n"))
             self._ended(task, CANNOT_EXECUTE)
