@@ -1,0 +1,153 @@
+"""A reservation's attributes: those that a client sets, and those that status shows."""
+
+from collections.abc import Callable
+from enum import IntEnum
+from operator import attrgetter
+from typing import Any
+
+from pbspy.model.attributes import Attribute, AttributeTable, Role
+from pbspy.model.chunks import format_placement, format_select
+from pbspy.model.job_attributes import ADDRESSES
+from pbspy.model.kinds import (
+    DURATION,
+    INTEGER,
+    RAW,
+    RESOURCES,
+    TEXT,
+    TIME,
+    WORDS,
+    ByResource,
+    Kind,
+    integer,
+    matching,
+)
+from pbspy.model.reservation import Reservation, Terms
+from pbspy.model.values import Resources
+
+MAX_PATIENCE = 86400
+
+
+class Status(IntEnum):
+    """PBS's numbers for `reserve_state` and `reserve_substate`."""
+
+    UNCONFIRMED = 1
+    CONFIRMED = 2
+    RUNNING = 5
+    BEING_DELETED = 7
+    DEGRADED = 10
+    BEING_ALTERED = 11
+    IN_CONFLICT = 12
+
+
+def _alterable(name: str, kind: Kind | ByResource, field: str) -> Attribute:
+    return Attribute(name, kind, Role.USER, field)
+
+
+def _fixed(name: str, kind: Kind, field: str) -> Attribute:
+    return Attribute(name, kind, field=field, at_creation=True)
+
+
+TERMS = AttributeTable(
+    Terms,
+    _alterable("Reserve_Name", matching(r"\S{1,236}", "a name of up to 236 characters and no blank"), "name"),
+    _alterable("reserve_start", TIME, "start"),
+    _alterable("reserve_end", TIME, "end"),
+    _alterable("reserve_duration", DURATION, "duration"),
+    _alterable("Resource_List", RESOURCES, "resources"),
+    _alterable("interactive", integer(-MAX_PATIENCE, MAX_PATIENCE), "patience"),
+    _alterable("Authorized_Users", WORDS, "users"),
+    _alterable("Authorized_Groups", WORDS, "groups"),
+    _alterable("Authorized_Hosts", WORDS, "hosts"),
+    _alterable("Account_Name", TEXT, "account"),
+    _alterable("Mail_Points", matching(r"n|[abce]{1,4}", "n, or letters of a, b, c and e"), "mail_points"),
+    _alterable("Mail_Users", ADDRESSES, "mail_users"),
+    _alterable("delete_idle_time", DURATION, "idle_time"),
+    _fixed("User_List", WORDS, "user_list"),
+    _fixed("group_list", WORDS, "group_list"),
+    _fixed("Variable_List", Kind(RAW.parse, RAW.format), "variables"),
+    _fixed("reserve_rrule", Kind(TEXT.parse, longest=2000), "rule"),
+    _fixed("reserve_timezone", Kind(TEXT.parse, longest=100), "zone"),
+    _fixed("qmove", TEXT, "queued_job"),
+    _fixed("reserve_job", TEXT, "running_job"),
+)
+
+
+def state_of(reservation: Reservation) -> Status:
+    substate = substate_of(reservation)
+    if substate in (Status.DEGRADED, Status.IN_CONFLICT):
+        return Status.RUNNING if reservation.phase == "running" else Status.DEGRADED
+    return substate
+
+
+def substate_of(reservation: Reservation) -> Status:
+    if not reservation.booked:
+        return Status.BEING_DELETED if reservation.phase == "over" else Status.UNCONFIRMED
+    if reservation.alteration:
+        return Status.BEING_ALTERED
+    if reservation.retry_at is not None:
+        return Status.IN_CONFLICT if reservation.in_conflict else Status.DEGRADED
+    return Status.RUNNING if reservation.phase == "running" else Status.CONFIRMED
+
+
+def resource_list(reservation: Reservation) -> Resources:
+    """In PBS's order, which ends with select, place and walltime."""
+    resources = dict(reservation.extent.resources)
+    last = {name: resources.pop(name) for name in ("select", "place")}
+    return resources | last | {"walltime": _duration(reservation)}
+
+
+def reserved_nodes(reservation: Reservation) -> str:
+    return format_placement(tuple(filter(None, reservation.schedule.first.placement)))
+
+
+def _duration(reservation: Reservation) -> int:
+    return reservation.schedule.first.end - reservation.schedule.first.start
+
+
+def _start(reservation: Reservation) -> int | None:
+    undecided = reservation.terms.queued_job and reservation.phase == "unconfirmed"
+    return None if undecided else reservation.schedule.first.start
+
+
+def _shown(
+    name: str, kind: Kind | ByResource, get: str | Callable[[Reservation], Any], read: Role = Role.USER
+) -> Attribute:
+    return Attribute(name, kind, read=read, compute=attrgetter(get) if isinstance(get, str) else get)
+
+
+def _term(name: str) -> Attribute:
+    attribute = TERMS.find(name)
+    return _shown(name, attribute.kind, f"terms.{attribute.field}")
+
+
+RESERVATION_ATTRIBUTES = AttributeTable(
+    Reservation,
+    _term("Reserve_Name"),
+    _shown("Reserve_Owner", TEXT, lambda r: f"{r.owner}@{r.owner_host}"),
+    _shown("reserve_state", INTEGER, lambda r: int(state_of(r))),
+    _shown("reserve_substate", INTEGER, lambda r: int(substate_of(r))),
+    _shown("reserve_start", TIME, _start),
+    _shown("reserve_end", TIME, lambda r: _start(r) and r.schedule.first.end),
+    _shown("reserve_duration", INTEGER, _duration),
+    _shown("queue", TEXT, "queue"),
+    _shown("Resource_List", RESOURCES, resource_list),
+    _shown("schedselect", TEXT, lambda r: format_select(r.extent.chunks), Role.MANAGER),
+    _shown("resv_nodes", TEXT, reserved_nodes),
+    *map(_term, ("User_List", "group_list", "Authorized_Users", "Authorized_Groups", "Authorized_Hosts")),
+    _shown("server", TEXT, lambda r: r.id.partition(".")[2]),
+    _term("Account_Name"),
+    _shown("ctime", TIME, "created"),
+    *map(_term, ("Mail_Points", "Mail_Users")),
+    _shown("mtime", TIME, "modified"),
+    _term("Variable_List"),
+    _shown("euser", TEXT, "owner", Role.MANAGER),
+    _shown("egroup", TEXT, "group", Role.MANAGER),
+    *map(_term, ("qmove", "reserve_rrule")),
+    _shown("reserve_index", INTEGER, lambda r: r.index if r.count > 1 else None),
+    _shown("reserve_count", INTEGER, "count"),
+    _term("reserve_timezone"),
+    _shown("reserve_retry", TIME, "retry_at"),
+    *map(_term, ("delete_idle_time", "reserve_job")),
+    _shown("Submit_Host", TEXT, "owner_host"),
+    _shown("partition", TEXT, lambda r: None if r.phase == "unconfirmed" else "pbs-default"),
+)

@@ -1,0 +1,1 @@
+"""Reservations on the timeline that jobs are planned on."""

@@ -1,0 +1,156 @@
+"""Finding nodes for a reservation's chunks, at a given time or at the earliest."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from heapq import merge
+from operator import itemgetter
+
+from pbspy.model.chunks import Placement
+from pbspy.model.job import Job
+from pbspy.model.reservation import Extent, Occurrence, Reservation
+from pbspy.model.site import Queue
+from pbspy.sched import shortage
+from pbspy.sched.api import Closure
+from pbspy.sched.backlog import Request, Shape
+from pbspy.sched.levels import SLOTS, Free, Take, after, at_least, least
+from pbspy.sched.timeline import Timeline
+from pbspy.sched.trial import MAX_CLOSURES, Trial
+from pbspy.sched.view import View
+
+MAX_NAMED = 5
+# A reservation is placed like a job of a queue that has no nodes, limits or hours of its own.
+_NO_QUEUE = {"": Queue(name="", kind="Execution", started=True)}
+
+
+class NoRoom(Exception):
+    """Its text says what is in the way."""
+
+
+class Search:
+    """Running jobs count by their hard walltime, and waiting jobs not at all."""
+
+    def __init__(self, view: View, reservation: Reservation, extent: Extent) -> None:
+        self._view, self._ledger, self._table = view, view.mirror.ledger, view.mirror.table
+        self._id, self._sharing = reservation.id, reservation.place.sharing
+        job = Job(
+            id=reservation.id,
+            number=0,
+            owner=reservation.owner,
+            user=reservation.owner,
+            group=reservation.group,
+            resources=extent.resources,
+            chunks=extent.chunks,
+            place=reservation.place,
+        )
+        trial = self._trial = Trial(Shape(job.id, Request(job.id), _NO_QUEUE, job, jobs=[job]), view)
+        table = self._table
+        trial.permitted &= ~table.mask(at for at, node in enumerate(table.nodes) if node.resv_enable is False)
+        # What policies exclude goes by the present, which says nothing of the reservation's time.
+        self.nodes = trial.nodes = trial.permitted & table.usable
+        self._never = trial.never()
+        self._last: tuple[Sequence[Take], Placement] | None = None
+
+    def find(self, start: int, end: int, nodes: int | None = None) -> Placement:
+        """The nodes of the last answer again, if they are free: a series should not wander."""
+        self._require_possible()
+        self._require_open(start, end)
+        free = self._ledger.firm.during(start, end)
+        if nodes is None and self._last and _has(free, self._last[0]):
+            return self._last[1]
+        self._trial.nodes = self.nodes if nodes is None else nodes
+        if not (fit := self._trial.place_best(free)):
+            raise NoRoom(self._obstacles(start, end, self._trial.nodes & self._suitable()))
+        self._last = fit.takes(), fit.placement()
+        return self._last[1]
+
+    def require_free(self, placement: Placement, start: int, end: int) -> None:
+        start = max(start, self._view.now)
+        if start >= end:
+            return
+        self._require_open(start, end)
+        takes = self._table.takes_of(placement, self._sharing)
+        if not _has(self._ledger.firm.during(start, end), [*takes, *self._trial.demand.pools]):
+            raise NoRoom(self._obstacles(start, end, _nodes_in(takes)))
+
+    def earliest(self, since: int, length: int, *, behind_top_jobs: bool = False) -> Occurrence:
+        self._require_possible()
+        self._trial.nodes = self.nodes
+        timelines = [self._ledger.firm, *[self._ledger.planned] * behind_top_jobs]
+        for _ in range(MAX_CLOSURES):
+            for start, state in self._openings(timelines, since):
+                if closure := self._closure(start, start + length):
+                    since = closure.end
+                    break
+                if self._trial.place(state):
+                    firm, *planned = (timeline.during(start, start + length) for timeline in timelines)
+                    if fit := self._trial.place_best(least(firm, planned[0]) if planned else firm):
+                        return Occurrence(start, start + length, fit.placement())
+            else:
+                raise NoRoom("too many of the nodes that it needs are down or offline")
+        raise NoRoom("it does not fit between the periods of dedicated time")
+
+    def _openings(self, timelines: list[Timeline], since: int) -> Iterator[tuple[int, Free]]:
+        now = self._view.now
+        if since <= now:
+            yield now, timelines[0].present
+        yield from merge(*(each.openings(max(since, now + 1)) for each in timelines), key=itemgetter(0))
+
+    def _require_possible(self) -> None:
+        if self._never:
+            raise NoRoom(f"the nodes that may be reserved can never hold it: {self._never.reason}")
+
+    def _closure(self, start: int, end: int) -> Closure | None:
+        view = self._view
+        for closure in view.policies.answers("next_closure", self._trial.shape, start, view):
+            if closure.bars_reservations and closure.start < end and closure.end > start:
+                found: Closure = closure
+                return found
+        return None
+
+    def _require_open(self, start: int, end: int) -> None:
+        if closure := self._closure(start, end):
+            raise NoRoom(f"{closure.reason_inside} from {_moment(max(start, closure.start))}")
+
+    def _suitable(self) -> int:
+        nodes = 0
+        for need in self._trial.demand.needs:
+            nodes |= need.suitable
+        return nodes
+
+    def _obstacles(self, start: int, end: int, nodes: int) -> str:
+        firm, trial = self._ledger.firm, self._trial
+        if not trial.place(firm.capacity):
+            return "too many of the nodes that it needs are down or offline"
+        pools = shortage.pool_shortage(trial.demand, firm.during(start, end), firm.capacity)
+        wanted = {name for name, _, _ in trial.demand.pools}
+        owners = {
+            claim.owner: None
+            for claim in reversed(firm.claims_during(start, end))
+            if claim.owner != self._id
+            and (any(take[0] in wanted for take in claim.takes) if pools else _nodes_in(claim.takes) & nodes)
+        }
+        names = [f"{'job' if owner[0].isdigit() else 'reservation'} {owner}" for owner in owners]
+        more = f" and {len(names) - MAX_NAMED} more" if len(names) > MAX_NAMED else ""
+        named = ", ".join(sorted(names, key=lambda name: name.startswith("job"))[:MAX_NAMED])
+        when = f"from {_moment(start)} to {_moment(end)}"
+        return f"{pools or 'Too few nodes are free'} {when}" + (named and f"; in the way: {named}{more}")
+
+
+def _has(free: Free, takes: Sequence[Take]) -> bool:
+    """Several takes may name one resource of one node, and then add up."""
+    if len({name for name, _, _ in takes}) == len(takes):
+        return all(at_least(free[name], wanted) & nodes == nodes for name, wanted, nodes in takes)
+    left = after(free, takes)
+    return all(at_least(left[name], 0) & nodes == nodes for name, _, nodes in takes)
+
+
+def _nodes_in(takes: Sequence[Take]) -> int:
+    nodes = 0
+    for name, _, mask in takes:
+        if name == SLOTS:
+            nodes |= mask
+    return nodes
+
+
+def _moment(time: int) -> str:
+    return datetime.fromtimestamp(time).ctime()

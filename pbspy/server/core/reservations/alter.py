@@ -1,0 +1,102 @@
+"""`pbs_ralter`. A change of time or size is kept beside the reservation until it has been decided."""
+
+from collections.abc import Sequence
+
+from pbspy.ifl import errors
+from pbspy.ifl.errors import PbsError
+from pbspy.model.attributes import Change, Role
+from pbspy.model.record import replace
+from pbspy.model.reservation import (
+    Alteration,
+    Extent,
+    Occurrence,
+    Reservation,
+    Terms,
+    fewer_chunks,
+    is_subset,
+    nodes_of,
+)
+from pbspy.model.reservation_attributes import TERMS
+from pbspy.server.core.access import Caller, require
+from pbspy.server.core.reservations import confirm, maintenance, periods, records, shares, submit
+from pbspy.server.core.reservations.index import Notice
+from pbspy.server.core.state import State
+from pbspy.server.core.txn import Txn
+
+_OF_THE_REQUEST = ("start", "end", "duration", "resources", "patience")
+
+
+def read_terms(state: State, role: Role, changes: Sequence[Change], base: Terms | None = None) -> Terms:
+    return TERMS.apply(base or Terms(), changes, role, state.catalog)
+
+
+def alter(
+    txn: Txn, caller: Caller, reservation_id: str, asked: Terms, changes: Sequence[Change], *, force: bool
+) -> Reservation:
+    """`asked` is what `read_terms` made of `changes`. `force` overbooks, and needs no scheduler."""
+    state = txn.state
+    old = records.controlled(state, caller, reservation_id)
+    if force or old.maintenance:
+        require(caller, Role.OPERATOR)
+    lasting = tuple(change for change in changes if TERMS.find(change[0]).field not in _OF_THE_REQUEST)
+    rebooks = asked.resources or (asked.start, asked.end, asked.duration) != (None, None, None)
+    if old.phase == "over" or (rebooks and not old.booked):
+        raise PbsError(errors.BAD_STATE, hint=f"{old.id} is {old.phase}")
+    if not rebooks:
+        terms = TERMS.apply(old.terms, lasting, Role.MANAGER, state.catalog)
+        return records.save(txn, old, terms=terms, modified=txn.now)
+    if force and "select" in asked.resources:
+        raise PbsError(errors.UNSUPPORTED, hint="force applies to times only")
+    change = Alteration(*_window(txn, old, asked), _extent(state, old, asked), lasting)
+    if change.end - change.start > old.schedule.first.end - old.schedule.first.start:
+        submit.check_caps(state, caller, change.extent, [Occurrence(change.start, change.end)])
+    old = periods.drop_alteration(txn, old, Notice("denied", old, "a later alteration took its place"))
+    if not (force or old.maintenance):
+        return records.save(txn, old, alteration=change, give_up_at=submit.deadline(txn, asked.patience))
+    _impose(txn, caller, replace(old, alteration=change), change)
+    return state.reservations.get(old.id, old)
+
+
+def _impose(txn: Txn, caller: Caller, old: Reservation, change: Alteration) -> None:
+    state, placement = txn.state, old.schedule.first.placement
+    in_use = {node: used for node in nodes_of(placement) if (used := shares.used_on(state, node, old.queue))}
+    kept = fewer_chunks(old.extent, placement, change.extent, in_use)
+    if kept is None:
+        raise PbsError(errors.RESOURCES_UNAVAILABLE, hint="its jobs are using the chunks that would go")
+    schedule = old.schedule.with_first(Occurrence(change.start, change.end, kept))
+    confirm.grant(txn, caller, old, confirm.altered(state, old, schedule))
+    # Not even force takes a node that is under maintenance.
+    for other in [each for each in state.reservations.values() if each.maintenance and each.booked]:
+        maintenance.displace(txn, other)
+
+
+def _window(txn: Txn, old: Reservation, asked: Terms) -> tuple[int, int]:
+    """A start or an end alone keeps the other, and a duration alone keeps the start."""
+    was, start, end, duration = old.schedule.first, asked.start, asked.end, submit.duration_of(asked)
+    if start is None and (end is None or duration is None):
+        start = was.start
+    if end is None and duration is None:
+        end = was.end
+    start, end = submit.window(txn.now, start, end, duration)
+    if start != was.start:
+        submit.require_upcoming(txn.now, start)
+        confirm.require_movable(txn.state, old)
+    if len(old.schedule.spans) > 1 and end > old.schedule.spans[1][0]:
+        raise PbsError(errors.OCCURRENCES_OVERLAP, hint="the occurrence would reach into the one after it")
+    return start, end
+
+
+def _extent(state: State, old: Reservation, asked: Terms) -> Extent:
+    if others := asked.resources.keys() - {"select", "walltime"}:
+        raise PbsError(errors.UNSUPPORTED, hint=f"{min(others)} cannot be altered; only select can")
+    if "select" not in asked.resources:
+        return old.extent
+    kept = {
+        name: value
+        for name, value in old.extent.resources.items()
+        if not state.catalog[name].in_chunk and name not in ("nodect", "nodes", "procs")
+    }
+    extent, _ = submit.settle(state, kept | {"select": asked.resources["select"]})
+    if not is_subset(extent, old.extent):
+        raise PbsError(errors.SELECT_NOT_SUBSET)
+    return extent

@@ -1,0 +1,201 @@
+"""Acting on a verdict: the scheduler's, or that of a program that schedules through IFL."""
+
+from pbspy.ifl import errors
+from pbspy.ifl.errors import BadValue, PbsError
+from pbspy.model.attributes import Role
+from pbspy.model.chunks import Placement, Share, counted, sum_of
+from pbspy.model.job import Job
+from pbspy.model.orders import Amend
+from pbspy.model.record import replace
+from pbspy.model.reservation import Confirm, Extent, Occurrence, Reservation, Schedule, nodes_of
+from pbspy.model.reservation_attributes import TERMS
+from pbspy.model.values import amount
+from pbspy.server.core import lifecycle, route
+from pbspy.server.core.access import Caller, require, the_server
+from pbspy.server.core.reservations import clashes, maintenance, periods, records, shares
+from pbspy.server.core.reservations.index import Notice, hold_of
+from pbspy.server.core.state import State
+from pbspy.server.core.txn import Txn
+
+# A proposal may be refused because the scheduler had not yet seen a change. Then the next one is good.
+MAX_REFUSALS = 3
+
+
+def on_decision(txn: Txn, decision: Confirm) -> None:
+    state = txn.state
+    old = state.reservations.get(decision.reservation_id)
+    if old is None or old.version != decision.version or not _is_open(old):
+        return
+    if decision.schedule is None:
+        _deny(txn, old, decision.reason)
+        return
+    try:
+        new = _checked(txn, old, decision.schedule)
+    except PbsError as error:
+        if old.refusals + 1 < MAX_REFUSALS:
+            records.save(txn, old, refusals=old.refusals + 1)
+        else:
+            _deny(txn, old, error.hint)
+        return
+    grant(txn, the_server(state, "Scheduler"), old, new)
+
+
+def by_hand(txn: Txn, caller: Caller, reservation_id: str, where: Placement | None, start: int) -> None:
+    """ConfirmResv. `where` is None for a denial. Unless it answers an alteration, it is for all occurrences."""
+    require(caller, Role.OPERATOR)
+    old = records.find(txn.state, reservation_id)
+    # The stock pbs_rsub confirms maintenance itself, which here has already happened.
+    if old.maintenance and old.booked and where:
+        return
+    if not _is_open(old):
+        raise PbsError(errors.BAD_STATE, hint=f"{old.id} is not waiting for a decision")
+    if where is None:
+        _deny(txn, old, f"{caller} denied it")
+        return
+    first, *later = old.schedule.occurrences()
+    if change := old.alteration:
+        first = Occurrence(change.start, change.end, _as_asked(txn.state, change.extent, where))
+    else:
+        where = _as_asked(txn.state, old.extent, where)
+        shift = start - first.start if start and old.terms.queued_job and not old.booked else 0
+        first = Occurrence(first.start + shift, first.end + shift, where)
+        later = later if old.usual else [each._replace(placement=where) for each in later]
+    grant(txn, caller, old, _checked(txn, old, Schedule.of([first, *later])))
+
+
+def altered(state: State, old: Reservation, schedule: Schedule) -> Reservation:
+    """The reservation with its alteration made, if its jobs allow that."""
+    change = old.alteration
+    assert change
+    if change.start != old.schedule.first.start:
+        require_movable(state, old)
+    usual = old.usual or (old.extent if change.extent != old.extent and len(schedule.spans) > 1 else None)
+    terms = TERMS.apply(old.terms, change.changes, Role.MANAGER, state.catalog)
+    return replace(old, schedule=schedule, extent=change.extent, usual=usual, terms=terms)
+
+
+def require_movable(state: State, reservation: Reservation) -> None:
+    if reservation.phase == "running" and state.census[reservation.queue].total():
+        hint = "the start of a running reservation can be moved only while it has no jobs"
+        raise PbsError(errors.RESERVATION_NOT_EMPTY, hint=hint)
+
+
+def grant(txn: Txn, caller: Caller, old: Reservation, new: Reservation) -> None:
+    """`new` has been checked, or needs no check."""
+    running = old.phase == "running" and new.schedule.first.start <= txn.now
+    repair = old.booked and not old.alteration
+    new = records.save(
+        txn,
+        new,
+        phase="running" if running else "confirmed",
+        idle_since=old.idle_since if running else None,
+        alteration=None,
+        give_up_at=None,
+        refusals=0,
+        retry_at=_next_try(txn, new) if repair else old.retry_at,
+        modified=txn.now,
+    )
+    records.account_confirmation(txn, caller, new)
+    txn.notices.append(Notice("moved" if repair else "altered" if old.booked else "confirmed", new))
+    if not old.booked:
+        _take_in_job(txn, new)
+    elif running:
+        _stretch_jobs(txn, new, old.schedule.first.end)
+    if new.maintenance:
+        maintenance.displace(txn, new)
+    periods.advance(txn, new)
+
+
+def _is_open(reservation: Reservation) -> bool:
+    changing = reservation.alteration is not None or reservation.retry_at is not None
+    return reservation.phase == "unconfirmed" or (reservation.booked and changing)
+
+
+def _deny(txn: Txn, reservation: Reservation, reason: str) -> None:
+    if not reservation.booked:
+        periods.discard(txn, Notice("denied", reservation, reason))
+    elif reservation.alteration:
+        periods.drop_alteration(txn, reservation, Notice("denied", reservation, reason))
+    else:
+        records.save(txn, reservation, retry_at=_next_try(txn, reservation), refusals=0)
+
+
+def _next_try(txn: Txn, reservation: Reservation) -> int:
+    return records.retry_after(txn, reservation, records.retry_time(txn.state))
+
+
+def _checked(txn: Txn, old: Reservation, schedule: Schedule) -> Reservation:
+    """The reservation with this schedule, or the refusal. It changes nothing."""
+    state = txn.state
+    new = altered(state, old, schedule) if old.alteration else replace(old, schedule=schedule)
+    if schedule.first.end <= txn.now:
+        raise PbsError(errors.BAD_TIME, hint="the time has passed")
+    if new.terms.queued_job and not old.booked:
+        waiting_job(state, new.terms.queued_job)
+    had = {name for placement in old.schedule.placements for name in nodes_of(placement)}
+    for name in {name for placement in schedule.placements for name in nodes_of(placement)} - had:
+        if name not in state.nodes:
+            raise PbsError(errors.UNKNOWN_NODE, hint=f"there is no node {name}").about(name)
+        if not state.nodes[name].usable or state.nodes[name].resv_enable is False:
+            raise PbsError(errors.RESOURCES_UNAVAILABLE, hint=f"{name} is down, offline or not reservable")
+    _require_room_for_jobs(state, new)
+    clashes.check(state, txn.now, old, new)
+    return new
+
+
+def waiting_job(state: State, job_id: str) -> Job:
+    job = state.jobs.get(job_id)
+    if job is None or job.run or job.state not in "QHW":
+        raise PbsError(errors.BAD_STATE, hint=f"{job_id} is not waiting to run")
+    return job
+
+
+def _require_room_for_jobs(state: State, new: Reservation) -> None:
+    had = state.reserved.holds.get(new.queue)
+    if had is None:
+        return
+    hold = hold_of(new.schedule.first.placement, "", new.extent.resources, state.nodes, state.catalog)
+    places = [("the server", state.ledger.in_queue[new.queue], had.on_server, hold.on_server)]
+    for node, before in had.on_nodes.items():
+        places.append((node, shares.used_on(state, node, new.queue), before, hold.on_nodes.get(node, {})))
+    for where, used, before, after in places:
+        for name, value in used.items():
+            if name != "nodect" and min(amount(value), amount(before.get(name))) > amount(after.get(name)):
+                raise PbsError(errors.RESOURCES_UNAVAILABLE, hint=f"its jobs are using {name} of {where}")
+
+
+def _as_asked(state: State, extent: Extent, where: Placement) -> Placement:
+    """A node named without resources gets those of its chunk; any other must have them."""
+    chunks = [counted(resources, state.catalog) for resources in extent.each_chunk()]
+    if len(chunks) != len(where):
+        raise BadValue(f"the reservation has {len(chunks)} chunk(s), and {len(where)} were given")
+    placement = tuple(
+        given if any(share.resources for share in given) else (Share(given[0].node, wanted),)
+        for given, wanted in zip(where, chunks, strict=True)
+    )
+    for given, wanted in zip(placement, chunks, strict=True):
+        total = sum_of(share.resources for share in given)
+        if any(amount(total.get(name)) < amount(value) for name, value in wanted.items()):
+            raise BadValue(f"{given[0].node} is given less than its chunk asks for")
+    return placement
+
+
+def _take_in_job(txn: Txn, reservation: Reservation) -> None:
+    """The job stays as it is: the reservation was cut to fit it, the defaults of its old queue included."""
+    terms, jobs = reservation.terms, txn.state.jobs
+    if terms.queued_job:
+        job = replace(jobs[terms.queued_job], queue=reservation.queue, in_routing_queue=False)
+        route.arrive(txn, job, route.next_rank(txn))
+    elif terms.running_job:
+        lifecycle.save(txn, jobs[terms.running_job], queue=reservation.queue)
+
+
+def _stretch_jobs(txn: Txn, reservation: Reservation, old_end: int) -> None:
+    """Jobs that were given the time that was left get the time that is added."""
+    added = reservation.schedule.first.end - old_end
+    for job in records.jobs_of(txn.state, reservation) if added > 0 else ():
+        if job.run and job.state != "E" and job.walltime and shares.takes_time_left(txn.state, job):
+            walltime = max(job.walltime, shares.time_left(txn.state, job, job.run.started) or 0)
+            longer = lifecycle.save(txn, job, resources=job.resources | {"walltime": walltime})
+            for mom in job.run.moms:
+                txn.send(mom, Amend(longer))

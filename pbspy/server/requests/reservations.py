@@ -1,0 +1,210 @@
+"""SubmitResv, ModifyResv, DeleteResv, StatusResv and ConfirmResv, and the dry run."""
+
+import asyncio
+import json
+import time
+from collections.abc import Sequence
+
+import msgspec
+
+from pbspy.hooks.calls import Call
+from pbspy.ifl import errors, protocol
+from pbspy.ifl.errors import BadValue, PbsError
+from pbspy.model.attributes import SET, UNSET, Change, Role
+from pbspy.model.decisions import Question
+from pbspy.model.record import Record, replace
+from pbspy.model.reservation import Reservation, Terms
+from pbspy.model.reservation_attributes import reserved_nodes
+from pbspy.server.archive import PAGE
+from pbspy.server.core.access import Caller, the_server
+from pbspy.server.core.admit import require_this_server
+from pbspy.server.core.reservations import alter, confirm, maintenance, periods, records, submit
+from pbspy.server.core.reservations.index import Notice
+from pbspy.server.core.txn import Txn
+from pbspy.server.reservation_view import reservation_view
+from pbspy.server.session import Services, Session
+
+_VERDICTS = {"confirmed": "CONFIRMED", "altered": "CONFIRMED", "denied": "DENIED", "deleted": "DENIED"}
+
+
+class Trial(Record, frozen=True):
+    """The payload of a dry run."""
+
+    attributes: dict[str, str]
+    maintenance: bool = False
+
+
+async def create(session: Session, request: protocol.Request) -> bytes:
+    _, destination, attributes = request.body
+    require_this_server(session.state, destination)
+    terms = await terms_after_hooks(session.services, session.caller, attributes)
+    draft = await _prepare(session, terms, hosts="m" in request.extension)
+    reservation = session.apply(submit.create, draft, terms.patience)
+    if reservation.phase != "unconfirmed":
+        return _answer(reservation, "CONFIRMED")
+    verdict = await _verdict(session, reservation, terms.patience, "delete, wait period expired")
+    return _answer(reservation, verdict or "UNCONFIRMED")
+
+
+async def modify(session: Session, request: protocol.Request) -> bytes:
+    _, name, attributes = request.body
+    state, force = session.state, request.extension == "force"
+    reservation = records.controlled(state, session.caller, name)
+    changes = [(a, resource, text, op if text else UNSET) for a, resource, text, op in attributes]
+    asked = alter.read_terms(state, session.caller.role, changes)
+    added = await _hook_changes(session.services, session.caller, changes, reservation)
+    asked, changes = alter.read_terms(state, Role.MANAGER, added, asked), [*changes, *added]
+    if request.extension == "skip":
+        if attributes:
+            raise BadValue("an occurrence cannot be skipped and altered at once")
+        session.apply(periods.skip, name)
+        return _answer(reservation, "SKIPPED")
+    try:
+        before = records.find(state, name).alteration
+        reservation = session.apply(alter.alter, name, asked, changes, force=force)
+    except PbsError as error:
+        # To a client that waits for a verdict, this is one.
+        if error.code != errors.OCCURRENCES_OVERLAP or force or not asked.patience:
+            raise
+        session.hint(error.hint)
+        return _answer(reservation, "DENIED")
+    if reservation.alteration is None or reservation.alteration is before:
+        return _answer(reservation, "CONFIRMED" if force or asked.patience else "ALTER REQUESTED")
+    verdict = await _verdict(session, reservation, asked.patience, "DENIED")
+    return _answer(reservation, verdict or ("UNCONFIRMED" if asked.patience else "ALTER REQUESTED"))
+
+
+async def delete(session: Session, request: protocol.Request) -> bytes:
+    session.apply(periods.cancel, request.body[2])
+    return protocol.reply_none()
+
+
+async def status(session: Session, request: protocol.Request) -> bytes:
+    state, (name, wanted) = session.state, request.body
+    chosen = [records.find(state, name)] if name.partition("@")[0] else list(state.reservations.values())
+    chosen.sort(key=lambda each: int(each.queue[1:]))
+    view = reservation_view(state, session.caller, wanted)
+    while True:
+        part, chosen = chosen[:PAGE], chosen[PAGE:]
+        objects = [(protocol.OBJECT_RESERVATION, each.id, view.show(each)) for each in part]
+        if not chosen:
+            return protocol.reply_status(objects)
+        await session.site.durable()
+        await session.connection.send(protocol.reply_status(objects, more=True))
+
+
+async def decide(session: Session, request: protocol.Request) -> bytes:
+    from pbspy.model.grammar import parse_placement
+
+    name, where, start = request.body
+    decision = request.extension.partition(":")[0]
+    if decision not in ("PBS_RESV_CONFIRM_SUCCESS", "PBS_RESV_CONFIRM_FAIL"):
+        raise PbsError(errors.INVALID_REQUEST, hint="say PBS_RESV_CONFIRM_SUCCESS or PBS_RESV_CONFIRM_FAIL")
+    if start > submit.LAST_MOMENT:
+        raise PbsError(errors.BAD_TIME, hint="the start is after the year 3000")
+    placement = parse_placement(where, session.state.catalog) if decision.endswith("SUCCESS") else None
+    session.apply(confirm.by_hand, name, placement, start)
+    return protocol.reply_none()
+
+
+async def dry_run(session: Session, payload: str) -> str:
+    """The call `try_reservation`. It books nothing."""
+    state, (attributes, hosts) = session.state, _read_trial(payload)
+    terms = await terms_after_hooks(session.services, session.caller, attributes)
+    if (terms.start, terms.end) == (None, None) and not (terms.queued_job or terms.running_job):
+        terms = replace(terms, start=int(time.time()))
+    draft = await _prepare(session, terms, hosts=hosts)
+    reason = ""
+    if not draft.schedule.first.placement:
+        answer = await session.services.scheduler.ask(Question(0, "reserve", reservation=draft))
+        if answer.schedule is None:
+            return json.dumps({"reason": answer.text})
+        draft, reason = replace(draft, schedule=answer.schedule), answer.text
+    start, end, _ = draft.schedule.first
+    return json.dumps(
+        {
+            "start": start,
+            "end": end,
+            "reason": reason,
+            "nodes": reserved_nodes(draft),
+            "occurrences": draft.count,
+            "jobs": maintenance.jobs_in_the_way(state, int(time.time()), draft) if hosts else [],
+            "reservations": [other.id for other, _ in maintenance.displaced(state, draft)] if hosts else [],
+        }
+    )
+
+
+async def terms_after_hooks(services: Services, caller: Caller, attributes: Sequence[Change]) -> Terms:
+    state = services.site.state
+    terms = submit.read_terms(state, caller.role, attributes)
+    added = await _hook_changes(services, caller, attributes)
+    return submit.read_terms(state, Role.MANAGER, added, terms) if added else terms
+
+
+async def _prepare(session: Session, terms: Terms, *, hosts: bool) -> Reservation:
+    account = await session.services.accounts.find(session.caller.user)
+    return submit.prepare(session.state, int(time.time()), session.caller, terms, account, hosts=hosts)
+
+
+async def _hook_changes(
+    services: Services, caller: Caller, requested: Sequence[Change], old: Reservation | None = None
+) -> Sequence[Change]:
+    state, event = services.site.state, "modifyresv" if old else "resvsub"
+    if not services.hooks.wants(event):
+        return ()
+    call = Call(event, caller.user, caller.host, requested=requested)
+    if old:
+        shown = reservation_view(state, the_server(state)).show(old)
+        call = replace(call, reservation=shown, reservation_id=old.id)
+    verdict = await services.hooks.run(call)
+    if verdict.rejection is not None:
+        raise PbsError(errors.HOOK_ERROR, verdict.rejection)
+    return verdict.changes
+
+
+async def _verdict(session: Session, reservation: Reservation, patience: int | None, expired: str) -> str:
+    """Empty if there is none in time. The rules themselves end a negative wait."""
+    if not patience:
+        return ""
+    decided = asyncio.Future[Notice]()
+
+    def listen(txn: Txn) -> None:
+        for notice in txn.notices:
+            final = notice.what in _VERDICTS or notice.what == "expired"
+            if final and notice.reservation.id == reservation.id and not decided.done():
+                decided.set_result(notice)
+
+    session.site.on_change.append(listen)
+    try:
+        wait = asyncio.wait_for(decided, patience if patience > 0 else None)
+        notice = await session.connection.unless_abandoned(wait)
+    except TimeoutError:
+        session.hint(_why_undecided(session))
+        return ""
+    finally:
+        session.site.on_change.remove(listen)
+    if notice.what == "expired":
+        session.hint(_why_undecided(session))
+    else:
+        session.hint(f"it was deleted by {notice.text}" if notice.what == "deleted" else notice.text)
+    return _VERDICTS.get(notice.what, expired)
+
+
+def _why_undecided(session: Session) -> str:
+    if not session.services.scheduler.connected:
+        return "the scheduler is not running"
+    return "the scheduler is busy" if session.state.server.scheduling else "scheduling is switched off"
+
+
+def _answer(reservation: Reservation, verdict: str) -> bytes:
+    return protocol.reply_text(f"{reservation.id} {verdict}")
+
+
+def _read_trial(payload: str) -> tuple[list[Change], bool]:
+    form = 'the payload is {"attributes": {NAME[.RESOURCE]: TEXT}, "maintenance": BOOLEAN}'
+    try:
+        trial = msgspec.json.decode(payload, type=Trial)
+    except (msgspec.DecodeError, UnicodeError):
+        raise BadValue(form) from None
+    names = ((key.partition("."), text) for key, text in trial.attributes.items())
+    return [(name, resource, text, SET) for (name, _, resource), text in names], trial.maintenance
