@@ -10,11 +10,12 @@ import pytest
 
 from tests.support import postgres as postgres_support
 from tests.support.cluster import Cluster
-from tests.support.machine import unavailable
+from tests.support.machine import hide_login_profile, unavailable
 
 
 def pytest_configure(config):
     if not hasattr(config, "workerinput"):
+        hide_login_profile()
         folder = os.environ[postgres_support.FOLDER_VARIABLE] = tempfile.mkdtemp(prefix="pbspy-pg-")
         config.add_cleanup(postgres_support.Postgres(folder).remove)
 
