@@ -161,7 +161,11 @@ class Core:
         answerer = ANSWERERS.get(question.kind)
         if answerer is None:
             return Answer(question.number, f"the scheduler cannot answer {question.kind!r}")
-        return answerer(question, self.view, self.plans)
+        try:
+            return answerer(question, self.view, self.plans)
+        except Exception as error:
+            self._policies.failed("a question could not be answered", error)
+            return Answer(question.number, "the scheduler failed on this question; see its log")
 
     @property
     def next_wake(self) -> int:

@@ -19,6 +19,7 @@ _NOT_STARTED = Refusal("Queue not started.")
 _NO_RESERVATION = Refusal("Reservation is not running")
 _TOO_MANY_SUBJOBS = Refusal("Number of concurrent running subjobs limit reached.", ineligible=True)
 _OUT_OF_ORDER = Refusal("Job would break strict sorted order")
+_FAULT = Refusal("The scheduler failed on this job; see its log")
 _PREEMPTING = Refusal("Waiting for preempted jobs to end")
 
 
@@ -43,7 +44,12 @@ class Cycle:
         self._plans.begin(self._backfill)
         try:
             while shape := self._turns.pop():
-                yield from self._take_turn(shape)
+                try:
+                    yield from self._take_turn(shape)
+                except Exception as error:
+                    # Such as nonsense inside a policy's answer. One job must not stop the others.
+                    self._policies.failed("a job could not be tried", error)
+                    shape.verdict = _FAULT
                 if out_of_time():
                     self._view.wake_at(self._mirror.now)
                     break

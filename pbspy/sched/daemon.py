@@ -17,7 +17,7 @@ from pbspy.ifl.conf import load_conf
 from pbspy.ifl.errors import PbsError
 from pbspy.link.channel import Channel, connections
 from pbspy.link.daemon import DailyLog, hold_lock, run_until_stopped, server_address, start_log
-from pbspy.model.decisions import Changes, Decision, Decisions, Preempt, Query, StartJob
+from pbspy.model.decisions import Changes, Decision, Decisions, Hurry, Preempt, Query, StartJob
 from pbspy.sched.config import DISABLED, Config, read_config
 from pbspy.sched.core import Core
 from pbspy.sched.plugins import load_policies, site_files
@@ -34,7 +34,6 @@ class Daemon:
         self._config: Config | None = None
         self._channel: Channel | None = None
         self._reread = self._quit = False
-        self._waiting = False  # for the answer to a query
         self._load()
 
     def _load(self) -> None:
@@ -68,7 +67,7 @@ class Daemon:
                 log.exception("starting afresh after an internal error")
                 await asyncio.sleep(1)
             finally:
-                self._channel, self._waiting = None, False
+                self._channel = None
                 self._core.shut_down()
             if self._quit:
                 return
@@ -80,17 +79,16 @@ class Daemon:
 
     def _hurry(self) -> None:
         """Have the server answer now. Its answer comes first, so that no cycle works on old news."""
-        if self._channel and self._waiting:
-            self._waiting = False
-            self._channel.send(Query(at_once=True, problems=self._core.problems))
+        if self._channel:
+            self._channel.send(Hurry())
 
     async def _serve(self, channel: Channel) -> None:
         core, timer = self._core, None
         channel.send(Query(at_once=True, problems=core.problems))
         try:
             async for changes in channel.messages(Changes):
-                self._waiting, self._quit = False, changes.quit
                 if changes.quit:
+                    self._quit = True
                     return
                 if timer:
                     timer.cancel()
@@ -101,7 +99,6 @@ class Daemon:
                 self._cycle(channel)
                 self._start_background(core)
                 channel.send(Query(problems=core.problems))
-                self._waiting = True
                 delay = min(core.next_wake - time.time(), 3600) + 0.002
                 timer = asyncio.get_running_loop().call_later(max(delay, 0.002), self._hurry)
         finally:

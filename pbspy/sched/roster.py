@@ -118,7 +118,7 @@ class Roster:
             self._indices[array_id] = index, indices
 
     def take_out_of_turn(self, job: Job) -> None:
-        """Before a start for qrun. If that fails the server says nothing, so it is assumed for one cycle only."""
+        """Before a start for qrun, which is assumed for one cycle only: the server is silent if it fails."""
         self._provisional.setdefault(job.id, self.jobs.get(job.id))
         parent = self.jobs.get(job.array_id or "")
         if parent and parent.array and job.index is not None:

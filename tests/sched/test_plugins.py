@@ -112,3 +112,15 @@ def test_starts_estimates_and_shrinking_all_avoid_a_closed_period():
     assert site.comment(long) == "Not Running: at lunch"
     site.advance(1000)
     assert site.states(long) == "R"
+
+
+def test_nonsense_about_one_job_does_not_stop_the_others():
+    class Muddled:
+        @hookimpl
+        def next_closure(self, shape):
+            return Closure("soon", "later", "", "") if shape.requests("ncpus") == 2 else None
+
+    site = Site(policies={"muddled": Muddled})
+    unlucky, other = site.submit("1:ncpus=2"), site.submit()
+    assert site.comment(unlucky) == "Not Running: The scheduler failed on this job; see its log"
+    assert site.states(other) == "R"

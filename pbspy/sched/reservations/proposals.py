@@ -1,4 +1,4 @@
-"""The schedule that a request, an alteration or a repair would give. Each raises `NoRoom` if there is none."""
+"""The schedule that a request, an alteration or a repair would give, or `NoRoom`."""
 
 from collections import defaultdict
 from collections.abc import Collection
