@@ -7,13 +7,17 @@ WORKERS ?= $(shell $(PYTHON) -c 'import os; print(min(16, 3 * len(os.sched_getaf
 # Without bytecode, every command and daemon would compile its modules at each start.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint constraints
+.PHONY: demo test test-clients lint constraints
 
 demo: $(VENV)/.installed
 	@PATH="$(BIN):$$PATH" sh examples/demo.sh
 
 test: lint
 	"$(BIN)/pytest" -n $(WORKERS) --dist worksteal $(TESTS)
+
+# Real workflow tools against a cluster. It installs them, and so is not part of `test`.
+test-clients: $(VENV)/.installed
+	PATH="$(BIN):$$PATH" tests/clients/run build/clients
 
 lint: $(VENV)/.installed-dev
 	"$(BIN)/ruff" format --check .

@@ -94,7 +94,10 @@ class Home:
 
     def conf(self) -> dict[str, str]:
         """The file alone: the environment may describe another cluster."""
-        return read_conf(str(self.conf_file)) | {"PBS_CONF_FILE": str(self.conf_file)}
+        conf = read_conf(str(self.conf_file))
+        if (found := conf.get("PBSPY_FORMAT", "1")) not in map(str, range(1, FORMAT + 1)):
+            raise Failure(f"{self.conf_file} was made by a newer pbspy (PBSPY_FORMAT={found}); upgrade")
+        return conf | {"PBS_CONF_FILE": str(self.conf_file)}
 
     def update_conf(self, values: dict[str, str]) -> None:
         """Set these keys, and keep every other line."""
