@@ -129,7 +129,11 @@ class SubmitEvent(JobEvent):
     @property
     def queue(self) -> str:
         """Where the job is going; empty at `queuejob` if the user named no queue."""
-        return self._draft.verdict.destination or self._draft.call.destination or self.job.queue
+        return (
+            self._draft.verdict.destination
+            or self._draft.call.destination.partition("@")[0]
+            or self.job.queue
+        )
 
     def route(self, queue: str) -> None:
         self._draft.route(queue)
@@ -144,7 +148,7 @@ class ModifyEvent(JobEvent):
 class MoveEvent(JobEvent):
     @property
     def destination(self) -> str:
-        return self._draft.call.destination
+        return self._draft.call.destination.partition("@")[0]
 
 
 class ExecEvent(JobEvent):

@@ -18,6 +18,7 @@ import threading
 from contextlib import suppress
 from typing import Any
 
+from pbspy.hooks.calls import Call
 from pbspy.hooks.pipeline import Pipeline
 from pbspy.hooks.protocol import (
     DUMP_SIGNAL,
@@ -33,12 +34,14 @@ from pbspy.hooks.protocol import (
     frame,
     unframe,
 )
-from pbspy.model.hook import Found, Read
+from pbspy.model.hook import Found, Hook, Read
+from pbspy.model.job import Job
 from pbspy.model.record import Message, replace
 
 # A worker retires before a slow leak can fail an innocent event.
 _LEAKED_KB = MEMORY_LIMIT // 4 // 1024
 _LEAKED_DESCRIPTORS = 256
+_REHEARSAL = b"import pbs\npbs.select(1), pbs.event().job.Resource_List.mem\npbs.event().accept()"
 
 
 class _Line:
@@ -100,11 +103,21 @@ def _load(line: _Line, previous: Pipeline) -> Pipeline:
         line.send(loaded)
     pipeline.register()
     line.close()
+    _rehearse(load.setting)
     signal.signal(signal.SIGCHLD, _reap)
     _reap()
     # Keeps a worker's collector from copying the pages that it shares with this process.
     gc.freeze()
     return pipeline
+
+
+def _rehearse(setting: Setting) -> None:
+    """Take a worker's path here, so that no fork has to build the select parser or fill a cache."""
+    pipeline = Pipeline(replace(setting, folder=""))
+    pipeline.load(Hook(name="rehearsal", events=("execjob_begin",), script=_REHEARSAL))
+    pipeline.register()
+    run = frame(Run(Call("execjob_begin", job=Job(id="0", number=0)), ("rehearsal",)))
+    pipeline.run(unframe(run[4:]), lambda _: Found(), lambda message: unframe(frame(message)[4:]))
 
 
 def _reap(*_: object) -> None:

@@ -2,11 +2,11 @@
 
 import inspect
 import linecache
+import pkgutil
 import sys
 import traceback
 from collections.abc import Callable
 from difflib import get_close_matches
-from importlib.metadata import EntryPoint
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
@@ -64,7 +64,7 @@ def load_plugin(hook: Hook) -> tuple[Hook, Functions]:
 
 def _import(hook: Hook) -> Any:
     if hook.kind == "installed":
-        return EntryPoint(hook.name, hook.origin, specs.PROJECT).load()
+        return pkgutil.resolve_name(hook.origin)
     module = ModuleType(f"pbspy_site_{hook.name}")
     module.__file__ = hook.origin
     sys.modules[module.__name__] = module

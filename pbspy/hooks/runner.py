@@ -53,6 +53,7 @@ class HookRunner:
         self._nursery = Nursery(source)
         self._turn = asyncio.Semaphore(workers)
         self._warm: list[Worker] = []
+        self._spare: Worker | None = None  # forked ahead, for the next event that needs a process of its own
         self._generation = 0
         self._loading: asyncio.Task[None] | None = None
         self._must_load = self._must_search = self._unknown = self._closed = False
@@ -95,7 +96,9 @@ class HookRunner:
         if call.event not in self._by_event:
             return Verdict()
         if call.event in _ALONE:
-            return await self._run(call, only)
+            verdict = await self._run(call, only)
+            await self._fork_spare()
+            return verdict
         async with self._turn:
             return await self._run(call, only)
 
@@ -110,6 +113,16 @@ class HookRunner:
         self._retire()
         self._nursery.close()
 
+    async def _fork_spare(self) -> None:
+        if not (self._spare or self._loading):
+            generation = self._generation
+            with suppress(OSError):
+                spare = await self._nursery.fork()
+                if self._spare or generation != self._generation:
+                    spare.close()
+                else:
+                    self._spare = spare
+
     def _load_soon(self) -> None:
         self._must_load = True
         if not self._loading and not self._closed:
@@ -117,6 +130,9 @@ class HookRunner:
 
     def _retire(self) -> None:
         self._generation += 1
+        if self._spare:
+            self._spare.close()
+            self._spare = None
         while self._warm:
             self._warm.pop().close()
 
@@ -167,7 +183,8 @@ class HookRunner:
             worker = await self._warm_worker(call.event)
             left = [h for h in self.hooks_for(call.event) if h.name not in done and only in (None, h.name)]
             if not left:
-                self._warm += [worker] if worker else []
+                if worker:
+                    worker.close()
                 break
             hooks = list(next(groupby(left, lambda hook: _as_user(hook, call)))[1])
             verdict = await self._round(worker, call, hooks, verdict, done)
@@ -178,6 +195,11 @@ class HookRunner:
     async def _warm_worker(self, event: str) -> Worker | None:
         """If there is none, the host is ready to fork one."""
         await self.ready()
+        if event in _ALONE and (spare := self._spare):
+            self._spare = None
+            if spare.alive:
+                return spare
+            spare.close()
         while self._warm and event not in _ALONE:
             if (worker := self._warm.pop()).idle:
                 return worker

@@ -38,7 +38,12 @@ class Worker:
         lifeline, self._lifeline = os.pipe()
         self.far_ends = [far.detach(), os.dup(self._dump), lifeline]
         self._buffer = bytearray()
-        self._closed = False
+        self._closed = self._ended = False
+        self._arrival: asyncio.Future[None] | None = None
+        self._loop = asyncio.get_running_loop()
+        # Watched for good: a new watch for each answer costs more than a trivial hook (benchmarks/hooks.py).
+        self._socket.setblocking(False)
+        self._loop.add_reader(self._socket.fileno(), self._on_readable)
         self.pid = 0
 
     def handed_over(self) -> None:
@@ -46,14 +51,13 @@ class Worker:
             os.close(self.far_ends.pop())
 
     async def send(self, message: Message) -> None:
-        self._socket.setblocking(False)
         # A dead process shows itself at the next `receive`.
         with suppress(OSError):
-            await asyncio.get_running_loop().sock_sendall(self._socket, frame(message))
+            await self._loop.sock_sendall(self._socket, frame(message))
 
     async def receive(self, seconds: float, first: Message | None = None) -> Any:
         """Send `first`, then return the next answer, or kill the process and raise WorkerLost."""
-        loop = asyncio.get_running_loop()
+        loop = self._loop
         deadline = loop.time() + seconds
 
         timer: asyncio.TimerHandle
@@ -108,9 +112,24 @@ class Worker:
 
     async def _fill(self, size: int) -> None:
         while len(self._buffer) < size:
-            if not (part := await asyncio.get_running_loop().sock_recv(self._socket, 1 << 16)):
+            if self._ended:
                 raise EOFError
-            self._buffer += part
+            self._arrival = self._loop.create_future()
+            await self._arrival
+
+    def _on_readable(self) -> None:
+        try:
+            part = self._socket.recv(1 << 16)
+        except BlockingIOError:
+            return
+        except OSError:
+            part = b""
+        self._buffer += part
+        if not part or len(self._buffer) > MAX_FRAME:
+            self._ended = True
+            self._loop.remove_reader(self._socket.fileno())
+        if self._arrival and not self._arrival.done():
+            self._arrival.set_result(None)
 
     async def _ask_for_stack(self) -> None:
         with suppress(OSError, EOFError, ValueError):
@@ -132,6 +151,10 @@ class Worker:
             return int(Path(f"/proc/{self.pid}/statm").read_text().split()[1]) * _PAGE
         except OSError:
             return 0
+
+    @property
+    def alive(self) -> bool:
+        return not (self._closed or self._ended)
 
     @property
     def idle(self) -> bool:
@@ -156,6 +179,7 @@ class Worker:
         if not self._closed:
             self._closed = True
             self.handed_over()
+            self._loop.remove_reader(self._socket.fileno())
             self._socket.close()
             os.close(self._dump)
             os.close(self._lifeline)

@@ -5,6 +5,7 @@ from pbspy.hooks.api import (
     Job,
     JobEvent,
     ModifyEvent,
+    MoveEvent,
     Settings,
     SubmitEvent,
     format_duration,
@@ -36,10 +37,22 @@ class Plugin(Rule, frozen=True):
             event.reject(f"walltime cannot be raised above {format_duration(old)} once a job is submitted")
         self._enforce(event, event.job.queue)
 
+    @hookimpl
+    def movejob(self, event: MoveEvent) -> None:
+        if event.requestor not in (self.may_extend or ()):
+            self._check(event, event.destination)
+
     def _enforce(self, event: JobEvent, queue: str) -> None:
+        default, resources = self._rule_for(queue).default, event.job.resources
+        if _asked(event.job) is None and default is not None:
+            event.set_resource("walltime", default)
+        longest = self._check(event, queue)
+        if longest and "min_walltime" in resources and "max_walltime" not in resources:
+            event.set_resource("max_walltime", longest)
+
+    def _check(self, event: JobEvent, queue: str) -> int | None:
+        """Returns the limit that applies."""
         rule = self._rule_for(queue)
-        if _asked(event.job) is None and rule.default is not None:
-            event.set_resource("walltime", rule.default)
         asked, longest, kind = _asked(event.job), rule.longest, "a job"
         if event.job.interactive is not None and rule.longest_interactive is not None:
             longest, kind = rule.longest_interactive, "an interactive job"
@@ -52,8 +65,7 @@ class Plugin(Rule, frozen=True):
                 f"walltime {format_duration(asked)} is above the limit of {format_duration(longest)} "
                 f"for {kind} in queue {queue}"
             )
-        elif "min_walltime" in event.job.resources and longest and "max_walltime" not in event.job.resources:
-            event.set_resource("max_walltime", longest)
+        return longest
 
     def _rule_for(self, queue: str) -> Rule:
         own = self.queues.get(queue, self)

@@ -7,6 +7,11 @@ from pathlib import Path
 
 import pytest
 
+from pbspy.hooks.pipeline import Pipeline
+from pbspy.hooks.protocol import Run
+from pbspy.hooks.trial import Stage
+from pbspy.model.attributes import ADD
+from pbspy.model.hook import Hook
 from pbspy.model.job import Job
 from pbspy.model.node import Node
 from pbspy.model.values import Size, parse_size
@@ -156,3 +161,13 @@ def test_files_saved_on_windows_work(pbs_hook, tmp_path):
     (tmp_path / "w.py").write_text(source, "utf-8-sig", newline="\r\n")
     (tmp_path / "w.json").write_text('{"a":\n1}', "utf-8-sig", newline="\r\n")
     assert pbs_hook(tmp_path / "w.py").log == ["{'a': 1}"]
+
+
+def test_a_client_that_adds_to_a_value_does_not_slip_past_the_hook():
+    stage, lines = Stage(), []
+    pipeline = Pipeline(stage.setting)
+    script = (HEAD + "e.reject(int(e.job.Resource_List['walltime']))").encode()
+    pipeline.load(Hook(name="h", events=("queuejob",), script=script))
+    pipeline.register()
+    call = stage.call("queuejob", [("Resource_List", "walltime", "60", ADD)] * 3, b"", "", [])
+    assert pipeline.run(Run(call, ("h",)), stage.read, lines.append).rejection == "180"

@@ -321,7 +321,6 @@ def test_a_hook_may_run_as_the_owner_of_the_job(site, cluster):
             os.setuid(owner.pw_uid)
             attributes = {
                 "Shell_Path_List": "/bin/sh",
-                "sandbox": "PRIVATE",
                 "init_work_dir": "/",
                 "Keep_Files": "n",
             }

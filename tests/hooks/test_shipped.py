@@ -41,6 +41,20 @@ def test_walltime_rules_at_submission(pbs_hook, qsub, outcome):
     assert result.job.walltime == outcome if result.accepted else outcome in result.rejection
 
 
+def test_a_queues_limit_cannot_be_escaped_by_moving_there(pbs_hook):
+    assert (
+        "queue debug"
+        in pbs_hook("walltime_rules", "-q debug -l walltime=2h", config=WALLTIME, event="movejob").rejection
+    )
+
+
+def test_a_job_that_shrinks_to_fit_is_given_the_limit_as_its_most(pbs_hook):
+    assert (
+        pbs_hook("walltime_rules", "-l min_walltime=1h", config=WALLTIME).job.resources["max_walltime"]
+        == 86400
+    )
+
+
 def test_a_walltime_can_be_required(pbs_hook):
     assert "required" in pbs_hook("walltime_rules", config="required = true").rejection
 

@@ -16,7 +16,7 @@ from pbspy.hooks.draft import MODIFY_EVENTS, SUBMIT_EVENTS, Draft
 from pbspy.hooks.events import overlaid
 from pbspy.hooks.tables import NODE_VIEW
 from pbspy.ifl.errors import PbsError
-from pbspy.model.attributes import SET, Change, Role
+from pbspy.model.attributes import ADD, REMOVE, SET, Change, Role
 from pbspy.model.hook import Read
 from pbspy.model.job import Job
 from pbspy.model.job_attributes import JOB_ATTRIBUTES
@@ -144,16 +144,18 @@ class _Members:
         return self._writable(job, job.id, lambda: overlaid(_JOB_VIEW.show(job), changes))
 
     def _requested(self) -> Iterable[Change]:
-        """Clients may write names in any letter case."""
-        catalog = self._draft.catalog
+        """A client may write a name in any letter case, or add to a value; neither may slip past the hook."""
         for name, resource, text, op in self._call.requested:
             with suppress(PbsError):
-                yield (
+                key = (
                     JOB_ATTRIBUTES.find(name).name,
-                    resource and find_resource(catalog, resource).name,
-                    text,
-                    op,
+                    resource and find_resource(self._draft.catalog, resource).name,
                 )
+                yield *key, self._outcome.get(key, "") if op in (ADD, REMOVE) else text, op
+
+    @cached_property
+    def _outcome(self) -> Texts:
+        return overlaid(_JOB_VIEW.show(self._draft.job))
 
     @cached_property
     def job_o(self) -> _job:

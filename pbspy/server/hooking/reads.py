@@ -14,6 +14,7 @@ from pbspy.server.core.access import the_server
 from pbspy.server.core.lookup import find_job
 from pbspy.server.core.state import State
 from pbspy.server.job_view import job_view
+from pbspy.server.reservation_view import reservation_view
 from pbspy.server.site_view import node_view, queue_view, server_view
 
 PAGE = 500
@@ -69,4 +70,6 @@ class Reads:
                 return queue_view(state, caller, (), {}).show
             case "node":
                 return node_view(state, caller, ()).show
+            case "reservation":
+                return reservation_view(state, caller).show
         return job_view(state, caller, ()).show
