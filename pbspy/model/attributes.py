@@ -45,6 +45,7 @@ class Attribute:
     compute: Callable[[Any], Any] | None = None  # what is shown, if not the field
     at_creation: bool = False  # anyone may give it when the object is made
     while_running: bool = False
+    on_request: bool = False  # PBS lacks it, so it is shown only when asked for by name
     inert: str = ""  # it is stored and shown, but has nothing to act on: why
     refused: str = ""  # why it cannot be honoured; only "false" and "none" are accepted
 
@@ -135,7 +136,8 @@ class AttributeTable(Generic[R]):
                 str if attribute.stored_as_text else attribute.kind.format,
                 isinstance(attribute.kind, ByResource),
             )
-            for attribute, resource in chosen or [(attribute, "") for attribute in self.attributes]
+            for attribute, resource in chosen
+            or [(each, "") for each in self.attributes if not each.on_request]
         ]
         return View(columns, hidden)
 

@@ -12,6 +12,8 @@ class Node(Record, frozen=True, kw_only=True):
     mom: str = ""
     available: Resources = {}
     offline: bool = False
+    offline_by: str | None = None
+    offline_since: int | None = None
     down: bool = True  # its MOM is not connected
     maintenance: bool = False  # a job on it is suspended with `admin-suspend`
     priority: int | None = None
@@ -57,4 +59,5 @@ class Mom(Record, frozen=True):
     address: str = ""
     # Changes when the MOM loses its run records, after which "I have no such run" proves nothing.
     spool_id: str = ""
+    recorded_down: bool = False  # the accounting log says so
     limits: str = ""  # how it enforces them: "cgroup" or "polling"

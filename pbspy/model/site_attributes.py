@@ -249,6 +249,11 @@ NODE_ATTRIBUTES = AttributeTable(
     _managers("poweroff_eligible", BOOLEAN),
     _shown("last_state_change_time", TIME, field="state_changed"),
     _shown("last_used_time", TIME, field="last_used"),
+    _shown("drain_state", TEXT, on_request=True),
+    _shown("drained_at", TIME, on_request=True),
+    _shown("offline_by", TEXT, on_request=True),
+    _shown("offline_since", TIME, on_request=True),
+    _shown("limits_enforced_by", TEXT, on_request=True),
 )
 
 SCHEDULER_ATTRIBUTES = AttributeTable(

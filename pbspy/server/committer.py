@@ -12,6 +12,7 @@ import msgspec
 from pbspy.link.daemon import day_and_stamp
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Txn
+from pbspy.server.disk import Disk
 from pbspy.server.store import NO_INDEX, Batch, Finished, Store
 
 LAZY_SECONDS = 1
@@ -23,14 +24,15 @@ _encode = msgspec.msgpack.Encoder().encode
 class Committer:
     """Stores transactions in the order in which they ran, and then passes each to `on_durable`."""
 
-    def __init__(self, store: Store, state: State, on_durable: Callable[[Txn], None]) -> None:
+    def __init__(self, store: Store, state: State, disk: Disk, on_durable: Callable[[Txn], None]) -> None:
         self._store, self._state, self._on_durable = store, state, on_durable
+        self._disk = disk
         self._loop = asyncio.get_running_loop()
         self._writer = ThreadPoolExecutor(1, "writer")
         self._staged: list[Txn] = []
         self._waiting: list[asyncio.Future[None]] = []  # for `_staged`
         self._writing: list[asyncio.Future[None]] | None = None  # for the commit under way
-        self._hurry = False
+        self._hurry = self._closed = False
         self._timer: asyncio.TimerHandle | None = None
 
     def stage(self, txn: Txn) -> None:
@@ -60,6 +62,8 @@ class Committer:
             raise
 
     def close(self) -> None:
+        """What is staged from now on, as connections close, is never stored or acknowledged."""
+        self._closed = True
         self._writer.shutdown()
 
     def _flush_soon(self) -> None:
@@ -68,7 +72,7 @@ class Committer:
             self._loop.call_soon(self._flush)
 
     def _flush(self) -> None:
-        if self._writing is not None:
+        if self._writing is not None or self._closed:
             return
         if self._timer:
             self._timer.cancel()
@@ -82,6 +86,7 @@ class Committer:
 
     def _write(self, batch: Batch, txns: list[Txn]) -> None:
         try:
+            self._disk.make_room()
             self._store.commit(batch)
         except Exception as error:
             _give_up(error)

@@ -14,7 +14,7 @@ PURGED_AT_ONCE = 500
 
 log = logging.getLogger(__name__)
 
-TIMED_RULES = (periods.keep_time, alter.wake_waiting, route.retry, moms.give_up_on_absent)
+TIMED_RULES = (periods.keep_time, alter.wake_waiting, route.retry, moms.record_absent, moms.give_up_on_absent)
 
 
 async def each_second(site: Site, also: Callable[[], None]) -> None:
@@ -25,6 +25,7 @@ async def each_second(site: Site, also: Callable[[], None]) -> None:
                 site.apply(rule)
             except Exception:
                 log.exception("internal error in %s", rule.__name__)
+        site.disk.refill()
         also()
 
 

@@ -32,4 +32,4 @@ def on_start(txn: Txn) -> None:
     if not state.tables["server"]:
         txn.put(manage.new_server(state.server.name))
     for mom in list(state.nodes_of_mom):
-        moms.on_disconnect(txn, mom)
+        moms.expect(txn, mom)

@@ -12,6 +12,7 @@ from pbspy.server.committer import Committer
 from pbspy.server.core.state import State
 from pbspy.server.core.transact import transact
 from pbspy.server.core.txn import Txn
+from pbspy.server.disk import Disk
 from pbspy.server.store import Store
 
 P = ParamSpec("P")
@@ -26,7 +27,8 @@ class Site:
         self.state = state
         self.epoch = store.epoch
         self.archive = Archive(store)
-        self.committer = Committer(store, state, self._announce)
+        self.disk = Disk(home / "server_priv")
+        self.committer = Committer(store, state, self.disk, self._announce)
         self.durable = self.committer.durable
         # Told of each transaction: these at once, and so must reveal nothing of it yet,
         self.on_change: list[Callable[[Txn], None]] = []

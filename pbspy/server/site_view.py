@@ -79,6 +79,9 @@ def node_view(state: State, caller: Caller, wanted: Sequence[Change]) -> View[No
             "jobs": lambda node: _jobs_by_cpu(state, node),
             "resources_assigned": lambda node: _assigned(node, shares.assigned_on(state, node.name)),
             "resv": lambda node: ", ".join(state.reserved.booked_on.get(node.name, ())),
+            "drain_state": lambda node: _drain_state(state, node),
+            "drained_at": lambda node: _empty_at(state, node) if node.offline else None,
+            "limits_enforced_by": lambda node: (mom := state.moms.get(node.mom)) and mom.limits,
             "maintenance_jobs": lambda node: [
                 job_id
                 for job_id in ledger.jobs_on_node[node.name]
@@ -111,6 +114,19 @@ def resource_attributes(resource: Resource, *, as_numbers: bool) -> list[Change]
     users = 0 if "i" in resource.flags else 1 if "r" in resource.flags else 3
     bits = users | 0x3C | sum(_FLAG_BITS.get(flag, 0) for flag in resource.flags)
     return [("type", "", str(_TYPE_NUMBERS[resource.type]), SET), ("flag", "", str(bits), SET)]
+
+
+def _drain_state(state: State, node: Node) -> str | None:
+    if not node.offline:
+        return None
+    return "draining" if state.ledger.jobs_on_node[node.name] else "drained"
+
+
+def _empty_at(state: State, node: Node) -> int | None:
+    """When the last job's walltime is up. Unknown if one has none, or is suspended."""
+    jobs = [state.jobs[job_id] for job_id in state.ledger.jobs_on_node[node.name]]
+    ends = [job.run.started + job.walltime for job in jobs if job.run and job.walltime and job.state != "S"]
+    return max(ends) if ends and len(ends) == len(jobs) else None
 
 
 def _state_count(censuses: Iterable[Counter[str]]) -> str:

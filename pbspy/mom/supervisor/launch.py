@@ -14,7 +14,6 @@ from pbspy.mom.supervisor.plan import Command, Plan
 _PER_PROCESS = {
     "file": resource.RLIMIT_FSIZE,
     "pcput": resource.RLIMIT_CPU,
-    "pmem": resource.RLIMIT_RSS,
     "pvmem": resource.RLIMIT_AS,
 }
 

@@ -15,7 +15,7 @@ class Meter:
         self._running_since: float | None = None
         self._reaped_cpu = self._cpu = 0.0
         self._attached_cpu: dict[tuple[int, int], float] = {}
-        self._mem = self._vmem = 0
+        self._mem = self._vmem = self._largest_process = 0
 
     @property
     def walltime(self) -> float:
@@ -32,7 +32,8 @@ class Meter:
         self._cpu = max(self._cpu, self._reaped_cpu)
         # Until its exec a child is a copy of this process, so a lower peak says nothing about the job.
         if usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss + 1024:
-            self._mem = max(self._mem, usage.ru_maxrss << 10)
+            self._largest_process = max(self._largest_process, usage.ru_maxrss << 10)
+            self._mem = max(self._mem, self._largest_process)
 
     def sample(self, members: list[Process], attached: set[tuple[int, int]]) -> None:
         outside = {p.pid: p for p in members if (p.pid, p.started) in attached}
@@ -43,7 +44,8 @@ class Meter:
         self._cpu = max(self._cpu, self._reaped_cpu + sum(p.cpu for p in members if p.pid not in outside))
         self._vmem = max(self._vmem, sum(p.vmem for p in members))
         peaks = [(figure(p.pid, "status", b"VmHWM") or 0) << 10 for p in members]
-        self._mem = max([self._mem, *peaks])
+        self._largest_process = max([self._largest_process, *peaks])
+        self._mem = max(self._mem, self._largest_process)
         if self._cgroup and self._cgroup.limits_memory:
             self._mem = max(self._mem, self._cgroup.memory)
         elif sum(p.mem for p in members) > self._mem:
@@ -70,7 +72,7 @@ class Meter:
             return "walltime", f"walltime {used['walltime']} exceeded limit {limits['walltime']}"
         if used["cput"] > limits.get("cput", used["cput"]):
             return "cput", f"cput {used['cput']} exceeded limit {limits['cput']}"
-        polled = {"mem": self._mem, "vmem": self._vmem}
+        polled = {"mem": self._mem, "vmem": self._vmem, "pmem": self._largest_process}
         for name, size in polled.items():
             if size > limits.get(name, size):
                 return name, f"{name} {size >> 10}kb exceeded limit {limits[name] >> 10}kb"

@@ -7,7 +7,7 @@ from typing import TypedDict
 
 # The values of `model.run.Exit` that a supervisor gives.
 FAILED_TO_START, RETRY, NODE_LOST = -1, -3, -4
-OVER_LIMIT = {"vmem": -26, "mem": -27, "cput": -28, "walltime": -29}
+OVER_LIMIT = {"vmem": -26, "mem": -27, "pmem": -27, "cput": -28, "walltime": -29}
 CANNOT_EXECUTE = 254
 SIGNALLED = 256
 

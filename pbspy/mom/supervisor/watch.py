@@ -103,6 +103,8 @@ class Watch:
         if over and not self.stopping and only in ("", over[0]):
             self.tasks.write(1, f"=>> PBS: job killed: {over[1]}\n".encode())
             self.stopping, self.verdict = True, Progress(status=OVER_LIMIT[over[0]])
+            if over[0] == "pmem":  # it shares its status with mem
+                self.verdict["note"] = over[1]
 
     def _walltime_left(self) -> float:
         terms = self.plan["terms"]
@@ -113,7 +115,10 @@ class Watch:
     def _sample(self) -> None:
         self.tasks.sample()
         self.enforce()
-        limited = self.plan["terms"]["limits"].keys() & {"mem", "vmem", "cput"} or self.tasks.family.attached
+        limited = (
+            self.plan["terms"]["limits"].keys() & {"mem", "vmem", "pmem", "cput"}
+            or self.tasks.family.attached
+        )
         longest = _LIMITED_SAMPLE if limited else SAVE_INTERVAL
         pause = min(longest, max(_FIRST_SAMPLE, self.tasks.meter.walltime / 2))
         self._next_sample = time.monotonic() + pause

@@ -11,8 +11,8 @@ from pbspy.model.run import Exit, Phase
 from pbspy.server.core import runs
 from pbspy.server.core.txn import Txn
 
-# How long a run that is starting or ending waits for a sister, which may only be restarting.
-SISTER_PATIENCE = 10
+# A MOM that is away for less than this may only be restarting or reconnecting.
+RESTART_PATIENCE = 10
 
 
 def on_hello(txn: Txn, hello: Hello) -> None:
@@ -21,7 +21,9 @@ def on_hello(txn: Txn, hello: Hello) -> None:
         raise PbsError(errors.UNKNOWN_NODE).about(mom)
     known = state.moms.get(mom)
     remembers = known is None or known.spool_id == hello.spool_id
-    txn.put(Mom(mom, hello.address, hello.spool_id, hello.limits))
+    txn.put(Mom(mom, hello.address, hello.spool_id, limits=hello.limits))
+    if known and known.recorded_down:
+        txn.account("N", mom, "state=up")
     reported = {report.run for report in hello.runs}
     for report in hello.runs:
         runs.on_report(txn, mom, report)
@@ -38,9 +40,21 @@ def on_hello(txn: Txn, hello: Hello) -> None:
 
 
 def on_disconnect(txn: Txn, mom: str) -> None:
-    """Also for every MOM when the server starts: its own absence does not count against them."""
+    expect(txn, mom)
+    _record_down(txn, mom)
+
+
+def expect(txn: Txn, mom: str) -> None:
+    """For every MOM when the server starts: its own absence does not count against them."""
     txn.state.absent_since[mom] = txn.now
     _set_down(txn, mom, True)
+
+
+def record_absent(txn: Txn) -> None:
+    """Those that have not returned soon after the server's start."""
+    for mom, since in txn.state.absent_since.items():
+        if txn.now - since >= RESTART_PATIENCE:
+            _record_down(txn, mom)
 
 
 def give_up_on_absent(txn: Txn) -> None:
@@ -55,7 +69,7 @@ def give_up_on_absent(txn: Txn) -> None:
                 continue
             holding_up = mom != run.first_mom and (run.phase >= Phase.EXITED or not run.launched)
             # PBS reads 0 as "never" and a negative time as "at once".
-            if (limit and waited >= limit) or (holding_up and waited >= SISTER_PATIENCE):
+            if (limit and waited >= limit) or (holding_up and waited >= RESTART_PATIENCE):
                 _lose(txn, job, mom, f"node {mom} was down for {waited} s")
 
 
@@ -98,6 +112,13 @@ def _lose(txn: Txn, job: Job, mom: str, note: str) -> None:
             job, note = replace(job, stageout_status=0), f"{note}, so its output may not have been delivered"
         phases = run.phases | {mom: Phase.DELIVERED}
         runs.advance(txn, job, replace(run, phases=phases, exit_status=status, note=note, launched=True))
+
+
+def _record_down(txn: Txn, name: str) -> None:
+    mom = txn.state.moms.get(name)
+    if mom and not mom.recorded_down and not txn.state.closing:
+        txn.put(replace(mom, recorded_down=True))
+        txn.account("N", name, f"state=down since={txn.state.absent_since[name]}")
 
 
 def _set_down(txn: Txn, mom: str, down: bool) -> None:

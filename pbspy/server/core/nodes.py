@@ -11,7 +11,7 @@ from pbspy.model.record import replace
 from pbspy.model.resources import by_name
 from pbspy.model.site_attributes import NODE_ATTRIBUTES
 from pbspy.model.values import parse_words
-from pbspy.server.core import admit
+from pbspy.server.core import accounting, admit
 from pbspy.server.core.access import Caller, require
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Txn
@@ -82,12 +82,20 @@ def delete_nodes(txn: Txn, caller: Caller, name: str) -> None:
 
 
 def _changed(txn: Txn, caller: Caller, node: Node, changes: Sequence[Change]) -> Node:
+    was_offline = node.offline
     plain = [change for change in changes if change[0].lower() != "state"]
     node = NODE_ATTRIBUTES.apply(node, plain, caller.role, txn.state.catalog)
     txn.hints += NODE_ATTRIBUTES.warnings(plain)
     for name, _, text, op in changes:
         if name.lower() == "state":
             node = replace(_with_state(node, text, op), state_changed=txn.now)
+    if node.offline != was_offline:
+        by, since = (str(caller), txn.now) if node.offline else (None, None)
+        node = replace(node, offline_by=by, offline_since=since)
+        reason = f" {accounting.field('reason', node.comment)}" if node.offline and node.comment else ""
+        txn.account(
+            "N", node.name, f"state={'offline' if node.offline else 'online'} requestor={caller}{reason}"
+        )
     if node.queue and admit.find_queue(txn.state, node.queue).kind != "Execution":
         raise BadValue(f"{node.queue} is not an execution queue")
     available = {"host": node.mom.partition(".")[0]} | node.available | {"vnode": node.name}

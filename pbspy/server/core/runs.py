@@ -28,6 +28,8 @@ _LIMITS: dict[int, str] = {
     Exit.OVER_VMEM: "vmem",
 }
 
+# The kernel enforces these two, with SIGXCPU and SIGXFSZ. A shell reports its child's signal plus 128.
+_BY_SIGNAL = {base + number: name for number, name in ((24, "pcput"), (25, "file")) for base in (128, 256)}
 _OUTLINE = attrgetter("provisioning", "launched", "stopping", "holds_nodes", "suspended_by", "seats")
 
 Due = Literal["start", "stop", "deliver", None]
@@ -186,6 +188,8 @@ def conclude(txn: Txn, job: Job, run: Run) -> None:
     accounting.ended(txn, job, "E", int(status))
     if job.deleted_by:
         substate, ending = Substate.TERMINATED, f"terminated by {job.deleted_by}"
+    elif _BY_SIGNAL.get(status) in job.resources:
+        substate, ending = Substate.FAILED, f"exceeded resource {_BY_SIGNAL[status]}"
     elif status in _LIMITS:
         substate, ending = Substate.FAILED, f"exceeded resource {_LIMITS[status]}"
     else:

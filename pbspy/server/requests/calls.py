@@ -78,7 +78,7 @@ async def health(session: Session, _: str) -> str:
     return json.dumps(
         {
             "scheduler": scheduler.connected,
-            "problems": [*scheduler.problems, *session.hooks.problems],
+            "problems": [*scheduler.problems, *session.hooks.problems, *session.site.disk.problems()],
             "store": session.services.store_kind,
             "nodes": {name: ",".join(node_state(state, node)) for name, node in state.nodes.items()},
             "jobs": sum(state.census.values(), Counter()),

@@ -28,6 +28,7 @@ async def queue_job(session: Session, request: protocol.Request) -> bytes | None
     if session.caches_settings and session.qsub_arguments != state.server.default_qsub_arguments:
         session.qsub_arguments = state.server.default_qsub_arguments
         raise PbsError(errors.QSUB_OUTDATED)
+    site.disk.require_room()
     job = submit.draft(state, session.caller, attributes)
     job, destination = await _through_hooks(session, "queuejob", job, destination, attributes)
     account = await session.services.accounts.find(job.owner)
@@ -52,6 +53,7 @@ async def job_script(session: Session, request: protocol.Request) -> None:
     session.draft = None  # a refusal ends the submission
     if len(draft.script) + len(data) > longest:
         raise PbsError(errors.SCRIPT_TOO_LARGE, hint=f"a script may have {longest} bytes")
+    session.site.disk.require_room(len(draft.script) + len(data))
     draft.script += data
     draft.filtered = None
     if len(data) < _SCRIPT_CHUNK:
