@@ -12,7 +12,9 @@ from pbspy.local.main import Failure
 from pbspy.server.store import StoreError, connect
 from pbspy.server.store.copy import copy_store
 
-_LEFT_OUT = shutil.ignore_patterns("pbspy.db*", "db_url", "server.lock", "sched.lock", "__pycache__")
+_LEFT_OUT = shutil.ignore_patterns(
+    "pbspy.db*", "db_url", "reserve", "server.lock", "sched.lock", "__pycache__"
+)
 
 
 def _copy_store(source: Home, target: Home, url: str | None) -> None:
