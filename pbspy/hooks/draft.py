@@ -13,8 +13,10 @@ from pbspy.model.attributes import SET, UNSET, Change
 from pbspy.model.environment import format_variables, parse_variables
 from pbspy.model.hook import Found, Hook, Read
 from pbspy.model.job import Job
+from pbspy.model.job_attributes import JOB_ATTRIBUTES
 from pbspy.model.record import replace
 from pbspy.model.resources import Catalog, find_resource
+from pbspy.model.site_attributes import NODE_ATTRIBUTES
 from pbspy.model.values import parse_text
 
 MAX_LOG_LINES = 1000
@@ -104,7 +106,7 @@ class Draft:
     def change_job(self, name: str, resource: str, text: str | None, job_id: str | None = None) -> None:
         if self.call.event not in _JOB_IS_WRITABLE:
             raise BadValue(f"a job cannot be changed at {self.call.event}")
-        change = self._change(name, resource, text)
+        change = self._change(JOB_ATTRIBUTES.find(name).name, resource, text)
         job = self.given_job(job_id)
         tables.change_job(job, change, self.catalog)
         if job is self.call.job:
@@ -135,7 +137,7 @@ class Draft:
         self.verdict = replace(self.verdict, changes=_with(self.verdict.changes, change))
 
     def change_node(self, node: str, name: str, resource: str, text: str | None) -> None:
-        change = self._change(name, resource, text)
+        change = self._change(NODE_ATTRIBUTES.find(name).name, resource, text)
         tables.check_node(change, self.catalog)
         changes = _with(self.verdict.node_changes.get(parse_text(node), ()), change)
         self.verdict = replace(self.verdict, node_changes=self.verdict.node_changes | {node: changes})

@@ -43,7 +43,8 @@ def describe_failure(error: BaseException) -> str:
     report = traceback.TracebackException.from_exception(error)
     report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(_OUR_FRAMES)]
     hint = getattr(error, "hint", "")
-    return "".join(report.format()).rstrip()[-20_000:] + (f": {hint}" if hint else "")
+    text = "".join(report.format()).rstrip()[-20_000:] + (f": {hint}" if hint else "")
+    return text.encode(errors="backslashreplace").decode()
 
 
 def load_plugin(hook: Hook) -> tuple[Hook, Functions]:

@@ -24,7 +24,7 @@ class Nursery:
         return self._process is not None and self._process.poll() is None
 
     async def load(self, hooks: Sequence[Hook], setting: Setting) -> list[Loaded]:
-        """Workers forked from now on have these hooks. One that hangs or kills the host is left out."""
+        """Workers forked from now on have these hooks. A plugin that hangs or kills the host is left out."""
         culprits: dict[int, Loaded] = {}
         while remaining := [index for index in range(len(hooks)) if index not in culprits]:
             line = await self._open(LOAD)
@@ -34,8 +34,11 @@ class Nursery:
                 for index in remaining:
                     results[index] = await line.receive(LOAD_SECONDS, load if index == remaining[0] else None)
             except WorkerLost as lost:
-                culprits[index] = Loaded(problem=f"while loading, it {lost}")
                 self.close()
+                # Loading a script runs none of it, so it is never to blame.
+                if not line.pid or hooks[index].kind == "script":
+                    raise ChildProcessError(f"it {lost}") from None
+                culprits[index] = Loaded(problem=f"while loading, it {lost}")
             else:
                 line.close()
                 return [results[index] for index in range(len(hooks))]

@@ -13,7 +13,7 @@ import pluggy
 
 from pbspy.hooks import specs
 from pbspy.hooks.api import hookimpl
-from pbspy.hooks.calls import EVENTS, Verdict
+from pbspy.hooks.calls import EVENTS, MOM_EVENTS, Verdict
 from pbspy.hooks.compat.script import load_script
 from pbspy.hooks.draft import MAX_LINE, Draft, Rejected
 from pbspy.hooks.events import Event
@@ -88,9 +88,7 @@ def _attempt(hook: Hook, function: Callable[..., object], event: Event) -> Step:
     try:
         _call(function, event)
     except Rejected as rejected:
-        message = (
-            str(rejected).replace("\0", "")[:MAX_LINE] or f"{event.name} request rejected by '{hook.name}'"
-        )
+        message = _fit_to_show(str(rejected), event.name) or f"{event.name} request rejected by '{hook.name}'"
         draft.verdict = replace(draft.verdict, rejection=message, rejected_by=hook.name)
     except BaseException as error:
         failure = describe_failure(error)
@@ -106,6 +104,14 @@ def _attempt(hook: Hook, function: Callable[..., object], event: Event) -> Step:
         draft.verdict = before
     last_line = failure.rpartition("\n")[2][:400]
     return Step(draft.verdict, Tally(1, rejections, int(bool(failure)), seconds, seconds, last_line))
+
+
+def _fit_to_show(message: str, event: str) -> str:
+    """A command may print several lines; at the other events the message becomes a comment."""
+    message = message[:MAX_LINE].replace("\0", "").encode(errors="backslashreplace").decode()
+    if event in (*MOM_EVENTS, "runjob", "provision"):
+        return "".join(filter(str.isprintable, " ".join(message.split())))
+    return message
 
 
 def _call(function: Callable[..., object], event: Event) -> None:

@@ -21,6 +21,7 @@ from pbspy.model.resources import Resource
 
 # These may take long or run as a job's owner, so each call has a process of its own.
 _ALONE = frozenset((*MOM_EVENTS, "periodic", "provision"))
+_RETRY_SECONDS = 10
 
 log = logging.getLogger(__name__)
 
@@ -64,6 +65,8 @@ class HookRunner:
 
     def reload(self) -> None:
         """Read the plugins again, in a new host, so that the libraries that they import are read too."""
+        if self._closed:
+            return
         self._must_search, self._unknown = True, self._plugin_folder is not None
         self._load_soon()
 
@@ -144,6 +147,7 @@ class HookRunner:
         except OSError as error:
             # The hooks are still known by their events, so each event tries again and meanwhile rejects.
             log.error("cannot start the hook host: %s", error)
+            asyncio.get_running_loop().call_later(_RETRY_SECONDS, self.reload)
         finally:
             self._loading, self._unknown = None, False
 

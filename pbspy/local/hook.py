@@ -15,6 +15,7 @@ from pbspy.cli.job_options import Origin
 from pbspy.cli.options import UsageError
 from pbspy.cli.submission import prepare, read_script
 from pbspy.hooks.calls import EVENTS, Call
+from pbspy.hooks.draft import SUBMIT_EVENTS
 from pbspy.hooks.pipeline import Pipeline
 from pbspy.hooks.protocol import Log, Run, Step
 from pbspy.hooks.runner import HookRunner
@@ -43,7 +44,7 @@ def _call(
 def _event_of(hook: Hook, event: str | None) -> str:
     if event and event not in hook.events:
         raise Failure(f"{hook.name} has no {event} hook; it has {', '.join(hook.events)}")
-    return event or hook.events[0]
+    return event or next(name for name in (*SUBMIT_EVENTS, *EVENTS) if name in hook.events)
 
 
 def try_hook(
@@ -209,7 +210,9 @@ def _parser() -> argparse.ArgumentParser:
     test.add_argument(
         "file", metavar="FILE", help="a classic script, a plugin, or an installed plugin's name"
     )
-    test.add_argument("--event", choices=EVENTS, metavar="E", help="default: queuejob, or a plugin's first")
+    test.add_argument(
+        "--event", choices=EVENTS, metavar="E", help="default: queuejob; for a plugin, one that it has"
+    )
     test.add_argument("--config", type=Path, help="default: the .json or .toml file beside FILE")
     test.add_argument(
         "--alarm", type=int, default=30, metavar="SECONDS", help="a classic script's time limit"

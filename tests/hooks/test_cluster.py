@@ -275,32 +275,62 @@ def test_log_only_and_the_list_of_hooks(site, cluster):
     assert row[:7] == ["strict", "script", "on", "queuejob", "2", "2", "0"] and float(row[7]) > 0
 
 
-def test_plugins_are_read_on_sighup_and_reach_the_nodes(site, cluster):
+@pytest.fixture
+def plugins(site, cluster):
     folder = cluster.home / "server_priv/plugins"
-    files = {
-        "walltime_rules.toml": 'default = "10m"',
-        "scratch.toml": f'folder = "{cluster.work}/scratch"',
-        "bad.py": "(",
-    }
 
-    def hooks():
-        return json.loads(site.client.call("hooks"))
+    def reload(files):
+        for path in folder.iterdir():
+            path.unlink()
+        for name, text in files.items():
+            (folder / name).write_text(text)
+        os.kill(cluster.pid("server"), signal.SIGHUP)
 
-    for name, text in files.items():
-        (folder / name).write_text(text)
-    try:
-        os.kill(cluster.pid("server"), signal.SIGHUP)
-        until(lambda: len(hooks()["hooks"]) == 2)
-        job = site.submit("cd $SCRATCH && pwd")
-        assert cluster.output(job) == f"{cluster.work}/scratch/{job}.1\n"
-        assert cluster.job(job)["Resource_List.walltime"] == "00:10:00"
-        until(lambda: not os.listdir(cluster.work / "scratch"))
-        assert "SyntaxError" in json.loads(site.client.call("health"))["problems"][-1]
-    finally:
-        for name in files:
-            (folder / name).unlink()
-        os.kill(cluster.pid("server"), signal.SIGHUP)
-        until(lambda: hooks() == {"hooks": [], "problems": {}})
+        def names():
+            report = json.loads(site.client.call("hooks"))
+            return {hook["name"] for hook in report["hooks"]} | report["problems"].keys()
+
+        until(lambda: names() == {name.partition(".")[0] for name in files})
+
+    yield reload
+    reload({})
+
+
+def test_plugins_are_read_on_sighup_and_reach_the_nodes(site, cluster, plugins):
+    plugins(
+        {
+            "walltime_rules.toml": 'default = "10m"',
+            "scratch.toml": f'folder = "{cluster.work}/scratch"',
+            "bad.py": "(",
+        }
+    )
+    job = site.submit("cd $SCRATCH && pwd")
+    assert cluster.output(job) == f"{cluster.work}/scratch/{job}.1\n"
+    assert cluster.job(job)["Resource_List.walltime"] == "00:10:00"
+    until(lambda: not os.listdir(cluster.work / "scratch"))
+    assert "SyntaxError" in json.loads(site.client.call("health"))["problems"][-1]
+
+
+def test_a_sick_node_returns_and_a_stopped_one_is_woken_for_a_job(site, cluster, plugins):
+    (sick := cluster.work / "node1.sick").touch()
+    site.set(protocol.OBJECT_NODE, "node2", poweroff_eligible="true")
+    flag = cluster.work / "{node}.sick"
+    often = "[hook]\nfreq = 1"
+    commands = "".join(
+        f'{verb} = ["sh", "-c", "echo {verb} {{node}} >> {site.trace}"]\n' for verb in ("stop", "start")
+    )
+    plugins(
+        {
+            "node_health.toml": f'commands.disk = ["test", "!", "-e", "{flag}"]\n{often}',
+            "power_saving.toml": f"{commands}idle = 0\n{often}",
+        }
+    )
+    until(lambda: site.node("node1").get("comment") == "health check: disk: exit status 1")
+    until(lambda: site.node("node2").get("comment") == "power saving: stopped")
+    assert cluster.wait_for(site.submit())["exec_vnode"] == "(node2:ncpus=1)"
+    assert site.lines()[:2] == ["stop node2", "start node2"]
+    sick.unlink()
+    until(lambda: site.node("node1")["state"] == "free")
 
 
 def test_a_hook_may_run_as_the_owner_of_the_job(site, cluster):

@@ -57,6 +57,11 @@ def test_except_exception_does_not_swallow_a_rejection(run):
     assert run("try: event.reject('no')\n    except Exception: pass").rejection == "no"
 
 
+def test_a_message_that_becomes_a_comment_is_one_line_of_text(run):
+    statement = r"event.reject('a\n\x1bb \udcff')"
+    assert run(statement, event="execjob_begin").rejection == r"a b \udcff"
+
+
 def test_job_submit_sees_the_script_and_totals(run):
     result = run(
         "print(event.script, event.job.resources['ncpus'])",

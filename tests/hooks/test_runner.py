@@ -175,6 +175,14 @@ def test_a_plugin_that_breaks_while_loading_leaves_the_others_working(wait, star
     assert "a_exits" not in runner.problems
 
 
+def test_a_host_that_cannot_start_rejects_jobs_until_it_can(wait, start, monkeypatch):
+    with monkeypatch.context() as broken:
+        broken.setattr(sys, "executable", "/bin/false")
+        runner = start(script("h"))
+        assert wait(runner.run(doing("pass"))).failed
+    assert wait(runner.run(doing("e.reject('back')"))).rejection == "back"
+
+
 def test_shipped_hooks_are_off_until_configured(start, tmp_path):
     assert not start(folder=tmp_path).wants("job_submit")
     (tmp_path / "walltime_rules.toml").write_text('default = "1h"')

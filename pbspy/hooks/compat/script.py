@@ -26,7 +26,10 @@ def load_script(hook: Hook, setting: Setting) -> tuple[Hook, Functions]:
     _import_ahead(code)
     # A script's `json.load` would choke on the mark that some editors put first.
     hook = replace(hook, config=hook.config.removeprefix(codecs.BOM_UTF8))
-    stored = _store_config(hook, setting.config_file(hook.name))
+    stored = None
+    # A full disk must not turn the hook off: each event can be given a copy in memory.
+    with suppress(OSError):
+        stored = _store_config(hook, setting.config_file(hook.name))
 
     def run(event: Event) -> None:
         draft = event._draft
