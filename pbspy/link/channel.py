@@ -9,27 +9,43 @@ import logging
 import os
 import random
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+import ssl
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from contextlib import aclosing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
+from pbspy.link.tls import Peer
 from pbspy.model.record import Message
 
 VERSION = "pbspy1"
 MAX_FRAME = 1 << 30
+MAX_STRANGERS_FRAME = 1 << 16
 MAX_UNSENT = 1 << 30
 GREETING_SECONDS = 10
+SILENT_HOST_SECONDS = 20
+
+M = TypeVar("M", bound=Message)
 
 log = logging.getLogger(__name__)
 _encode = msgspec.msgpack.Encoder().encode
 
 
+class Distrust(ConnectionError):
+    """One side has turned the other down, so calling again at once is of no use."""
+
+
 class Channel:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, role: str) -> None:
         self._reader, self._writer, self.role = reader, writer, role
+        # None on a Unix socket, whose private folder is all the proof there is.
+        secure = writer.get_extra_info("ssl_object")
+        self.peer = Peer.of(secure.getpeercert()) if secure else None
+        self.epoch = 0  # of the server, for its callers over TLS
+        self.closed = asyncio.Event()
 
     def send(self, message: Message) -> None:
         """Never waits. A message to a peer that is gone is dropped: reconnection repairs that."""
@@ -45,13 +61,14 @@ class Channel:
         with suppress(OSError):
             await self._writer.drain()
 
-    async def messages(self, expected: Any) -> AsyncIterator[Any]:
+    async def messages(self, expected: Any) -> AsyncGenerator[Any]:
         """Yield messages of the union type `expected`, until the connection ends or misbehaves."""
         decode = msgspec.msgpack.Decoder(expected).decode
+        longest = MAX_STRANGERS_FRAME if self.peer and not self.peer.role else MAX_FRAME
         while not self._writer.is_closing():
             try:
                 length = int.from_bytes(await self._reader.readexactly(4))
-                if length > MAX_FRAME:
+                if length > longest:
                     raise msgspec.DecodeError(f"a frame of {length} bytes")
                 message = decode(await self._reader.readexactly(length))
             except (OSError, asyncio.IncompleteReadError):
@@ -63,7 +80,13 @@ class Channel:
             if not self._writer.is_closing():
                 yield message
 
+    async def receive(self, expected: type[M]) -> M | None:
+        """The next message, or None at the end."""
+        async with aclosing(self.messages(expected)) as messages:
+            return await anext(messages, None)
+
     def close(self) -> None:
+        self.closed.set()
         self._writer.transport.abort()
 
 
@@ -87,25 +110,48 @@ def bind_unix(path: Path, mode: int) -> socket.socket:
     return listener
 
 
+async def _greet(
+    serve: Callable[[Channel], Awaitable[None]], reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+) -> None:
+    try:
+        _notice_silence(writer)
+        greeting = await asyncio.wait_for(reader.readuntil(), GREETING_SECONDS)
+        version, _, role = greeting.decode(errors="replace").strip().partition(" ")
+        if version == VERSION:
+            await serve(Channel(reader, writer, role))
+        else:
+            log.error("refused a daemon that speaks %r, not %s", version[:20], VERSION)
+    except (OSError, EOFError, asyncio.LimitOverrunError, asyncio.CancelledError):
+        pass
+    except Exception:
+        log.exception("closing a link after an internal error")
+    finally:
+        writer.close()
+
+
+def _notice_silence(writer: asyncio.StreamWriter) -> None:
+    """A host that loses its power or its network closes nothing."""
+    sock = writer.get_extra_info("socket")
+    if sock and sock.family != socket.AF_UNIX:
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, SILENT_HOST_SECONDS // 2)
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 2)
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, SILENT_HOST_SECONDS * 1000)
+
+
 async def listen(address: str, serve: Callable[[Channel], Awaitable[None]]) -> asyncio.AbstractServer:
     """Run `serve` for each peer. `address` is the path of a Unix socket in a private folder."""
+    listener = bind_unix(Path(address), 0o600)
+    return await asyncio.start_unix_server(partial(_greet, serve), sock=listener, backlog=4096)
 
-    async def greet(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        try:
-            greeting = await asyncio.wait_for(reader.readline(), GREETING_SECONDS)
-            version, _, role = greeting.decode(errors="replace").strip().partition(" ")
-            if version == VERSION:
-                await serve(Channel(reader, writer, role))
-            elif greeting:
-                log.error("refused a daemon that speaks %r, not %s", version[:20], VERSION)
-        except (OSError, asyncio.CancelledError):
-            pass
-        except Exception:
-            log.exception("closing a link after an internal error")
-        finally:
-            writer.close()
 
-    return await asyncio.start_unix_server(greet, sock=bind_unix(Path(address), 0o600), backlog=4096)
+async def listen_tls(
+    address: tuple[str, int], context: ssl.SSLContext, serve: Callable[[Channel], Awaitable[None]]
+) -> asyncio.AbstractServer:
+    """`serve` must check each channel's `peer`: its `role` is only what the caller asks for."""
+    return await asyncio.start_server(
+        partial(_greet, serve), *address, ssl=context, ssl_handshake_timeout=GREETING_SECONDS, backlog=4096
+    )
 
 
 async def connect(address: str, role: str) -> Channel:
@@ -115,18 +161,42 @@ async def connect(address: str, role: str) -> Channel:
     return Channel(reader, writer, role)
 
 
-async def connections(address: str, role: str) -> AsyncIterator[Channel]:
+async def connect_tls(
+    address: tuple[str, int], context: ssl.SSLContext, role: str, is_wanted: Callable[[Peer], bool]
+) -> Channel:
+    """Nothing is sent to a peer that is not the wanted one."""
+    async with asyncio.timeout(GREETING_SECONDS):
+        reader, writer = await asyncio.open_connection(*address, ssl=context, family=socket.AF_INET)
+    if writer.is_closing():
+        raise ConnectionResetError("the other side closed the connection")
+    channel = Channel(reader, writer, role)
+    assert channel.peer
+    if not is_wanted(channel.peer):
+        channel.close()
+        raise Distrust(
+            f"{address[0]} answers with the certificate of {channel.peer.role} {channel.peer.name}"
+        )
+    _notice_silence(writer)
+    writer.write(f"{VERSION} {role}\n".encode())
+    return channel
+
+
+def connections(address: str, role: str) -> AsyncGenerator[Channel]:
+    return repeatedly(partial(connect, address, role), longest_pause=0.5)
+
+
+async def repeatedly(call: Callable[[], Awaitable[Channel]], longest_pause: float) -> AsyncGenerator[Channel]:
     """Yield a connection, and a new one each time the last is done with, for ever."""
-    pause = 0.02
+    pause, clock = 0.02, asyncio.get_running_loop().time
     while True:
-        opened = asyncio.get_running_loop().time()
+        lasted = False
         with suppress(OSError):
-            channel = await connect(address, role)
+            channel, opened = await call(), clock()
             try:
                 yield channel
             finally:
                 channel.close()
-        lasted = asyncio.get_running_loop().time() - opened > 1
-        pause = 0.02 if lasted else min(pause * 1.3, 0.5)
+            lasted = clock() - opened > 1
+        pause = 0.02 if lasted else min(pause * 1.3, longest_pause)
         # Jitter keeps the MOMs of a large site from returning all at once.
         await asyncio.sleep(pause * random.uniform(0.5, 1))

@@ -1,0 +1,1 @@
+"""The cluster's certificates: issuing them, joining with a token, and renewal."""
