@@ -218,6 +218,7 @@ class Closure:
     reason_inside: str
     reason_crossing: str
     spill: int = 0
+    bars_reservations: bool = False  # no reservation is confirmed for any of that time
 
 
 @dataclass(frozen=True)

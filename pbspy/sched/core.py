@@ -12,6 +12,7 @@ from pbspy.sched.cycle import Cycle
 from pbspy.sched.plans import Plans
 from pbspy.sched.plugins import Policies
 from pbspy.sched.questions import ANSWERERS
+from pbspy.sched.reservations.desk import Desk
 from pbspy.sched.roster import holds_nodes
 from pbspy.sched.view import View
 
@@ -26,6 +27,7 @@ class Core:
         self.view = View(policies, config, folder)
         self.mirror, self._policies = self.view.mirror, policies
         self.plans = Plans(self.mirror)
+        self._reservations = Desk(self.view, self.plans)
         policies.switch_off(config.value(DISABLED))
         self._configured = False
         self._questions: list[Question] = []
@@ -67,6 +69,9 @@ class Core:
             if job.run:
                 self._policies.answers("usage_changed", job, self.view)
         self._questions += changes.questions
+        if self._reservations.apply(changes):
+            roster.unpark()
+            self._has_cause = True
         site = (
             changes.server or changes.scheduler or changes.queues or changes.gone_queues or changes.resources
         )
@@ -124,6 +129,7 @@ class Core:
         if prime != view.prime:
             view.prime = prime
             mirror.reconsider()
+        self._reservations.update_bookings()
         waiting = mirror.server.scheduling and mirror.roster.backlog.shapes
         if (
             waiting
@@ -137,6 +143,7 @@ class Core:
             yield self._answer(self._questions.pop(0))
         if mirror.server.scheduling:
             self._policies.answers("begin_cycle", view)
+            yield from self._reservations.decide()
             if mirror.roster.backlog.shapes or self.plans.plans:
                 mirror.settle()
                 mirror.roster.backlog.split_by(self._job_fields())

@@ -68,6 +68,8 @@ class Cycle:
         if refusal := self._barred(shape):
             shape.verdict = refusal
             return
+        if self._halted and shape.verdict is _OUT_OF_ORDER:
+            return
         trial = Trial(shape, self._view)
         if refusal := trial.hopeless() or self._closed(trial):
             shape.verdict = refusal

@@ -9,7 +9,7 @@ from pbspy.model.resources import Resource, format_resource
 from pbspy.model.site import Queue, Rules, Server
 from pbspy.model.values import Resources, Value, amount
 from pbspy.sched.levels import ALL_SLOTS, POOL, SLOTS, Free, Take, at_least
-from pbspy.sched.nodes import NodeTable, units
+from pbspy.sched.nodes import UNLIMITED_IF_UNSET, NodeTable, units
 
 # These go in a chunk, but say how to run it and not where.
 _NOT_OF_NODES = frozenset({"mpiprocs", "ompthreads", "nchunk"})
@@ -70,7 +70,7 @@ def _need(chunk: Chunk, table: NodeTable) -> Need:
         if name in table.capacity:
             if wanted := units(resource, share[name]):
                 amounts.append((name, wanted))
-        else:
+        elif name not in UNLIMITED_IF_UNSET:
             # Also a counted resource that no node has, which only a request for zero passes.
             filters.append((name, value, table.matching(resource, value)))
             suitable &= filters[-1][2]

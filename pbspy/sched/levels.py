@@ -4,7 +4,7 @@ Each operation costs the number of distinct amounts, not of nodes. None changes 
 so states can share what they have in common.
 """
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 # Amount -> nodes. Every node is in exactly one mask. An amount is negative where a node is overbooked.
 Levels = dict[int, int]
@@ -39,21 +39,32 @@ def most_on(levels: Levels, nodes: int) -> int:
     return max([level for level, mask in levels.items() if level > 0 and mask & nodes], default=0)
 
 
-def after(free: Free, takes: Iterable[Take], sign: int = -1) -> Free:
+def after(free: Free, takes: Sequence[Take], sign: int = -1) -> Free:
     """What is left once `takes` are taken or, with sign 1, given back."""
     result = dict(free)
-    for resource, amount, nodes in takes:
-        shifted: Levels = {}
-        for level, mask in result[resource].items():
-            moved = mask & nodes
-            if moved != mask:
-                rest = mask ^ moved if moved else mask
-                shifted[level] = shifted[level] | rest if level in shifted else rest
-            if moved:
-                level += sign * amount
-                shifted[level] = shifted[level] | moved if level in shifted else moved
-        result[resource] = shifted
+    for resource, amount, nodes in takes if len(takes) < 64 else _summed(takes):
+        result[resource] = _shifted(result[resource], nodes, sign * amount)
     return result
+
+
+def _shifted(levels: Levels, nodes: int, change: int) -> Levels:
+    result = dict(levels)
+    for level, mask in levels.items():
+        if moved := mask & nodes:
+            if rest := result[level] ^ moved:
+                result[level] = rest
+            else:
+                del result[level]
+            result[level + change] = result.get(level + change, 0) | moved
+    return result
+
+
+def _summed(takes: Sequence[Take]) -> list[Take]:
+    """One take for each distinct sum. There are few of those, even where every node's memory differs."""
+    sums: Free = {}
+    for resource, amount, nodes in takes:
+        sums[resource] = _shifted(sums.get(resource, {0: -1}), nodes, amount)
+    return [(name, total, nodes) for name, levels in sums.items() for total, nodes in levels.items() if total]
 
 
 def lesser(one: Levels, other: Levels) -> Levels:

@@ -14,7 +14,7 @@ from pbspy.sched.api import FOREVER
 from pbspy.sched.bookings import Booking, Bookings
 from pbspy.sched.demand import pool_name, pool_takes, pools_of
 from pbspy.sched.ledger import Ledger, Length
-from pbspy.sched.levels import POOL, Take
+from pbspy.sched.levels import POOL, SLOTS, Take
 from pbspy.sched.nodes import NodeTable, same_layout
 from pbspy.sched.roster import Roster, is_suspended
 from pbspy.sched.timeline import Claim
@@ -128,7 +128,7 @@ class Mirror:
         self.relief += 1
         self.table = NodeTable(self.nodes.values(), self.catalog, self._scheduled)
         capacity = dict(self.table.capacity)
-        for owner in self.server, *self.queues.values():
+        for owner in self.server, *(queue for queue in self.queues.values() if not queue.reservation):
             for resource, total in pools_of(owner, self.table):
                 capacity[pool_name(resource.name, owner)] = {total: POOL}
         self.ledger = Ledger(capacity, self.table.all, self.now)
@@ -188,7 +188,12 @@ class Mirror:
             if job_id in self._paused:
                 self._shifted[job_id] = self.now - self._paused.pop(job_id)
             end, latest = self._ends(job, self._shifted.get(job_id, job.run.started))
-        holding = Holding(self.ledger_for(job.queue), Claim(job_id, 0, end, takes), latest)
+        ledger = self.ledger_for(job.queue)
+        if any(name == SLOTS and nodes & ~ledger.nodes for name, _, nodes in takes):
+            # Its reservation has lost the node to maintenance.
+            ledger = self.ledger
+            takes = tuple(take for take in takes if take[0] in ledger.planned.capacity)
+        holding = Holding(ledger, Claim(job_id, 0, end, takes), latest)
         holding.ledger.promise(holding.claim, latest)
         self.holdings[job_id] = holding
 
@@ -204,5 +209,8 @@ class Mirror:
 
 
 def _limits(owner: Server | Queue) -> tuple[object, ...]:
+    # A reservation's queue counts in its booking's ledger only, so the table need not be built again.
+    if isinstance(owner, Queue) and owner.reservation:
+        return {}, ()
     kept = owner.restrict_res_to_release_on_suspend if isinstance(owner, Server) else ()
     return owner.resources_available, kept

@@ -7,12 +7,14 @@ from typing import TypeVar
 from pbspy.model.chunks import Placement
 from pbspy.model.node import Node
 from pbspy.model.resources import Catalog, Resource
-from pbspy.model.values import Value, amount
+from pbspy.model.values import LARGEST, Size, Value, amount
 from pbspy.sched.levels import ALL_SLOTS, SLOTS, Free, Take
 from pbspy.sched.nodeset import positions
 
 # Floats are counted in millionths, so that giving back what was taken leaves no rounding error.
 FLOAT_UNITS = 10**6
+# Every node has virtual memory, but few sites say how much.
+UNLIMITED_IF_UNSET = frozenset({"vmem"})
 
 K = TypeVar("K")
 
@@ -61,8 +63,9 @@ class NodeTable:
         self.capacity: Free = {SLOTS: {ALL_SLOTS: self.all}}
         for name in {name for node in self.nodes for name in node.available}:
             if (resource := self.scheduled.get(name)) and resource.counted_on_nodes:
+                unset = Size(LARGEST) if name in UNLIMITED_IF_UNSET else None
                 self.capacity[name] = self._grouped(
-                    units(resource, n.available.get(name)) for n in self.nodes
+                    units(resource, n.available.get(name, unset)) for n in self.nodes
                 )
 
     def mask(self, members: Iterable[int]) -> int:

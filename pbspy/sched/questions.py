@@ -7,6 +7,7 @@ from pbspy.model.job import Job, JobName
 from pbspy.sched.backlog import Request, Shape
 from pbspy.sched.cycle import comment_for, start
 from pbspy.sched.plans import Plans
+from pbspy.sched.reservations.desk import try_reservation
 from pbspy.sched.roster import holds_nodes, subjob_of
 from pbspy.sched.trial import Trial
 from pbspy.sched.view import View
@@ -48,4 +49,8 @@ def never(question: Question, view: View, plans: Plans) -> Answer:
     return Answer(question.number, refusal.reason if refusal else "")
 
 
-ANSWERERS: Mapping[str, Callable[[Question, View, Plans], Answer]] = {"run": run, "never": never}
+ANSWERERS: Mapping[str, Callable[[Question, View, Plans], Answer]] = {
+    "run": run,
+    "never": never,
+    "reserve": try_reservation,
+}

@@ -1,13 +1,14 @@
 """What is claimed, and when."""
 
 from bisect import bisect_left, bisect_right, insort
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from operator import attrgetter
 
 from pbspy.sched.levels import Free, Take, after, least
 
 _end = attrgetter("end")
+_STRIDES = 512, 64, 8  # how many claims a search steps over at once
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -99,16 +100,25 @@ class Timeline:
             free = least(free, state)
         return free
 
-    def openings(self, since: int) -> Iterator[tuple[int, Free]]:
+    def openings(
+        self, since: int, enough: Callable[[Free], object] | None = None
+    ) -> Iterator[tuple[int, Free]]:
         """`since`, which is after now, and each later time when a claim ends, with what is then free.
 
         Whatever can start at all can start at one of these. Do not change the timeline meanwhile.
+        Times at which there is not `enough` free may be left out.
         """
         claims, starts = self._by_end, self.starts
         time, state = since, self.at(since)
         ending, starting = bisect_right(claims, time, key=_end), bisect_right(starts, time)
+        retry = 0
         while True:
             yield time, state
+            if enough and ending >= retry:
+                ending, state = self._skip(
+                    ending, state, starts[starting] if starting < len(starts) else None, enough
+                )
+                retry = ending + _STRIDES[-1]
             if ending == len(claims):
                 return
             time = claims[ending].end
@@ -120,3 +130,18 @@ class Timeline:
                 if time > counted:
                     state = after(state, claims[ending].takes, 1)
                 ending += 1
+
+    def _skip(
+        self, ending: int, state: Free, limit: int | None, enough: Callable[[Free], object]
+    ) -> tuple[int, Free]:
+        """Until the next start more only comes free: what is too little after a stride was so within it."""
+        claims = self._by_end
+        last = len(claims) if limit is None else bisect_left(claims, limit, key=_end)
+        for stride in _STRIDES:
+            while ending + stride <= last:
+                upto = bisect_right(claims, claims[ending + stride - 1].end, key=_end)
+                later = after(state, [take for claim in claims[ending:upto] for take in claim.takes], 1)
+                if enough(later):
+                    break
+                ending, state = upto, later
+        return ending, state

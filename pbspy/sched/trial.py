@@ -191,7 +191,7 @@ class Trial:
         """The first time after now at which it fits."""
         since = self._mirror.now + 1
         for _ in range(MAX_CLOSURES):
-            for start, state in self.ledger.planned.openings(since):
+            for start, state in self.ledger.planned.openings(since, self.place):
                 if closure := self.closure(start, self.length.limit):
                     since = closure.end
                     break

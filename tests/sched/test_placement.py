@@ -203,3 +203,10 @@ def test_a_server_resource_that_is_not_used_up_is_compared(site):
     site.set_server(resources_available={"level": 2, "software": "cad"})
     assert site.states(site.submit(level=2), site.submit(level=2), site.submit(software="cad")) == "RRR"
     assert site.states(site.submit(level=3), site.submit(software="cfd")) == "QQ"
+
+
+def test_vmem_counts_only_on_nodes_that_say_how_much_they_have(site):
+    assert site.where(site.submit("1:ncpus=1:vmem=2gb")) == "n1"
+    site.node("n1", vmem="3gb")
+    assert site.where(site.submit("2:ncpus=1:vmem=2gb")) == "n2 n2"
+    assert site.where(site.submit("1:ncpus=1:vmem=1gb")) == "n1"

@@ -43,6 +43,22 @@ def test_the_timeline_agrees_with_adding_up_the_claims(seed):
         assert all(spelled(free) == obvious(claims, now, time) for time, free in openings)
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_a_search_skips_no_time_at_which_there_is_enough(seed):
+    rng = random.Random(seed)
+    timeline = Timeline({"cpu": {500: 2**NODES - 1}}, 0)
+    for start in [0] * 700 + [rng.randint(1, 300) for _ in range(seed)]:
+        take = "cpu", rng.randint(1, 3), rng.getrandbits(NODES)
+        timeline.add(Claim("", start, start + rng.randint(1, 400), (take,)))
+
+    def enough(free):
+        return min(spelled(free)) >= 45 * seed
+
+    every, some = list(timeline.openings(1)), list(timeline.openings(1, enough))
+    assert [each for each in some if enough(each[1])] == [each for each in every if enough(each[1])]
+    assert len(some) < len(every)
+
+
 @pytest.mark.parametrize("width", [0, 7, 300])
 def test_bits_are_listed_and_taken_lowest_first(width):
     bits = random.Random(width).getrandbits(width)
