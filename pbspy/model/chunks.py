@@ -47,6 +47,13 @@ def counted(resources: Resources, catalog: Catalog) -> Resources:
     }
 
 
+def charged(share: Resources, catalog: Catalog, *, first: bool) -> Resources:
+    """What a share uses up on its node: a resource with the flag `f` only in a job's first chunk."""
+    return (
+        share if first else {name: value for name, value in share.items() if "f" not in catalog[name].flags}
+    )
+
+
 def sum_of(parts: Iterable[Resources]) -> Resources:
     total: Resources = {}
     for resources in parts:

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from pbspy.model.chunks import Placement, sum_of
+from pbspy.model.chunks import Placement, charged, sum_of
 from pbspy.model.job import Job
 from pbspy.model.node import Node
 from pbspy.model.resources import Catalog
@@ -32,9 +32,9 @@ def claim_of(job: Job, nodes: Mapping[str, Node], catalog: Catalog, server: Serv
     run = job.run
     assert run
     parts: defaultdict[str, list[Resources]] = defaultdict(list)
-    for chunk in run.placement:
+    for position, chunk in enumerate(run.placement):
         for share in chunk:
-            parts[share.node].append(share.resources)
+            parts[share.node].append(charged(share.resources, catalog, first=position == 0))
     on_nodes = {node: sum_of(shares) for node, shares in parts.items()}
     on_server = {name: value for name, value in job.resources.items() if catalog[name].counted_on_server}
     if run.suspended_by:

@@ -114,6 +114,9 @@ class State:
             self.next_routing.clear()
             if kind == "server" and new:
                 self.server = new
+            elif kind == "queue" and not new:
+                self.census.pop(key, None)
+                self.ledger.in_queue.pop(key, None)
             elif kind == "resource":
                 self.catalog = {**BUILT_IN, **self.resources}
         return old
