@@ -12,8 +12,8 @@ from pathlib import Path
 
 from pbspy.ifl.conf import load_conf
 from pbspy.ifl.errors import PbsError
-from pbspy.link.channel import listen
-from pbspy.link.daemon import hold_lock, run_until_stopped, server_address, start_log
+from pbspy.link.daemon import hold_lock, run_until_stopped, start_log
+from pbspy.link.network import Network
 from pbspy.model.record import replace
 from pbspy.mom import machine, tm_server
 from pbspy.mom.config import Config, read_config
@@ -49,24 +49,20 @@ def _open_tm_port(setting: Setting) -> tuple[Identity, socket.socket]:
 
 
 async def _serve(setting: Setting) -> None:
-    cluster_home = Path(setting.conf["PBS_HOME"])
+    network = Network(setting.conf, "mom")
     _configure(setting, events := setting.journal.events)
     setting.cgroup, setting.cgroup_limits = machine.cgroup_root(setting.config.cgroup)
     setting.gpus = machine.find_gpus() if setting.config.gpus is None else setting.config.gpus
 
     identity, tm_socket = _open_tm_port(setting)
-    node = Node(setting, identity)
+    node = Node(setting, identity, network)
     # Each run takes a descriptor. The zygote has started, so jobs keep the usual limit.
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     node.recover()
-    address = cluster_home / "daemons" / f"mom-{setting.name}.sock"
-    address.parent.mkdir(0o700, exist_ok=True)
+    address, for_sisters = await network.listen_for_sisters(setting.name, node.sisters.serve)
     serve_tm = tm_server.TmServer(node.runs.values(), node.sisters).serve
-    listeners = (
-        await asyncio.start_server(serve_tm, sock=tm_socket),
-        await listen(str(address), node.sisters.serve),
-    )
+    listeners = await asyncio.start_server(serve_tm, sock=tm_socket), for_sisters
 
     def reconfigure() -> None:
         _configure(setting, events)
@@ -75,7 +71,7 @@ async def _serve(setting: Setting) -> None:
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reconfigure)
     log.info("%s started, with %d runs recovered", setting.name, len(node.runs))
     try:
-        await node.serve(server_address(cluster_home), str(address))
+        await node.serve(address)
     finally:
         node.hooks.close()
         for listener in listeners:
@@ -84,9 +80,7 @@ async def _serve(setting: Setting) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser("pbs_mom", description="Run jobs on one node. Stopping it stops no job.")
-    parser.add_argument(
-        "--name", default=os.uname().nodename.partition(".")[0], help="default: the host's name"
-    )
+    parser.add_argument("--name", help="default: PBS_MOM_NODE_NAME, else the host's name")
     parser.add_argument("--home", type=Path, help="the folder of mom_priv and spool; default: PBS_HOME")
     options = parser.parse_args()
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until there is a configuration to read again
@@ -97,9 +91,8 @@ def main() -> None:
         home = Home((options.home or Path(conf["PBS_HOME"])).absolute())
         home.create()
         hold_lock(home.private / "mom.lock")
-        run_until_stopped(
-            _serve(Setting(options.name, home, conf, Config(), start_log(home.logs, "pbs_mom")))
-        )
+        name = options.name or conf.get("PBS_MOM_NODE_NAME") or os.uname().nodename.partition(".")[0]
+        run_until_stopped(_serve(Setting(name, home, conf, Config(), start_log(home.logs, "pbs_mom"))))
     except PbsError as error:
         sys.exit(f"pbs_mom: {error.text}")
     except (UnusableHome, OSError) as error:

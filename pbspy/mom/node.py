@@ -8,7 +8,8 @@ from typing import Any
 import msgspec
 
 from pbspy.hooks.node import NodeHooks
-from pbspy.link.channel import Channel, connections
+from pbspy.link.channel import Channel
+from pbspy.link.network import Network
 from pbspy.model import orders
 from pbspy.model.hook import Found
 from pbspy.model.job import Job
@@ -30,9 +31,9 @@ REPORT_INTERVAL = 4
 
 
 class Node:
-    def __init__(self, setting: Setting, identity: Identity) -> None:
+    def __init__(self, setting: Setting, identity: Identity, network: Network) -> None:
         self.runs: dict[RunId, NodeRun] = {}
-        self.sisters = Sisters(self._answer)
+        self.sisters = Sisters(self._answer, self.runs, network)
         self.hooks = NodeHooks(
             setting.name,
             setting.home.private / "hooks",
@@ -42,7 +43,7 @@ class Node:
             add_usage=self._add_usage,
         )
         self._events = Events(self.hooks)
-        self._setting, self._identity = setting, identity
+        self._setting, self._identity, self._network = setting, identity, network
         self._supervisors = Supervisors(setting.home)
         self._server: Channel | None = None
         self._relays: dict[RunId, Relay] = {}
@@ -66,9 +67,13 @@ class Node:
                 raise UnusableHome(f"{path} is damaged: {error}") from None
         self._supervisors.remove_sockets_except({run.tether.name for run in self.runs.values()})
 
-    async def serve(self, server_address: str, own_address: str) -> None:
+    async def serve(self, own_address: str) -> None:
         self._in_background(self._keep_time())
-        async for channel in connections(server_address, "mom"):
+        if credentials := self._network.credentials:
+            from pbspy.trust.enrolment import keep_renewed  # A cluster on one host needs no cryptography.
+
+            self._in_background(keep_renewed(credentials, self._network.servers))
+        async for channel in self._network.server_connections():
             self._server = channel
             channel.send(self._hello(own_address))
             async for order in channel.messages(orders.Order):

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import chain
 
 from pbspy.link.daemon import DailyLog
+from pbspy.link.network import has_many_hosts
 from pbspy.model.chunks import sum_of
 from pbspy.model.environment import parse_arguments, parse_variables
 from pbspy.model.job import Job
@@ -192,7 +193,8 @@ def _pbs_variables(job: Job, allotment: Allotment, setting: Setting) -> dict[str
 
 def _is_here(host: str, job: Job, setting: Setting) -> bool:
     host = host.lower()
-    names = ("", "localhost", "127.0.0.1", os.uname().nodename, setting.name, job.server)
+    shared_host = "" if has_many_hosts(setting.conf) else job.server
+    names = ("", "localhost", "127.0.0.1", os.uname().nodename, setting.name, shared_host)
     own = chain(names, (seat.host for seat in run_of(job).seats if seat.mom == setting.name))
     # A short name matches the same name with a domain; two different domains do not match.
     return any(

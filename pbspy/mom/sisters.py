@@ -4,11 +4,13 @@ import asyncio
 import itertools
 import json
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from pbspy.link.channel import Channel, connect
+from pbspy.link.channel import Channel
+from pbspy.link.network import Network, is_at
+from pbspy.link.tls import Peer
 from pbspy.model.record import Message
 from pbspy.model.run import RunId
 from pbspy.mom import planning
@@ -37,8 +39,8 @@ Answerer = Callable[[RunId, list[Any]], Awaitable[Any]]
 
 
 class _Peer:
-    def __init__(self, address: str) -> None:
-        self._address = address
+    def __init__(self, address: str, network: Network) -> None:
+        self._address, self._network = address, network
         self._channel: Channel | None = None
         self._connecting = asyncio.Lock()
         self._listening: asyncio.Task[None] | None = None
@@ -48,7 +50,7 @@ class _Peer:
     async def connection(self) -> Channel:
         async with self._connecting:
             if self._channel is None:
-                self._channel = await connect(self._address, "sister")
+                self._channel = await self._network.connect_to_sister(self._address)
                 self._listening = asyncio.create_task(self._listen(self._channel))
             return self._channel
 
@@ -76,8 +78,8 @@ class _Peer:
 
 
 class Sisters:
-    def __init__(self, answer: Answerer) -> None:
-        self._answer = answer
+    def __init__(self, answer: Answerer, runs: Mapping[RunId, NodeRun], network: Network) -> None:
+        self._answer, self._runs, self._network = answer, runs, network
         self._peers: dict[str, _Peer] = {}
 
     async def ask(self, run: NodeRun, mom: str, question: list[Any]) -> Any:
@@ -85,7 +87,7 @@ class Sisters:
         if mom == run.setting.name:
             return await self._answer(run.id, question)
         address = run.stored.order.addresses.get(mom, "")
-        peer = self._peers.setdefault(address, _Peer(address))
+        peer = self._peers.setdefault(address, _Peer(address, self._network))
         clock = asyncio.get_running_loop().time
         deadline = clock() + _RECONNECT_SECONDS
         while address and not run.forgotten and (clock() < deadline or question[0] == "obit"):
@@ -97,11 +99,22 @@ class Sisters:
             await asyncio.sleep(0.2)
         return None
 
+    def _may_ask(self, peer: Peer, run_id: RunId, question: list[Any]) -> bool:
+        """Only a MOM that the server has put in the run, and only in its own name."""
+        run = self._runs.get(run_id)
+        if not run or not is_at(peer, run.stored.order.addresses.get(peer.name, "")):
+            return False
+        # A sister that has been released may still hand in its last output.
+        return (
+            question[1] == peer.name if question[0] == "relay" else peer.name in planning.run_of(run.job).moms
+        )
+
     async def serve(self, channel: Channel) -> None:
         async def answer(ask: Ask) -> None:
-            channel.send(
-                Answer(ask.number, json.dumps(await self._answer(ask.run, json.loads(ask.question))))
-            )
+            question = json.loads(ask.question)
+            allowed = channel.peer is None or self._may_ask(channel.peer, ask.run, question)
+            value = await self._answer(ask.run, question) if allowed else None
+            channel.send(Answer(ask.number, json.dumps(value)))
 
         under_way: set[asyncio.Task[None]] = set()
         try:

@@ -15,8 +15,9 @@ from typing import Any
 
 from pbspy.ifl.conf import load_conf
 from pbspy.ifl.errors import PbsError
-from pbspy.link.channel import Channel, connections
-from pbspy.link.daemon import DailyLog, hold_lock, run_until_stopped, server_address, start_log
+from pbspy.link.channel import Channel
+from pbspy.link.daemon import DailyLog, hold_lock, run_until_stopped, start_log
+from pbspy.link.network import Network
 from pbspy.model.decisions import Changes, Decision, Decisions, Hurry, Preempt, Query, StartJob
 from pbspy.sched.config import DISABLED, Config, read_config
 from pbspy.sched.core import Core
@@ -29,8 +30,8 @@ log = logging.getLogger(__name__)
 
 
 class Daemon:
-    def __init__(self, home: Path, daily_log: DailyLog) -> None:
-        self._home, self._folder, self._log = home, home / "sched_priv", daily_log
+    def __init__(self, home: Path, network: Network, daily_log: DailyLog) -> None:
+        self._network, self._folder, self._log = network, home / "sched_priv", daily_log
         self._config: Config | None = None
         self._channel: Channel | None = None
         self._reread = self._quit = False
@@ -59,7 +60,7 @@ class Daemon:
     async def run(self) -> None:
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self._hang_up)
         self._core.configure(self._read_config())
-        async for channel in connections(server_address(self._home), "sched"):
+        async for channel in self._network.server_connections():
             self._channel = channel
             try:
                 await self._serve(channel)
@@ -158,7 +159,8 @@ class Daemon:
 
 def serve() -> int:
     try:
-        home = Path(load_conf()["PBS_HOME"])
+        conf = load_conf()
+        home, network = Path(conf["PBS_HOME"]), Network(conf, "sched")
         (home / "sched_priv").mkdir(exist_ok=True)
         hold_lock(home / "sched_priv" / "sched.lock")
         daily_log = start_log(home / "sched_logs", "pbs_sched")
@@ -166,7 +168,7 @@ def serve() -> int:
         sys.exit("pbs_sched: pbs.conf does not set PBS_HOME")
     except (PbsError, OSError) as error:
         sys.exit(f"pbs_sched: {error}")
-    daemon = Daemon(home, daily_log)
+    daemon = Daemon(home, network, daily_log)
     gc.freeze()
     log.info("started")
     run_until_stopped(daemon.run())

@@ -23,7 +23,7 @@ class Caller(NamedTuple):
 
 def identify(state: State, user: str, host: str) -> Caller:
     server = state.server
-    if (host == server.name and user in ("root", state.owner)) or admits(server.managers, [user], host):
+    if (state.is_own_host(host) and user in ("root", state.owner)) or admits(server.managers, [user], host):
         return Caller(user, host, Role.MANAGER)
     if admits(server.operators, [user], host):
         return Caller(user, host, Role.OPERATOR)

@@ -6,6 +6,7 @@ from typing import Any
 
 from pbspy.model.hook import Hook
 from pbspy.model.job import Job
+from pbspy.model.member import Member
 from pbspy.model.node import Mom, Node
 from pbspy.model.record import Record
 from pbspy.model.reservation import Reservation
@@ -34,6 +35,7 @@ KINDS: dict[type[Record], str] = {
     Scheduler: "scheduler",
     Resource: "resource",
     Queue: "queue",
+    Member: "member",
     Mom: "mom",
     Node: "node",
     Hook: "hook",
@@ -52,11 +54,13 @@ class State:
     def __init__(self, name: str, owner: str) -> None:
         self.owner = owner  # the account that the server runs as
         self.server = Server(name=name)
+        self.server_hosts: tuple[str, ...] = ()  # the primary and the secondary, at a site of many hosts
         self.scheduler = Scheduler()
         self.numbers = Numbers()
         self.tables: dict[str, dict[str, Any]] = {kind: {} for kind in KINDS.values()}
         self.resources: dict[str, Resource] = self.tables["resource"]
         self.queues: dict[str, Queue] = self.tables["queue"]
+        self.members: dict[str, Member] = self.tables["member"]
         self.moms: dict[str, Mom] = self.tables["mom"]
         self.nodes: dict[str, Node] = self.tables["node"]
         self.hooks: dict[str, Hook] = self.tables["hook"]
@@ -90,6 +94,9 @@ class State:
         if self._tally is None:
             self._tally = Tally(self.jobs.values())
         return self._tally
+
+    def is_own_host(self, host: str) -> bool:
+        return host == self.server.name or host in self.server_hosts
 
     def set(self, kind: str, key: str, new: Any) -> Any:
         """Store a record, or remove one if `new` is None. Returns the one before."""

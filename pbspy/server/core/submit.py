@@ -65,7 +65,7 @@ def with_identity(state: State, job: Job, account: Account | None) -> Job:
         )
     if (
         account.uid == 0
-        and job.owner_host != server.name
+        and not state.is_own_host(job.owner_host)
         and not admits(server.acl_roots, [owner], job.owner_host)
     ):
         raise PbsError(errors.BAD_USER, hint=f"{owner}@{job.owner_host} is not in the server's acl_roots")

@@ -20,7 +20,7 @@ def change_node(txn: Txn, name: str, changes: Sequence[Change], mom: str | None 
     state = txn.state
     node = state.nodes.get(name)
     if mom and not node:
-        nodes.create_node(txn, the_server(state), name, [("Mom", "", mom, SET), *changes])
+        nodes.create_node(txn, the_server(state), name, [*changes, ("Mom", "", mom, SET)])
         return
     if (
         mom

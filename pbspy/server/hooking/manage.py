@@ -31,7 +31,7 @@ def refusal(text: str, hint: str = "") -> PbsError:
 
 def require_root(state: State, caller: Caller) -> None:
     """A hook runs as root on every node, so being a manager is not enough."""
-    if caller.host != state.server.name or caller.user not in ("root", state.owner):
+    if not state.is_own_host(caller.host) or caller.user not in ("root", state.owner):
         raise refusal(
             f"{caller} is unauthorized to access hooks data from server {state.server.name}",
             f"only {state.owner} on {state.server.name} may",

@@ -12,7 +12,7 @@ from pbspy.model.indices import IndexSet
 from pbspy.server import listing
 from pbspy.server.core.lookup import find_job
 from pbspy.server.endings import Outcome
-from pbspy.server.requests import reservations
+from pbspy.server.requests import members, reservations
 from pbspy.server.session import Session
 from pbspy.server.site_view import node_state
 
@@ -94,6 +94,9 @@ CALLS: dict[str, Callable[[Session, str], Awaitable[str]]] = {
     "hints": hints,
     "wait": wait,
     "health": health,
+    "invite": members.invite,
+    "revoke": members.revoke,
+    "members": members.report,
     "try_reservation": reservations.dry_run,
     "hooks": hook_report,
 }
