@@ -1,9 +1,9 @@
 """What a job asks for, in terms of one layout of the nodes."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from pbspy.model.chunks import Chunk, counted
+from pbspy.model.chunks import Chunk, charged, counted
 from pbspy.model.job import Job
 from pbspy.model.resources import Resource, format_resource
 from pbspy.model.site import Queue, Rules, Server
@@ -42,7 +42,7 @@ class Demand:
         self, job: Job, table: NodeTable, server: Server, queue: Queue, pinned: tuple[Take, ...] | None = None
     ) -> None:
         self.table, self.place, self.pinned = table, job.place, pinned
-        self.needs = [_need(chunk, table) for chunk in job.chunks]
+        self.needs = list(_needs(job.chunks, table))
         self.pools = pool_takes(job, table, server, queue) if pinned is None else []
         self.mismatch = next(_mismatches(job, table, server, queue), "")
         self._own_vnode, self._own_host = table.exclusive_for(job.place.sharing)
@@ -59,15 +59,29 @@ class Demand:
         return nodes
 
 
-def _need(chunk: Chunk, table: NodeTable) -> Need:
+def _needs(chunks: tuple[Chunk, ...], table: NodeTable) -> Iterator[Need]:
+    """A resource with flag `f` is used up by the first chunk only, which is then a need of its own."""
+    for at, chunk in enumerate(chunks):
+        later = _need(chunk, table, first=False)
+        first = later if at else _need(Chunk(1, chunk.resources), table, first=True)
+        if first.amounts == later.amounts:
+            yield later
+        else:
+            yield first
+            if chunk.count > 1:
+                yield replace(later, count=chunk.count - 1)
+
+
+def _need(chunk: Chunk, table: NodeTable, first: bool) -> Need:
     share = counted(chunk.resources, table.catalog)
+    used_up = charged(share, table.catalog, first=first)
     amounts, filters = [], []
     suitable = table.all
     for name, value in chunk.resources.items():
         resource = table.scheduled.get(name)
         if resource is None or name in _NOT_OF_NODES:
             continue
-        if name in table.capacity:
+        if name in table.capacity and name in used_up:
             if wanted := units(resource, share[name]):
                 amounts.append((name, wanted))
         elif name not in UNLIMITED_IF_UNSET:

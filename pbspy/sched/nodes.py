@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from typing import TypeVar
 
-from pbspy.model.chunks import Placement
+from pbspy.model.chunks import Placement, charged
 from pbspy.model.node import Node
 from pbspy.model.resources import Catalog, Resource
 from pbspy.model.values import LARGEST, Size, Value, amount
@@ -155,11 +155,11 @@ class NodeTable:
         """No two of the takes name the same resource of the same node."""
         held: dict[tuple[str, int], int] = defaultdict(int)
         used = set()
-        for chunk in placement:
+        for number, chunk in enumerate(placement):
             for share in chunk:
                 if (at := self.index.get(share.node)) is not None:
                     used.add(at)
-                    for name, value in share.resources.items():
+                    for name, value in charged(share.resources, self.catalog, first=not number).items():
                         if name in self.capacity:
                             held[name, at] += units(self.catalog[name], value)
         alike = defaultdict(list)

@@ -7,7 +7,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from pbspy.model.chunks import Placement, format_placement, sum_of
+from pbspy.model.chunks import Placement, charged, format_placement, sum_of
 from pbspy.model.decisions import (
     Answer,
     Changes,
@@ -30,6 +30,7 @@ from pbspy.model.site import Queue, Scheduler, Server
 from pbspy.model.values import Resources, amount, plus
 from pbspy.sched.config import read_config
 from pbspy.sched.core import Core
+from pbspy.sched.nodes import UNLIMITED_IF_UNSET
 from pbspy.sched.plugins import load_policies
 
 NOON = 1_781_092_800  # Wednesday 10 June 2026, UTC
@@ -284,12 +285,14 @@ class Site:
             return
         used: dict[tuple[str, str], float] = defaultdict(float)
         for job in self.running():
-            for chunk in _run(job).placement:
+            for number, chunk in enumerate(_run(job).placement):
                 for share in chunk:
-                    for name, value in share.resources.items():
+                    for name, value in charged(share.resources, self.catalog, first=not number).items():
                         used[share.node, name] += amount(value)
         for (name, resource), total in used.items():
-            if name in nodes:
+            if name in nodes and (
+                resource in self.nodes[name].available or resource not in UNLIMITED_IF_UNSET
+            ):
                 assert total <= amount(self.nodes[name].available.get(resource)) + 1e-9, (name, resource)
 
     # What users see

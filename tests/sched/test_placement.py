@@ -210,3 +210,13 @@ def test_vmem_counts_only_on_nodes_that_say_how_much_they_have(site):
     site.node("n1", vmem="3gb")
     assert site.where(site.submit("2:ncpus=1:vmem=2gb")) == "n2 n2"
     assert site.where(site.submit("1:ncpus=1:vmem=1gb")) == "n1"
+
+
+def test_a_resource_with_flag_f_is_used_up_by_the_first_chunk_only(site):
+    site.resource("key", "long", "fh")
+    site.node("n2", key=1)
+    site.node("n3", key=1)
+    assert site.where(site.submit("3:ncpus=2:key=1")) == "n2 n2 n3"
+    site.restart()
+    assert site.where(site.submit("1:ncpus=1:key=1")) == "n3"
+    assert site.states(site.submit("1:ncpus=1:key=1")) == "Q"
