@@ -1,0 +1,140 @@
+"""Jobs in brief and with typed values, a page at a time."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from operator import attrgetter
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from pbspy.ifl import errors
+from pbspy.ifl.errors import PbsError
+from pbspy.model.attributes import Role
+from pbspy.model.indices import IndexSet
+from pbspy.model.job import Job
+from pbspy.model.record import Record
+from pbspy.model.values import LARGEST, amount
+from pbspy.server import listing
+from pbspy.server.archive import PAGE, decode_job
+from pbspy.server.core.state import State
+from pbspy.server.job_view import comment
+from pbspy.server.requests.web.payload import as_json, parsed
+from pbspy.server.session import Session
+
+JOBS_PER_TURN = 5000
+# A search of the history stops here, and its caller goes on from where it got to.
+MAX_SEARCHED = 20_000
+
+Bound = Annotated[int, Meta(ge=-1, le=LARGEST - 1)]
+Sieve = Callable[[list[Job]], list[Job]]
+
+
+class Search(Record, frozen=True):
+    after: tuple[Bound, Bound] = (-1, -1)  # a job's key
+    limit: Annotated[int, Meta(ge=1, le=1000)] = 100
+    state: str = ""  # any of these letters
+    owner: str = ""
+    queue: str = ""
+    text: str = ""
+    subjobs: bool = False
+    finished: bool = False
+
+
+async def page(session: Session, payload: str) -> str:
+    search = parsed(payload, Search)
+    find = _finished if search.finished else _live
+    jobs, following, total = await find(session, search, _sieve(session, search))
+    return as_json(
+        {"items": [summary(session.state, job) for job in jobs], "next": following, "total": total}
+    )
+
+
+async def one(session: Session, payload: str) -> str:
+    job_id = parsed(payload, str)
+    found = await listing.whole_jobs(session.site, [job_id])
+    if not found:
+        raise PbsError(errors.UNKNOWN_JOB)
+    name, job = found[job_id]
+    if not listing.may_see(session.site, session.caller, job):
+        raise PbsError(errors.UNAUTHORIZED, hint="this server shows users only their own jobs")
+    if name.inside and job.array:
+        if name.index is None or name.index not in job.array.indices:
+            raise PbsError(errors.UNKNOWN_JOB)
+        [job] = await anext(listing.subjobs(session.site, job, IndexSet.of(name.index)))
+    return as_json(summary(session.state, job))
+
+
+def summary(state: State, job: Job) -> dict[str, Any]:
+    run, array, resources = job.run, job.array, job.resources
+    estimate = state.explanations.estimates.get(job.id) or job.estimated
+    return {
+        "id": job.id,
+        "name": job.name,
+        "owner": job.owner,
+        "state": job.state,
+        "queue": job.queue,
+        "project": job.project,
+        "chunks": sum(chunk.count for chunk in job.chunks),
+        "ncpus": int(amount(resources.get("ncpus"))),
+        "ngpus": int(amount(resources.get("ngpus"))),
+        "mem": int(amount(resources["mem"])) if "mem" in resources else None,
+        "walltime": job.walltime,
+        "submitted": job.created,
+        "estimated_start": None if run else estimate.get("start_time"),
+        "started": run.started if run else array and array.started,
+        "ended": job.ended if job.finished else None,
+        "exit_status": job.exit_status,
+        "subjobs": array and len(array.indices),
+        "comment": comment(state, job),
+    }
+
+
+def _sieve(session: Session, search: Search) -> Sieve:
+    """One pass for each condition that is given: several times faster than a predicate for each job."""
+    caller, text = session.caller, search.text.lower()
+    sees_all = session.state.server.query_other_jobs or caller.role > Role.USER
+
+    def sieve(jobs: list[Job]) -> list[Job]:
+        for owner in filter(None, (search.owner, "" if sees_all else caller.user)):
+            jobs = [job for job in jobs if job.owner == owner]
+        if search.state:
+            jobs = [job for job in jobs if job.state in search.state]
+        if search.queue:
+            jobs = [job for job in jobs if job.queue == search.queue]
+        if text:
+            jobs = [j for j in jobs if j.id.startswith(text) or text in j.name.lower() or text in j.owner]
+        return jobs if search.subjobs else [job for job in jobs if job.index is None]
+
+    return sieve
+
+
+async def _live(session: Session, search: Search, sieve: Sieve) -> tuple[list[Job], object, int | None]:
+    everything, total = list(session.state.jobs.values()), 0
+    first: list[Job] = []  # one more than the page, to know whether another follows
+    least, most = search.after[0], LARGEST
+    for at in range(0, len(everything), JOBS_PER_TURN):
+        matching = sieve(everything[at : at + JOBS_PER_TURN])
+        total += len(matching)
+        first += [job for job in matching if least <= job.number <= most and job.key > search.after]
+        first = sorted(first, key=attrgetter("key"))[: search.limit + 1]
+        if len(first) > search.limit:
+            most = first[-1].number
+        await asyncio.sleep(0)
+    return first[: search.limit], first[-2].key if len(first) > search.limit else None, total
+
+
+async def _finished(session: Session, search: Search, sieve: Sieve) -> tuple[list[Job], object, int | None]:
+    archive, after, found = session.site.archive, search.after, list[Job]()
+    if not session.state.server.job_history_enable:
+        raise PbsError(errors.NO_HISTORY)
+    await session.site.durable()
+    for _ in range(MAX_SEARCHED // PAGE):
+        rows = await archive.read(partial(archive.store.history, after, PAGE, subjobs=search.subjobs))
+        found += sieve([decode_job(body) for _, body in rows])
+        if len(found) > search.limit:
+            return found[: search.limit], found[search.limit - 1].key, None
+        if len(rows) < PAGE:
+            return found, None, None
+        after = rows[-1][0]
+    return found, after, None

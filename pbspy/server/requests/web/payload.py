@@ -1,0 +1,21 @@
+"""JSON in and out."""
+
+from typing import TypeVar
+
+import msgspec
+
+from pbspy.ifl import errors
+from pbspy.ifl.errors import PbsError
+
+T = TypeVar("T")
+
+
+def parsed(payload: str, shape: type[T]) -> T:
+    try:
+        return msgspec.json.decode(payload or "{}", type=shape)
+    except (ValueError, RecursionError) as error:
+        raise PbsError(errors.INVALID_REQUEST, hint=str(error)) from None
+
+
+def as_json(value: object) -> str:
+    return msgspec.json.encode(value).decode()

@@ -1,0 +1,39 @@
+"""How long things have taken since the server started."""
+
+from bisect import bisect_left
+from itertools import accumulate
+from typing import Any
+
+from pbspy.server.core.txn import Txn
+
+_WORK = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
+_WAITING = (1, 10, 60, 300, 900, 3600, 4 * 3600, 12 * 3600, 86400, 3 * 86400, 7 * 86400)
+
+
+class Histogram:
+    def __init__(self, bounds: tuple[float, ...] = _WORK) -> None:
+        self._bounds, self._counts, self._sum = bounds, [0] * (len(bounds) + 1), 0.0
+
+    def add(self, seconds: float) -> None:
+        self._counts[bisect_left(self._bounds, seconds)] += 1
+        self._sum += seconds
+
+    def report(self) -> dict[str, Any]:
+        """`counts` has how many took at most each bound, and then how many there were."""
+        return {"bounds": self._bounds, "counts": list(accumulate(self._counts)), "sum": self._sum}
+
+
+class Timings:
+    def __init__(self) -> None:
+        self.cycles = Histogram()
+        self.waits: dict[str, Histogram] = {}  # by queue
+
+    def note(self, txn: Txn) -> None:
+        for what, job in txn.events:
+            if what == "started" and job.run and job.attempts == 1:
+                if job.queue not in self.waits:
+                    self.waits[job.queue] = Histogram(_WAITING)
+                self.waits[job.queue].add(max(0, txn.now - (job.first_eligible or job.queued)))
+        for kind, name in txn.urgent if self.waits else ():
+            if kind == "queue" and name not in txn.state.queues:
+                self.waits.pop(name, None)

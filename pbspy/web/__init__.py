@@ -1,0 +1,1 @@
+"""REST, metrics and a page: an ordinary client of the server. docs/web.md is its manual."""
