@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import sys
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,6 +15,7 @@ from pbspy.server.core.state import State
 from pbspy.server.core.txn import Txn
 from pbspy.server.disk import Disk
 from pbspy.server.store import NO_INDEX, Batch, Finished, Store
+from pbspy.server.timings import Histogram
 
 LAZY_SECONDS = 1
 
@@ -29,9 +31,11 @@ class Committer:
         self._disk = disk
         self._loop = asyncio.get_running_loop()
         self._writer = ThreadPoolExecutor(1, "writer")
+        self.times = Histogram()
         self._staged: list[Txn] = []
         self._waiting: list[asyncio.Future[None]] = []  # for `_staged`
         self._writing: list[asyncio.Future[None]] | None = None  # for the commit under way
+        self.times = Histogram()
         self._hurry = self._closed = False
         self._timer: asyncio.TimerHandle | None = None
 
@@ -85,11 +89,13 @@ class Committer:
                 _give_up(error)
 
     def _write(self, batch: Batch, txns: list[Txn]) -> None:
+        began = time.monotonic()
         try:
             self._disk.make_room()
             self._store.commit(batch)
         except Exception as error:
             _give_up(error)
+        self.times.add(time.monotonic() - began)
         self._loop.call_soon_threadsafe(self._written, txns)
 
     def _written(self, txns: list[Txn]) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from itertools import count
 
 from pbspy.ifl import errors
@@ -56,6 +57,7 @@ class SchedulerLink:
         self._backlog = Backlog()
         self._asking = False
         self._timer: asyncio.Handle | None = None
+        self._cycle_began = 0.0
         self._numbers = count()
         self._answers: dict[int, asyncio.Future[Answer]] = {}
         self.problems: tuple[str, ...] = ()
@@ -77,10 +79,13 @@ class SchedulerLink:
         self._backlog.changed = {(kind, key): None for kind, table in state.tables.items() for key in table}
         self._backlog.changed["scheduler", ""] = self._backlog.changed["resource", ""] = None
         state.explanations = Explanations()
+        self._cycle_began = 0
         log.info("the scheduler has connected")
         try:
             async for message in channel.messages(FromScheduler):
                 if isinstance(message, Query):
+                    if self._cycle_began:
+                        self._site.timings.cycles.add(time.monotonic() - self._cycle_began)
                     self._asking, self.problems = True, message.problems
                     self._wake(at_once=message.at_once)
                     continue
@@ -154,6 +159,7 @@ class SchedulerLink:
         changes = self._changes(backlog)
         await self._site.durable()
         if channel:
+            self._cycle_began = time.monotonic()
             channel.send(changes)
 
     def _changes(self, backlog: Backlog) -> Changes:

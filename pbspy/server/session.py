@@ -53,6 +53,7 @@ class Session:
         self.services, self.connection = services, connection
         self.site, self.state, self.hooks = services.site, services.site.state, services.hooks
         self.caller = Caller("", "", Role.USER)
+        self.bearer: str | None = None  # a token, which then says who the caller is
         self.draft: Draft | None = None
         self.hints: list[str] = []
         self.advise: Callable[[], list[str]] | None = None  # worked out only if hints are asked for

@@ -13,7 +13,9 @@ from pbspy.server.core.state import State
 from pbspy.server.core.transact import transact
 from pbspy.server.core.txn import Txn
 from pbspy.server.disk import Disk
+from pbspy.server.feed import Feed
 from pbspy.server.store import Store
+from pbspy.server.timings import Timings
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -30,8 +32,9 @@ class Site:
         self.disk = Disk(home / "server_priv")
         self.committer = Committer(store, state, self.disk, self._announce)
         self.durable = self.committer.durable
+        self.feed, self.timings = Feed(), Timings()
         # Told of each transaction: these at once, and so must reveal nothing of it yet,
-        self.on_change: list[Callable[[Txn], None]] = []
+        self.on_change: list[Callable[[Txn], None]] = [self.feed.note, self.timings.note]
         # and these once it is stored.
         self.on_durable: list[Callable[[Txn], None]] = []
         self.hints: list[str] = []  # of the last rule

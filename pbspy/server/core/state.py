@@ -12,6 +12,7 @@ from pbspy.model.record import Record
 from pbspy.model.reservation import Reservation
 from pbspy.model.resources import BUILT_IN, Catalog, Resource
 from pbspy.model.site import Queue, Scheduler, Server
+from pbspy.model.token import Token
 from pbspy.server.core.explanations import Explanations
 from pbspy.server.core.ledger import Ledger
 from pbspy.server.core.reservations.index import ReservationIndex
@@ -39,6 +40,7 @@ KINDS: dict[type[Record], str] = {
     Mom: "mom",
     Node: "node",
     Hook: "hook",
+    Token: "token",
     Reservation: "reservation",
     Job: "job",
 }
