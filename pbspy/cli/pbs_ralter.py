@@ -54,7 +54,7 @@ def pbs_ralter(command: Command) -> int:
 
 
 def _attributes(options: list[Option]) -> dict[str, str]:
-    now, attributes = int(time.time()), {}
+    now, attributes = int(time.time()), dict[str, str]()
     for letter, text in options:
         attributes |= {"reserve_duration": text} if letter == "D" else settings(letter, text, now)
     return attributes

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import getpass
 import os
 import sys
 import time
@@ -88,9 +89,7 @@ def _attributes(options: list[Option]) -> dict[str, str]:
                 raise illegal("r", "the rule is empty")
         elif letter not in ("q", "hosts", "dry-run"):
             attributes |= settings(letter, text, now)
-    variables = {"PBS_O_HOST": os.uname().nodename}
-    if "LOGNAME" in os.environ:
-        variables = {"PBS_O_LOGNAME": os.environ["LOGNAME"]} | variables
+    variables = {"PBS_O_LOGNAME": getpass.getuser(), "PBS_O_HOST": os.uname().nodename}
     if "reserve_rrule" in attributes and (zone := os.environ.get("PBS_TZID")):
         attributes["reserve_timezone"] = variables["PBS_TZID"] = zone
     return attributes | {"Variable_List": variable_list(variables)}

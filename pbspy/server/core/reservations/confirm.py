@@ -41,7 +41,7 @@ def on_decision(txn: Txn, decision: Confirm) -> None:
 
 
 def by_hand(txn: Txn, caller: Caller, reservation_id: str, where: Placement | None, start: int) -> None:
-    """ConfirmResv. `where` is None for a denial. Unless it answers an alteration, it is for all occurrences."""
+    """ConfirmResv. `where` is None for a denial. It is for all occurrences, except in an alteration."""
     require(caller, Role.OPERATOR)
     old = records.find(txn.state, reservation_id)
     # The stock pbs_rsub confirms maintenance itself, which here has already happened.

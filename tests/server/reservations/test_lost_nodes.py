@@ -1,0 +1,87 @@
+"""Degraded reservations, and maintenance."""
+
+from pbspy.ifl import errors
+from pbspy.server.core import nodes
+from pbspy.server.core.reservations import submit
+from tests.server.reservations.scheduled import DAY, HOUR
+from tests.server.sim import ALICE, ROOT, refusal
+
+DAILY = {"start": HOUR, "duration": HOUR, "rule": "FREQ=DAILY;COUNT=3", "zone": "UTC"}
+
+
+def test_maintenance_on_one_of_two_hosts_takes_only_that_chunk(site):
+    name = site.reserve(start=HOUR, duration=HOUR, select="2:ncpus=4")
+    site.reserve(start=HOUR, duration=60, hosts=["n1"], decide=False)
+    assert (site.rstat(name)["resv_nodes"], site.rstat(name)["reserve_substate"]) == ("(n2:ncpus=4)", "12")
+    site.schedule()
+    assert site.rstat(name)["resv_nodes"] == "(n3:ncpus=4)+(n2:ncpus=4)"
+
+
+def test_a_conflict_is_retried_on_time_with_nothing_else_to_start_a_cycle(site):
+    site.set_server("reserve_retry_time=30")
+    name = site.reserve(start=HOUR, duration=HOUR, select="3:ncpus=4")
+    site.reserve(start=HOUR, duration=60, hosts=["n1"])
+    for _ in range(3):
+        assert site.core.next_wake == int(site.rstat(name)["reserve_retry"]) == site.now + 30
+        site.wait(30)
+
+
+def test_reserve_retry_goes_once_it_is_confirmed_again(site):
+    name = site.reserve(start=HOUR, duration=HOUR)
+    site.moms["n1"].disconnect()
+    assert "reserve_retry" in site.rstat(name)
+    site.wait(60)
+    assert "reserve_retry" not in site.rstat(name)
+    assert (site.nodes_of(name), site.kinds(name)) == (["n2"], "UYY")
+
+
+def test_occurrences_that_lost_no_node_stay_where_they_are(site):
+    blocker = site.reserve(start=HOUR + DAY, duration=2 * DAY, select="1:ncpus=4+1:ncpus=4")
+    name = site.reserve(select="1:ncpus=4", **DAILY)
+    site.rdel(blocker)
+    assert site.nodes_of(name) == ["n1", "n3", "n3"]
+    site.set_node("n1", "state=offline")
+    site.wait(60)
+    assert site.nodes_of(name) == ["n2", "n3", "n3"]
+
+
+def test_a_replacement_obeys_place(site):
+    name = site.reserve(start=HOUR, duration=HOUR, select="2:ncpus=1", place="scatter")
+    site.apply(nodes.delete_nodes, ROOT, "n2")
+    site.wait(60)
+    assert site.nodes_of(name) == ["n1+n3"]
+
+
+def test_a_restart_of_the_server_moves_nothing(site):
+    name = site.reserve(select="1:ncpus=4", **DAILY)
+    site.restart_server(reconnect=False)
+    site.moms["n2"].connect()
+    site.wait(5)
+    site.moms["n1"].connect()
+    site.wait(HOUR - 10)
+    assert (site.nodes_of(name), site.kinds(name)) == (["n1"] * 3, "UY")
+
+
+def test_recurring_maintenance_moves_just_the_occurrences_that_it_meets(site):
+    name = site.reserve(select="1:ncpus=4", **DAILY)
+    window = site.reserve(hosts=["n1"], **DAILY | {"rule": "FREQ=DAILY;INTERVAL=2;COUNT=10"})
+    assert (window[0], site.rstat(window)["reserve_count"]) == ("M", "10")
+    assert site.nodes_of(name) == ["n2", "n1", "n2"]
+    assert not site.exists(site.reserve(start=HOUR + 18 * DAY, duration=60, select="1:vnode=n1"))
+    assert window in site.denial()
+
+
+def test_a_job_on_a_node_that_maintenance_took_still_counts(site):
+    name = site.reserve(start=0, duration=2 * HOUR, select="1:ncpus=4:vnode=n1")
+    site.qsub(name, "1:ncpus=4")
+    site.reserve(start=HOUR, duration=HOUR, hosts=["n1"])
+    job = site.qsub(select="1:ncpus=4", walltime=60)
+    assert site.shown(job)["exec_vnode"] == "(n2:ncpus=4)"
+
+
+def test_maintenance_takes_an_operator(site):
+    terms = site.draft(start=60, duration=60, hosts=["n1"])[1]
+    assert (
+        refusal(submit.prepare, site.state, site.now, ALICE, terms, None, hosts=True).code
+        == errors.UNAUTHORIZED
+    )
