@@ -71,4 +71,5 @@ class DedicatedTime:
             start, end = edges[first], edges[first + 1]
         else:
             return None
-        return Closure(start, end, "Dedicated time conflict", "Job would cross dedicated time boundary")
+        crossing = "Job would cross dedicated time boundary"
+        return Closure(start, end, "Dedicated time conflict", crossing, bars_reservations=True)
