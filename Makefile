@@ -7,7 +7,7 @@ WORKERS ?= $(shell $(PYTHON) -c 'import os; print(min(16, 3 * len(os.sched_getaf
 # Without bytecode, every command and daemon would compile its modules at each start.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-clients lint constraints
+.PHONY: demo test test-clients test-api lint constraints
 
 demo: $(VENV)/.installed
 	@PATH="$(BIN):$$PATH" sh examples/demo.sh
@@ -19,6 +19,10 @@ test: lint
 test-clients: $(VENV)/.installed
 	PATH="$(BIN):$$PATH" tests/clients/run build/clients
 
+# Schemathesis against the REST API. It needs a newer pytest than prysk allows, and so a venv of its own.
+test-api: $(VENV)/.installed-dev
+	PATH="$(BIN):$$PATH" tests/web/fuzz build/schemathesis
+
 lint: $(VENV)/.installed-dev
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/ruff" check .
@@ -28,7 +32,7 @@ lint: $(VENV)/.installed-dev
 # Pin the newest versions that pyproject.toml allows.
 constraints:
 	$(PYTHON) -m venv --clear build/constraints
-	build/constraints/bin/pip install --quiet -e '.[dev]'
+	build/constraints/bin/pip install --quiet -e '.[dev,web]'
 	build/constraints/bin/pip freeze --exclude-editable > constraints.txt
 
 $(VENV)/pyvenv.cfg:
@@ -40,5 +44,5 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(VENV)/pyvenv.cfg
 	@touch $@
 
 $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(VENV)/pyvenv.cfg
-	"$(BIN)/python" -m pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
+	"$(BIN)/python" -m pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev,web]'
 	@touch $@ $(VENV)/.installed

@@ -6,7 +6,7 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from pbspy.local.daemons import daemons_of
+from pbspy.ifl.conf import find_conf, read_conf
 from pbspy.local.home import Home
 from pbspy.local.main import Failure
 from pbspy.server.store import StoreError, connect
@@ -18,8 +18,6 @@ _LEFT_OUT = shutil.ignore_patterns(
 
 
 def _copy_store(source: Home, target: Home, url: str | None) -> None:
-    if not (source.database_url() or (source.server_priv / "pbspy.db").exists()):
-        raise Failure(f"{source.server_priv} holds no store")
     try:
         with (
             closing(connect(source.server_priv, source.database_url())) as old,
@@ -32,10 +30,20 @@ def _copy_store(source: Home, target: Home, url: str | None) -> None:
         target.set_database_url(url)
 
 
+def _conf_file(home: Home) -> Path:
+    """A site keeps its pbs.conf outside the home."""
+    if home.conf_file.exists():
+        return home.conf_file
+    if Path(read_conf(find_conf()).get("PBS_HOME", "/")).resolve() != home.path:
+        raise Failure(f"set PBS_CONF_FILE to the pbs.conf of {home.path}")
+    return Path(find_conf())
+
+
 def _copy_files(source: Home, target: Home) -> None:
-    moms = daemons_of(source, source.settings().wanted)[2:]
-    paths = [source.server_priv, source.path / "sched_priv", source.conf_file, source.settings_file]
-    paths += [mom.lock.with_name(name) for mom in moms for name in ("config", "plugins")]
+    shutil.copy2(_conf_file(source), target.conf_file)
+    moms = [source.path / "mom_priv", *source.path.glob("nodes/*/mom_priv")]
+    paths = [source.server_priv, source.path / "sched_priv", source.path / "trust", source.settings_file]
+    paths += [mom / name for mom in moms for name in ("config", "plugins")]
     for path in filter(Path.exists, paths):
         copy = target.path / path.relative_to(source.path)
         copy.parent.mkdir(0o750, parents=True, exist_ok=True)
@@ -56,7 +64,8 @@ def _sync(paths: list[Path]) -> None:
 
 def copy_home(source: Home, folder: Path, url: str | None, mode: int) -> None:
     """`folder` appears only once it is complete and durable."""
-    source.settings()
+    if not (source.database_url() or (source.server_priv / "pbspy.db").exists()):
+        raise Failure(f"{source.path} holds no cluster's store")
     if folder.exists() and any(folder.iterdir()):
         raise Failure(f"{folder} is not empty; name a new folder")
     if folder.is_relative_to(source.path):

@@ -157,10 +157,13 @@ def find_home(option: str | None) -> Home:
     if option:
         return Home(Path(os.path.expanduser(option)))
     conf = Path(find_conf())
-    named = read_conf(str(conf)).get("PBS_HOME") if conf.exists() else None
+    values = read_conf(str(conf)) if conf.exists() else {}
+    named = values.get("PBS_HOME")
+    if Home(conf.parent).settings_file.exists():
+        return Home(conf.parent)
     if os.environ.get("PBS_CONF_FILE"):
-        return Home(conf.parent if not named or Home(conf.parent).settings_file.exists() else Path(named))
+        return Home(Path(named or conf.parent))
     # /etc/pbs.conf may well belong to a site's own cluster, beside which a user starts a personal one.
-    if named and Home(Path(named)).settings_file.exists() and Path(named).stat().st_uid == os.geteuid():
+    if named and "PBSPY_FORMAT" in values and conf.stat().st_uid == os.geteuid():
         return Home(Path(named))
     return Home(Path.home() / ".pbspy")

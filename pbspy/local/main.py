@@ -14,9 +14,16 @@ COMMANDS = {
     "nodes": ("pbspy.local.nodes.listing", "list nodes, with who is draining which and why"),
     "drain": ("pbspy.local.nodes.drain", "let nodes run empty"),
     "resume": ("pbspy.local.nodes.resume", "put drained nodes back into service"),
+    "init": ("pbspy.local.init", "prepare the server's host of a cluster of many hosts"),
+    "invite": ("pbspy.local.invite", "make a short-lived token with which hosts can join"),
+    "join": ("pbspy.local.join", "make this host a node or the standby, with a token"),
+    "revoke": ("pbspy.local.revoke", "withdraw the certificates of nodes"),
+    "doctor": ("pbspy.local.doctor", "check this host and its cluster, and say what to fix"),
     "backup": ("pbspy.local.backup", "copy a cluster's store, accounting and configuration"),
     "restore": ("pbspy.local.restore", "make a new home from a backup, on SQLite or PostgreSQL"),
     "simulate": ("pbspy.simulate.command", "replay a workload log through the scheduler"),
+    "web": ("pbspy.local.web", "serve the REST API, metrics and a live page"),
+    "token": ("pbspy.local.token", "issue, list or revoke the tokens that `pbspy web` asks for"),
     "hook": ("pbspy.local.hook", "test a site hook, or list the hooks with their timings"),
 }
 

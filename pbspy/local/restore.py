@@ -19,5 +19,8 @@ def main(argv: list[str]) -> int:
     options = parser.parse_args(argv)
     home = find_home(options.home)
     copy_home(Home(options.backup), home.path, options.db, 0o755)
-    print(f"Restored. To start the cluster: pbspy up --home {shlex.quote(str(home.path))}")
+    if home.settings_file.exists():
+        print(f"Restored. To start the cluster: pbspy up --home {shlex.quote(str(home.path))}")
+    else:
+        print(f"Restored. Copy {home.conf_file} to /etc/pbs.conf, and start the services.")
     return 0

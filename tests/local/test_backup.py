@@ -35,3 +35,17 @@ def test_nothing_is_overwritten(postgres_url, make_cluster):
     ]:
         assert complaint in cluster.run("pbspy", *argv, check=False).stderr
     assert [path.name for path in cluster.work.iterdir()] == ["saved"]
+
+
+def test_a_site_is_saved_with_its_keys_and_its_conf_from_outside_the_home(cluster):
+    cluster.down()
+    (cluster.home / "up.json").unlink()
+    (cluster.home / "trust").mkdir(0o700)
+    (cluster.home / "trust/key").touch(0o600)
+    conf = (cluster.home / "pbs.conf").rename(cluster.work / "pbs.conf")
+
+    cluster.run("pbspy", "backup", "saved", env={"PBS_CONF_FILE": str(conf)})
+    cluster.run("pbspy", "restore", "saved", "--home", "new")
+
+    assert (cluster.work / "new/trust/key").stat().st_mode & 0o777 == 0o600
+    assert f"PBS_HOME={cluster.work}/new\n" in (cluster.work / "new/pbs.conf").read_text()

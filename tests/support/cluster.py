@@ -1,6 +1,7 @@
 """A real cluster, made by `pbspy up` and driven as its owner would drive it."""
 
 import os
+import pwd
 import shlex
 import signal
 import subprocess
@@ -34,6 +35,7 @@ class Cluster:
         self.work.mkdir()
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("PBS_")}
         self.env["PBS_CONF_FILE"] = str(self.home / "pbs.conf")
+        self.env["LOGNAME"] = pwd.getpwuid(os.geteuid()).pw_name
         self.env["PATH"] = f"{SCRIPTS}:{os.environ['PATH']}"
 
     def run(self, *argv, input="", env=None, check=True, timeout=120, **options):

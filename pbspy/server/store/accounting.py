@@ -56,14 +56,17 @@ class AccountingFiles:
                 return Entry(day, found.st_size, lines)
         except FileNotFoundError:
             pass
-        descriptor = self._open(day, os.O_APPEND)
+        descriptor = self._open(day, 0)
         found = os.fstat(descriptor)
         self._current[day] = descriptor, found.st_ino
         ends_mid_line = found.st_size and os.pread(descriptor, 1, found.st_size - 1) != b"\n"
         return Entry(day, found.st_size, b"\n" + lines if ends_mid_line else lines)
 
     def append(self, entry: Entry) -> None:
-        _write(self._current[entry.day][0], entry.lines)
+        """In its place, not at the end: a deposed leader that wakes up here repeats its successor's write."""
+        descriptor = self._current[entry.day][0]
+        os.lseek(descriptor, min(entry.start, os.fstat(descriptor).st_size), os.SEEK_SET)
+        _write(descriptor, entry.lines)
 
     def repair(self, entry: Entry) -> bool:
         """After a crash, see that `entry` is in its place. False if that place no longer exists."""
