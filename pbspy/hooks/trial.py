@@ -113,6 +113,7 @@ class Stage:
             case "job_submit":
                 return replace(call, job=job, script=script)
             case _ if event in (*MODIFY_EVENTS, "postqueuejob"):
+                JOB_ATTRIBUTES.apply(job, change, Role.MANAGER, self.catalog)
                 return replace(call, job=job, requested=change)
             case "movejob":
                 return replace(call, job=replace(job, queue=QUEUE), destination=job.queue)

@@ -109,7 +109,7 @@ async def _try_in_worker(options: argparse.Namespace, qsub: list[str]) -> tuple[
         runner.configure([replace(hook, alarm=options.alarm, debug=True)], stage.setting.resources)
         await runner.ready()
         if not runner.hooks:
-            raise Failure(runner.problems.get(hook.name, f"{options.file} is not a site hook"))
+            raise Failure(runner.problems.get(hook.name, f"{options.file} is empty, or not a site hook"))
         event = _event_of(runner.hooks[0], options.event)
         call = _call(stage, event, qsub, _read_script, dict(options.change))
         verdict = await runner.run(call)
@@ -184,6 +184,12 @@ def _list(options: argparse.Namespace) -> int:
     return 0
 
 
+def _seconds(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and 0 < len(text.lstrip("0")) < 10):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0")
+    return int(text)
+
+
 def _assignment(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not (name and equals):
@@ -215,7 +221,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     test.add_argument("--config", type=Path, help="default: the .json or .toml file beside FILE")
     test.add_argument(
-        "--alarm", type=int, default=30, metavar="SECONDS", help="a classic script's time limit"
+        "--alarm", type=_seconds, default=30, metavar="SECONDS", help="a classic script's time limit"
     )
     for flag, kind, metavar, text in (
         ("--change", _assignment, "ATTRIBUTE=VALUE", "what a modify event asks for"),

@@ -164,6 +164,18 @@ def test_a_begin_hook_may_retry_or_delete_a_job(site, cluster):
     site.saw(f"execjob_abort {unwelcome}")
 
 
+def test_a_job_never_runs_with_a_size_other_than_the_one_placed(site, cluster):
+    body = """
+        e = pbs.event()
+        e.job.Resource_List["select"] = pbs.select("ncpus=2" if e.type == pbs.RUNJOB else "ncpus=3")
+        """
+    site.hook("grow", 'event="runjob,modifyjob"', body)
+    job = site.submit("sleep 100", l_select="ncpus=1")
+    assert cluster.wait_for(job, "R")["exec_vnode"] == "(node1:ncpus=2)"
+    with pytest.raises(PbsError, match="while job running"):
+        site.client.alter_job(job, {"Job_Name": "renamed"})
+
+
 def test_an_epilogue_may_run_the_job_again(site, cluster):
     site.hook("again", "event=execjob_epilogue", "j = pbs.event().job\nif j.Exit_status == 3: j.rerun()")
     job = cluster.wait_for(site.submit(f"[ -s {site.trace} ] && exit 0; echo once > {site.trace}; exit 3"))

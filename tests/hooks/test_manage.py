@@ -62,3 +62,10 @@ def test_a_long_listing_is_a_snapshot_in_pages(state):
     state.set("job", f"{PAGE}.head", None)
     second = reads.answer(Read("job", after=first.more))
     assert (len(first.jobs), [job.number for job in second.jobs], second.more) == (PAGE, [PAGE], None)
+
+
+def test_a_mom_cannot_read_the_variables_of_jobs_elsewhere(state):
+    state.set("job", "1.head", Job(id="1.head", number=1, variables=b"TOKEN=secret"))
+    question, variables = Read("job", "1", as_text=True), ("Variable_List", "", b"TOKEN=secret")
+    assert variables in Reads(state).answer(question).texts["1.head"]
+    assert variables not in Reads(state).answer(question, "a").texts["1.head"]

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from pbspy.hooks.calls import from_raw
 from pbspy.ifl import errors
 from pbspy.ifl.errors import PbsError
-from pbspy.model.attributes import SET, UNSET, Change
+from pbspy.model.attributes import SET, UNSET, Change, Role
 from pbspy.model.hook import Effects, JobEffect
 from pbspy.model.job import Job
+from pbspy.model.job_attributes import JOB_ATTRIBUTES
 from pbspy.model.record import replace
 from pbspy.server.core import alter, delete, nodes, runs
 from pbspy.server.core.access import the_server
@@ -48,8 +49,27 @@ def _led_by(state: State, mom: str) -> Iterator[Job]:
 
 
 def change_job(txn: Txn, job_id: str, changes: Sequence[Change]) -> None:
-    if job_id in txn.state.jobs:
+    if job := txn.state.jobs.get(job_id):
+        require_same_size(txn.state, job, changes)
         alter.alter(txn, the_server(txn.state), job_id, (), changes)
+
+
+def require_same_size(state: State, job: Job, changes: Sequence[Change]) -> None:
+    """A run keeps the resources that it was given."""
+    if name := job.run and resized(state, job, changes):
+        raise PbsError(errors.JOB_RUNNING, hint="a hook tried to change it").about(f"Resource_List.{name}")
+
+
+def resized(state: State, job: Job, changes: Sequence[Change]) -> str | None:
+    """The first resource that changes what the job takes, if there is one."""
+    after = JOB_ATTRIBUTES.apply(job, changes, Role.MANAGER, state.catalog).resources
+    # What the server worked out comes back if it is unset.
+    after = {name: job.resources[name] for name in job.derived if name in job.resources} | after
+    for name, _ in job.resources.items() ^ after.items():
+        resource = state.catalog[name]
+        if resource.in_chunk or resource.counted_on_server or name in ("select", "place", "nodes", "procs"):
+            return name
+    return None
 
 
 def affect_run(txn: Txn, mom: str, effect: JobEffect) -> None:
@@ -57,21 +77,11 @@ def affect_run(txn: Txn, mom: str, effect: JobEffect) -> None:
     if not job or not job.run or job.run_id != effect.run or mom not in job.run.phases:
         return
     if effect.changes:
-        # A run keeps the size that it was given.
-        changes = from_raw(effect.changes)
-        if any(name == "Resource_List" and _sizes(txn.state, resource) for name, resource, _, _ in changes):
-            raise PbsError(errors.JOB_RUNNING, hint="a running job's select and place cannot be changed")
-        change_job(txn, job.id, changes)
+        change_job(txn, job.id, from_raw(effect.changes))
     if effect.fate == "delete":
         delete.delete(txn, the_server(txn.state)._replace(user="pbs_mom", host=mom), job.id)
     elif effect.fate == "rerun":
         runs.stop(txn, txn.state.jobs[job.id], "requeue")
-
-
-def _sizes(state: State, name: str) -> bool:
-    resource = state.catalog.get(name)
-    counted = resource and (resource.in_chunk or resource.counted_on_server)
-    return bool(counted) or name in ("select", "place", "nodes", "procs")
 
 
 def take_fail_actions(txn: Txn, mom: str, effects: Effects) -> None:

@@ -9,6 +9,7 @@ from pbspy.hooks.answers import answer
 from pbspy.ifl.errors import PbsError
 from pbspy.model.attributes import Change
 from pbspy.model.hook import Found, Read
+from pbspy.model.job import Job
 from pbspy.model.record import replace
 from pbspy.server.core.access import the_server
 from pbspy.server.core.lookup import find_job
@@ -21,6 +22,13 @@ PAGE = 500
 _OPEN_LISTINGS = 64
 
 
+def _as_seen_by(mom: str, record: Any) -> Any:
+    """Variables and arguments may hold secrets, which only the job's own nodes get."""
+    if isinstance(record, Job) and not (record.run and mom in record.run.phases):
+        return replace(record, variables=b"", arguments=b"", submit_arguments=b"")
+    return record
+
+
 class Reads:
     """A long listing is a snapshot, given a page at a time so that it never holds up the server."""
 
@@ -29,7 +37,7 @@ class Reads:
         self._listings: dict[str, Iterator[tuple[str, Any]]] = {}
         self._tokens = count()
 
-    def answer(self, question: Read) -> Found:
+    def answer(self, question: Read, mom: str = "") -> Found:
         rest = (
             self._listings.pop(question.after, None)
             if question.after
@@ -44,6 +52,8 @@ class Reads:
                 del self._listings[next(iter(self._listings))]
         if question.kind == "job" and question.within:
             page = {name: job for name, job in page.items() if job.queue == question.within}
+        if mom:
+            page = {name: _as_seen_by(mom, record) for name, record in page.items()}
         return replace(answer(question, page, self._show(question.kind)), more=more, ticket=question.ticket)
 
     def _records(self, question: Read) -> Mapping[str, Any]:

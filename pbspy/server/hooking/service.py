@@ -20,7 +20,8 @@ from pbspy.link.channel import Channel
 from pbspy.model.attributes import UNSET, Change
 from pbspy.model.hook import Effects, Found, Hook, Read, Tally
 from pbspy.model.node import Node
-from pbspy.server.core.access import Caller
+from pbspy.server.core import alter
+from pbspy.server.core.access import Caller, the_server
 from pbspy.server.core.txn import Txn
 from pbspy.server.hooking import effects, files, manage
 from pbspy.server.hooking.provision import Provisioning
@@ -73,6 +74,13 @@ class Hooking:
         verdict = await self._runner.run(call, only)
         for node, changes in verdict.node_changes.items():
             self._attempt(f"node {node}", effects.change_node, node, changes)
+        if call.job and verdict.changes and verdict.rejection is None:
+            if call.event in ("modifyjob", "job_modify"):
+                effects.require_same_size(self._state, call.job, verdict.changes)
+            elif call.event == "runjob" and effects.resized(self._state, call.job, verdict.changes):
+                # The placement no longer fits: the caller sees a new version and gives it up.
+                self._site.apply(alter.alter, the_server(self._state), call.job.id, (), verdict.changes)
+                return Verdict()
         return verdict
 
     def notify(self, call: Call) -> None:
@@ -155,7 +163,7 @@ class Hooking:
 
     def on_mom(self, mom: str, message: Read | Effects, channel: Channel) -> None:
         if isinstance(message, Read):
-            self._site.spawn(self._answer_mom(message, channel))
+            self._site.spawn(self._answer_mom(mom, message, channel))
             return
         for job in message.jobs:
             self._attempt(f"job {job.run.job_id}", effects.affect_run, mom, job)
@@ -260,13 +268,13 @@ class Hooking:
                 "; ".join(filter(None, [error.text, error.hint])),
             )
 
-    async def _read(self, question: Read) -> Found:
-        found = self._reads.answer(question)
+    async def _read(self, question: Read, mom: str = "") -> Found:
+        found = self._reads.answer(question, mom)
         await self._site.durable()
         return found
 
-    async def _answer_mom(self, question: Read, channel: Channel) -> None:
-        channel.send(await self._read(question))
+    async def _answer_mom(self, mom: str, question: Read, channel: Channel) -> None:
+        channel.send(await self._read(question, mom))
 
 
 def _condition(node: Node) -> tuple[bool, ...]:
