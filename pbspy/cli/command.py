@@ -67,7 +67,8 @@ class Command:
 
     def job_id(self, text: str) -> tuple[str, str] | None:
         """A full job id and its server. A malformed one is reported, and gives None."""
-        found = complete_id(text, self.default_server)
+        # As in PBS, a reservation's id is well formed here, and the server knows no such job.
+        found = complete_id(text, self.default_server, "RSM")
         if found is None:
             self.error(f"illegally formed job identifier: {text}")
         return found
