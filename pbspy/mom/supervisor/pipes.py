@@ -1,0 +1,122 @@
+"""The node's end of `pbspy run` without a terminal: three pipes joined to the caller's socket.
+
+After the job id and the token, both sides send frames as in `terminal`. A data frame is standard input
+from the caller, where an empty one is its end, and standard output from here.
+"""
+
+import os
+import select
+import struct
+from contextlib import suppress
+from functools import partial
+
+from pbspy.mom.supervisor.account import Account, CannotStart
+from pbspy.mom.supervisor.plan import Caller
+from pbspy.mom.supervisor.post import Watches
+from pbspy.mom.supervisor.terminal import introduce
+
+_DATA, _ERRORS, _STATUS = b"d", b"e", b"x"
+_HEADER = struct.Struct("!cH")
+_BUFFER = 1 << 15
+_PATIENCE = 100  # for the caller to take the last output; the MOM replaces a supervisor that is silent longer
+
+
+class Pipes:
+    """Stands in for a `Terminal`. Nothing is dropped: a side that is not ready makes the other wait."""
+
+    kind = "dumb"
+
+    def __init__(self, caller: Caller, job_id: str, owner: Account) -> None:
+        self.hung_up = False
+        self._inbound, self._typed, self._shown = bytearray(), bytearray(), bytearray()
+        self._input_ended = False
+        try:
+            self._socket = introduce(caller, job_id)
+        except OSError as error:
+            raise CannotStart(
+                f"cannot reach pbspy run at {caller['host']}:{caller['port']}: {error}"
+            ) from None
+        self._socket.setblocking(False)
+        (self.device, feed), (output, own_output), (errors, own_errors) = os.pipe(), os.pipe(), os.pipe()
+        self.outputs = own_output, own_errors
+        self._feed: int | None = feed
+        self._drains = {output: _DATA, errors: _ERRORS}
+        for descriptor in feed, output, errors:
+            os.set_blocking(descriptor, False)
+            if owner.foreign:  # or the job could not open /dev/stdout
+                os.fchown(descriptor, owner.uid, -1)
+
+    def watches(self) -> Watches:
+        room = self.hung_up or len(self._shown) < _BUFFER
+        watches = {fd: (select.POLLIN, partial(self._drain, fd)) for fd in self._drains if room}
+        if self.hung_up:
+            return watches
+        events = (select.POLLIN if len(self._typed) < _BUFFER else 0) | (select.POLLOUT if self._shown else 0)
+        feeding = {self._feed: (select.POLLOUT, self._feed_input)} if self._feed and self._typed else {}
+        return {**watches, **feeding, self._socket.fileno(): (events | select.POLLRDHUP, self._serve_socket)}
+
+    @property
+    def backlog(self) -> int:
+        return len(self._shown)
+
+    def show(self, data: bytes, stream: int) -> None:
+        self._queue(_ERRORS if stream else _DATA, data)
+
+    def close(self, status: int, logged_out: bool) -> None:
+        for descriptor in self._drains:
+            while self._drain(descriptor):
+                pass
+        self._queue(_STATUS, struct.pack("!i?", status, logged_out))
+        with suppress(OSError), self._socket:
+            self._socket.settimeout(_PATIENCE)
+            self._socket.sendall(self._shown)
+            # Closing with unread input would reset the connection and lose the last output.
+            while not self.hung_up and self._socket.recv(_BUFFER):
+                pass
+        for descriptor in filter(None, (self.device, self._feed, *self.outputs, *self._drains)):
+            os.close(descriptor)
+
+    def _queue(self, kind: bytes, data: bytes) -> None:
+        for start in range(0, 0 if self.hung_up else len(data), _BUFFER):
+            part = data[start : start + _BUFFER]
+            self._shown += _HEADER.pack(kind, len(part)) + part
+
+    def _drain(self, descriptor: int) -> bool:
+        try:
+            data = os.read(descriptor, _BUFFER)
+        except BlockingIOError:
+            return False
+        self._queue(self._drains[descriptor], data)
+        return bool(data)
+
+    def _feed_input(self) -> None:
+        if self._feed is not None:
+            with suppress(BlockingIOError):
+                del self._typed[: os.write(self._feed, self._typed)]
+            if self._input_ended and not self._typed:
+                os.close(self._feed)
+                self._feed = None
+
+    def _serve_socket(self) -> None:
+        poll = select.poll()
+        poll.register(self._socket, select.POLLRDHUP)
+        self.hung_up = bool(poll.poll(0))
+        try:
+            with suppress(BlockingIOError):
+                del self._shown[: self._socket.send(self._shown)]
+            if len(self._typed) < _BUFFER:
+                with suppress(BlockingIOError):
+                    self._unpack(self._socket.recv(_BUFFER))
+        except OSError:
+            self.hung_up = True
+        self._feed_input()
+
+    def _unpack(self, data: bytes) -> None:
+        self._inbound += data
+        while len(self._inbound) >= _HEADER.size:
+            end = _HEADER.size + _HEADER.unpack_from(self._inbound)[1]
+            if len(self._inbound) < end:
+                return
+            self._typed += self._inbound[_HEADER.size : end]
+            self._input_ended |= end == _HEADER.size
+            del self._inbound[:end]

@@ -1,0 +1,86 @@
+"""Why a job waits, found by letting a copy of the scheduler decide about it. See `rehearsal`."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING
+
+from pbspy.model.decisions import Answer, Changes, Question
+from pbspy.model.inquiry import Findings, Inquiry, Standing
+from pbspy.model.job import Job
+from pbspy.model.record import replace
+from pbspy.sched.why import obstacles
+from pbspy.sched.why.cures import find_cures
+from pbspy.sched.why.forecast import Forecast, forecast
+from pbspy.sched.why.rehearsal import Copy, Failed, nodes_given, rehearse
+from pbspy.sched.why.tally import tally
+
+if TYPE_CHECKING:
+    from pbspy.sched.core import Core
+
+
+def _why(core: "Core", question: Question) -> Answer:
+    job, inquiry = question.job, question.inquiry or Inquiry()
+    assert job
+    if nodes := nodes_given(core, job, Changes(server=inquiry.server, queues=inquiry.queues, jobs=(job,))):
+        start = inquiry.eligible_at and max(inquiry.eligible_at, core.mirror.now)
+        return Answer(question.number, findings=Findings(nodes_now=nodes, start=start))
+    findings = Findings()
+    if job.id in core.mirror.roster.backlog.jobs:
+        findings = rehearse(core, partial(_examine, core, job, inquiry), Findings)
+    cures = find_cures(core, job, inquiry.ladders, findings)
+    return Answer(question.number, findings=replace(findings, cures=cures))
+
+
+def _examine(core: "Core", job: Job, inquiry: Inquiry) -> Findings:
+    shape = core.mirror.roster.backlog.jobs[job.id][1]
+    verdict = shape.verdict
+    position, waiting = obstacles.place_in_line(core, job)
+    if verdict is None:
+        return Findings(
+            reason="The cycle ran out of time before its turn", position=position, waiting=waiting
+        )
+    future = Forecast()
+    if not verdict.never:
+        future = rehearse(core, partial(forecast, core, job, inquiry.eligible_at or 0), Forecast)
+    if job.id in core.plans.plans:
+        core.plans.withdraw(job.id)
+    return Findings(
+        reason=verdict.reason,
+        culprit=verdict.culprit,
+        never=verdict.never,
+        obstacles=obstacles.in_the_way(core, job, verdict, future.last_to_end),
+        tally=tally(core, job),
+        position=position,
+        waiting=waiting,
+        start=future.start if inquiry.eligible_at else None,
+        start_after=future.start_after if inquiry.eligible_at else None,
+    )
+
+
+def _standing(core: "Core", question: Question) -> Answer:
+    assert question.job
+    terms = [core.view.term(f"fairshare_{name}") for name in ("perc", "tree_usage", "factor", "over")]
+    values = [float(term(question.job)) for term in terms if term]
+    # The last term is offered only while fairshare orders jobs.
+    return Answer(question.number, standing=Standing(*values[:3]) if all(terms) else None)
+
+
+INQUIRIES: Mapping[str, Callable[["Core", Question], Answer]] = {"why": _why, "share": _standing}
+
+
+def inquire(core: "Core", question: Question, deliver: Callable[[Answer], None]) -> None:
+    """Call between cycles. The scheduler goes on deciding while its copy works out the answer."""
+
+    def collect() -> Answer:
+        try:
+            return copy.result(Answer)
+        except Failed as failure:
+            return Answer(question.number, f"the scheduler could not work that out: {failure}")
+
+    try:
+        copy = Copy(core, partial(INQUIRIES[question.kind], core, question))
+    except OSError as error:
+        refusal = Answer(question.number, f"the scheduler could not make a copy of itself: {error}")
+        core.view.in_background(lambda: refusal, deliver)
+    else:
+        core.view.in_background(collect, deliver)

@@ -1,0 +1,50 @@
+"""When a job will start: play the queue forward, with each running job lasting as long as expected."""
+
+import time
+from typing import TYPE_CHECKING
+
+from pbspy.model.decisions import Changes
+from pbspy.model.job import Job
+from pbspy.model.record import Record, replace
+from pbspy.sched.api import FOREVER
+from pbspy.sched.why.rehearsal import ended, nodes_given
+
+if TYPE_CHECKING:
+    from pbspy.sched.core import Core
+
+HORIZON = 365 * 86400  # whatever ends later has no walltime
+CPU_SECONDS = 1.0
+
+
+class Forecast(Record, frozen=True):
+    start: int | None = None
+    start_after: int | None = None
+    last_to_end: tuple[str, ...] = ()  # the jobs whose end let it start
+
+
+def forecast(core: "Core", job: Job, eligible_at: int) -> Forecast:
+    """Leaves `core` in the future, so call it in a copy."""
+    mirror = core.mirror
+    horizon, deadline = mirror.now + HORIZON, time.process_time() + CPU_SECONDS
+    if eligible_at > mirror.now:
+        core.apply(Changes(jobs=(replace(job, state="W"),)), mirror.now)
+    while time.process_time() < deadline:
+        ends = _ends(core)
+        timer = min(core.view.wake, core.plans.next_start, mirror.next_change)
+        due = eligible_at if eligible_at > mirror.now else FOREVER
+        now = max(mirror.now + 1, min(timer if timer < horizon else FOREVER, due, *ends.values()))
+        if now >= FOREVER:
+            return Forecast()
+        over = tuple(ended(mirror.roster.jobs[job_id], now) for job_id, end in ends.items() if end <= now)
+        if nodes_given(core, job, Changes(ended_jobs=over, jobs=(job,) if due <= now else ()), now):
+            return Forecast(now if now < horizon else None, None, tuple(each.id for each in over))
+    return Forecast(start_after=mirror.now if mirror.now < horizon else None)
+
+
+def _ends(core: "Core") -> dict[str, int]:
+    mirror = core.mirror
+    mirror.settle()
+    return {
+        job.id: 0 if job.state == "E" or (job.run and job.run.stopping) else mirror.holdings[job.id].claim.end
+        for job in mirror.roster.running.values()
+    }

@@ -1,0 +1,100 @@
+"""Deciding without consequences: the process forks, and the copy runs real cycles on changes of our choice.
+
+A fork copies the policies' own state too, which nothing else could undo. The copy has no link, log or
+folder, and its background work is never run.
+"""
+
+import gc
+import logging
+import os
+import signal
+import warnings
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NoReturn, TypeVar
+
+import msgspec
+
+from pbspy.model.decisions import Answer, Changes, Resume, StartJob
+from pbspy.model.job import Job
+
+if TYPE_CHECKING:
+    from pbspy.sched.core import Core
+
+LONGEST_LIFE = 30  # seconds
+
+T = TypeVar("T")
+
+
+class Failed(Exception):
+    pass
+
+
+class Copy:
+    def __init__(self, core: "Core", work: Callable[[], object]) -> None:
+        self._reply, end = os.pipe()
+        try:
+            with warnings.catch_warnings():
+                # Python warns of locks that other threads hold. Those run background work only.
+                warnings.simplefilter("ignore", DeprecationWarning)
+                self._pid = os.fork()
+            if not self._pid:
+                _be_the_copy(core, work, end)
+        except OSError:
+            os.close(self._reply)
+            raise
+        finally:
+            os.close(end)
+
+    def result(self, kind: type[T]) -> T:
+        with open(self._reply, "rb") as pipe:
+            reply = pipe.read()
+        if os.waitpid(self._pid, 0)[1]:
+            raise Failed(reply.decode(errors="replace") or f"it took more than {LONGEST_LIFE} s")
+        return msgspec.msgpack.decode(reply, type=kind)
+
+
+def _be_the_copy(core: "Core", work: Callable[[], object], reply: int) -> NoReturn:
+    status = 1
+    try:
+        gc.disable()
+        logging.disable()
+        signal.set_wakeup_fd(-1)
+        for number in signal.SIGTERM, signal.SIGINT, signal.SIGALRM:
+            signal.signal(number, signal.SIG_DFL)
+        signal.alarm(LONGEST_LIFE)
+        # Otherwise it would keep the scheduler's lock and link alive.
+        os.closerange(3, reply)
+        os.closerange(reply + 1, os.sysconf("SC_OPEN_MAX"))
+        core.view.folder = None
+        with open(reply, "wb") as pipe:
+            try:
+                pipe.write(msgspec.msgpack.encode(work()))
+                status = 0
+            except Exception as error:
+                pipe.write(ascii(error).encode())
+    finally:
+        os._exit(status)
+
+
+def rehearse(core: "Core", work: Callable[[], T], kind: type[T]) -> T:
+    """The result of `work`, and none of its effects."""
+    return Copy(core, work).result(kind)
+
+
+def nodes_given(core: "Core", job: Job, changes: Changes, now: int = 0) -> tuple[str, ...]:
+    """Apply `changes` and run a cycle, in a copy only. Where the job, or its next subjob, then starts."""
+    mirror = core.mirror
+    started = None if job.array else mirror.roster.running.get(job.id)
+    if started is None:
+        core.apply(changes, now)
+        for decision in list(core.cycle(now)):
+            start = decision.start if isinstance(decision, Answer) else decision
+            if isinstance(start, StartJob | Resume):
+                other = mirror.roster.jobs[start.job_id]
+                started = started or (other if job.id in (other.id, other.array_id) else None)
+    placement = started.run.placement if started and started.run else ()
+    return tuple(dict.fromkeys(share.node for chunk in placement for share in chunk))
+
+
+def ended(job: Job, now: int) -> Job:
+    return msgspec.structs.replace(job, state="F", ended=now)

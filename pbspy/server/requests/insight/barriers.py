@@ -1,0 +1,176 @@
+"""What keeps a job from the scheduler altogether, and the job as it would be without that."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from shlex import join
+from typing import NamedTuple
+
+from pbspy.ifl.errors import PbsError
+from pbspy.model.attributes import Role
+from pbspy.model.indices import IndexSet
+from pbspy.model.job import Job, Substate
+from pbspy.model.record import replace
+from pbspy.model.site import Queue, Server
+from pbspy.server.core import admit, depend
+from pbspy.server.core.state import State
+
+_HOLDS = {"u": ("a user", Role.USER), "o": ("an operator", Role.OPERATOR), "s": ("a system", Role.MANAGER)}
+
+
+class Cause(NamedTuple):
+    kind: str
+    text: str
+    culprit: str = ""
+
+
+class Step(NamedTuple):
+    command: str
+    role: Role = Role.USER
+
+
+@dataclass
+class Cleared:
+    job: Job
+    eligible_at: int | None  # None if it is up to somebody, or to another job
+    causes: list[Cause] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
+    server: Server | None = None
+    queues: tuple[Queue, ...] = ()
+    curable: bool = True  # the steps remove all of the causes
+
+    def note(self, cause: Cause, role: Role, *command: str) -> None:
+        self.causes.append(cause)
+        self.steps.append(Step(join(command), role))
+
+
+def clear(state: State, job: Job, now: int) -> Cleared:
+    """For a job that waits or is suspended."""
+    cleared = Cleared(job, now)
+    if job.run and job.run.holds_nodes:
+        _suspension(cleared)
+    else:
+        _holds(cleared)
+        _dependencies(cleared)
+        _start_time(cleared, now)
+        cleared.job = replace(cleared.job, state="B" if job.array and job.array.started else "Q")
+        _routing(state, cleared)
+        _queue(state, cleared, now)
+    if not state.server.scheduling:
+        cause = Cause("scheduling", "Scheduling is switched off")
+        cleared.note(cause, Role.OPERATOR, "qmgr", "-c", "set server scheduling = true")
+        cleared.server, cleared.eligible_at = replace(state.server, scheduling=True), None
+    return cleared
+
+
+def _suspension(cleared: Cleared) -> None:
+    job = cleared.job
+    assert job.run
+    if job.run.suspended_by == "scheduler":
+        cleared.causes.append(Cause("suspended", "It was suspended for a job of higher priority"))
+        return
+    signal = "admin-resume" if job.run.suspended_by == "admin" else "resume"
+    cleared.note(
+        Cause("suspended", "It was suspended with qsig"), Role.OPERATOR, "qsig", "-s", signal, job.id
+    )
+    cleared.job, cleared.eligible_at = replace(job, run=replace(job.run, suspended_by="scheduler")), None
+
+
+def _holds(cleared: Cleared) -> None:
+    job = cleared.job
+    for letter in job.holds:
+        kind, role = _HOLDS[letter]
+        note = (job.comment or "") if letter == "s" else ""
+        cleared.note(Cause("hold", f"It has {kind} hold", note), role, "qrls", "-h", letter, job.id)
+        cleared.eligible_at = None
+    cleared.job = replace(job, holds="")
+
+
+def _dependencies(cleared: Cleared) -> None:
+    job = cleared.job
+    if job.dependent or (job.array and job.array.blocked and not job.array.ready):
+        cause = Cause("dependency", depend.comment(job).removeprefix("Not Running: "))
+        if job.dependent:
+            cleared.note(cause, Role.MANAGER, "qrls", "-h", "s", job.id)
+        else:
+            cleared.causes.append(cause)
+            cleared.curable = False
+        array = job.array and replace(job.array, blocked=IndexSet())
+        cleared.job, cleared.eligible_at = replace(job, depend=(), dependent=False, array=array), None
+
+
+def _start_time(cleared: Cleared, now: int) -> None:
+    job = cleared.job
+    if job.not_before and job.not_before > now:
+        staging = job.substate == Substate.STAGEIN_FAILED
+        moment = f"{datetime.fromtimestamp(job.not_before).astimezone():%Y-%m-%d %H:%M:%S %Z}"
+        text = (
+            f"Its stage-in failed, and is tried again at {moment}"
+            if staging
+            else f"It is not to start before {moment}"
+        )
+        cause = Cause("start time", text, (job.comment or "") if staging else "")
+        # Long past in any time zone.
+        cleared.note(cause, Role.USER, "qalter", "-a", "200001010000", job.id)
+        cleared.job = replace(job, not_before=None)
+        cleared.eligible_at = cleared.eligible_at and job.not_before
+
+
+def _routing(state: State, cleared: Cleared) -> None:
+    seen: set[str] = set()
+    while cleared.job.in_routing_queue and cleared.job.queue not in seen:
+        queue = state.queues[cleared.job.queue]
+        seen.add(queue.name)
+        if not queue.started:
+            cause = Cause("routing", f"The routing queue {queue.name} is stopped")
+            cleared.note(cause, Role.OPERATOR, "qstart", queue.name)
+            cleared.eligible_at = None
+        _route_once(state, cleared, queue, seen)
+
+
+def _route_once(state: State, cleared: Cleared, queue: Queue, seen: set[str]) -> None:
+    refusals: list[str] = []
+    disabled: Job | None = None
+    for name in queue.route_destinations:
+        try:
+            target = admit.find_queue(state, name)
+            if target.name in seen:
+                continue
+            moved = admit.admit(state, cleared.job, replace(target, enabled=True), routed=True)
+        except PbsError as error:
+            refusals.append(f"{name}: {error.text}" + (f" ({error.hint})" if error.hint else ""))
+            continue
+        if target.enabled:
+            cleared.job = moved
+            return
+        refusals.append(f"{name}: it is disabled")
+        disabled = disabled or moved
+    cause = Cause(
+        "routing", f"No destination of the routing queue {queue.name} takes it now", "; ".join(refusals)
+    )
+    cleared.eligible_at = None
+    if disabled:
+        cleared.note(cause, Role.OPERATOR, "qenable", disabled.queue)
+        cleared.job = disabled
+    else:
+        cleared.causes.append(cause)
+
+
+def _queue(state: State, cleared: Cleared, now: int) -> None:
+    queue = state.queues[cleared.job.queue]
+    if queue.routes:
+        return
+    reservation = state.reservations.get(queue.reservation or "")
+    if reservation and reservation.phase != "running":
+        start = reservation.schedule.first.start
+        moment = f"{datetime.fromtimestamp(start).astimezone():%Y-%m-%d %H:%M:%S %Z}"
+        text = f"begins at {moment}" if reservation.booked else f"is {reservation.phase}"
+        cleared.causes.append(
+            Cause("reservation", f"Its reservation {reservation.id} {text}", reservation.id)
+        )
+        known = cleared.eligible_at and reservation.booked
+        cleared.eligible_at = max(start, cleared.eligible_at or now) if known else None
+    elif not queue.started:
+        cleared.note(
+            Cause("queue", f"The queue {queue.name} is stopped"), Role.OPERATOR, "qstart", queue.name
+        )
+        cleared.queues, cleared.eligible_at = (replace(queue, started=True),), None

@@ -1,0 +1,44 @@
+"""The one job that a call is about."""
+
+from typing import Any
+
+import msgspec
+
+from pbspy.ifl import errors
+from pbspy.ifl.errors import PbsError
+from pbspy.model.indices import IndexSet
+from pbspy.model.job import Job
+from pbspy.server import listing
+from pbspy.server.session import Session
+
+Json = dict[str, Any]
+
+
+class Payload(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+async def visible_job(session: Session, text: str) -> Job:
+    """A job, array or subjob, live or finished, that the caller may see."""
+    site = session.site
+    found = await listing.whole_jobs(site, [text])
+    if not found:
+        raise PbsError(errors.UNKNOWN_JOB).about(text[:300])
+    name, whole = found[text]
+    if not listing.may_see(site, session.caller, whole):
+        raise PbsError(errors.UNAUTHORIZED).about(whole.id)
+    if not (name.inside and whole.array):
+        return whole
+    if name.index is None:
+        raise PbsError(errors.INVALID_REQUEST, "Name the whole array or one subjob, not a range")
+    if name.index not in whole.array.indices:
+        raise PbsError(errors.UNKNOWN_JOB).about(text[:300])
+    return (await anext(listing.subjobs(site, whole, IndexSet.of(name.index))))[0]
+
+
+async def own_job(session: Session, text: str) -> Job:
+    """For a job's output, script and variables, which not even a manager is given here."""
+    job = await visible_job(session, text)
+    if job.owner != session.caller.user:
+        raise PbsError(errors.UNAUTHORIZED, f"{job.id} belongs to {job.owner}")
+    return job

@@ -1,0 +1,137 @@
+"""Finished jobs as typed rows, newest first."""
+
+import time
+from collections import Counter
+from functools import partial
+from itertools import islice
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from pbspy.ifl import errors
+from pbspy.ifl.errors import PbsError
+from pbspy.model.attributes import Role
+from pbspy.model.indices import IndexSet
+from pbspy.model.job import Job
+from pbspy.model.values import amount
+from pbspy.server.archive import decode_job
+from pbspy.server.core.lookup import recorded_subjobs
+from pbspy.server.requests.insight.finding import Json, Payload, visible_job
+from pbspy.server.session import Session
+from pbspy.server.store.search import Cursor, Search
+
+ROWS_PER_READ = 500
+PAGE_SECONDS = 0.3
+FAILURES_SHOWN = 100
+_LAST = 2**62
+
+Number = Annotated[int, Meta(ge=-1, le=_LAST)]
+Name = Annotated[str, Meta(max_length=1024, pattern=r"^[^\x00-\x1f]*\Z")]
+
+
+class Request(Payload, frozen=True):
+    since: Number = 0
+    until: Number = _LAST  # the first second that is left out
+    user: Name = ""
+    project: Name = ""
+    queue: Name = ""
+    failed: bool = False
+    arrays: Literal["whole", "subjobs"] = "whole"
+    limit: Annotated[int, Meta(ge=1, le=ROWS_PER_READ)] = 100
+    after: tuple[Number, Number, Number] | None = None  # `next` of the page before
+
+
+class SummaryRequest(Payload, frozen=True):
+    job: str
+
+
+async def page(session: Session, asked: Request) -> Json:
+    """A page may be short or empty, if few jobs match; only a `next` of null ends the history."""
+    server, caller, archive = session.state.server, session.caller, session.site.archive
+    if not server.job_history_enable:
+        raise PbsError(errors.NO_HISTORY)
+    restricted = caller.role == Role.USER and not server.query_other_jobs
+    if restricted and asked.user not in ("", caller.user):
+        raise PbsError(errors.UNAUTHORIZED, "This server shows users only their own jobs")
+    cursor: Cursor | None = asked.after or (asked.until, -1, -1)
+    owner = caller.user if restricted else asked.user
+    kinds: Literal["jobs", "all"] = "jobs" if asked.arrays == "whole" else "all"
+    rows: list[Json] = []
+    await session.site.durable()
+    deadline = time.monotonic() + PAGE_SECONDS
+    while cursor and len(rows) < asked.limit and time.monotonic() < deadline:
+        wanted = Search(asked.since, cursor, owner, asked.project, asked.queue, asked.failed, kinds)
+        found = await archive.read(partial(archive.store.search, wanted, ROWS_PER_READ))
+        cursor = found[-1][0] if len(found) == ROWS_PER_READ else None
+        for place, body in found:
+            if body and not ((job := decode_job(body)).array and kinds == "all"):
+                rows.append(row_of(job))
+                if len(rows) == asked.limit:
+                    cursor = place
+                    break
+    return {"jobs": rows, "next": cursor}
+
+
+async def summary(session: Session, asked: SummaryRequest) -> Json:
+    """One job's row, live or finished. An array's also lists its first failures."""
+    job = await visible_job(session, asked.job)
+    row = row_of(job)
+    if job.array:
+        live = Counter(bool(subjob.run) for subjob in recorded_subjobs(session.state, job))
+        counts = row["array"]
+        counts |= {"running": live[True], "waiting": counts["waiting"] + live[False]}
+        counts["ok"] -= live.total()
+        keys = [(job.number, index) for index in islice(job.array.failed, FAILURES_SHOWN)]
+        stored = await session.site.archive.finished(keys)
+        row["failures"] = [row_of(stored[key]) for key in keys if key in stored]
+    return row
+
+
+def outcome_of(job: Job) -> str | None:
+    if not job.finished:
+        return None
+    return "deleted" if job.deleted_by or job.exit_status is None else "failed" if job.exit_status else "ok"
+
+
+def row_of(job: Job) -> Json:
+    """Times are seconds, since the epoch or in all; memory is bytes."""
+    run, array, asked = job.run, job.array, job.resources
+    used = run.resources_used() if run else {}
+    started = run.started if run else array and array.started
+    return {
+        "id": job.id,
+        "name": job.name,
+        "user": job.owner,
+        "project": job.project,
+        "account": job.account,
+        "queue": job.queue,
+        "state": job.state,
+        "outcome": outcome_of(job),
+        "exit_status": job.exit_status,
+        "submitted": job.created,
+        "started": started,
+        "ended": job.ended,
+        "wait": started and max(0, started - job.created),
+        "nodes": len({seat.host for seat in run.seats}) if run else None,
+        "ncpus": amount(asked.get("ncpus")),
+        "ngpus": amount(asked.get("ngpus")),
+        "walltime": used.get("walltime"),
+        "walltime_requested": job.walltime,
+        "cput": used.get("cput"),
+        "mem": amount(used["mem"]) if run else None,
+        "mem_requested": amount(asked["mem"]) if "mem" in asked else None,
+        "comment": job.comment,
+        "array": array and _counts(array.indices, array.pending, array.failed, array.deleted),
+    }
+
+
+def _counts(indices: IndexSet, pending: IndexSet, failed: IndexSet, deleted: IndexSet) -> Json:
+    return {
+        "total": len(indices),
+        "ok": len(indices) - len(pending) - len(failed) - len(deleted),
+        "failed": len(failed),
+        "deleted": len(deleted),
+        "running": 0,
+        "waiting": len(pending),
+        "failed_indices": str(failed) if failed else "",
+    }

@@ -1,0 +1,126 @@
+"""The cluster on one screen, in typed values."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable
+from itertools import islice
+from typing import Annotated
+
+from msgspec import Meta
+from msgspec.structs import asdict
+
+from pbspy.ifl import errors
+from pbspy.ifl.errors import PbsError
+from pbspy.model.decisions import Question
+from pbspy.model.job import DEFAULT_PROJECT, Job
+from pbspy.model.node import Node
+from pbspy.model.reservation import Reservation, nodes_of
+from pbspy.model.site import Queue
+from pbspy.model.values import amount
+from pbspy.server.core.state import State
+from pbspy.server.requests.insight.finding import Json, Payload
+from pbspy.server.session import Session
+from pbspy.server.site_view import node_state
+
+RESOURCES = ("ncpus", "mem", "ngpus")
+MAX_RESERVATIONS = 200
+_STATES = {
+    "Q": "queued",
+    "H": "held",
+    "W": "waiting",
+    "R": "running",
+    "S": "suspended",
+    "E": "exiting",
+    "B": "begun",
+}
+
+
+class Request(Payload, frozen=True):
+    nodes: Annotated[int, Meta(ge=0, le=2000)] = 0  # how many to list
+    offset: Annotated[int, Meta(ge=0, le=2**31)] = 0
+
+
+class ShareRequest(Payload, frozen=True):
+    project: str = DEFAULT_PROJECT
+
+
+async def overview(session: Session, asked: Request) -> Json:
+    state = session.state
+    nodes = sorted(state.nodes.values(), key=lambda node: node.position)
+    reservations = sorted(state.reservations.values(), key=lambda each: each.schedule.first.start)
+    return {
+        "server": state.server.name,
+        "time": int(time.time()),
+        "scheduling": state.server.scheduling,
+        "scheduler": session.services.scheduler.connected,
+        "jobs": _census(state.census.values()),
+        "resources": {name: _usage(state, nodes, name) for name in RESOURCES},
+        "node_count": len(nodes),
+        "node_states": Counter(",".join(node_state(state, node)) for node in nodes),
+        "nodes": [_node(state, node) for node in islice(nodes, asked.offset, asked.offset + asked.nodes)],
+        "queues": [_queue(state, queue) for queue in state.queues.values() if not queue.reservation],
+        "reservation_count": len(reservations),
+        "reservations": [_reservation(state, each) for each in reservations[:MAX_RESERVATIONS]],
+    }
+
+
+async def share(session: Session, asked: ShareRequest) -> Json:
+    """The standing that a job of the caller's would have; null unless fairshare orders jobs."""
+    user, queue = session.caller.user, session.state.server.default_queue or ""
+    account = await session.services.accounts.find(user)
+    group = account.group if account else ""
+    job = Job(id="", number=0, owner=user, user=user, group=group, queue=queue, project=asked.project)
+    async with session.services.scheduler.inquiries:
+        answer = await session.services.scheduler.ask(Question(0, "share", job=job), 10)
+    if answer.text:
+        raise PbsError(errors.NO_SCHEDULER, answer.text)
+    return {"user": user, "fairshare": answer.standing and asdict(answer.standing)}
+
+
+def _census(censuses: Iterable[Counter[str]]) -> dict[str, int]:
+    total = sum(censuses, Counter())
+    return {word: total[letter] for letter, word in _STATES.items()}
+
+
+def _usage(state: State, nodes: list[Node], name: str) -> Json:
+    return {
+        "used": sum(amount(state.ledger.on_node[node.name].get(name)) for node in nodes),
+        "total": sum(amount(node.available.get(name)) for node in nodes),
+    }
+
+
+def _node(state: State, node: Node) -> Json:
+    return {
+        "name": node.name,
+        "state": ",".join(node_state(state, node)),
+        "jobs": len(state.ledger.jobs_on_node[node.name]),
+        "comment": node.comment,
+        **{name: _usage(state, [node], name) for name in RESOURCES},
+    }
+
+
+def _queue(state: State, queue: Queue) -> Json:
+    return {
+        "name": queue.name,
+        "routes": queue.routes,
+        "enabled": bool(queue.enabled),
+        "started": bool(queue.started),
+        "jobs": _census([state.census[queue.name]]),
+        "ncpus": amount(state.ledger.in_queue[queue.name].get("ncpus")),
+    }
+
+
+def _reservation(state: State, reservation: Reservation) -> Json:
+    start, end, placement = reservation.schedule.first
+    return {
+        "id": reservation.id,
+        "name": None if reservation.terms.name == "NULL" else reservation.terms.name,
+        "user": reservation.owner,
+        "state": reservation.phase,
+        "maintenance": reservation.maintenance,
+        "start": start,
+        "end": end,
+        "nodes": len(set(nodes_of(placement))),
+        "ncpus": amount(reservation.extent.resources.get("ncpus")),
+        "jobs": _census([state.census[reservation.queue]]),
+    }

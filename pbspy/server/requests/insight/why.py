@@ -1,0 +1,168 @@
+"""Why a job waits: the server's own reasons, and then what the scheduler finds once those are gone."""
+
+import asyncio
+import time
+from shlex import join
+
+from msgspec.structs import asdict
+
+from pbspy.ifl import errors
+from pbspy.ifl.errors import PbsError
+from pbspy.model.attributes import Role
+from pbspy.model.decisions import Question
+from pbspy.model.inquiry import Findings, Inquiry, Obstacle
+from pbspy.model.job import Job
+from pbspy.model.record import replace
+from pbspy.server import listing
+from pbspy.server.core import depend
+from pbspy.server.core.lookup import by_number, recorded_subjobs
+from pbspy.server.core.txn import Txn
+from pbspy.server.requests.insight import barriers, variants
+from pbspy.server.requests.insight.barriers import Cause, Cleared, Step
+from pbspy.server.requests.insight.finding import Json, Payload, visible_job
+from pbspy.server.requests.insight.variants import Variant
+from pbspy.server.requests.submission import finished_targets
+from pbspy.server.scheduler_link import bare
+from pbspy.server.session import Session
+
+MAX_REMEDIES = 3
+MAX_NODES_NAMED = 100
+PATIENCE = 40
+_REFUSED = "Not Running: PBS Error: "
+
+
+class Request(Payload, frozen=True):
+    job: str
+
+
+class DryRun(Payload, frozen=True):
+    pass
+
+
+async def why(session: Session, asked: Request) -> Json:
+    job = await visible_job(session, asked.job)
+    state = session.state
+    if job.index is not None and job.id not in state.jobs and not job.finished and not job.dependent:
+        job = by_number(state, job.number) or job  # a pending subjob waits for its array's reasons
+    if job.array and not job.array.pending and not job.finished:
+        job = next((each for each in recorded_subjobs(state, job) if not each.run), job)
+    if job.finished:
+        return _report(job, "finished", [Cause("finished", job.comment or "It has finished")])
+    if (job.run and job.state != "S") or (job.array and not job.array.pending):
+        return _report(job, "running", [Cause("running", job.comment or "It is running")])
+    return await _explain(session, job)
+
+
+async def dry_run(session: Session, _: DryRun) -> Json:
+    """In place of Commit, after QueueJob and JobScript. The draft is dropped."""
+    draft, session.draft, state, now = session.draft, None, session.state, int(time.time())
+    if not draft or not draft.filtered:
+        raise PbsError(
+            errors.INVALID_REQUEST, "No job with a whole script is being submitted on this connection"
+        )
+    # The other kinds change the jobs that they name, and `attach` changes nothing else.
+    kept = tuple(each for each in draft.filtered.depend if each.kind == "on" or each.kind.startswith("after"))
+    job = replace(draft.filtered, depend=kept, created=now, queued=now, rank=state.last_rank + 1)
+    history = await finished_targets(session, job)
+    job, unmeetable = depend.attach(Txn(state, now), session.caller, job, history)
+    if unmeetable:
+        report = _report(job, "never", [Cause("dependency", unmeetable)])
+    else:
+        report = await _explain(session, job)
+    return report | {"advice": session.advise() if session.advise else []}
+
+
+def _report(job: Job, verdict: str, causes: list[Cause]) -> Json:
+    return {
+        "job": job.id,
+        "state": job.state,
+        "queue": job.queue,
+        "verdict": verdict,
+        "causes": [cause._asdict() for cause in causes],
+        "obstacles": [],
+        "nodes": [],
+        "position": None,
+        "waiting": None,
+        "start": None,
+        "start_after": None,
+        "placement": [],
+        "remedies": [],
+        "complete": True,
+    }
+
+
+async def _explain(session: Session, job: Job) -> Json:
+    cleared = barriers.clear(session.state, job, int(time.time()))
+    if not session.services.scheduler.connected:
+        causes = [*cleared.causes, Cause("scheduling", "The scheduler is not running")]
+        return _report(job, "waiting", causes) | {"complete": False}
+    ladders, findings = await session.connection.unless_abandoned(_ask(session, cleared))
+    causes, queue = list(cleared.causes), session.state.queues.get(cleared.job.queue)
+    # There the scheduler can only repeat that the reservation's queue is not started.
+    reserved = any(cause.kind == "reservation" for cause in causes)
+    if findings.reason and not reserved:
+        causes.append(Cause("scheduler", findings.reason, findings.culprit))
+    if findings.nodes_now and not causes and (job.comment or "").startswith(_REFUSED):
+        refusal = Cause(
+            "refused", "The server refused to start it", (job.comment or "").removeprefix(_REFUSED)
+        )
+        return _report(job, "waiting", [refusal])
+    return _report(job, "never" if findings.never else "waiting" if causes else "starts", causes) | {
+        "queue": queue.name if queue and not cleared.causes else job.queue,
+        "obstacles": [_obstacle(session, each) for each in findings.obstacles if not reserved],
+        "nodes": [asdict(group) for group in findings.tally if not reserved],
+        "position": findings.position,
+        "waiting": findings.waiting,
+        "start": cleared.eligible_at if reserved else findings.start,
+        "start_after": findings.start_after,
+        "placement": findings.nodes_now[:MAX_NODES_NAMED],
+        "remedies": _remedies(cleared, ladders, findings) if cleared.curable else [],
+        "complete": findings.cures.complete,
+    }
+
+
+async def _ask(session: Session, cleared: Cleared) -> tuple[list[list[Variant]], Findings]:
+    scheduler, job, ladders = session.services.scheduler, cleared.job, []
+    async with scheduler.inquiries:
+        for ladder in variants.ladders(session.state, bare(job)):
+            ladders.append(ladder)
+            await asyncio.sleep(0)
+        jobs = tuple(tuple(variant.job for variant in ladder) for ladder in ladders)
+        inquiry = Inquiry(cleared.server, cleared.queues, jobs, cleared.eligible_at)
+        answer = await scheduler.ask(Question(0, "why", job.id, job, inquiry), PATIENCE)
+    if answer.findings is None:
+        raise PbsError(errors.NO_SCHEDULER, answer.text)
+    return ladders, answer.findings
+
+
+def _obstacle(session: Session, obstacle: Obstacle) -> Json:
+    state = session.state
+    job, reservation = state.jobs.get(obstacle.id), state.reservations.get(obstacle.id)
+    if reservation:
+        return asdict(obstacle) | {"user": reservation.owner}
+    if job and listing.may_see(session.site, session.caller, job):
+        return asdict(obstacle) | {"user": job.owner}
+    return asdict(obstacle) | {"id": None, "user": None}
+
+
+def _remedies(cleared: Cleared, ladders: list[list[Variant]], findings: Findings) -> list[Json]:
+    """The smallest first. Each is all that it takes."""
+    cures, options = findings.cures, list[list[Step]]()
+    if findings.nodes_now:
+        options += [[]] * bool(cleared.steps)
+    found = [ladder[rung] for ladder, rung in zip(ladders, cures.rungs, strict=False) if rung is not None]
+    found.sort(key=lambda variant: variant.loss)
+    single = [variant for variant in found if variant.loss <= 1] or found
+    options += [[Step(command)] for command in dict.fromkeys(variant.command for variant in single)][
+        :MAX_REMEDIES
+    ]
+    if cures.nodes_to_resume:
+        options.append([Step(join(["pbsnodes", "-r", *cures.nodes_to_resume]), Role.OPERATOR)])
+    if cures.jobs_to_end:
+        options.append([Step(join(["qdel", *cures.jobs_to_end]))])
+    if cures.qrun:
+        options.append([Step(join(["qrun", cleared.job.id]), Role.OPERATOR)])
+    return [
+        {"commands": [step.command for step in steps], "role": max(step.role for step in steps).name.lower()}
+        for steps in ([*cleared.steps, *option] for option in options)
+    ]

@@ -1,0 +1,40 @@
+"""Reading the history backwards in time, a bounded stretch of one index at a time."""
+
+from typing import Literal, NamedTuple
+
+from pbspy.server.store.database import Database
+
+# When a job ended, its number, and its subjob index.
+Cursor = tuple[int, int, int]
+
+_KINDS = {"jobs": "subjob = -1", "all": "1 = 1"}
+
+
+class Search(NamedTuple):
+    since: int
+    before: Cursor
+    owner: str | None = None
+    project: str | None = None
+    queue: str | None = None
+    failed: bool = False
+    kinds: Literal["jobs", "all"] = "jobs"  # "all" has subjobs too
+
+
+def search(database: Database, wanted: Search, rows: int) -> list[tuple[Cursor, bytes | None]]:
+    """The next `rows` of the best index, newest first. One that does not match has no body.
+
+    Filtering in the WHERE clause could read the whole table for one page, while jobs wait for their scripts.
+    """
+    named = [(name, value) for name in ("owner", "project", "queue") if (value := getattr(wanted, name))]
+    filters = [f"{name} = ?" for name, _ in named[1:]] + [_KINDS[wanted.kinds]]
+    filters += ["(exit_status IS NULL OR exit_status <> 0)"] * wanted.failed
+    index = "".join(f"{name} = ? AND " for name, _ in named[:1])
+    statement = f"""
+        SELECT ended, number, subjob, CASE WHEN {" AND ".join(filters)} THEN body END FROM history
+        WHERE {index}ended >= ? AND ended <= ?
+            AND (ended < ? OR number + 0 < ? OR (number + 0 = ? AND subjob < ?))
+        ORDER BY ended DESC, number DESC, subjob DESC LIMIT ?"""
+    ended, number, subjob = wanted.before
+    values = [value for _, value in named[1:] + named[:1]]
+    found = database.run(statement, [*values, wanted.since, ended, ended, number, number, subjob, rows])
+    return [(row[:3], row[3]) for row in found]
