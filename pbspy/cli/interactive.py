@@ -59,7 +59,7 @@ class Listener:
             signal.signal(number, signal.default_int_handler)
         try:
             _say(f"qsub: waiting for job {job_id} to start")
-            session = self._await_node(job_id, exists)
+            session = self.await_node(job_id, exists)
         except KeyboardInterrupt:
             delete()
             _say(f"\nqsub: job {job_id} deleted")
@@ -76,7 +76,7 @@ class Listener:
         _say(f"\nqsub: job {job_id} completed")
         return session.exit_code
 
-    def _await_node(self, job_id: str, exists: Callable[[], bool]) -> _Session | None:
+    def await_node(self, job_id: str, exists: Callable[[], bool]) -> Session | None:
         next_check = time.monotonic() + _CHECK_SECONDS
         while True:
             pause = max(0, next_check - time.monotonic())
@@ -100,7 +100,7 @@ class Listener:
         del self._callers[caller]
         caller.close()
 
-    def _hear(self, caller: socket.socket, job_id: str) -> _Session | None:
+    def _hear(self, caller: socket.socket, job_id: str) -> Session | None:
         port, said = self._callers[caller]
         try:
             more = caller.recv(_ID_SIZE - len(said))
@@ -114,14 +114,14 @@ class Listener:
         knows_token = hmac.compare_digest(token, self._token.encode())
         if more and name == job_id.encode() and (knows_token or port < 1024):
             del self._callers[caller]
-            return _Session(caller, framed=knows_token)
+            return Session(caller, framed=knows_token)
         self._drop(caller)
         return None
 
 
-class _Session:
+class Session:
     def __init__(self, node: socket.socket, framed: bool) -> None:
-        self._node, self._framed = node, framed
+        self.node, self._framed = node, framed
         self._unsent, self._inbound = bytearray(), bytearray()
         # With frames, a connection that ends without a status means that the node was lost.
         self.exit_code = 1 if framed else 0
@@ -134,9 +134,9 @@ class _Session:
         )
         self._unsent += b"".join(settings[6][index] for index in _CONTROLS)
         self._unsent += (b"WINSIZE %d,%d,%d,%d" % _window()).ljust(_TEXT_SIZE, b"\0")
-        self._node.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self._node.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        self._node.setblocking(False)
+        self.node.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.node.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        self.node.setblocking(False)
         resized, notify = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.signal(signal.SIGWINCH, lambda *_: None)
         signal.set_wakeup_fd(notify, warn_on_full_buffer=False)
@@ -147,15 +147,15 @@ class _Session:
         except OSError:
             pass  # the node or the terminal has gone
         finally:
-            self._node.close()
+            self.node.close()
             termios.tcsetattr(0, termios.TCSADRAIN, settings)
 
     def _turn(self, resized: int) -> bool:
-        node = self._node.fileno()
+        node = self.node.fileno()
         sources = [node, resized] + [0] * (len(self._unsent) < _BUFFER)
         readable, writable, _ = select.select(sources, [node] if self._unsent else [], [])
         if node in readable:
-            if not (data := self._node.recv(_BUFFER)):
+            if not (data := self.node.recv(_BUFFER)):
                 return False
             self._receive(data)
         if writable:
@@ -170,7 +170,7 @@ class _Session:
 
     def _send(self) -> None:
         try:
-            del self._unsent[: self._node.send(self._unsent)]
+            del self._unsent[: self.node.send(self._unsent)]
         except ConnectionError:
             self._unsent.clear()  # the job's last output may still be waiting to be read
 
@@ -193,7 +193,7 @@ class _Session:
             elif kind == _STATUS:
                 status, logged_out = struct.unpack("!i?", body)
                 # As in PBS, leaving a shell is no failure, whatever its last command returned.
-                self.status, self.exit_code = status, 0 if logged_out else _as_exit_code(status)
+                self.status, self.exit_code = status, 0 if logged_out else as_exit_code(status)
 
 
 def _show(data: bytes) -> None:
@@ -201,5 +201,5 @@ def _show(data: bytes) -> None:
         data = data[os.write(1, data) :]
 
 
-def _as_exit_code(status: int) -> int:
+def as_exit_code(status: int) -> int:
     return 1 if status < 0 else status if status < 256 else 128 + status % 128

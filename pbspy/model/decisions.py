@@ -10,6 +10,7 @@ named, whether or not it was accepted, so the scheduler can drop what it had ass
 from typing import Literal
 
 from pbspy.model.chunks import Placement
+from pbspy.model.inquiry import Findings, Inquiry, Standing
 from pbspy.model.job import Job
 from pbspy.model.node import Node
 from pbspy.model.record import Message, Record
@@ -35,6 +36,7 @@ class Question(Record, frozen=True):
 
     `run` is qrun: start the job now if it fits, whatever the order and limits say.
     `never` asks whether `job`, which need not be queued, could ever fit.
+    `why` asks what keeps `job` waiting, and `share` where it would stand in fairshare.
     `reserve` asks when and where `reservation` would fit.
     """
 
@@ -42,6 +44,7 @@ class Question(Record, frozen=True):
     kind: str
     job_id: str = ""
     job: Job | None = None
+    inquiry: Inquiry | None = None
     reservation: Reservation | None = None
 
 
@@ -117,6 +120,8 @@ class Answer(Message, frozen=True):
     number: int
     text: str = ""
     start: StartJob | None = None
+    findings: Findings | None = None  # to `why`
+    standing: Standing | None = None  # to `share`
     schedule: Schedule | None = None  # for `reserve`
 
 

@@ -108,9 +108,27 @@ class Forget(Message, frozen=True):
     run: RunId
 
 
+class ReadOutput(Message, frozen=True):
+    """`pbspy logs`: answer with an `Excerpt` of standard output (0) or standard error (1)."""
+
+    run: RunId
+    number: int
+    stream: int
+    offset: int
+
+
+class Excerpt(Message, frozen=True):
+    number: int
+    data: bytes = b""
+    in_place: bool = False  # from the file itself, which also has what earlier attempts wrote
+    problem: str = ""
+
+
 class Quit(Message, frozen=True):
     """`qterm -m`: the MOM exits. Its runs go on."""
 
 
-Order = Welcome | Configure | Start | Amend | Stop | Signal | Write | Deliver | Forget | Found | Quit
-FromMom = Hello | Report | Read | Effects
+Order = (
+    Welcome | Configure | Start | Amend | Stop | Signal | Write | Deliver | Forget | ReadOutput | Found | Quit
+)
+FromMom = Hello | Report | Excerpt | Read | Effects

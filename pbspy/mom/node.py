@@ -17,6 +17,7 @@ from pbspy.model.record import Message, replace
 from pbspy.model.run import Exit, Phase, RunId, Usage
 from pbspy.mom import machine, planning, questions
 from pbspy.mom.events import Events
+from pbspy.mom.excerpts import send_excerpt
 from pbspy.mom.gpus import assign_gpus
 from pbspy.mom.home import Identity, UnusableHome
 from pbspy.mom.planning import Setting
@@ -115,6 +116,8 @@ class Node:
                 pass
             case orders.Configure():
                 self.hooks.configure(order.hooks, order.resources)
+            case orders.ReadOutput():
+                self._in_background(send_excerpt(self.runs.get(order.run), order, self._send))
             case Found():
                 self.hooks.answer(order)
             case orders.Start() if order.job.run_id not in self.runs:

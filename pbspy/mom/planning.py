@@ -26,8 +26,16 @@ log = logging.getLogger(__name__)
 
 TOKEN_VARIABLE = "PBSPY_INTERACTIVE_TOKEN"
 LOOPBACK_VARIABLE = "PBSPY_INTERACTIVE_LOOPBACK"
+RUN_VARIABLE = "PBSPY_RUN"
 # With `qsub -V` from inside a job, these would describe the wrong one.
-_NOT_INHERITED = (TOKEN_VARIABLE, LOOPBACK_VARIABLE, "PBS_ARRAY_INDEX", "PBS_ARRAY_ID", "PBS_ARRAYID")
+_NOT_INHERITED = (
+    TOKEN_VARIABLE,
+    LOOPBACK_VARIABLE,
+    RUN_VARIABLE,
+    "PBS_ARRAY_INDEX",
+    "PBS_ARRAY_ID",
+    "PBS_ARRAYID",
+)
 _JOB_WIDE_LIMITS = ("cput", "file", "pcput", "pmem", "pvmem")
 
 
@@ -261,7 +269,8 @@ def _caller(job: Job, variables: dict[str, str], setting: Setting) -> Caller | N
         return None
     here = LOOPBACK_VARIABLE in variables and _is_here(job.owner_host, job, setting)
     host = "127.0.0.1" if here else job.owner_host
-    return Caller(host=host, port=job.interactive, token=variables.get(TOKEN_VARIABLE, ""))
+    token, run = variables.get(TOKEN_VARIABLE, ""), variables.get(RUN_VARIABLE, "")
+    return Caller(host=host, port=job.interactive, token=token, run=run)
 
 
 def _site_scripts(job: Job, home: Home) -> tuple[list[str], list[str]]:

@@ -35,6 +35,7 @@ from pbspy.server.starting import start_job
 # With scheduling off, the scheduler only keeps its mirror current, and can do so in bulk.
 IDLE_DELAY = 0.2
 DECISIONS_PER_TURN = 100
+INQUIRIES_AT_ONCE = 2  # for each, the scheduler makes a copy of itself
 
 log = logging.getLogger(__name__)
 
@@ -60,6 +61,7 @@ class SchedulerLink:
         self._cycle_began = 0.0
         self._numbers = count()
         self._answers: dict[int, asyncio.Future[Answer]] = {}
+        self.inquiries = asyncio.Semaphore(INQUIRIES_AT_ONCE)
         self.problems: tuple[str, ...] = ()
         site.on_change.append(self._note)
 
@@ -110,7 +112,7 @@ class SchedulerLink:
             raise PbsError(errors.NO_SCHEDULER, hint="the scheduler is not running")
         number = next(self._numbers)
         answer = self._answers[number] = asyncio.Future[Answer]()
-        job = question.job and _bare(question.job)
+        job = question.job and bare(question.job)
         self._backlog.questions.append(replace(question, number=number, job=job))
         self._wake(at_once=True)
         try:
@@ -174,9 +176,9 @@ class SchedulerLink:
             resources=tuple(state.resources.values()) if keys["resource"] else None,
             queues=tuple(state.queues[key] for key in keys["queue"] if key in state.queues),
             nodes=tuple(state.nodes[key] for key in keys["node"] if key in state.nodes),
-            jobs=tuple([_bare(state.jobs[key]) for key in keys["job"] if key in state.jobs]),
-            ended_jobs=tuple(map(_bare, backlog.ended)),
-            usage_changed=tuple(_bare(job) for job in sampled if job and job.run),
+            jobs=tuple([bare(state.jobs[key]) for key in keys["job"] if key in state.jobs]),
+            ended_jobs=tuple(map(bare, backlog.ended)),
+            usage_changed=tuple(bare(job) for job in sampled if job and job.run),
             gone_queues=tuple(key for key in keys["queue"] if key not in state.queues),
             gone_nodes=tuple(key for key in keys["node"] if key not in state.nodes),
             reservations=tuple(filter(None, map(state.reservations.get, keys["reservation"]))),
@@ -218,5 +220,5 @@ class SchedulerLink:
             self._site.apply(decisions.note_refusal, job_id, reason)
 
 
-def _bare(job: Job) -> Job:
+def bare(job: Job) -> Job:
     return replace(job, variables=b"", arguments=b"", submit_arguments=b"", output_path="", error_path="")

@@ -61,8 +61,8 @@ class Life:
         )
         logged_out = not (watch.stopping or watch.verdict or self._plan["executable"])
         self._tasks.hang_up(watch.verdict.get("status") or own or 0, logged_out)
-        # PBS records 0 for an interactive job, whatever it returned.
-        if self._plan["caller"] and not watch.stopping:
+        # PBS records 0 for an interactive job, whatever it returned; `pbspy run` keeps the truth.
+        if self._plan["caller"] and not self._plan["caller"].get("run") and not watch.stopping:
             own = 0
         watch.note(Progress(status=own, used=self._tasks.meter.used()) | watch.verdict)
 

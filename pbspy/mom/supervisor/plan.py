@@ -66,6 +66,7 @@ class Caller(TypedDict):
     host: str
     port: int
     token: str
+    run: str  # "pipes" or "terminal" if the caller is `pbspy run`
 
 
 class Plan(TypedDict):

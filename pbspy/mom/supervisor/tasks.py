@@ -9,6 +9,7 @@ from pbspy.mom.supervisor import launch, output, processes
 from pbspy.mom.supervisor.account import Account, spawn
 from pbspy.mom.supervisor.cgroup import Cgroup
 from pbspy.mom.supervisor.meter import Meter
+from pbspy.mom.supervisor.pipes import Pipes
 from pbspy.mom.supervisor.plan import CANNOT_EXECUTE, SCRIPT_TASK, SIGNALLED, Command, Plan
 from pbspy.mom.supervisor.terminal import Terminal
 
@@ -26,7 +27,7 @@ class Tasks:
         self.cgroup = Cgroup(plan["cgroup"]) if plan["cgroup"] else None
         self.meter = Meter(self.cgroup)
         self.family = processes.Family()
-        self.terminal: Terminal | None = None
+        self.terminal: Terminal | Pipes | None = None
         self.statuses: dict[int, int | None] = {}  # by task; None while it runs
         self.news: list[int] = []  # tasks whose end the MOM has not been told of
         self._plan = plan
@@ -41,7 +42,8 @@ class Tasks:
     def open_output(self, owner: Account) -> None:
         plan, files = self._plan, self._plan["terms"]["files"]
         if plan["caller"]:
-            self.terminal = Terminal(plan["caller"], plan["job_id"], owner)
+            kind = Pipes if plan["caller"].get("run") == "pipes" else Terminal
+            self.terminal = kind(plan["caller"], plan["job_id"], owner)
             return
         for stream in files["streams"]:
             self._streams.append(output.open_stream(owner, stream, plan["umask"], files["append"]))
@@ -53,13 +55,13 @@ class Tasks:
     @property
     def outputs(self) -> tuple[int, int]:
         if self.terminal:
-            return self.terminal.device, self.terminal.device
+            return self.terminal.outputs
         return self._streams[0], self._streams[-1]
 
     def write(self, stream: int, data: bytes) -> None:
         """Add to standard output (0) or standard error (1)."""
         if self.terminal:
-            self.terminal.show(data)
+            self.terminal.show(data, stream)
         elif self._streams:
             with suppress(OSError):
                 os.write(self.outputs[stream], data)
@@ -77,7 +79,7 @@ class Tasks:
     def start(self, task: int, command: Command, owner: Account, standard_input: int) -> int | None:
         """The new session's id. A program that cannot be executed makes a task that has failed."""
         door = self.cgroup.open_door() if self.cgroup else None
-        controls_terminal = self.terminal is not None and task == SCRIPT_TASK
+        controls_terminal = isinstance(self.terminal, Terminal) and task == SCRIPT_TASK
         restrict = launch.restrictions(self._plan["terms"]["limits"], door, controls_terminal)
         try:
             pid = spawn(command, owner, (standard_input, *self.outputs), self._plan["umask"], restrict)

@@ -37,16 +37,21 @@ def _call(host: str, port: int) -> socket.socket:
     return socket.create_connection((host, port), _PATIENCE)
 
 
+def introduce(caller: Caller, job_id: str) -> socket.socket:
+    connection = _call(socket.gethostbyname(caller["host"]), caller["port"])
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    connection.sendall(f"{job_id}\0{caller['token']}".encode().ljust(_ID_SIZE, b"\0"))
+    return connection
+
+
 class Terminal:
     def __init__(self, caller: Caller, job_id: str, owner: Account) -> None:
         self.hung_up = False
         self._framed = bool(caller["token"])
         self._inbound, self._typed, self._shown = bytearray(), bytearray(), bytearray()
         try:
-            self._socket = _call(socket.gethostbyname(caller["host"]), caller["port"])
-            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-            self._socket.sendall(f"{job_id}\0{caller['token']}".encode().ljust(_ID_SIZE, b"\0"))
+            self._socket = introduce(caller, job_id)
             self.kind = os.fsdecode(self._field(_TEXT_SIZE, b"TERM="))
             controls = self._take(len(_CONTROLS))
             window = struct.pack("!4H", *map(int, self._field(_TEXT_SIZE, b"WINSIZE ").split(b",")))
@@ -54,6 +59,7 @@ class Terminal:
             raise CannotStart(f"cannot reach qsub at {caller['host']}:{caller['port']}: {error}") from None
         self._socket.setblocking(False)
         self._master, self.device = os.openpty()
+        self.outputs = self.device, self.device
         os.set_blocking(self._master, False)
         if owner.foreign:
             os.fchown(self.device, owner.uid, -1)
@@ -80,7 +86,7 @@ class Terminal:
     def backlog(self) -> int:
         return len(self._shown)
 
-    def show(self, data: bytes) -> None:
+    def show(self, data: bytes, stream: int) -> None:
         self._queue(_DATA, data.replace(b"\n", b"\r\n"))
 
     def close(self, status: int, logged_out: bool) -> None:

@@ -12,7 +12,7 @@ from pbspy.model.indices import IndexSet
 from pbspy.server import listing
 from pbspy.server.core.lookup import find_job
 from pbspy.server.endings import Outcome
-from pbspy.server.requests import members, reservations
+from pbspy.server.requests import insight, members, reservations
 from pbspy.server.requests.web import CALLS as WEB_CALLS
 from pbspy.server.session import Session
 from pbspy.server.site_view import node_state
@@ -100,5 +100,6 @@ CALLS: dict[str, Callable[[Session, str], Awaitable[str]]] = {
     "members": members.report,
     "try_reservation": reservations.dry_run,
     "hooks": hook_report,
+    **insight.CALLS,
     **WEB_CALLS,
 }
