@@ -148,7 +148,8 @@ class Cluster(Protocol):
 
     @property
     def folder(self) -> Path | None:
-        """`sched_priv`, for files that a policy writes. None in a simulation, which must leave no trace."""
+        """`sched_priv`, for files that a policy writes. None in a simulation, and in the copy of the
+        scheduler that answers `pbspy why`: those must leave no trace."""
 
     def soft_limits_passed(self, job: Job) -> frozenset[str]:
         """What the `over_soft_limits` hooks say, together."""

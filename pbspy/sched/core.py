@@ -15,6 +15,7 @@ from pbspy.sched.questions import ANSWERERS
 from pbspy.sched.reservations.desk import Desk
 from pbspy.sched.roster import holds_nodes
 from pbspy.sched.view import View
+from pbspy.sched.why import INQUIRIES, inquire
 
 _IN_EVERY_SHAPE = frozenset({"queue", "resources", "chunks", "place"})
 _UNHASHABLE = frozenset({"inert", "estimated", "run"})
@@ -31,6 +32,7 @@ class Core:
         policies.switch_off(config.value(DISABLED))
         self._configured = False
         self._questions: list[Question] = []
+        self._late_answers: list[Answer] = []  # from copies of the scheduler
         self._asked: dict[str, StartJob | Preempt | Resume] = {}  # what the server has yet to confirm
         self._immune: set[str] = set()
         self._owed: set[str] = set()
@@ -139,8 +141,10 @@ class Core:
             or mirror.next_change < FOREVER
         ):
             mirror.settle()
-        while self._questions:
-            yield self._answer(self._questions.pop(0))
+        questions, self._questions = self._questions, []
+        yield from (self._answer(each) for each in questions if each.kind not in INQUIRIES)
+        while self._late_answers:
+            yield self._late_answers.pop()
         if mirror.server.scheduling:
             self._policies.answers("begin_cycle", view)
             yield from self._reservations.decide()
@@ -152,6 +156,9 @@ class Core:
         while mirror.new_guesses:
             job_id, seconds = mirror.new_guesses.popitem()
             yield Estimate(job_id, {"soft_walltime": seconds})
+        for question in questions:
+            if question.kind in INQUIRIES:
+                inquire(self, question, self._late_answers.append)
 
     def _job_fields(self) -> tuple[str, ...]:
         fields = set(self._policies.joined("job_fields", self.view))

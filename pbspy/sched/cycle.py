@@ -18,7 +18,7 @@ from pbspy.sched.view import View
 _NOT_STARTED = Refusal("Queue not started.")
 _NO_RESERVATION = Refusal("Reservation is not running")
 _TOO_MANY_SUBJOBS = Refusal("Number of concurrent running subjobs limit reached.", ineligible=True)
-_OUT_OF_ORDER = Refusal("Job would break strict sorted order")
+OUT_OF_ORDER = Refusal("Job would break strict sorted order")
 _FAULT = Refusal("The scheduler failed on this job; see its log")
 _PREEMPTING = Refusal("Waiting for preempted jobs to end")
 
@@ -68,13 +68,13 @@ class Cycle:
         if refusal := self._barred(shape):
             shape.verdict = refusal
             return
-        if self._halted and shape.verdict is _OUT_OF_ORDER:
+        if self._halted and shape.verdict is OUT_OF_ORDER:
             return
         trial = Trial(shape, self._view)
         if refusal := trial.hopeless() or self._closed(trial):
             shape.verdict = refusal
         elif self._halted and trial.ledger is self._mirror.ledger:
-            shape.verdict = _OUT_OF_ORDER
+            shape.verdict = OUT_OF_ORDER
         elif self._may_plan(trial) and self._plans.confirm(trial):
             shape.verdict = shape.verdict or trial.misfit()
             self._planned(trial)
