@@ -2,7 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+if TYPE_CHECKING:
+    from pbspy.server.store.search import Cursor, Search
 
 # A job's number and its subjob index, or NO_INDEX. Arrays therefore sort before their subjobs.
 JobKey = tuple[int, int]
@@ -64,5 +67,8 @@ class Store(Protocol):
         self, after: JobKey, limit: int, *, subjobs: bool, number: int | None = None
     ) -> list[tuple[JobKey, bytes]]:
         """The next finished jobs in the order of their keys, of all numbers or of one."""
+
+    def search(self, wanted: "Search", rows: int) -> list[tuple["Cursor", bytes | None]]:
+        """See `search.search`."""
 
     def close(self) -> None: ...

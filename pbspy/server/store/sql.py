@@ -10,6 +10,7 @@ from pbspy.server.store.accounting import AccountingFiles, Entry, lines_by_day
 from pbspy.server.store.database import Database, Row
 from pbspy.server.store.interface import NO_INDEX, Batch, JobKey, StoreError
 from pbspy.server.store.schema import migrate
+from pbspy.server.store.search import Cursor, Search, search
 
 # How long accounting lines stay in the outbox, waiting for one fsync to cover them all.
 SETTLE_SECONDS = 1.0
@@ -185,6 +186,9 @@ class SqlStore:
         if not subjobs:
             return self._page("subjob = -1 AND number >= ?", [after[0] + (after[1] >= NO_INDEX)], limit)
         return self._page("(number, subjob) > (?, ?)", after, limit)
+
+    def search(self, wanted: Search, rows: int) -> list[tuple[Cursor, bytes | None]]:
+        return search(self._reader, wanted, rows)
 
     def _page(self, where: str, parameters: Sequence[int], limit: int) -> list[tuple[JobKey, bytes]]:
         statement = f"SELECT number, subjob, body FROM history WHERE {where} ORDER BY number, subjob LIMIT ?"
