@@ -9,6 +9,10 @@ from pbspy.ifl import errors, protocol
 from pbspy.ifl.dis import DisError
 from pbspy.ifl.errors import PbsError
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 _CONNECT_TIMEOUT = 30
 _READ_SIZE = 1 << 16
 _RESERVED_PORTS = range(1023, 511, -1)
@@ -28,6 +32,7 @@ class Channel:
 
     def __init__(self, socket: _socket.socket) -> None:
         self.socket = socket
+        self.before_waiting: Callable[[], None] | None = None
         self._buffer = bytearray()
 
     def send(self, packet: bytes) -> None:
@@ -42,6 +47,8 @@ class Channel:
 
     def _take(self, size: int) -> bytes:
         while len(self._buffer) < size:
+            if self.before_waiting:
+                self.before_waiting()
             data = self.socket.recv(_READ_SIZE)
             if not data:
                 raise ConnectionResetError(0, "Connection closed by the server")
@@ -52,6 +59,11 @@ class Channel:
 
     def close(self) -> None:
         self.socket.close()
+
+
+def greet(channel: Channel, user: str) -> protocol.Reply:
+    channel.send(protocol.encode_request(protocol.CONNECT, user, (), "pbspy"))
+    return protocol.decode_reply(channel.receive()[1])
 
 
 def open_unix(folder: str, name: str, timeout: float | None) -> Channel:

@@ -7,7 +7,7 @@ import os
 import pwd
 
 from pbspy.ifl import errors, protocol
-from pbspy.ifl.channel import Channel, Outage, open_tcp, open_unix
+from pbspy.ifl.channel import Channel, Outage, greet, open_tcp, open_unix
 from pbspy.ifl.conf import DEFAULT_PORT, read_conf
 from pbspy.ifl.dis import DisError
 from pbspy.ifl.errors import PbsError
@@ -54,6 +54,12 @@ def _is_own(host: str, conf: dict[str, str]) -> bool:
     return same_host(host, settings.get("PBS_SERVER", "").partition(":")[0])
 
 
+def _has_standby(server: str, conf: dict[str, str]) -> bool:
+    host, _, port = server.partition(":")
+    usual = port in ("", conf.get("PBS_BATCH_SERVICE_PORT", str(DEFAULT_PORT)))
+    return bool(conf.get("PBS_SECONDARY")) and usual and _is_own(host, conf)
+
+
 def _open_channel(server: str, conf: dict[str, str], timeout: float | None) -> tuple[Channel, bool]:
     """A channel to `host[:port]`, and whether it is the server's Unix socket."""
     host, _, port = server.partition(":")
@@ -68,7 +74,11 @@ def _open_channel(server: str, conf: dict[str, str], timeout: float | None) -> t
                 private = listen.startswith("127.") and os.path.isdir(f"{home}/server_priv")
                 if private and not isinstance(error, PermissionError):
                     raise ConnectionRefusedError(error.errno, "Connection refused") from error
-        host = conf.get("PBS_SERVER_HOST_NAME") or (host if listen == "0.0.0.0" else listen)
+        host = (
+            conf.get("PBS_SERVER_HOST_NAME")
+            or conf.get("PBS_PRIMARY")
+            or (host if listen == "0.0.0.0" else listen)
+        )
     return open_tcp(host, _port(port or own_port), timeout), False
 
 
@@ -90,18 +100,25 @@ class Connection:
             self.close()
         if self._channel is None:
             try:
-                self._channel, self.is_pbspy = _open_channel(self.server, self.conf, self._timeout)
-                if not self.is_pbspy:
-                    self._introduce(self._channel)
+                self._channel, local, greeting = self._reach()
+                self.is_pbspy = local
+                if not local:
+                    self._introduce(self._channel, greeting or greet(self._channel, self.user))
             except (OSError, DisError, PbsError) as error:
                 raise self._lost(error) from error
         return self._channel
 
-    def _introduce(self, channel: Channel) -> None:
+    def _reach(self) -> tuple[Channel, bool, Reply | None]:
+        if not _has_standby(self.server, self.conf):
+            return *_open_channel(self.server, self.conf, self._timeout), None
+        from pbspy.ifl.failover import Pair
+
+        port = _port(self.conf.get("PBS_BATCH_SERVICE_PORT", str(DEFAULT_PORT)))
+        return Pair(self.conf, port, self.user, self._timeout).find_leader()
+
+    def _introduce(self, channel: Channel, reply: Reply) -> None:
         from pbspy.ifl.authenticate import authenticate
 
-        channel.send(protocol.encode_request(protocol.CONNECT, self.user, (), "pbspy"))
-        reply = protocol.decode_reply(channel.receive()[1])
         if reply.code:
             raise PbsError(reply.code, reply.body or None)
         self.is_pbspy = reply.aux == 1

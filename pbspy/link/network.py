@@ -28,6 +28,8 @@ Address = tuple[str, int]
 
 
 class Verdict(Message, frozen=True):
+    """A caller that is let in echoes it."""
+
     epoch: int
     refusal: str = ""
 
@@ -75,6 +77,7 @@ async def call_leader(address: Address, context: ssl.SSLContext, purpose: str) -
     except BaseException:
         link.close()
         raise
+    link.send(verdict)
     link.epoch = verdict.epoch
     return link
 

@@ -3,33 +3,47 @@
 import logging
 import time
 from collections import Counter
+from collections.abc import Awaitable, Callable
 
 from pbspy.ifl import errors, protocol
 from pbspy.ifl.dis import DisError
 from pbspy.ifl.errors import PbsError
-from pbspy.server.connection import IDLE_SECONDS, MAX_PACKET, MAX_STRANGERS_PACKET, Connection
+from pbspy.server.connection import IDLE_SECONDS, MAX_PACKET, MAX_STRANGERS_PACKET, STALL_SECONDS, Connection
 from pbspy.server.core.access import admits_host, identify
+from pbspy.server.core.tokens import bearer_of
 from pbspy.server.identity import Identities, Peer
 from pbspy.server.requests import HANDLERS
 from pbspy.server.session import Services, Session
 
 MAX_CONNECTIONS_PER_USER = 4096
+MAX_STRANGERS_PER_HOST = 4096
 
 log = logging.getLogger(__name__)
 
 
 class Clients:
-    def __init__(self, services: Services, conf: dict[str, str]) -> None:
-        self._services = services
-        self._identities = Identities(services.site.state, services.accounts, conf)
+    def __init__(
+        self,
+        services: Services,
+        conf: dict[str, str],
+        here: str,
+        leading: Callable[[], Awaitable[None]] | None,
+    ) -> None:
+        self._services, self._leading = services, leading
+        self._identities = Identities(services.site.state, services.accounts, conf, here)
         self._open: set[Connection] = set()
         self._per_user: Counter[str] = Counter()
+        self._strangers: dict[str, dict[Connection, Peer]] = {}  # by host, oldest first
 
     def accept(self) -> Connection:
         return Connection(lambda connection: self._services.site.spawn(self._serve(connection)))
 
     def drop_overdue(self) -> None:
         now = time.monotonic()
+        for strangers in self._strangers.values():
+            for connection, peer in strangers.items():
+                if not peer.user and now - connection.opened > STALL_SECONDS:
+                    connection.transport.abort()
         for connection in [each for each in self._open if each.deadline and each.deadline < now]:
             connection.transport.abort()
 
@@ -47,13 +61,39 @@ class Clients:
             self._open.discard(connection)
             connection.close()
 
+    def _note_stranger(self, connection: Connection, peer: Peer) -> None:
+        """The oldest makes room, so that one user's silent connections cannot shut a host's others out."""
+        strangers = self._strangers.setdefault(peer.host, {})
+        strangers[connection] = peer
+        if len(strangers) > MAX_STRANGERS_PER_HOST:
+            oldest = next(iter(strangers))
+            if not strangers.pop(oldest).user:
+                oldest.transport.abort()
+
+    def _forget_stranger(self, connection: Connection, peer: Peer) -> None:
+        strangers = self._strangers.get(peer.host, {})
+        if strangers.pop(connection, None) and not strangers:
+            del self._strangers[peer.host]
+
+    def _count(self, user: str) -> None:
+        if self._per_user[user] >= MAX_CONNECTIONS_PER_USER:
+            raise PbsError(errors.TOO_MANY_CONNECTIONS)
+        self._per_user[user] += 1
+
     async def _converse(self, connection: Connection, peer: Peer) -> None:
-        session, who = Session(self._services, connection), peer.user or peer.host
-        self._per_user[who] += 1
+        session, counted = Session(self._services, connection), None
+        if not peer.user:
+            self._note_stranger(connection, peer)
         try:
-            if self._per_user[who] > MAX_CONNECTIONS_PER_USER:
-                raise PbsError(errors.TOO_MANY_CONNECTIONS)
-            while request := await self._next_request(connection, peer):
+            while True:
+                if peer.user and not counted:
+                    self._forget_stranger(connection, peer)
+                    self._count(peer.user)
+                    counted = peer.user
+                if not (request := await self._next_request(connection, peer)):
+                    return
+                if self._leading:
+                    await self._leading()
                 if request.type == protocol.CONNECT:
                     session.caches_settings = request.extension == "qsub-daemon"
                     await connection.send(protocol.reply_none(aux=int(request.extension == "pbspy")))
@@ -68,9 +108,9 @@ class Clients:
                 protocol.reply_none(error.code) if bare else protocol.reply_text(error.text, error.code)
             )
         finally:
-            self._per_user[who] -= 1
-            if not self._per_user[who]:
-                del self._per_user[who]
+            self._forget_stranger(connection, peer)
+            if counted:
+                self._per_user[counted] -= 1
 
     async def _next_request(self, connection: Connection, peer: Peer) -> protocol.Request | None:
         try:
@@ -89,7 +129,7 @@ class Clients:
             raise PbsError(errors.BAD_CREDENTIAL)
         if (
             server.acl_host_enable
-            and peer.host != server.name
+            and not self._services.site.state.is_own_host(peer.host)
             and not admits_host(server.acl_hosts, peer.host)
         ):
             nodes = self._services.site.state.nodes_of_mom
@@ -102,7 +142,10 @@ class Clients:
     async def _answer(self, session: Session, user: str, host: str, request: protocol.Request) -> None:
         site, reply = session.site, None
         try:
-            session.caller = identify(site.state, user, host)
+            if session.bearer is None:
+                session.caller = identify(site.state, user, host)
+            else:
+                session.caller = bearer_of(site.state, session.bearer, time.time())
             if request.type not in HANDLERS:
                 raise PbsError(errors.UNSUPPORTED)
             reply = await HANDLERS[request.type](session, request)

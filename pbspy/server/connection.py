@@ -10,7 +10,7 @@ from pbspy.ifl.dis import DisError
 
 MAX_PACKET = 16 << 20
 MAX_STRANGERS_PACKET = 16 << 10
-STALL_SECONDS = 30  # to finish a packet
+STALL_SECONDS = 30  # to finish a packet, or to authenticate
 IDLE_SECONDS = 900  # between requests, or to read a part of a reply
 
 T = TypeVar("T")
@@ -24,6 +24,7 @@ class Connection(asyncio.Protocol):
         self._wakeup: asyncio.Future[None] | None = None
         self._blocked = False
         self._paused = False
+        self.opened = time.monotonic()
         self.ended = False  # the client will send no more
         self.deadline: float | None = None  # for the client's next move; None while it is the server's
 

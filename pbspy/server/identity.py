@@ -3,6 +3,9 @@
 import asyncio
 import socket
 import struct
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 
 from pbspy.ifl import errors, protocol
@@ -13,6 +16,7 @@ from pbspy.server.core.access import admits_host
 from pbspy.server.core.state import State
 
 FIRST_ORDINARY_PORT = 1024
+NAMES_KEPT_SECONDS = 60
 
 
 @dataclass
@@ -23,14 +27,18 @@ class Peer:
 
 
 class Identities:
-    def __init__(self, state: State, accounts: Accounts, conf: dict[str, str]) -> None:
-        self._state, self._accounts = state, accounts
+    def __init__(self, state: State, accounts: Accounts, conf: dict[str, str], here: str) -> None:
+        self._state, self._accounts, self._here = state, accounts, here
+        # Threads of its own, so that a slow name service holds up only the hosts that it is asked about.
+        self._resolver = ThreadPoolExecutor(8, "resolver")
+        self._names: dict[str, asyncio.Future[str]] = {}
+        self._names_expire = 0.0
         self._methods = conf.get("PBS_SUPPORTED_AUTH_METHODS", "resvport").lower().replace(" ", "").split(",")
         self._munge_socket = conf.get("PBSPY_MUNGE_SOCKET", "")
         self._on_tcp: dict[tuple[str, int], Peer] = {}
 
     async def meet(self, connection: Connection) -> Peer:
-        transport, here = connection.transport, self._state.server.name
+        transport, here = connection.transport, self._here
         sock = transport.get_extra_info("socket")
         if sock.family == socket.AF_UNIX:
             _, uid, _ = struct.unpack("iII", sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
@@ -40,9 +48,18 @@ class Identities:
             raise ConnectionResetError
         address = remote[0], remote[1]
         local = address[0].startswith("127.") or address[0] == transport.get_extra_info("sockname")[0]
-        peer = Peer(address, here if local else await asyncio.to_thread(_host_name, address[0], here))
+        peer = Peer(address, here if local else await self._name_of(address[0]))
         self._on_tcp[address] = peer
         return peer
+
+    async def _name_of(self, address: str) -> str:
+        if time.monotonic() > self._names_expire:
+            self._names, self._names_expire = {}, time.monotonic() + NAMES_KEPT_SECONDS
+        if address not in self._names:
+            self._names[address] = asyncio.get_running_loop().run_in_executor(
+                self._resolver, _host_name, address, self._state.server.name, self._state.server_hosts
+            )
+        return await asyncio.shield(self._names[address])
 
     def part(self, peer: Peer) -> None:
         if peer.address and self._on_tcp.get(peer.address) is peer:
@@ -61,8 +78,7 @@ class Identities:
 
     def _vouch(self, address: tuple[str, int], host: str, user: str, port: int) -> None:
         """`pbs_iff`: only root can call from a low port, and it names the user of another connection."""
-        server = self._state.server
-        if host != server.name and not admits_host(server.resvport_hosts, host):
+        if not self._state.is_own_host(host) and not admits_host(self._state.server.resvport_hosts, host):
             raise PbsError(errors.BAD_HOST)
         other = self._on_tcp.get((address[0], port))
         if (
@@ -96,11 +112,15 @@ class Identities:
         await connection.send(protocol.packet(b"\0", protocol.PACKET_AUTH_OK))
 
 
-def _host_name(address: str, here: str) -> str:
+def _host_name(address: str, server: str, server_hosts: tuple[str, ...]) -> str:
     """A name counts only if it leads back to the address: whoever owns an address can call it anything."""
+    for host in server_hosts:
+        with suppress(OSError):
+            if address in socket.gethostbyname_ex(host)[2]:
+                return host
     try:
         name = socket.gethostbyaddr(address)[0].lower()
         confirmed = address in socket.gethostbyname_ex(name)[2]
     except OSError:
         return address
-    return name if confirmed and name != here else address
+    return name if confirmed and name != server else address

@@ -9,15 +9,18 @@ import os
 import resource
 import signal
 import sys
+import threading
+from contextlib import ExitStack
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pbspy.ifl.conf import DEFAULT_PORT, load_conf
 from pbspy.ifl.errors import PbsError
-from pbspy.link import channel, daemon
+from pbspy.link import channel, daemon, network
 from pbspy.server import housekeeping, loading
 from pbspy.server.accounts import Accounts, user_name
 from pbspy.server.clients import Clients
-from pbspy.server.core import submit
+from pbspy.server.core import members, submit
 from pbspy.server.core.txn import Txn
 from pbspy.server.endings import Endings
 from pbspy.server.hooking.service import Hooking
@@ -27,9 +30,14 @@ from pbspy.server.reservation_news import ReservationNews
 from pbspy.server.scheduler_link import SchedulerLink
 from pbspy.server.session import Services
 from pbspy.server.site import Site
-from pbspy.server.store import StoreError, open_store
+from pbspy.server.store import Store, StoreError, open_store
+
+if TYPE_CHECKING:
+    from pbspy.server.failover import Election
+    from pbspy.server.gate import Gate
 
 BACKLOG = 4096
+STOP_SECONDS = 15
 
 log = logging.getLogger(__name__)
 
@@ -58,21 +66,66 @@ async def _serve(conf: dict[str, str], home: Path) -> None:
     handler = daemon.start_log(home / "server_logs", f"Server@{conf['PBS_SERVER']}")
     url_file = home / "server_priv" / "db_url"
     url = url_file.read_text().strip() if url_file.exists() else None
-    store = open_store(home / "server_priv", url)
+    gate = election = None
+    with ExitStack() as stack:
+        stack.callback(_limit_stopping)
+        # A cluster on one host does not pay for importing cryptography or psycopg.
+        if network.has_many_hosts(conf):
+            from pbspy.server.gate import Gate
+
+            gate = Gate(conf, home, url)
+            stack.callback(asyncio.create_task(gate.keep_renewed()).cancel)
+            stack.callback((await gate.listen()).close)
+        if conf.get("PBS_SECONDARY"):
+            from pbspy.server.failover import Election
+
+            if not gate:
+                raise StoreError("PBS_SECONDARY is set, but only a cluster from `pbspy init` has a standby")
+            election = Election(conf, home / "server_priv", url)
+        store = await election.win() if election else open_store(home / "server_priv", url)
+        await _lead(conf, store, "PostgreSQL" if url else "SQLite", handler, gate, election)
+
+
+def _limit_stopping() -> None:
+    """A name service or a database may hang. The server is built to be killed at any moment."""
+    timer = threading.Timer(STOP_SECONDS, os._exit, [0])
+    timer.daemon = True
+    timer.start()
+
+
+async def _lead(
+    conf: dict[str, str],
+    store: Store,
+    kind: str,
+    handler: daemon.DailyLog,
+    gate: "Gate | None",
+    election: "Election | None",
+) -> None:
+    home = Path(conf["PBS_HOME"])
     site = Site(home, loading.load_state(store.load(), conf["PBS_SERVER"], user_name(os.geteuid())), store)
+    site.state.server_hosts = tuple(network.server_hosts(conf)) if gate else ()
+    is_new = not site.state.tables["server"]
+    if election:
+        site.spawn(election.lead(store))
     hooks = Hooking(site)
     moms, scheduler = MomLinks(site, hooks), SchedulerLink(site, hooks)
-    kind = "PostgreSQL" if url else "SQLite"
     services = Services(
         site, Accounts(), hooks, moms, scheduler, Endings(site), Mail(site), asyncio.Event(), kind
     )
     site.on_durable.append(lambda txn: _log_events(txn, handler))
     site.apply(loading.on_start)
+    if is_new and gate:
+        site.apply(members.set_up_cluster)
     await hooks.start()
     ReservationNews(services).start()
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, lambda: site.spawn(_reload(services)))
-    clients = Clients(services, conf)
-    listeners = await _listen(conf, services, clients)
+    here = gate.host if gate else site.state.server.name
+    clients = Clients(services, conf, here, election.confirmed if election else None)
+    listeners = await _listen(conf, home, clients)
+    if gate:
+        gate.open(services)
+    else:
+        listeners.append(await _listen_for_daemons(services))
     site.spawn(housekeeping.each_second(site, clients.drop_overdue))
     site.spawn(housekeeping.keep_history_short(site))
     site.spawn(_warm_up())
@@ -82,23 +135,29 @@ async def _serve(conf: dict[str, str], home: Path) -> None:
     try:
         await services.stop.wait()
     finally:
+        _limit_stopping()
         for listener in listeners:
             listener.close()
+        if election:
+            election.resign()
         site.apply(submit.return_numbers)
         hooks.close()
         await site.close()
         log.info("stopped")
 
 
-async def _listen(conf: dict[str, str], services: Services, clients: Clients) -> list[asyncio.AbstractServer]:
-    async def serve_daemon(link: channel.Channel) -> None:
+async def _listen_for_daemons(services: Services) -> asyncio.AbstractServer:
+    async def serve(link: channel.Channel) -> None:
         await (services.scheduler if link.role == "sched" else services.moms).serve(link)
 
-    loop, home = asyncio.get_running_loop(), services.site.home
-    address, port = conf.get("PBSPY_LISTEN", "0.0.0.0"), int(conf.get("PBS_BATCH_SERVICE_PORT", DEFAULT_PORT))
+    return await channel.listen(daemon.server_address(services.site.home), serve)
+
+
+async def _listen(conf: dict[str, str], home: Path, clients: Clients) -> list[asyncio.AbstractServer]:
+    loop, address = asyncio.get_running_loop(), conf.get("PBSPY_LISTEN", "0.0.0.0")
+    port = network.port_in(conf, "PBS_BATCH_SERVICE_PORT", DEFAULT_PORT)
     return [
         await loop.create_server(clients.accept, address, port, backlog=BACKLOG),
-        await channel.listen(daemon.server_address(home), serve_daemon),
         await loop.create_unix_server(
             clients.accept, sock=channel.bind_unix(home / "server.sock", 0o777), backlog=BACKLOG
         ),

@@ -6,9 +6,10 @@ from collections import deque
 
 from pbspy.ifl.errors import PbsError
 from pbspy.link.channel import Channel
+from pbspy.link.network import sister_address
 from pbspy.model.orders import Configure, FromMom, Hello, Order, Report, Start, Welcome
 from pbspy.model.record import replace
-from pbspy.server.core import moms, runs
+from pbspy.server.core import members, moms, runs
 from pbspy.server.core.txn import Txn
 from pbspy.server.hooking.service import Hooking
 from pbspy.server.site import Site
@@ -60,6 +61,13 @@ class MomLinks:
         hello = await anext(messages, None)
         if not isinstance(hello, Hello):
             return
+        if peer := channel.peer:
+            if hello.name != peer.name or not members.is_member(self._site.state, *peer):
+                log.warning("refused the MOM %r, which has the certificate of %s", hello.name[:64], peer.name)
+                return
+            if not (hello.address.isascii() and hello.address.isdigit() and len(hello.address) <= 5):
+                return
+            hello = replace(hello, address=sister_address(peer, int(hello.address)))
         if previous := self._newest.get(hello.name):
             previous.close()
         self._newest[hello.name] = channel
@@ -68,7 +76,7 @@ class MomLinks:
                 async for message in messages:
                     if isinstance(message, Report):
                         self._site.apply(runs.on_report, hello.name, message)
-                    else:
+                    elif not isinstance(message, Hello):
                         self._hooks.on_mom(hello.name, message, channel)
         finally:
             if self._newest.get(hello.name) is channel:
@@ -89,7 +97,7 @@ class MomLinks:
         await self._until_known(hello.name)
         await self._hooks.ready()
         await site.durable()
-        if self._newest.get(hello.name) is not channel:
+        if self._newest.get(hello.name) is not channel or channel.closed.is_set():
             return False
         try:
             site.apply(moms.on_hello, hello)
@@ -118,6 +126,9 @@ class MomLinks:
         for kind, name in txn.urgent:
             if kind == "mom" and name not in txn.state.moms and name in self.links:
                 self.links[name].channel.close()
+            channel = self._newest.get(name.removeprefix("mom:")) if kind == "member" else None
+            if channel and channel.peer and not members.is_member(txn.state, *channel.peer):
+                channel.close()
         for mom, order in txn.orders:
             if link := self.links.get(mom):
                 link.send(order)

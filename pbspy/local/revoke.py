@@ -1,0 +1,23 @@
+"""`pbspy revoke`: shut nodes out of the cluster."""
+
+import argparse
+import json
+
+from pbspy.ifl import connect
+from pbspy.local.invite import PATIENCE, host_names
+from pbspy.local.site_host import site_conf
+
+
+def main(argv: list[str]) -> int:
+    parser = argparse.ArgumentParser(
+        prog="pbspy revoke",
+        description="Withdraw the certificates and unused tokens of nodes. Run it as root on a server.",
+    )
+    parser.add_argument("hosts", nargs="+", metavar="HOST", help="a name, or a range such as node[01-64]")
+    names = host_names(parser.parse_args(argv).hosts)
+    with connect(conf=site_conf(), timeout=PATIENCE) as client:
+        jobs = json.loads(client.call("revoke", json.dumps(names)))
+    print(f"Revoked {', '.join(names)}.")
+    if jobs:
+        print(f"These jobs were running there; end them with qrerun or qdel -W force: {' '.join(jobs)}")
+    return 0
