@@ -53,6 +53,8 @@ class Array(Record, frozen=True):
     failed: IndexSet = IndexSet()
     deleted: IndexSet = IndexSet()  # never ran
     started: int | None = None
+    partner: str = ""  # the array whose failed subjobs made `aftercorr` delete some of these
+    unpartnered: IndexSet = IndexSet()  # of the deleted, those
 
     @property
     def ready(self) -> IndexSet:

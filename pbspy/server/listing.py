@@ -12,6 +12,7 @@ from pbspy.model.indices import IndexSet
 from pbspy.model.job import Job, JobName, Substate
 from pbspy.model.record import replace
 from pbspy.server.archive import PAGE
+from pbspy.server.core import depend
 from pbspy.server.core.access import Caller
 from pbspy.server.core.lookup import by_number, parse_id, pending_subjob
 from pbspy.server.site import Site
@@ -104,4 +105,6 @@ def _finished_subjob(parent: Job, index: int, stored: Job | None) -> Job:
     deleted, failed = index in parent.array.deleted, index in parent.array.failed
     substate = Substate.TERMINATED if deleted else Substate.FAILED if failed else Substate.FINISHED
     exit_status = None if deleted or failed else 0
-    return replace(pending_subjob(parent, index), state=state, substate=substate, exit_status=exit_status)
+    comment = depend.why_skipped(parent, index) if deleted else None
+    subjob = replace(pending_subjob(parent, index), depend=(), dependent=False, comment=comment)
+    return replace(subjob, state=state, substate=substate, exit_status=exit_status)

@@ -1,7 +1,7 @@
 import pytest
 
 from pbspy.ifl import errors
-from pbspy.server.core import alter
+from pbspy.server.core import alter, depend
 from tests.server.sim import ALICE, BOB, ROOT, refusal
 
 ARRAY = "array_indices_submitted=1-3"
@@ -85,12 +85,22 @@ def test_aftercorr_pairs_subjobs(site):
     site.run(sub(first, 2))
     site.run(sub(first, 1), 1)
     assert list(site.job(second).array.ready) == [2]
+    assert depend.why_skipped(site.job(second), 1).endswith(f"dependency on job {sub(first, 1)}")
     site.restart_server()
     site.run(sub(first, 3))
     assert list(site.job(second).array.ready) == [2, 3]
     site.run(sub(second, 2))
     site.run(sub(second, 3))
     assert site.job(second).state == "F"
+
+
+def test_an_arrays_new_dependency_reaches_the_subjobs_that_have_a_record(site):
+    first, array = site.submit(), site.submit(ARRAY)
+    site.alter(sub(array, 1), "Job_Name=changed")
+    site.alter(array, f"depend=afterok:{first}")
+    assert site.job(sub(array, 1)).state == "H"
+    site.run(first)
+    assert site.job(sub(array, 1)).state == "Q"
 
 
 def test_aftercorr_needs_matching_arrays(site):

@@ -15,7 +15,7 @@ from pbspy.model.resources import find_resource
 from pbspy.model.values import amount
 from pbspy.server.core import accounting, admit, demand, depend, lifecycle, submit
 from pbspy.server.core.access import Caller, require, require_control, require_holds
-from pbspy.server.core.lookup import find_job, recorded_subjobs
+from pbspy.server.core.lookup import find_job, for_subjob, recorded_subjobs
 from pbspy.server.core.paths import with_paths
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Txn
@@ -48,7 +48,12 @@ def alter(
     inherited = [change for change in changes if change[0].lower() not in ("depend", "max_run_subjobs")]
     for subjob in recorded_subjobs(state, job) if job.array else ():
         if not subjob.run:
-            _store(txn, changed(state, caller, subjob, inherited, from_hooks))
+            subjob = changed(state, caller, subjob, inherited, from_hooks)
+            if added := [each for each in job.depend if each not in old.depend]:
+                subjob = replace(subjob, depend=subjob.depend + for_subjob(added, subjob.key[1]))
+                subjob, reason = depend.attach(txn, caller, subjob, history or {})
+                unmeetable = unmeetable or reason
+            _store(txn, subjob)
     if unmeetable:
         raise PbsError(errors.BAD_DEPENDENCY, hint=unmeetable)
 

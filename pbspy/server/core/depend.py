@@ -120,6 +120,16 @@ def shown(state: State, job: Job) -> tuple[Dependency, ...]:
     return (*job.depend, *reverse)
 
 
+def why_skipped(parent: Job, index: int) -> str | None:
+    """The comment of a subjob that was deleted before it had a record."""
+    assert parent.array
+    if index in parent.array.unpartnered:
+        return (
+            f"Job deleted as result of dependency on job {parent.array.partner.replace('[]', f'[{index}]')}"
+        )
+    return parent.comment if parent.finished and not parent.array.started else None
+
+
 def comment(job: Job) -> str:
     phrases = [
         f"{each.target} more job(s) to name it with a before dependency"
@@ -163,7 +173,14 @@ def _reconsider(txn: Txn, job: Job, condition: Dependency, fate: Fate, target: J
     elif changed.array != job.array:
         txn.put(changed)
     if condition.kind == "aftercorr" and changed.array and target.array:
-        arrays.skip(txn, changed, changed.array.pending & (target.array.failed | target.array.deleted))
+        lost = changed.array.pending & (target.array.failed | target.array.deleted)
+        arrays.skip(txn, _noting_lost(txn.state.jobs[job.id], target, lost), lost)
+
+
+def _noting_lost(job: Job, partner: Job, lost: IndexSet) -> Job:
+    assert job.array
+    array = replace(job.array, partner=partner.id, unpartnered=job.array.unpartnered | lost)
+    return replace(job, array=array) if lost else job
 
 
 def _with_holds(state: State, job: Job) -> Job:
@@ -230,9 +247,8 @@ def _pair_subjobs(job: Job, other: Job, name: JobName) -> Job:
         hint = "aftercorr ties an array to another one that has all of its indices"
         raise PbsError(errors.BAD_DEPENDENCY, hint=hint)
     lost = job.array.pending & (other.array.failed | other.array.deleted)
-    return replace(
-        job, array=replace(job.array, pending=job.array.pending - lost, deleted=job.array.deleted | lost)
-    )
+    array = replace(job.array, pending=job.array.pending - lost, deleted=job.array.deleted | lost)
+    return _noting_lost(replace(job, array=array), other, lost)
 
 
 def _add_to_other(txn: Txn, caller: Caller, other_id: str, condition: Dependency) -> None:

@@ -1,5 +1,7 @@
 """From an id as a user typed it to the job."""
 
+from collections.abc import Iterable
+
 from pbspy.ifl import errors
 from pbspy.ifl.errors import PbsError
 from pbspy.model.indices import IndexSet
@@ -62,12 +64,8 @@ def running_jobs(state: State, text: str) -> tuple[Job, list[Job]]:
 
 def pending_subjob(parent: Job, index: int) -> Job:
     assert parent.array
-    depend = tuple(
-        Dependency("afterok", each.target.replace("[]", f"[{index}]")) if each.kind == "aftercorr" else each
-        for each in parent.depend
-        if each.kind != "aftercorr" or index in parent.array.blocked
-    )
     blocked = index in parent.array.blocked
+    depend = for_subjob((each for each in parent.depend if blocked or each.kind != "aftercorr"), index)
     state, substate = parent.state, parent.substate
     if state in "QB":
         state, substate = ("H", Substate.DEPENDENT) if blocked else ("Q", Substate.QUEUED)
@@ -83,6 +81,14 @@ def pending_subjob(parent: Job, index: int) -> Job:
         substate=substate,
         depend=depend,
         dependent=parent.dependent or blocked,
+    )
+
+
+def for_subjob(depend: Iterable[Dependency], index: int) -> tuple[Dependency, ...]:
+    """An array's conditions, as one of its subjobs has them."""
+    return tuple(
+        Dependency("afterok", each.target.replace("[]", f"[{index}]")) if each.kind == "aftercorr" else each
+        for each in depend
     )
 
 
