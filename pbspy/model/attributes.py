@@ -25,6 +25,8 @@ from pbspy.model.values import Size, amount, bounded, plus
 Change = tuple[str, str, str, int]
 SET, UNSET, ADD, REMOVE = range(4)
 
+_REMEMBERED, _LONGEST_REMEMBERED = 1000, 2000
+
 R = TypeVar("R", bound=Record)
 
 
@@ -61,6 +63,7 @@ class AttributeTable(Generic[R]):
         self.attributes = attributes
         self._by_name = {attribute.name.lower(): attribute for attribute in attributes}
         self._fields = {field.name: field for field in msgspec.structs.fields(record_type)}
+        self._plain: dict[Change, tuple[Role, str, Any]] = {}
         self._getters = {attribute.name: self._getter(attribute) for attribute in attributes}
 
     def find(self, name: str) -> Attribute:
@@ -80,7 +83,11 @@ class AttributeTable(Generic[R]):
     ) -> R:
         """The record with all the changes made, or a refusal that names the first bad one."""
         fields: dict[str, Any] = {}
-        for name, resource, text, op in changes:
+        for change in changes:
+            if (known := self._plain.get(change)) and role >= known[0]:
+                fields[known[1]] = known[2]
+                continue
+            name, resource, text, op = change
             attribute = self.find(name)
             if role < attribute.write and not (creating and attribute.at_creation):
                 raise PbsError(errors.READ_ONLY).about(attribute.name)
@@ -99,6 +106,7 @@ class AttributeTable(Generic[R]):
                     fields[field] = self._default(field)
                 else:
                     fields[field] = _changed(attribute.kind, old, text, op)
+                    self._remember(change, attribute.write, field, fields[field])
             except PbsError as error:
                 subject = f"{attribute.name}.{resource}" if resource else attribute.name
                 error.hint = f"{subject}: {error.hint}"
@@ -140,6 +148,13 @@ class AttributeTable(Generic[R]):
             or [(each, "") for each in self.attributes if not each.on_request]
         ]
         return View(columns, hidden)
+
+    def _remember(self, change: Change, role: Role, field: str, value: Any) -> None:
+        """Every qsub sends the same dozen defaults, and often the same variables."""
+        if change[3] == SET and len(change[2]) <= _LONGEST_REMEMBERED:
+            if len(self._plain) >= _REMEMBERED:
+                self._plain.clear()
+            self._plain[change] = role, field, value
 
     def _default(self, field: str) -> Any:
         info = self._fields[field]

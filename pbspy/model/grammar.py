@@ -1,7 +1,7 @@
 """The `select`, `place` and `exec_vnode` statements. Importing this costs 0.1 s, for lark."""
 
 from collections.abc import Iterable
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any, Literal
 
 import lark
@@ -52,7 +52,6 @@ def _parser() -> lark.Lark:
     return lark.Lark(_GRAMMAR, parser="lalr", start=["select", "place", "placement"], transformer=_ToTuples())
 
 
-@lru_cache(maxsize=1024)
 def _parse(text: str, start: str, example: str) -> Any:
     try:
         return _parser().parse(text, start)

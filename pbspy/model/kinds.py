@@ -29,7 +29,7 @@ class ByResource:
 
     parse: Callable[[Resource, str], Any]
     format: Callable[[str, Any], str]
-    longest: int = 1 << 20
+    longest: int = MAX_TEXT
 
 
 def integer(least: int = -values.LARGEST, most: int = values.LARGEST) -> Kind:

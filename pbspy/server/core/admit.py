@@ -115,6 +115,13 @@ def _check_bounds(job: Job, queue: Queue, bounds: Resources, words: str, sign: i
 
 
 def _limits(rules: Rules, scope: str) -> list[tuple[str, str, bool, Limit]]:
+    if not (
+        rules.max_queued
+        or rules.queued_jobs_threshold
+        or rules.max_queued_res
+        or rules.queued_jobs_threshold_res
+    ):
+        return []
     found = [
         (scope, tally.JOBS, False, rules.max_queued),
         (scope, tally.JOBS, True, rules.queued_jobs_threshold),

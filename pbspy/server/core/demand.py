@@ -1,5 +1,9 @@
 """Complete what a job asks for: defaults, a select statement, chunks and totals."""
 
+from typing import Any
+
+import msgspec
+
 from pbspy.ifl import errors
 from pbspy.ifl.errors import BadValue, PbsError
 from pbspy.model import torque
@@ -11,6 +15,7 @@ from pbspy.model.site import Queue
 from pbspy.model.values import Resources, amount, bounded, plus
 from pbspy.server.core.state import State
 
+_REMEMBERED, _LONGEST_REMEMBERED = 1000, 1000
 MAX_RANKS = 10_000_000
 _SIZE_STATEMENTS = ("select", "nodes", "procs")
 
@@ -21,11 +26,22 @@ def own_resources(job: Job) -> Resources:
 
 def settle(state: State, job: Job, queue: Queue) -> Job:
     """Work out afresh, from the job's own resources, what it asks for in `queue`."""
+    own = own_resources(job)
+    # Most jobs ask for what an earlier one did. They then share its records, too.
+    key = msgspec.msgpack.encode((own, queue.name, job.array is None))
+    fields = state.settled.get(key) or _worked_out(state, job, own, queue)
+    if len(key) < _LONGEST_REMEMBERED:
+        if len(state.settled) >= _REMEMBERED:
+            state.settled.clear()
+        state.settled[key] = fields
+    return replace(job, **fields)
+
+
+def _worked_out(state: State, job: Job, own: Resources, queue: Queue) -> dict[str, Any]:
     # Loaded on first use: lark would otherwise be a third of the server's start-up.
     from pbspy.model.grammar import parse_place, parse_select
 
-    catalog, own = state.catalog, own_resources(job)
-    defaults = _defaults(state, queue)
+    catalog, defaults = state.catalog, _defaults(state, queue)
     own, select, place = _statements(own, defaults, catalog)
     chunk_defaults = queue.default_chunk | {
         name: value for name, value in state.server.default_chunk.items() if name not in queue.default_chunk
@@ -46,7 +62,7 @@ def settle(state: State, job: Job, queue: Queue) -> Job:
     # Provisioning may reboot the nodes.
     if parsed.sharing != "exclhost" and any("aoe" in chunk.resources for chunk in chunks):
         parsed = replace(parsed, sharing="excl")
-    return replace(job, resources=resources, derived=derived, chunks=chunks, place=parsed)
+    return {"resources": resources, "derived": derived, "chunks": chunks, "place": parsed}
 
 
 def totals(chunks: tuple[Chunk, ...], catalog: Catalog) -> Resources:

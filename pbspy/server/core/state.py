@@ -71,6 +71,7 @@ class State:
 
         self.catalog: Catalog = BUILT_IN
         self.settings_version = 0  # rises with anything that a job's admission depends on
+        self.settled: dict[bytes, dict[str, Any]] = {}  # what `demand` has worked out since then
         self.census: defaultdict[str, Counter[str]] = defaultdict(Counter)  # by queue, then state
         self.ledger = Ledger()
         self.reserved = ReservationIndex()
@@ -121,6 +122,7 @@ class State:
         elif kind in ("server", "queue", "resource"):
             self.settings_version += 1
             self.next_routing.clear()
+            self.settled.clear()
             if kind == "server" and new:
                 self.server = new
             elif kind == "queue" and not new:

@@ -6,7 +6,6 @@ from typing import NamedTuple
 from pbspy.ifl import errors
 from pbspy.ifl.errors import BadValue, PbsError
 from pbspy.model.attributes import Change, Role
-from pbspy.model.environment import format_variables
 from pbspy.model.job import Job
 from pbspy.model.job_attributes import JOB_ATTRIBUTES
 from pbspy.model.record import replace
@@ -98,7 +97,7 @@ def enqueue(txn: Txn, caller: Caller, job: Job, script: bytes, history: Mapping[
     """`job` comes from `prepare`. `history` has the finished jobs that it depends on."""
     state = txn.state
     admit.check_room(state, job, state.queues[job.queue])
-    added = format_variables({b"PBS_O_QUEUE": job.queue.encode(), b"PBS_O_HOST": job.owner_host.encode()})
+    added = f"PBS_O_QUEUE={job.queue},PBS_O_HOST={job.owner_host}".encode()
     job, unmeetable = depend.attach(txn, caller, job, history) if job.depend else (job, "")
     job = lifecycle.save(
         txn,

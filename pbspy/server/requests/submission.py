@@ -134,5 +134,5 @@ async def _through_hooks(
 
 def _draft(session: Session) -> Draft:
     if not session.draft:
-        raise PbsError(errors.INVALID_REQUEST, hint="no job is being submitted on this connection")
+        raise PbsError(errors.INVALID_REQUEST, "No job is being submitted on this connection")
     return session.draft
