@@ -1,8 +1,7 @@
-"""Jobs in brief and with typed values, a page at a time."""
+"""Live jobs in brief and with typed values, a page at a time."""
 
 import asyncio
 from collections.abc import Callable
-from functools import partial
 from operator import attrgetter
 from typing import Annotated, Any
 
@@ -16,15 +15,12 @@ from pbspy.model.job import Job
 from pbspy.model.record import Record
 from pbspy.model.values import LARGEST, amount
 from pbspy.server import listing
-from pbspy.server.archive import PAGE, decode_job
 from pbspy.server.core.state import State
 from pbspy.server.job_view import comment
 from pbspy.server.requests.web.payload import as_json, parsed
 from pbspy.server.session import Session
 
 JOBS_PER_TURN = 5000
-# A search of the history stops here, and its caller goes on from where it got to.
-MAX_SEARCHED = 20_000
 
 Bound = Annotated[int, Meta(ge=-1, le=LARGEST - 1)]
 Sieve = Callable[[list[Job]], list[Job]]
@@ -38,13 +34,11 @@ class Search(Record, frozen=True):
     queue: str = ""
     text: str = ""
     subjobs: bool = False
-    finished: bool = False
 
 
 async def page(session: Session, payload: str) -> str:
     search = parsed(payload, Search)
-    find = _finished if search.finished else _live
-    jobs, following, total = await find(session, search, _sieve(session, search))
+    jobs, following, total = await _live(session, search, _sieve(session, search))
     return as_json(
         {"items": [summary(session.state, job) for job in jobs], "next": following, "total": total}
     )
@@ -109,7 +103,7 @@ def _sieve(session: Session, search: Search) -> Sieve:
     return sieve
 
 
-async def _live(session: Session, search: Search, sieve: Sieve) -> tuple[list[Job], object, int | None]:
+async def _live(session: Session, search: Search, sieve: Sieve) -> tuple[list[Job], object, int]:
     everything, total = list(session.state.jobs.values()), 0
     first: list[Job] = []  # one more than the page, to know whether another follows
     least, most = search.after[0], LARGEST
@@ -122,19 +116,3 @@ async def _live(session: Session, search: Search, sieve: Sieve) -> tuple[list[Jo
             most = first[-1].number
         await asyncio.sleep(0)
     return first[: search.limit], first[-2].key if len(first) > search.limit else None, total
-
-
-async def _finished(session: Session, search: Search, sieve: Sieve) -> tuple[list[Job], object, int | None]:
-    archive, after, found = session.site.archive, search.after, list[Job]()
-    if not session.state.server.job_history_enable:
-        raise PbsError(errors.NO_HISTORY)
-    await session.site.durable()
-    for _ in range(MAX_SEARCHED // PAGE):
-        rows = await archive.read(partial(archive.store.history, after, PAGE, subjobs=search.subjobs))
-        found += sieve([decode_job(body) for _, body in rows])
-        if len(found) > search.limit:
-            return found[: search.limit], found[search.limit - 1].key, None
-        if len(rows) < PAGE:
-            return found, None, None
-        after = rows[-1][0]
-    return found, after, None

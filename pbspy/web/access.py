@@ -1,0 +1,94 @@
+"""How a request reaches the server: on a connection of its own, under its token."""
+
+import json
+import socket
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Annotated, Any
+
+import anyio
+from fastapi import Depends, Request
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+
+from pbspy.ifl import Client, Outage, protocol
+from pbspy.ifl.channel import Channel
+from pbspy.ifl.connection import Connection, default_server
+from pbspy.web.refusals import Refusal, explained
+
+# Longer than a requeue waits for its node.
+PATIENCE = 90
+MAX_TOKEN = 200
+
+_scheme = HTTPBearer(auto_error=False, description="A token from `pbspy token`")
+
+
+class BearerConnection(Connection):
+    """Presents the token at every opening, so that no reconnection acts with this process's rights."""
+
+    def __init__(self, conf: dict[str, str], token: str, timeout: float = PATIENCE) -> None:
+        super().__init__(default_server(conf), conf, timeout)
+        self._token = token
+        self._presented_on: Channel | None = None
+        self.bearer: dict[str, str] = {}
+
+    def open(self) -> Channel:
+        channel = super().open()
+        if channel is not self._presented_on:
+            self._presented_on = channel
+            try:
+                if not self.is_pbspy:
+                    raise Outage(self.server, "it is not pbspy, and so knows no tokens")
+                self.bearer = json.loads(self.ask(protocol.CALL, ("bearer", self._token)).body)
+            except BaseException:
+                self.close()
+                raise
+        return channel
+
+    async def wait_for(self, name: str, payload: str) -> str:
+        """A call whose answer may be long in coming. No thread is held meanwhile."""
+        channel = await anyio.to_thread.run_sync(self.send, protocol.CALL, (name, payload))
+        with anyio.move_on_after(PATIENCE):
+            await anyio.wait_readable(channel.socket.fileno())
+            return str((await anyio.to_thread.run_sync(self._receive, channel)).body)
+        raise Outage(self.server, "timed out")
+
+    def hang_up(self) -> None:
+        """Make a `wait_for` that is under way, or the next, raise Outage."""
+        if self._presented_on:
+            with suppress(OSError):
+                self._presented_on.socket.shutdown(socket.SHUT_RDWR)
+
+
+def call(client: Client, name: str, payload: object = None) -> Any:
+    return json.loads(client.call(name, "" if payload is None else json.dumps(payload)))
+
+
+async def _conf(request: Request) -> dict[str, str]:
+    conf: dict[str, str] = request.app.state.conf
+    return conf
+
+
+async def _token(given: Annotated[HTTPAuthorizationCredentials | None, Depends(_scheme)]) -> str:
+    if not given or len(given.credentials) > MAX_TOKEN:
+        raise Refusal(401, "A token is needed", hint="send `Authorization: Bearer TOKEN`; see `pbspy token`")
+    return given.credentials
+
+
+Conf = Annotated[dict[str, str], Depends(_conf)]
+Token = Annotated[str, Depends(_token)]
+
+
+def _client(conf: Conf, token: Token) -> Iterator[Client]:
+    with Client(BearerConnection(conf, token)) as client:
+        client.connection.open()
+        with explained(client):
+            yield client
+
+
+Pbs = Annotated[Client, Depends(_client, scope="function")]
+
+
+def bearer_of(client: Client) -> dict[str, str]:
+    """The `user` and `role` that the server has given the token."""
+    assert isinstance(client.connection, BearerConnection)
+    return client.connection.bearer

@@ -1,0 +1,84 @@
+"""The event stream."""
+
+import json
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from typing import Annotated, Any
+
+import anyio
+from fastapi import APIRouter, Depends, Header, Request
+from fastapi.responses import StreamingResponse
+
+from pbspy.ifl import PbsError
+from pbspy.web.access import BearerConnection, Conf, Token
+from pbspy.web.refusals import Refusal
+
+MAX_STREAMS = 400
+# Changes gather for this long, so that a busy server answers each stream a few times a second.
+PAUSE = 0.1
+
+router = APIRouter(tags=["events"])
+
+LastId = Annotated[
+    str, Header(pattern=r"^([0-9]{1,18}-[0-9]{1,18})?$", description="Resume after this event")
+]
+
+
+async def _connection(request: Request, conf: Conf, token: Token) -> AsyncIterator[BearerConnection]:
+    streams: set[BearerConnection] = request.app.state.streams
+    if len(streams) >= MAX_STREAMS:
+        raise Refusal(503, f"At most {MAX_STREAMS} event streams may be open")
+    streams.add(connection := BearerConnection(conf, token))
+    try:
+        yield connection
+    finally:
+        streams.remove(connection)
+        connection.close()
+
+
+def _message(name: str, epoch: int, number: int, data: dict[str, Any]) -> str:
+    return f"event: {name}\nid: {epoch}-{number}\ndata: {json.dumps(data)}\n\n"
+
+
+def _messages(batch: dict[str, Any]) -> str:
+    if batch["gap"]:
+        return _message("reset", batch["epoch"], batch["number"], {})
+    texts = [
+        _message(event["kind"], batch["epoch"], number, {k: v for k, v in event.items() if v is not None})
+        for number, event in batch["events"]
+    ]
+    return "".join(texts) or ": alive\n\n"
+
+
+async def _follow(connection: BearerConnection, epoch: int, number: int) -> AsyncIterator[str]:
+    yield _message("ready", epoch, number, {})
+    # The status has been sent. The client learns of a revocation or an outage when it comes back.
+    with suppress(PbsError):
+        while True:
+            position = json.dumps({"epoch": epoch, "number": number})
+            batch = json.loads(await connection.wait_for("events", position))
+            yield _messages(batch)
+            if batch["number"] - number < 100:
+                await anyio.sleep(PAUSE)
+            epoch, number = batch["epoch"], batch["number"]
+
+
+@router.get(
+    "/events",
+    response_class=StreamingResponse,
+    responses={200: {"description": "It does not end", "content": {"text/event-stream": {}}}},
+)
+async def follow_events(
+    connection: Annotated[BearerConnection, Depends(_connection)], last_event_id: LastId = ""
+) -> StreamingResponse:
+    """Server-sent events named `job`, `node`, `queue`, `reservation` and `server`, each once it is stored.
+
+    `ready` comes first. `reset` says that some were lost, so that the client must read the state anew.
+    """
+    now = json.loads(await connection.wait_for("events", ""))
+    epoch, number = map(int, last_event_id.split("-")) if last_event_id else (now["epoch"], now["number"])
+    return StreamingResponse(
+        _follow(connection, epoch, number),
+        media_type="text/event-stream",
+        headers={"X-Accel-Buffering": "no"},
+    )

@@ -1,0 +1,94 @@
+"""Prometheus metrics, read from the server at each scrape."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from fastapi import APIRouter, Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+
+from pbspy.ifl import Outage, connect
+from pbspy.web.access import Conf, call
+from pbspy.web.health import PATIENCE
+
+_STATES = {
+    "Q": "queued",
+    "H": "held",
+    "W": "waiting",
+    "R": "running",
+    "S": "suspended",
+    "E": "exiting",
+    "B": "begun",
+}
+_RESOURCES = {"ncpus": "cpus", "mem": "memory_bytes", "ngpus": "gpus"}
+_HOOK_COUNTS = {
+    "calls": "Calls of hooks",
+    "seconds": "Time spent in hooks",
+    "rejections": "Requests that hooks rejected",
+    "failures": "Calls of hooks that failed or timed out",
+}
+
+router = APIRouter(tags=["health"])
+
+
+class Scrape(Collector):
+    def __init__(self, found: dict[str, Any] | None) -> None:
+        self._found = found
+
+    def collect(self) -> Iterator[Metric]:
+        yield GaugeMetricFamily("pbspy_up", "Whether the server answers", value=bool(self._found))
+        if self._found:
+            yield from _levels(self._found)
+            yield from _times(self._found)
+
+
+def _levels(found: dict[str, Any]) -> Iterator[Metric]:
+    yield GaugeMetricFamily("pbspy_scheduler_up", "Whether it is connected", value=found["scheduler"])
+    jobs = GaugeMetricFamily("pbspy_jobs", "Live jobs, arrays and started subjobs", labels=["queue", "state"])
+    for queue, census in found["jobs"].items():
+        for letter, state in _STATES.items():
+            jobs.add_metric([queue, state], census.get(letter, 0))
+    yield jobs
+    nodes = GaugeMetricFamily("pbspy_nodes", "Nodes", labels=["state"])
+    for state in "idle", "busy", "offline", "down":
+        nodes.add_metric([state], found["nodes"].get(state, 0))
+    yield nodes
+    for resource, name in _RESOURCES.items():
+        yield GaugeMetricFamily(f"pbspy_node_{name}", f"{resource} of all nodes", found["total"][resource])
+        yield GaugeMetricFamily(f"pbspy_used_{name}", f"{resource} that jobs hold", found["used"][resource])
+
+
+def _times(found: dict[str, Any]) -> Iterator[Metric]:
+    waits = HistogramMetricFamily("pbspy_job_wait_seconds", "From eligible to first start", labels=["queue"])
+    for queue, report in found["waits"].items():
+        waits.add_metric([queue], _buckets(report), report["sum"])
+    yield waits
+    for name, text, report in (
+        ("pbspy_scheduler_cycle_seconds", "Cycles, until the server has acted on them", found["cycles"]),
+        ("pbspy_commit_seconds", "Commits to the store", found["commits"]),
+    ):
+        yield HistogramMetricFamily(name, text, _buckets(report), report["sum"])
+    for name, text in _HOOK_COUNTS.items():
+        counter = CounterMetricFamily(f"pbspy_hook_{name}", text, labels=["event"])
+        for event, tally in found["hooks"].items():
+            counter.add_metric([event], tally[name])
+        yield counter
+
+
+def _buckets(report: dict[str, Any]) -> list[tuple[str, float]]:
+    bounds = [floatToGoString(bound) for bound in report["bounds"]]  # type: ignore[no-untyped-call]
+    return list(zip([*bounds, "+Inf"], report["counts"], strict=True))
+
+
+@router.get("/metrics", response_class=PlainTextResponse)
+def scrape(conf: Conf) -> Response:
+    """For Prometheus. It needs no token, and names no user or job."""
+    try:
+        with connect(conf=conf, timeout=PATIENCE) as client:
+            found = call(client, "metrics")
+    except Outage:
+        found = None
+    return Response(generate_latest(Scrape(found)), media_type="text/plain; version=0.0.4; charset=utf-8")
