@@ -35,7 +35,7 @@ def find_nodes(state: State, name: str, *, by_host: bool = False) -> list[Node]:
     if not name:
         return list(state.nodes.values())
     name = name.partition(":")[0]
-    found = [node for node in state.nodes.values() if node.host == name] if by_host else []
+    found = [state.nodes[each] for each in state.nodes_of_host.get(name, ())] if by_host else []
     if not found and name not in state.nodes:
         raise PbsError(errors.UNKNOWN_NODE)
     return found or [state.nodes[name]]

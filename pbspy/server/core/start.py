@@ -14,6 +14,7 @@ from pbspy.model.values import Resources, amount
 from pbspy.server.core import accounting, arrays, lifecycle, runs
 from pbspy.server.core.ledger import claim_of
 from pbspy.server.core.lookup import by_number, find_job, recorded_subjobs
+from pbspy.server.core.reservations import clashes
 from pbspy.server.core.reservations import shares as reserved
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Event, Txn
@@ -71,6 +72,8 @@ def start(
     if version is not None:
         _check_still_wanted(state, job, version)
     job = propose(state, job, placement, walltime, txn.now)
+    if version is not None:
+        clashes.check_job(state, txn.now, job)
     lifecycle.put(txn, job)
     if job.index is not None:
         arrays.begin(txn, job)

@@ -76,6 +76,7 @@ class State:
         self.ledger = Ledger()
         self.reserved = ReservationIndex()
         self.nodes_of_mom: dict[str, Ids] = {}
+        self.nodes_of_host: dict[str, Ids] = {}
         self.jobs_of_mom: dict[str, Ids] = {}
         self.subjobs: dict[int, Ids] = {}  # those with a record, by the array's number
         self.dependents: dict[int, dict[tuple[str, str], Ids]] = {}  # by number, then kind and target
@@ -113,6 +114,7 @@ class State:
             self._index_job(key, old, new)
         elif kind == "node":
             _move(self.nodes_of_mom, key, (old.mom,) if old else (), (new.mom,) if new else ())
+            _move(self.nodes_of_host, key, (old.host,) if old else (), (new.host,) if new else ())
         elif kind == "reservation":
             self.reserved.update(old, new, self.nodes, self.catalog)
         elif kind == "numbers":
