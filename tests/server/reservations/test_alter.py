@@ -89,3 +89,15 @@ def test_force_does_not_take_a_node_under_maintenance(site):
     name = site.reserve(start=60, duration=HOUR, select="1:ncpus=4")
     site.ralter(name, by=ROOT, force=True, duration=3 * HOUR)
     assert site.nodes_of(name) == ["n2"]
+
+
+def test_no_job_takes_the_nodes_that_an_overtaken_alteration_would_have_freed(site):
+    name = site.reserve(start=600, duration=HOUR, select="3:ncpus=4")
+    job = site.qsub(walltime=HOUR)
+    site.ralter(name, start=DAY, duration=HOUR, decide=False)
+    proposed = site.decisions()
+    site.ralter(name, duration=600, decide=False)
+    site.act_on(proposed)
+    assert name in site.refused[job]
+    site.schedule()
+    assert (site.job(job).state, site.rstat(name)["reserve_duration"]) == ("Q", "600")

@@ -1,7 +1,7 @@
 """The server's own check that nothing is booked twice, whoever proposes the booking."""
 
 from bisect import bisect_right
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from datetime import datetime
 from operator import itemgetter
 from typing import NamedTuple
@@ -10,11 +10,15 @@ from pbspy.ifl import errors
 from pbspy.ifl.errors import PbsError
 from pbspy.model.chunks import Placement
 from pbspy.model.job import Job
-from pbspy.model.reservation import ENDLESS, Extent, Reservation
+from pbspy.model.reservation import ENDLESS, Extent, Reservation, nodes_of
 from pbspy.model.values import Resources, amount
 from pbspy.server.core.ledger import Claim
 from pbspy.server.core.reservations.index import Hold, hold_of
 from pbspy.server.core.state import State
+
+
+# A job starts a moment later than the scheduler reckoned, and may have been cut to fit exactly.
+START_SLACK = 60
 
 
 class Rival(NamedTuple):
@@ -26,7 +30,7 @@ class Rival(NamedTuple):
 
 def check(state: State, now: int, old: Reservation, new: Reservation) -> None:
     """Only what `new` has and `old` did not is checked: a manager may have overbooked the rest."""
-    calendar = Calendar(state, now, new)
+    calendar = Calendar(state, now, (new.id, new.terms.running_job if not old.booked else None))
     before = old.schedule.occurrences() if old.booked else []
     for at, (start, end, placement) in enumerate(new.schedule.occurrences()):
         hold = calendar.hold(new, placement, new.extent_of(at))
@@ -40,22 +44,36 @@ def check(state: State, now: int, old: Reservation, new: Reservation) -> None:
         calendar.require_free(grown, max(start, had.start), min(end, had.end))
 
 
+def check_job(state: State, now: int, job: Job) -> None:
+    """A start must not reach into a booking, which the scheduler may have assumed gone or not yet seen."""
+    assert job.run
+    booked_on, end = state.reserved.booked_on, job_end(job, now) - START_SLACK
+    if not booked_on or state.queues[job.queue].reservation:
+        return
+    ids = {other for name in nodes_of(job.run.placement) for other in booked_on.get(name, ())}
+    if any(state.reservations[other].schedule.spans[0][0] < end for other in ids):
+        hold = hold_of(job.run.placement, job.place.sharing, {}, state.nodes, state.catalog)
+        Calendar(state, now, (), START_SLACK).require_free(hold, now, end)
+
+
 def job_end(job: Job, now: int) -> int:
     assert job.run
     return max(now + 1, job.run.started + (ENDLESS if job.walltime is None else job.walltime))
 
 
 class Calendar:
-    """What stands against one reservation. Its occurrences mostly repeat each other, so findings are kept."""
+    """The jobs and reservations but for `own`. Occurrences mostly repeat each other, so findings are kept.
 
-    def __init__(self, state: State, now: int, reservation: Reservation) -> None:
-        self._state, self._now, self._reservation = state, now, reservation
+    Running jobs are taken to end `slack` seconds early.
+    """
+
+    def __init__(self, state: State, now: int, own: Collection[str | None], slack: int = 0) -> None:
+        self._state, self._now, self._own, self._slack = state, now, own, slack
         # All by the ids of objects that these or the state keep alive.
         self._holds: dict[tuple[int, int], Hold] = {}
         self._growths: dict[tuple[int, int], Hold] = {}
         self._near: dict[int, tuple[list[Rival], list[Reservation]]] = {}
         self._passed: set[Hashable] = set()
-        self._on_host: dict[str, list[str]] = {}
 
     def hold(self, owner: Reservation, placement: Placement, extent: Extent) -> Hold:
         key, state = (id(placement), id(extent)), self._state
@@ -108,30 +126,26 @@ class Calendar:
         if hold.on_server.keys() & state.server.resources_available.keys():
             job_ids, ids = set(ledger.claims), set(state.reservations)
         else:
-            nodes = [name for host in hold.hosts for name in self._hosts().get(host, ())]
+            nodes = [
+                name
+                for host in hold.hosts
+                for name in [n.name for n in state.nodes.values() if n.host == host]
+            ]
             job_ids = {job_id for name in nodes for job_id in ledger.jobs_on_node.get(name, ())}
             ids = {other for name in nodes for other in state.reserved.booked_on.get(name, ())}
         jobs = [
-            Rival(job_id, 0, job_end(state.jobs[job_id], self._now), ledger.claims[job_id])
+            Rival(job_id, 0, job_end(state.jobs[job_id], self._now) - self._slack, ledger.claims[job_id])
             for job_id in sorted(job_ids)
-            if not self._is_covered(job_id)
+            if job_id not in self._own and not self._is_covered(job_id)
         ]
-        others = (state.reservations[other] for other in sorted(ids - {self._reservation.id}))
+        others = (state.reservations[other] for other in sorted(ids.difference(self._own)))
         return jobs, [other for other in others if other.booked]
-
-    def _hosts(self) -> dict[str, list[str]]:
-        if not self._on_host:
-            for node in self._state.nodes.values():
-                self._on_host.setdefault(node.host, []).append(node.name)
-        return self._on_host
 
     def _is_covered(self, job_id: str) -> bool:
         """Whether a reservation's share already counts for the job."""
         claim = self._state.ledger.claims[job_id]
         hold = self._state.reserved.holds.get(claim.queue)
-        if hold is None:
-            return self._reservation.phase == "unconfirmed" and job_id == self._reservation.terms.running_job
-        return hold.nodes.issuperset(claim.on_nodes)
+        return hold is not None and hold.nodes.issuperset(claim.on_nodes)
 
     def _clash(self, hold: Hold, rivals: list[Rival]) -> str:
         state = self._state

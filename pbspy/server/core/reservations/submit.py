@@ -246,7 +246,7 @@ def _extent(resources: Resources, job: Job) -> Extent:
 
 
 def _kept(terms: Terms, owner: Job, *, standing: bool) -> Terms:
-    named = any(entry.lstrip("+-").partition("@")[0] == owner.owner for entry in terms.users)
+    entry = f"{owner.owner}@{owner.owner_host}"
     return replace(
         terms,
         start=None,
@@ -254,7 +254,7 @@ def _kept(terms: Terms, owner: Job, *, standing: bool) -> Terms:
         duration=None,
         resources={},
         patience=None,
-        users=terms.users if named else (f"{owner.owner}@{owner.owner_host}", *terms.users),
+        users=terms.users if entry in terms.users else (entry, *terms.users),
         rule=terms.rule if standing else None,
         zone=terms.zone if standing else None,
     )
