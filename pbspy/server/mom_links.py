@@ -7,10 +7,11 @@ from collections import deque
 from pbspy.ifl.errors import PbsError
 from pbspy.link.channel import Channel
 from pbspy.link.network import sister_address
-from pbspy.model.orders import Configure, FromMom, Hello, Order, Report, Start, Welcome
+from pbspy.model.orders import Configure, Excerpt, FromMom, Hello, Order, Report, Start, Welcome
 from pbspy.model.record import replace
 from pbspy.server.core import members, moms, runs
 from pbspy.server.core.txn import Txn
+from pbspy.server.excerpts import Excerpts
 from pbspy.server.hooking.service import Hooking
 from pbspy.server.site import Site
 
@@ -53,6 +54,7 @@ class MomLinks:
     def __init__(self, site: Site, hooks: Hooking) -> None:
         self._site, self._hooks = site, hooks
         self.links: dict[str, Link] = {}
+        self.excerpts = Excerpts()
         self._newest: dict[str, Channel] = {}
         site.on_durable.append(self._send_orders)
 
@@ -74,7 +76,9 @@ class MomLinks:
         try:
             if await self._welcome(channel, hello):
                 async for message in messages:
-                    if isinstance(message, Report):
+                    if isinstance(message, Excerpt):
+                        self.excerpts.receive(hello.name, message)
+                    elif isinstance(message, Report):
                         self._site.apply(runs.on_report, hello.name, message)
                     elif not isinstance(message, Hello):
                         self._hooks.on_mom(hello.name, message, channel)
