@@ -40,6 +40,9 @@ def job_view(state: State, caller: Caller, wanted: Sequence[Change]) -> View[Job
             "array_indices_remaining": lambda job: job.array and str(remaining(state, job)),
             # They often hold secrets.
             "Variable_List": lambda job: job.variables if trusted or job.owner == caller.user else None,
+            "Submit_arguments": lambda job: (
+                job.submit_arguments if trusted or job.owner == caller.user else None
+            ),
             "reserve_ID": lambda job: (queue := state.queues.get(job.queue)) and queue.reservation,
         },
     )
