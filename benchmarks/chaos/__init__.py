@@ -1,0 +1,1 @@
+"""Jobs through seeded faults, judged by their own traces. See docs/chaos.md."""
