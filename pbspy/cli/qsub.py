@@ -7,6 +7,8 @@ import sys
 
 from pbspy.cli.command import Command, exit_status, run
 from pbspy.cli.job_options import Origin
+from pbspy.cli.options import UsageError
+from pbspy.cli.qsub_options import parse_words
 from pbspy.cli.submission import Submission, file_hints, prepare
 from pbspy.ifl import Client, Outage, PbsError, errors
 
@@ -44,6 +46,8 @@ standard input. Options also count in #PBS lines above the script's first comman
   -c WHEN            checkpoint interval; stored only
   -f                 submit in the foreground, as qsub always does
   -z                 do not print the id
+  --dry-run          submit nothing; say whether and when the job would start, and
+                     what would start it now; with --json, as JSON
 
 From Torque:
   -t RANGE[%N]       the same as -J
@@ -65,7 +69,7 @@ def _default_arguments(client: Client) -> str:
     return client.status_server(["default_qsub_arguments"]).as_dict().get("default_qsub_arguments", "")
 
 
-def _report_refusal(command: Command, job: Submission, error: PbsError) -> int:
+def report_refusal(command: Command, job: Submission, error: PbsError) -> int:
     if error.code == errors.UNKNOWN_ATTRIBUTE:
         command.report(PbsError(error.code, f"Error ({error.code}) submitting job", hint=error.text))
     else:
@@ -124,13 +128,45 @@ def _submit_batch(command: Command, client: Client, job: Submission, origin: Ori
     return waiter.attend(command, job_id, announce)
 
 
-def qsub(command: Command) -> int:
+def _without(option: str, argv: list[str]) -> list[str]:
+    """Only where the word is an option: not as a value, nor as an argument of the script."""
+    for at in [at for at, word in enumerate(argv) if word == option]:
+        try:
+            if not parse_words([word for word in argv[:at] if word not in ("--dry-run", "--json")])[1]:
+                return argv[:at] + argv[at + 1 :]
+        except UsageError:
+            pass
+    return argv
+
+
+def _dry_run(command: Command, argv: list[str]) -> int:
+    from pbspy.insight.why import dry_run
+
+    rest = _without("--json", argv)
+    job, origin = prepare_job(command, rest)
+    attributes = job.attributes | ({"interactive": "1"} if job.interactive else {})
+    try:
+        status = dry_run(command.connect(job.server), attributes, job.script, job.queue, rest != argv)
+    except PbsError as error:
+        return report_refusal(command, job, error)
+    command.hint("\n".join(job.hints + file_hints(job, origin)))
+    return status
+
+
+def prepare_job(command: Command, argv: list[str]) -> tuple[Submission, Origin]:
     try:
         conf = command.conf
     except PbsError:
         conf = {}  # A bad option comes first; connecting raises this again.
     origin = Origin(_environment(), conf)
-    job = prepare(command.argv, origin, lambda server: _default_arguments(command.connect(server)))
+    return prepare(argv, origin, lambda server: _default_arguments(command.connect(server))), origin
+
+
+def qsub(command: Command) -> int:
+    argv = _without("--dry-run", list(command.argv))
+    if len(argv) < len(command.argv):
+        return _dry_run(command, argv)
+    job, origin = prepare_job(command, argv)
     if job.interactive and not (os.isatty(0) and os.isatty(1)):
         sys.stderr.write(
             "qsub:\tstandard input and output must be a terminal for\n\tinteractive job submission\n"
@@ -140,7 +176,7 @@ def qsub(command: Command) -> int:
     try:
         return submit(command, command.connect(job.server), job, origin)
     except PbsError as error:
-        return _report_refusal(command, job, error)
+        return report_refusal(command, job, error)
 
 
 def main() -> None:

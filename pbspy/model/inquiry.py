@@ -3,6 +3,7 @@
 from typing import Literal
 
 from pbspy.model.job import Job
+from pbspy.model.node import Node
 from pbspy.model.record import Record
 from pbspy.model.site import Queue, Server
 
@@ -10,9 +11,10 @@ from pbspy.model.site import Queue, Server
 class Inquiry(Record, frozen=True):
     """Comes with the job as it would be without the obstacles that only the server knows."""
 
-    # To be assumed as well: scheduling switched on, or the job's queue started.
+    # To be assumed as well: scheduling switched on, the job's queue started, its nodes out of maintenance.
     server: Server | None = None
     queues: tuple[Queue, ...] = ()
+    nodes: tuple[Node, ...] = ()
     # Other forms of the job. Along a ladder each asks for less than the one before.
     ladders: tuple[tuple[Job, ...], ...] = ()
     # When the job is free to start; None if that is up to somebody, so that no estimate is wanted.

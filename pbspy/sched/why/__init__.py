@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 def _why(core: "Core", question: Question) -> Answer:
     job, inquiry = question.job, question.inquiry or Inquiry()
     assert job
-    if nodes := nodes_given(core, job, Changes(server=inquiry.server, queues=inquiry.queues, jobs=(job,))):
+    assumed = Changes(server=inquiry.server, queues=inquiry.queues, nodes=inquiry.nodes, jobs=(job,))
+    if nodes := nodes_given(core, job, assumed):
         start = inquiry.eligible_at and max(inquiry.eligible_at, core.mirror.now)
         return Answer(question.number, findings=Findings(nodes_now=nodes, start=start))
     findings = Findings()

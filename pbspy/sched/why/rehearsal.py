@@ -62,9 +62,7 @@ def _be_the_copy(core: "Core", work: Callable[[], object], reply: int) -> NoRetu
         for number in signal.SIGTERM, signal.SIGINT, signal.SIGALRM:
             signal.signal(number, signal.SIG_DFL)
         signal.alarm(LONGEST_LIFE)
-        # Otherwise it would keep the scheduler's lock and link alive.
-        os.closerange(3, reply)
-        os.closerange(reply + 1, os.sysconf("SC_OPEN_MAX"))
+        _let_go_of_files(keep=reply)
         core.view.folder = None
         with open(reply, "wb") as pipe:
             try:
@@ -74,6 +72,14 @@ def _be_the_copy(core: "Core", work: Callable[[], object], reply: int) -> NoRetu
                 pipe.write(ascii(error).encode())
     finally:
         os._exit(status)
+
+
+def _let_go_of_files(keep: int) -> None:
+    """Or the copy would hold the scheduler's lock and link. Their numbers stay taken: libuv closes some
+    at each fork, and must not hit a pipe of ours."""
+    nothing = os.open(os.devnull, os.O_RDWR)
+    for descriptor in {*map(int, os.listdir("/proc/self/fd"))} - {keep, nothing}:
+        os.dup2(nothing, descriptor)
 
 
 def rehearse(core: "Core", work: Callable[[], T], kind: type[T]) -> T:

@@ -1,7 +1,7 @@
 """What keeps a job from the scheduler altogether, and the job as it would be without that."""
 
+import time
 from dataclasses import dataclass, field
-from datetime import datetime
 from shlex import join
 from typing import NamedTuple
 
@@ -9,7 +9,9 @@ from pbspy.ifl.errors import PbsError
 from pbspy.model.attributes import Role
 from pbspy.model.indices import IndexSet
 from pbspy.model.job import Job, Substate
+from pbspy.model.node import Node
 from pbspy.model.record import replace
+from pbspy.model.reservation import nodes_of
 from pbspy.model.site import Queue, Server
 from pbspy.server.core import admit, depend
 from pbspy.server.core.state import State
@@ -36,6 +38,7 @@ class Cleared:
     steps: list[Step] = field(default_factory=list)
     server: Server | None = None
     queues: tuple[Queue, ...] = ()
+    nodes: tuple[Node, ...] = ()
     curable: bool = True  # the steps remove all of the causes
 
     def note(self, cause: Cause, role: Role, *command: str) -> None:
@@ -47,7 +50,7 @@ def clear(state: State, job: Job, now: int) -> Cleared:
     """For a job that waits or is suspended."""
     cleared = Cleared(job, now)
     if job.run and job.run.holds_nodes:
-        _suspension(cleared)
+        _suspension(state, cleared)
     else:
         _holds(cleared)
         _dependencies(cleared)
@@ -62,7 +65,7 @@ def clear(state: State, job: Job, now: int) -> Cleared:
     return cleared
 
 
-def _suspension(cleared: Cleared) -> None:
+def _suspension(state: State, cleared: Cleared) -> None:
     job = cleared.job
     assert job.run
     if job.run.suspended_by == "scheduler":
@@ -73,6 +76,9 @@ def _suspension(cleared: Cleared) -> None:
         Cause("suspended", "It was suspended with qsig"), Role.OPERATOR, "qsig", "-s", signal, job.id
     )
     cleared.job, cleared.eligible_at = replace(job, run=replace(job.run, suspended_by="scheduler")), None
+    if job.run.suspended_by == "admin":
+        names = set(nodes_of(job.run.placement))
+        cleared.nodes = tuple(replace(state.nodes[name], maintenance=False) for name in names)
 
 
 def _holds(cleared: Cleared) -> None:
@@ -102,7 +108,7 @@ def _start_time(cleared: Cleared, now: int) -> None:
     job = cleared.job
     if job.not_before and job.not_before > now:
         staging = job.substate == Substate.STAGEIN_FAILED
-        moment = f"{datetime.fromtimestamp(job.not_before).astimezone():%Y-%m-%d %H:%M:%S %Z}"
+        moment = _moment(job.not_before)
         text = (
             f"Its stage-in failed, and is tried again at {moment}"
             if staging
@@ -162,11 +168,8 @@ def _queue(state: State, cleared: Cleared, now: int) -> None:
     reservation = state.reservations.get(queue.reservation or "")
     if reservation and reservation.phase != "running":
         start = reservation.schedule.first.start
-        moment = f"{datetime.fromtimestamp(start).astimezone():%Y-%m-%d %H:%M:%S %Z}"
-        text = f"begins at {moment}" if reservation.booked else f"is {reservation.phase}"
-        cleared.causes.append(
-            Cause("reservation", f"Its reservation {reservation.id} {text}", reservation.id)
-        )
+        text = f"begins at {_moment(start)}" if reservation.booked else f"is {reservation.phase}"
+        cleared.causes.append(Cause("reservation", f"Its reservation {reservation.id} {text}"))
         known = cleared.eligible_at and reservation.booked
         cleared.eligible_at = max(start, cleared.eligible_at or now) if known else None
     elif not queue.started:
@@ -174,3 +177,7 @@ def _queue(state: State, cleared: Cleared, now: int) -> None:
             Cause("queue", f"The queue {queue.name} is stopped"), Role.OPERATOR, "qstart", queue.name
         )
         cleared.queues, cleared.eligible_at = (replace(queue, started=True),), None
+
+
+def _moment(seconds: int) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(seconds))

@@ -98,7 +98,8 @@ def _proposals(state: State, job: Job) -> Iterator[Iterable[Proposal]]:
         for ladder in _lesser_chunks(chunk):
             yield [_select(job, loss, [*chunks[:at], other, *chunks[at + 1 :]]) for loss, other in ladder]
     if chunks:
-        yield _everything_less(job, chunks)
+        yield _everything_less(job, chunks, [])
+        yield _everything_less(job, chunks, _shorter(job))
 
 
 def _as_written(state: State, job: Job) -> Sequence[Chunk]:
@@ -177,9 +178,8 @@ def _job_wide(state: State, job: Job) -> Iterator[list[Proposal]]:
             yield [Proposal(0.6, {key: format_resource(name, choice)})]
 
 
-def _everything_less(job: Job, chunks: Sequence[Chunk]) -> Iterator[Proposal]:
+def _everything_less(job: Job, chunks: Sequence[Chunk], times: list[Proposal]) -> Iterator[Proposal]:
     """For a job that no single change helps."""
-    times = _shorter(job)
     for halvings in range(1, 11):
         less = [
             _with(
@@ -191,8 +191,8 @@ def _everything_less(job: Job, chunks: Sequence[Chunk]) -> Iterator[Proposal]:
             )
             for chunk in chunks
         ]
-        shorter = times[-1 + -(len(times) >> halvings)].settings if times else {}
-        yield Proposal(1 + halvings, _select(job, 0, less).settings | shorter)
+        shorter = times[-1 - (len(times) >> halvings)].settings if times else {}
+        yield Proposal(1 + halvings + bool(times), _select(job, 0, less).settings | shorter)
 
 
 def _halved(value: Value, times: int) -> Value:

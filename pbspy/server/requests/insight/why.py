@@ -100,20 +100,23 @@ async def _explain(session: Session, job: Job) -> Json:
     causes, queue = list(cleared.causes), session.state.queues.get(cleared.job.queue)
     # There the scheduler can only repeat that the reservation's queue is not started.
     reserved = any(cause.kind == "reservation" for cause in causes)
-    if findings.reason and not reserved:
+    if reserved:
+        findings = Findings(start=cleared.eligible_at, cures=replace(findings.cures, qrun=False))
+    if findings.reason:
         causes.append(Cause("scheduler", findings.reason, findings.culprit))
-    if findings.nodes_now and not causes and (job.comment or "").startswith(_REFUSED):
+    # The scheduler does not try such a job again until something changes.
+    if not causes and (not findings.nodes_now or (job.comment or "").startswith(_REFUSED)):
         refusal = Cause(
             "refused", "The server refused to start it", (job.comment or "").removeprefix(_REFUSED)
         )
         return _report(job, "waiting", [refusal])
     return _report(job, "never" if findings.never else "waiting" if causes else "starts", causes) | {
         "queue": queue.name if queue and not cleared.causes else job.queue,
-        "obstacles": [_obstacle(session, each) for each in findings.obstacles if not reserved],
-        "nodes": [asdict(group) for group in findings.tally if not reserved],
+        "obstacles": [_obstacle(session, each) for each in findings.obstacles],
+        "nodes": [asdict(group) for group in findings.tally],
         "position": findings.position,
         "waiting": findings.waiting,
-        "start": cleared.eligible_at if reserved else findings.start,
+        "start": findings.start,
         "start_after": findings.start_after,
         "placement": findings.nodes_now[:MAX_NODES_NAMED],
         "remedies": _remedies(cleared, ladders, findings) if cleared.curable else [],
@@ -128,7 +131,7 @@ async def _ask(session: Session, cleared: Cleared) -> tuple[list[list[Variant]],
             ladders.append(ladder)
             await asyncio.sleep(0)
         jobs = tuple(tuple(variant.job for variant in ladder) for ladder in ladders)
-        inquiry = Inquiry(cleared.server, cleared.queues, jobs, cleared.eligible_at)
+        inquiry = Inquiry(cleared.server, cleared.queues, cleared.nodes, jobs, cleared.eligible_at)
         answer = await scheduler.ask(Question(0, "why", job.id, job, inquiry), PATIENCE)
     if answer.findings is None:
         raise PbsError(errors.NO_SCHEDULER, answer.text)
@@ -152,7 +155,7 @@ def _remedies(cleared: Cleared, ladders: list[list[Variant]], findings: Findings
         options += [[]] * bool(cleared.steps)
     found = [ladder[rung] for ladder, rung in zip(ladders, cures.rungs, strict=False) if rung is not None]
     found.sort(key=lambda variant: variant.loss)
-    single = [variant for variant in found if variant.loss <= 1] or found
+    single = [variant for variant in found if variant.loss <= 1] or found[:1]
     options += [[Step(command)] for command in dict.fromkeys(variant.command for variant in single)][
         :MAX_REMEDIES
     ]

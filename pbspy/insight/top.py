@@ -1,0 +1,189 @@
+"""`pbspy top`: the cluster on one screen."""
+
+import os
+import select
+import shutil
+import signal
+import sys
+import termios
+import time
+import tty
+from collections.abc import Iterator
+
+from pbspy.ifl import Client, Outage, PbsError, connect
+from pbspy.insight.server import Json, ask, parser_for, positive
+from pbspy.insight.text import Table, moment, paint, percent, print_json, printable, size, span
+
+NODES_PER_CALL = 2000
+SHARE_SECONDS = 30
+_BAR = 10
+# The alternate screen, without a cursor or wrapping, and back.
+_ENTER, _LEAVE = "\x1b[?1049h\x1b[?25l\x1b[?7l", "\x1b[?7h\x1b[?25h\x1b[?1049l"
+
+
+def main(argv: list[str]) -> int:
+    parser = parser_for(
+        "top", "Show nodes, queues, reservations and your fair share. On a terminal, q quits."
+    )
+    parser.add_argument("--once", action="store_true", help="print everything once, as without a terminal")
+    parser.add_argument("-d", "--delay", type=positive, default=2, metavar="SECONDS", help="between updates")
+    options = parser.parse_args(argv)
+    with connect() as client:
+        if options.json:
+            print_json(_everything(client))
+        elif options.once or not (sys.stdout.isatty() and sys.stdin.isatty()):
+            print("\n".join(screen(_everything(client), sys.maxsize)))
+        else:
+            _watch(client, options.delay)
+    return 0
+
+
+def _everything(client: Client) -> Json:
+    view = ask(client, "overview", nodes=NODES_PER_CALL)
+    for offset in range(NODES_PER_CALL, view["node_count"], NODES_PER_CALL):
+        view["nodes"] += ask(client, "overview", nodes=NODES_PER_CALL, offset=offset)["nodes"]
+    return view | _share(client)
+
+
+def _share(client: Client) -> Json:
+    try:
+        return ask(client, "share")
+    except Outage:
+        raise
+    except PbsError:  # The heading says if there is no scheduler.
+        return {"user": client.connection.user, "fairshare": None}
+
+
+def _watch(client: Client, delay: int) -> None:
+    settings = termios.tcgetattr(0)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        tty.setcbreak(0)
+        print(end=_ENTER)
+        for lines in _screens(client):
+            print("\x1b[H" + "\x1b[K\n".join(lines), end="\x1b[J", flush=True)
+            if select.select([0], [], [], delay)[0] and os.read(0, 64)[:1] in (b"q", b"\x04", b""):
+                return
+    finally:
+        print(end=_LEAVE, flush=True)
+        termios.tcsetattr(0, termios.TCSADRAIN, settings)
+
+
+def _screens(client: Client) -> Iterator[list[str]]:
+    share: Json = {}
+    due = 0.0
+    while True:
+        height = shutil.get_terminal_size().lines
+        try:
+            if time.monotonic() >= due:
+                share, due = _share(client), time.monotonic() + SHARE_SECONDS
+            yield screen(ask(client, "overview", nodes=min(height, NODES_PER_CALL)) | share, height)
+        except Outage as outage:
+            yield [paint(printable(f"No server: {outage.reason}"), "red")]
+
+
+def screen(view: Json, height: int) -> list[str]:
+    """Queues and reservations may each take a third of the room that the heading leaves."""
+    lines = list(_heading(view))
+    third = (height - len(lines)) // 3
+    lines += _section(_queues(view["queues"]), len(view["queues"]), third)
+    lines += _section(_reservations(view["reservations"], view["time"]), view["reservation_count"], third)
+    lines += _section(_nodes(view["nodes"]), view["node_count"], height - len(lines))
+    return lines[:height]
+
+
+def _section(table: list[str], count: int, room: int) -> list[str]:
+    if not count or room < 3:
+        return []
+    if count + 2 <= room and count < len(table):
+        return ["", *table]
+    shown = table[: room - 2]
+    return ["", *shown, paint(f"and {count + 1 - len(shown)} more", "dim")]
+
+
+def _counts(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count} {word}" for word, count in counts.items() if count) or "none"
+
+
+def _use(use: Json, resource: str) -> str:
+    show = size if resource == "mem" else str
+    return f"{show(use['used'])}/{show(use['total'])}" if use["total"] else "-"
+
+
+def _bar(use: Json) -> str:
+    filled = min(_BAR, -(-use["used"] * _BAR // use["total"])) if use["total"] else 0
+    return f"[{'#' * filled:{_BAR}}]"
+
+
+def _heading(view: Json) -> Iterator[str]:
+    trouble = "" if view["scheduling"] else "  scheduling is off"
+    trouble += "" if view["scheduler"] else "  the scheduler is not running"
+    yield paint(printable(f"{view['server']}  {moment(view['time'])}"), "bold") + (
+        trouble and paint(trouble, "red")
+    )
+    yield f"Jobs    {_counts(view['jobs'])}"
+    yield f"Nodes   {_counts(view['node_states'])}"
+    in_use = [f"{name} {_use(use, name)}" for name, use in view["resources"].items() if use["total"]]
+    yield f"In use  {', '.join(in_use) or 'nothing'}"
+    if fair := view["fairshare"]:
+        due, used = percent(fair["share"]), percent(fair["usage"])
+        yield printable(
+            f"Share   {view['user']} is due {due} and has used {used}; factor {fair['factor']:.2f}"
+        )
+
+
+def _queues(queues: list[Json]) -> list[str]:
+    table = Table(("queue", "state", "running", "queued", "held", "ncpus"), range(2, 6))
+    rows = []
+    for queue in queues:
+        faults = ["disabled"] * (not queue["enabled"]) + ["stopped"] * (not queue["started"])
+        state, jobs = ",".join(faults) or ("routing" if queue["routes"] else "open"), queue["jobs"]
+        counts = jobs["running"], jobs["queued"] + jobs["begun"], jobs["held"] + jobs["waiting"]
+        rows.append(((queue["name"], state, *counts, queue["ncpus"]), "yellow" if faults else ""))
+    return table.lines(rows)
+
+
+def _reservations(reservations: list[Json], now: int) -> list[str]:
+    table = Table(("reservation", "user", "state", "nodes", "ncpus", "when", "name"), (3, 4))
+    return table.lines(
+        (
+            (
+                each["id"],
+                each["user"],
+                each["state"],
+                each["nodes"],
+                each["ncpus"],
+                _when(each, now),
+                each["name"] or "",
+            ),
+            "yellow" if each["maintenance"] else "",
+        )
+        for each in reservations
+    )
+
+
+def _when(reservation: Json, now: int) -> str:
+    start, end = reservation["start"], reservation["end"]
+    return f"in {span(start - now)}, for {span(end - start)}" if start > now else f"{span(end - now)} left"
+
+
+def _nodes(nodes: list[Json]) -> list[str]:
+    table = Table(("node", "state", "jobs", "", "ncpus", "mem", "ngpus", "comment"), (2, 4, 5, 6))
+    rows = []
+    for node in nodes:
+        used = [_use(node[name], name) for name in ("ncpus", "mem", "ngpus")]
+        colour = "red" if "down" in node["state"] else "yellow" if "offline" in node["state"] else ""
+        rows.append(
+            (
+                (
+                    node["name"],
+                    node["state"],
+                    node["jobs"],
+                    _bar(node["ncpus"]),
+                    *used,
+                    node["comment"] or "",
+                ),
+                colour,
+            )
+        )
+    return table.lines(rows)

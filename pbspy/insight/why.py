@@ -1,0 +1,129 @@
+"""`pbspy why JOB`, and `qsub --dry-run`."""
+
+import shlex
+import time
+from collections.abc import Iterator, Mapping
+
+from pbspy.ifl import Client, connect, protocol
+from pbspy.insight.server import Json, ask, parser_for
+from pbspy.insight.text import moment, paint, print_json, printable, span
+
+_SCRIPT_CHUNK = 65536  # a shorter one is the last
+_OBSTACLES_SHOWN = 5
+_VERDICTS = {
+    "waiting": ("is waiting", "would wait", "yellow"),
+    "never": ("can never run as it is", "could never run", "red"),
+    "starts": ("is about to start", "would start now", "green"),
+    "running": ("is running", "", "green"),
+    "finished": ("has finished", "", ""),
+}
+
+
+def main(argv: list[str]) -> int:
+    parser = parser_for("why", "Say why a job waits, when it will start, and what would start it now.")
+    parser.add_argument("job", metavar="JOB")
+    options = parser.parse_args(argv)
+    with connect() as client:
+        _show(ask(client, "why", job=options.job), options.json)
+    return 0
+
+
+def dry_run(client: Client, attributes: Mapping[str, str], script: bytes, queue: str, as_json: bool) -> int:
+    """Submit a job but for its Commit. Refusals are raised; the status is 1 if it could never run."""
+    settings = [(*key.partition(".")[::2], value, protocol.OP_SET) for key, value in attributes.items()]
+    client.call("health")  # OpenPBS is refused before it hears of the job
+    client.connection.ask(protocol.QUEUE_JOB, ("", queue, settings))
+    for number, start in enumerate(range(0, len(script) + 1, _SCRIPT_CHUNK)):
+        chunk = script[start : start + _SCRIPT_CHUNK]
+        client.connection.ask(protocol.JOB_SCRIPT, (number, 0, len(chunk), "", chunk))
+    report = ask(client, "dry_run")
+    for remedy in report["remedies"]:
+        remedy["commands"] = [_before_submission(command, report["job"]) for command in remedy["commands"]]
+    _show(report | {"job": None, "state": None}, as_json)
+    return int(report["verdict"] == "never")
+
+
+def _before_submission(command: str, job_id: str) -> str:
+    """The job's number is never used. What qalter or qmove would do, options of qsub can."""
+    match shlex.split(command):
+        case ["qalter", *options, _]:
+            return shlex.join(["qsub", *options]) + " ..."
+        case ["qmove", queue, _]:
+            return shlex.join(["qsub", "-q", queue]) + " ..."
+        case words:
+            return shlex.join("JOB" if word == job_id else word for word in words)
+
+
+def _show(report: Json, as_json: bool) -> None:
+    if as_json:
+        print_json(report)
+        return
+    now, would, colour = _VERDICTS[report["verdict"]]
+    subject = f"Job {report['job']} {now}" if report["job"] else f"This job {would}"
+    print(paint(printable(f"{subject} (queue {report['queue']})"), colour))
+    sections = {
+        "Cause": [
+            cause["text"] + (cause["culprit"] and f": {cause['culprit']}") for cause in report["causes"]
+        ],
+        "In the way": list(_obstacles(report["obstacles"])),
+        "Nodes": list(_nodes(report["nodes"])),
+        "Would use": [", ".join(report["placement"])] * bool(report["placement"]),
+        "In line": [f"{report['position']} of {report['waiting']}"] * bool(report["position"]),
+        "Start": [_start(report)] * (report["verdict"] == "waiting"),
+        "Start it now": list(_remedies(report)),
+        "Advice": report.get("advice", []),
+    }
+    for label, lines in sections.items():
+        for at, line in enumerate(lines):
+            print(" ", paint(f"{'' if at else label:13}", "bold"), printable(line))
+
+
+def _when(seconds: int) -> str:
+    return f"{moment(seconds)} (in {span(seconds - time.time())})"
+
+
+def _obstacles(obstacles: list[Json]) -> Iterator[str]:
+    for each in obstacles[:_OBSTACLES_SHOWN]:
+        who = (
+            f"{each['kind']} {each['id']} of {each['user']}"
+            if each["id"]
+            else f"another user's {each['kind']}"
+        )
+        if each["kind"] == "running job":
+            yield f"{who}, until {_when(each['end'])}" if each["end"] else f"{who}, which has no walltime"
+        elif each["start"]:
+            yield f"{who}, from {moment(each['start'])}" + (
+                f" until {moment(each['end'])}" if each["end"] else ""
+            )
+        else:
+            yield who
+    if len(obstacles) > _OBSTACLES_SHOWN:
+        yield "and more"
+
+
+def _nodes(groups: list[Json]) -> Iterator[str]:
+    digits = max((len(str(group["count"])) for group in groups), default=0)
+    for group in groups:
+        more = ", ..." * (group["count"] > len(group["names"]))
+        yield f"{group['count']:{digits}}  {group['reason']} ({', '.join(group['names'])}{more})"
+
+
+def _start(report: Json) -> str:
+    if report["start"]:
+        return f"about {_when(report['start'])}"
+    if report["start_after"]:
+        return f"later than {_when(report['start_after'])}"
+    endless = any(each["kind"] == "running job" and not each["end"] for each in report["obstacles"])
+    return "unknown, as jobs in its way have no walltime" if endless else "unknown"
+
+
+def _remedies(report: Json) -> Iterator[str]:
+    for at, remedy in enumerate(report["remedies"]):
+        role = {"user": "", "operator": "  # needs an operator", "manager": "  # needs a manager"}[
+            remedy["role"]
+        ]
+        yield f"{'or ' * bool(at)}{' && '.join(remedy['commands'])}{role}"
+    if not report["complete"]:
+        yield "not every change could be tried"
+    elif not report["remedies"] and report["verdict"] in ("waiting", "never"):
+        yield "no change that was tried does"

@@ -1,0 +1,168 @@
+"""`pbspy logs`, `wait` and `run`."""
+
+import json
+import os
+import signal
+import subprocess
+from contextlib import contextmanager
+
+import pytest
+
+from tests.support.waiting import until
+
+GATED = "echo one; echo oops >&2; cat {gate}; printf 'three\\377'"
+
+
+@contextmanager
+def running(desk, *argv, **options):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(
+        ["pbspy", *argv], env=desk.cluster.env, cwd=desk.cluster.work, **pipes | options
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+@pytest.fixture
+def gate(desk):
+    os.mkfifo(path := desk.cluster.work / "gate")
+    yield path
+    path.unlink()
+
+
+@pytest.mark.parametrize("options", ["", "-k oed"])
+def test_logs_follow_a_job_from_before_its_start_to_its_file(desk, gate, options):
+    job = desk.submit(f"-h {options}", GATED.format(gate=gate))
+    assert "has not started" in desk.run("pbspy", "logs", job, check=False).stderr
+    with running(desk, "logs", "-f", job) as follower:
+        desk.run("qrls", job)
+        assert follower.stdout.readline() == b"one\n"
+        assert until(lambda: desk.run("pbspy", "logs", "-e", job).stdout) == "oops\n"
+        assert desk.json("logs", job) == {"job": job, "stream": "stdout", "text": "one\n"}
+        gate.write_text("two\n")
+        assert (follower.stdout.read(), follower.wait()) == (b"two\nthree\xff", 0)
+    assert desk.run("pbspy", "logs", "-e", job).stdout == "oops\n"
+
+
+def test_logs_of_a_job_that_runs_again_have_each_line_once(desk, gate):
+    job = desk.start("-j oe", f"echo begun; exec cat {gate}")
+    with running(desk, "logs", "-f", job) as follower:
+        assert follower.stdout.readline() == b"begun\n"
+        desk.run("qrerun", job)
+        assert follower.stdout.readline() == b"begun\n"
+        assert desk.run("pbspy", "logs", "-e", job).stdout == "begun\n" * 2
+        gate.write_text("done\n")
+        assert follower.stdout.read() == b"done\n"
+
+
+def test_logs_are_the_owner_s_only(desk):
+    assert "belongs to" in desk.as_stranger("output", job=desk.start())
+
+
+def test_logs_of_much_output_and_of_subjobs(desk):
+    array = desk.start("-J 1-2", "seq 200000; exec sleep 600")
+    assert "name a subjob" in desk.run("pbspy", "logs", array, check=False).stderr
+    subjob, wanted = array.replace("[]", "[1]"), "".join(f"{n}\n" for n in range(1, 200001))
+    until(lambda: desk.run("pbspy", "logs", subjob).stdout == wanted)
+    desk.run("qdel", array)
+    desk.cluster.wait_for(array)
+    assert desk.run("pbspy", "logs", subjob).stdout == wanted
+
+
+def test_logs_say_where_a_file_should_have_been(desk):
+    job = desk.finish("-o gone")
+    (desk.cluster.work / "gone").unlink()
+    assert "gone here: No such file" in desk.run("pbspy", "logs", job, check=False).stderr
+
+
+def test_wait_gives_the_first_failure(desk):
+    jobs = [desk.submit(script=script) for script in ("true", "exit 7", "kill -9 $$")]
+    desk.run("qdel", held := desk.submit("-h"))
+    done = desk.run("pbspy", "wait", "--json", *jobs, held, check=False)
+    results = json.loads(done.stdout)
+    assert done.returncode == 7
+    assert [(each["exit_status"], each["exit_code"]) for each in results] == [
+        (0, 0),
+        (7, 7),
+        (265, 137),
+        (None, 3),
+    ]
+    assert desk.run("pbspy", "wait", "--timeout", "1", desk.submit("-h"), check=False).returncode == 124
+    assert desk.run("pbspy", "wait", "99999", check=False).stderr == "pbspy wait: Unknown Job Id 99999\n"
+
+
+def test_wait_logs_and_run_outlast_the_server(desk, gate):
+    job = desk.start(script=f"echo one; cat {gate}; exit 9")
+    with (
+        running(desk, "wait", job) as waiter,
+        running(desk, "logs", "-f", job) as follower,
+        running(desk, "run", "sh", "-c", "echo ready; cat") as runner,
+    ):
+        assert (follower.stdout.readline(), runner.stdout.readline()) == (b"one\n", b"ready\n")
+        desk.cluster.kill("server")
+        assert b"trying until it is back" in waiter.stderr.readline()
+        desk.cluster.up()
+        gate.write_text("two\n")
+        assert (waiter.wait(), follower.stdout.read()) == (9, b"two\n")
+        assert (runner.communicate(b"still")[0], runner.returncode) == (b"still", 0)
+
+
+def test_run_keeps_streams_apart_and_bytes_whole(desk):
+    data = os.urandom(3 << 20)
+    with running(
+        desk, "run", "--json", "-l", "ncpus=2", "--", "sh", "-c", "cat; echo $NCPUS $PWD >&2; exit 5"
+    ) as run:
+        output, errors = run.communicate(data)
+    said, result = errors.decode().splitlines()
+    assert (output == data, said, run.returncode) == (True, f"2 {desk.cluster.work}", 5)
+    assert desk.cluster.wait_for(json.loads(result)["job"])["Exit_status"] == "5"
+
+
+@pytest.mark.parametrize(
+    "argv, code, output, complaint",
+    [
+        (["head", "-c", "3"], 0, "yyy", ""),
+        (["sh", "-c", "kill -9 $$"], 137, "", ""),
+        (["no-such-program"], 254, "", "cannot execute no-such-program"),
+        (["-l", "walltime=1", "sleep", "60"], 1, "", "walltime"),
+        (["-l", "select=2:ncpus=4", "pbsdsh", "-n", "1", "--", "echo", "sister"], 0, "sister\n", ""),
+        (["-o", "file", "true"], 2, "", "-o is for batch jobs"),
+        (["-q", "none", "true"], 170, "", "Unknown queue"),
+        ([], 2, "", "name a command"),
+    ],
+)
+def test_run_ends_as_its_command_does(desk, argv, code, output, complaint):
+    done = desk.run("pbspy", "run", *argv, input="y" * (1 << 20), check=False)
+    assert (done.returncode, done.stdout) == (code, output) and complaint in done.stderr
+
+
+@pytest.mark.parametrize("how", ["interrupt", "kill", "close"])
+def test_the_job_goes_when_run_does(desk, how):
+    with running(desk, "run", "yes") as run:
+        assert run.stdout.readline() == b"y\n"
+        if how == "close":
+            run.stdout.close()
+        else:
+            run.send_signal(signal.SIGINT if how == "interrupt" else signal.SIGKILL)
+        assert run.wait() == {"interrupt": 130, "kill": -9, "close": 141}[how]
+    with desk.cluster.connect() as client:
+        until(lambda: not client.select_jobs())
+
+
+def test_run_says_if_its_job_is_deleted_before_it_starts(desk):
+    with running(desk, "run", "-h", "true") as run, desk.cluster.connect() as client:
+        client.delete_jobs(until(client.select_jobs))
+        assert run.wait() == 255 and b"gave up on job" in run.stderr.read()
+
+
+def test_run_on_a_terminal_gives_the_job_one(desk):
+    terminal, device = os.openpty()
+    script = "test -t 0 && echo terminal && read word && exit $word"
+    with running(desk, "run", "sh", "-c", script, stdin=device, stdout=device, stderr=device) as run:
+        assert os.read(terminal, 100).startswith(b"terminal")
+        os.write(terminal, b"6\r")
+        assert run.wait() == 6
+    os.close(device)
+    os.close(terminal)

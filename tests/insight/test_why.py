@@ -1,0 +1,358 @@
+"""For each kind of waiting: `why` names the true cause, and the change that it suggests starts the job."""
+
+import json
+import shlex
+import time
+
+import pytest
+
+from tests.support.waiting import until
+
+HOUR = 3600
+ALL_DAY = "YEAR {year}\nweekday all none\nsaturday all none\nsunday all none"
+
+
+def cure(desk, job, cause, remedy, *, culprit="", obstacles=None):
+    report = desk.json("why", job)
+    first = report["causes"][0]
+    assert cause in first["text"] and culprit in first["culprit"], report
+    if first["kind"] == "scheduler":
+        until(lambda: desk.cluster.job(job).get("comment", "").endswith(first["text"]) or "[]" in job)
+    if obstacles is not None:
+        assert [(each["kind"], each["id"]) for each in report["obstacles"]] == obstacles
+    commands = report["remedies"][0]["commands"]
+    assert " && ".join(commands).replace(job, "JOB") == remedy, report
+    assert desk.cluster.job(job)["job_state"] != "R"
+    for command in commands:
+        desk.run(*shlex.split(command))
+    desk.cluster.wait_for(job, "RB")
+    return report
+
+
+def tally(report):
+    return {group["reason"]: group["names"] for group in report["nodes"]}
+
+
+def started(desk, job):
+    return desk.json("history", job)[0]["started"]
+
+
+def clock(seconds_from_now, format="%Y%m%d%H%M"):
+    return time.strftime(format, time.localtime(time.time() + seconds_from_now))
+
+
+def test_cpus_that_other_jobs_have(desk):
+    short = desk.start("-l select=1:ncpus=4,walltime=1:00:00")
+    desk.start("-l select=1:ncpus=4,walltime=5:00:00")
+    job = desk.submit("-l select=2:ncpus=4,walltime=1:00:00")
+    behind = desk.json("why", desk.submit("-l select=2:ncpus=4,walltime=1:00:00"))
+    assert (behind["position"], behind["waiting"]) == (2, 2)
+    assert behind["start"] == started(desk, short) + 2 * HOUR
+    in_the_way = [("running job", short)]
+    report = cure(desk, job, "resource: ncpus", "qalter -l select=1:ncpus=4 JOB", obstacles=in_the_way)
+    assert (report["position"], report["start"]) == (1, started(desk, short) + HOUR)
+    assert tally(report) == {
+        "busy: less than ncpus=4 is free": ["node1", "node2"],
+        "has room for a chunk": ["node3"],
+    }
+
+
+def test_a_full_cluster_of_jobs_without_a_walltime(desk):
+    full = desk.start("-l select=3:ncpus=4")
+    job = desk.submit()
+    assert "unknown, as jobs in its way have no walltime" in desk.run("pbspy", "why", job).stdout
+    cure(desk, job, "Not enough free nodes", f"qdel {full}", obstacles=[("running job", full)])
+
+
+@pytest.mark.parametrize(
+    "request_, cause, remedy",
+    [
+        ("select=1:ncpus=64", "resource: ncpus", "select=1:ncpus=4"),
+        ("select=1:mem=100gb", "resource: mem", "select=1:mem=8gb"),
+        ("select=1:ncpus=2:host=nod2", "resource: host", "select=1:ncpus=2"),
+        ("select=1:ncpus=2:arch=vax", "resource: arch", "select=1:ncpus=2"),
+        ("select=4:ncpus=1,place=scatter", "Not enough total nodes", "select=3:ncpus=1"),
+        ("select=8:ncpus=16:mem=32gb", "resource: ncpus", "select=2:ncpus=4:mem=8192mb"),
+    ],
+)
+def test_a_request_that_can_never_run(desk, request_, cause, remedy):
+    report = cure(desk, desk.submit(f"-l {request_}"), cause, f"qalter -l {remedy} JOB")
+    assert (report["verdict"], report["start"]) == ("never", None)
+
+
+def test_exclusive_use(desk):
+    others = desk.start("-l select=3:ncpus=1,place=scatter")
+    job = desk.submit("-l select=1:ncpus=1,place=excl")
+    report = cure(desk, job, "nodes", "qalter -l place=free JOB", obstacles=[("running job", others)])
+    assert list(tally(report)) == ["in use, and cannot be shared"]
+
+
+def test_an_offline_node_with_its_note(desk):
+    desk.run("pbsnodes", "-o", "-C", "bad dimm", "node2", "node3")
+    job = desk.submit("-l select=1:host=node2")
+    report = desk.json("why", job)
+    assert tally(report) == {"does not have host=node2": ["node1", "node3"], "offline: bad dimm": ["node2"]}
+    assert report["remedies"][1] == {"commands": ["pbsnodes -r node2"], "role": "operator"}
+    desk.run("pbsnodes", "-r", "node2")
+    desk.cluster.wait_for(job, "R")
+    desk.run("pbsnodes", "-r", "node3")
+
+
+def test_a_resource_of_nodes(desk):
+    desk.create("resource cards", "type=long,flag=nh")
+    desk.set("node node2", "resources_available.cards=3")
+    holder = desk.start("-l select=1:cards=2")
+    job = desk.submit("-l select=1:cards=2")
+    cure(desk, job, "resource: cards", "qalter -l select=1:cards=1 JOB", obstacles=[("running job", holder)])
+
+
+@pytest.mark.parametrize("owner", ["server", "queue workq"])
+def test_a_resource_of_the_server_or_queue(desk, owner):
+    desk.create("resource seats", "type=long,flag=q")
+    desk.set(owner, "resources_available.seats=5")
+    desk.start()
+    holder = desk.start("-l seats=3")
+    cause, obstacles = f"{owner.split()[0]} resource: seats", [("running job", holder)]
+    cure(desk, desk.submit("-l seats=3"), cause, "qalter -l seats=2 JOB", obstacles=obstacles)
+
+
+def test_a_value_that_the_server_does_not_offer(desk):
+    desk.create("resource campus", "type=string")
+    desk.set("server", "resources_available.campus=north")
+    cure(desk, desk.submit("-l campus=south"), "server resource: campus", "qalter -l campus=north JOB")
+
+
+def test_a_dynamic_resource(desk):
+    desk.create("resource tokens", "type=long")
+    desk.configure('server_dyn_res: "tokens !echo 2"')
+    job = desk.submit("-l tokens=3")
+    until(lambda: "A: 2" in desk.cluster.job(job).get("comment", ""))
+    cure(desk, job, "server resource: tokens", "qalter -l tokens=2 JOB", culprit="echo 2")
+
+
+@pytest.mark.parametrize(
+    "subject, limit, cause",
+    [
+        ("server", "max_run=[u:PBS_GENERIC=1]", "User has reached server running job limit"),
+        ("server", "max_run=[g:PBS_GENERIC=1]", "Group has reached server running limit"),
+        ("server", "max_run=[o:PBS_ALL=1]", "Server job limit has been reached"),
+        ("queue workq", "max_run=[p:red=1]", "Queue workq job limit reached for project red"),
+    ],
+)
+def test_a_limit_on_running_jobs(desk, subject, limit, cause):
+    desk.set(subject, limit)
+    first = desk.start("-P red -l walltime=1:00:00")
+    job, obstacles = desk.submit("-P red"), [("running job", first)]
+    report = cure(desk, job, cause, f"qdel {first}", culprit="max_run of", obstacles=obstacles)
+    assert report["start"] == started(desk, first) + HOUR
+
+
+def test_a_limit_on_resources(desk):
+    desk.set("server", "max_run_res.ncpus=[u:PBS_GENERIC=3]")
+    job = desk.submit("-l ncpus=4")
+    cure(desk, job, "limit reached on resource ncpus", "qalter -l select=1:ncpus=3 JOB", culprit="is 3")
+
+
+def test_a_limit_on_subjobs(desk):
+    job = desk.start("-J 1-3%1")
+    cure(desk, job, "running subjobs limit", "qalter -W max_run_subjobs=2 'JOB'")
+    desk.cluster.wait_for(job.replace("[]", "[2]"), "R")
+    assert desk.json("why", job.replace("[]", "[3]"))["job"] == job
+
+
+def test_a_top_job(desk):
+    desk.configure("strict_ordering: true")
+    desk.start("-l select=2:ncpus=4,walltime=1:00:00")
+    top = desk.submit("-l select=3:ncpus=4,walltime=1:00:00")
+    job = desk.submit("-l walltime=2:00:00")
+    report = desk.json("why", job)
+    assert ["qalter -l walltime=00:55:00 " + job] in [each["commands"] for each in report["remedies"]]
+    assert report["start"] == desk.json("why", top)["start"] + HOUR
+    remedy = "qalter -l walltime=00:55:00 JOB"
+    cure(desk, job, "conflict with reservation or top job", remedy, obstacles=[("top job", top)])
+
+
+def test_strict_order_and_a_sort_key(desk):
+    desk.configure('strict_ordering: true\nbackfill: false\njob_sort_key: "job_priority HIGH"')
+    desk.start("-l select=2:ncpus=4")
+    first = desk.submit("-l select=3:ncpus=4")
+    cure(desk, desk.submit(), "strict sorted order", "qalter -p 1023 JOB", obstacles=[("earlier job", first)])
+
+
+def test_a_formula_s_threshold(desk):
+    desk.set("server", "job_sort_formula=ncpus")
+    desk.set("sched", "job_sort_formula_threshold=2")
+    cure(desk, desk.submit(), "job_sort_formula threshold", "qrun JOB", culprit="threshold = 2")
+
+
+def test_no_shares(desk):
+    desk.configure(
+        "fair_share: true\nfairshare_enforce_no_shares: true\nunknown_shares: 0", resource_group="x 1 root 1"
+    )
+    cure(desk, desk.submit(), "zero shares", "qrun JOB", culprit="no shares")
+
+
+def test_placement_sets(desk):
+    desk.create("resource rack", "type=string,flag=h")
+    for node, rack in ("node1", "left"), ("node2", "left"), ("node3", "right"):
+        desk.set(f"node {node}", f"resources_available.rack={rack}")
+    desk.set("sched", "do_not_span_psets=true")
+    holder = desk.start("-l select=1:ncpus=4:host=node1")
+    job = desk.submit("-l select=2:ncpus=4,place=group=rack")
+    cure(desk, job, "rack=left has too few", "qalter -l place=free JOB", obstacles=[("running job", holder)])
+    assert (
+        "can't span psets"
+        in desk.json("why", desk.submit("-l select=3:ncpus=4,place=group=rack"))["causes"][0]["text"]
+    )
+
+
+def test_the_nodes_of_a_queue(desk):
+    desk.queue("small")
+    desk.set("node node1", "queue=small")
+    desk.start("-q small -l ncpus=4")
+    report = cure(desk, desk.submit("-q small"), "Not enough free nodes", "qmove workq JOB")
+    assert tally(report)["not among the nodes of queue small"] == ["node2", "node3"]
+
+
+def test_dedicated_time(desk):
+    period = " ".join(clock(seconds, "%m/%d/%Y %H:%M") for seconds in (HOUR, 2 * HOUR))
+    desk.configure(dedicated_time=period)
+    desk.queue("dedq")
+    job = desk.submit("-l walltime=3:00:00")
+    report = cure(desk, job, "cross dedicated time boundary", "qalter -l walltime=00:55:00 JOB")
+    assert time.strftime("%m/%d/%Y %H:%M", time.localtime(report["start"])) == period[17:]
+    cure(desk, desk.submit("-q dedq -l walltime=60"), "Dedicated time conflict", "qmove workq JOB")
+
+
+def test_prime_time(desk):
+    desk.configure(holidays=ALL_DAY.format(year=time.localtime().tm_year))
+    desk.queue("np_night")
+    cure(desk, desk.submit("-q np_night"), "nonprimetime only", "qmove workq JOB")
+
+
+def test_a_job_that_was_preempted(desk):
+    desk.queue("express", "priority=200")
+    job = desk.start("-l select=3:ncpus=4")
+    urgent = desk.start("-q express -l walltime=1:00:00")
+    desk.cluster.wait_for(job, "S")
+    report = cure(desk, job, "suspended for a job", f"qdel {urgent}", obstacles=[("running job", urgent)])
+    assert report["start"] == started(desk, urgent) + HOUR
+
+
+@pytest.mark.parametrize("prefix", ["", "admin-"])
+def test_a_job_that_an_operator_suspended(desk, prefix):
+    job = desk.start()
+    until(lambda: desk.cluster.job(job)["substate"] == "42")
+    desk.run("qsig", "-s", f"{prefix}suspend", job)
+    cure(desk, job, "suspended with qsig", f"qsig -s {prefix}resume JOB")
+
+
+@pytest.mark.parametrize("what", ["-I 60 -l select=3:ncpus=4", "--hosts node1 node2 node3"])
+def test_a_reservation_ahead(desk, what):
+    name = desk.reserve(f"-R {clock(HOUR)} -D {HOUR} {what}")
+    remedy, obstacles = "qalter -l walltime=00:55:00 JOB", [("reservation", name)]
+    report = cure(desk, desk.submit(), "conflict with reservation", remedy, obstacles=obstacles)
+    assert report["start"] == report["obstacles"][0]["end"]
+    assert [reason[:27] for reason in tally(report)] == ["set aside for a reservation"]
+
+
+def test_a_reservation_that_is_running(desk):
+    name = desk.reserve(f"-I 60 -R now -D {HOUR} -l select=3:ncpus=4")
+    queue = name.partition(".")[0]
+    inside = desk.start(f"-q {queue} -l select=2:ncpus=4,walltime=600")
+    job = desk.submit("-l walltime=600")
+    cure(desk, job, "Not enough free nodes", f"qmove {queue} JOB", obstacles=[("reservation", name)])
+    job = desk.submit(f"-q {queue} -l ncpus=4,walltime=600")
+    report = cure(desk, job, "resource: ncpus", "qalter -l select=1:ncpus=3 JOB")
+    assert inside in [each["id"] for each in report["obstacles"]]
+
+
+def test_a_reservation_that_has_not_begun(desk):
+    name = desk.reserve(f"-I 60 -R {clock(HOUR)} -D {HOUR} -l select=1:ncpus=4")
+    report = cure(desk, desk.submit(f"-q {name.partition('.')[0]}"), f"{name} begins at", "qmove workq JOB")
+    assert report["start"] == desk.json("top")["reservations"][0]["start"]
+
+
+def test_several_obstacles_at_once(desk):
+    desk.queue("idle")
+    desk.run("qstop", "idle")
+    desk.cluster.qmgr("set server scheduling = false")
+    job = desk.submit(f"-h -a {clock(HOUR)} -q idle -l ncpus=5")
+    steps = (
+        "qrls -h u JOB && qalter -a 200001010000 JOB && qstart idle && qmgr -c 'set server scheduling = true'"
+    )
+    report = cure(desk, job, "a user hold", f"{steps} && qalter -l select=1:ncpus=4 JOB")
+    assert [cause["kind"] for cause in report["causes"]] == [
+        "hold",
+        "start time",
+        "queue",
+        "scheduling",
+        "scheduler",
+    ]
+    assert report["remedies"][0]["role"] == "operator"
+
+
+def test_a_start_time_counts_in_the_estimate(desk):
+    full = desk.start("-l select=3:ncpus=4,walltime=2:00:00")
+    soon, late = (desk.submit(f"-a {clock(hours * HOUR)} -l walltime=60") for hours in (1, 3))
+    assert desk.json("why", soon)["start"] == started(desk, full) + 2 * HOUR
+    assert desk.json("why", late)["start"] == int(desk.cluster.job(late)["Execution_Time"])
+
+
+def test_a_dependency(desk):
+    first = desk.start()
+    cure(desk, desk.submit(f"-W depend=afterok:{first}"), f"{first} to succeed", "qrls -h s JOB")
+
+
+def test_routing(desk):
+    desk.queue("shut")
+    desk.run("qdisable", "shut")
+    desk.create("queue door", "queue_type=route,route_destinations=shut,enabled=true,started=true")
+    cure(desk, desk.submit("-q door"), "routing queue door", "qenable shut", culprit="shut: it is disabled")
+
+
+def test_a_hook_s_refusal_is_passed_on(desk):
+    (desk.cluster.work / "no.py").write_text("import pbs\npbs.event().reject('not today')\n")
+    desk.create("hook no", "event=runjob")
+    desk.cluster.qmgr("import hook no application/x-python default no.py")
+    job = desk.submit()
+    until(lambda: "not today" in desk.cluster.job(job).get("comment", ""))
+    report = desk.json("why", job)
+    assert (report["causes"][0]["culprit"], report["remedies"]) == ("not today", [])
+
+
+def test_a_dry_run_gives_the_same_answer_and_submits_nothing(desk):
+    desk.start("-l select=2:ncpus=4,walltime=1:00:00")
+    options = "-l", "select=2:ncpus=4"
+    trial = json.loads(desk.run("qsub", "--dry-run", *options, "--json", input="true").stdout)
+    assert desk.json("top")["jobs"]["queued"] == 0
+    report = desk.json("why", desk.submit(" ".join(options)))
+    assert all(trial[key] == report[key] for key in ("causes", "obstacles", "nodes", "position", "start"))
+    assert trial["remedies"][0]["commands"] == ["qsub -l select=1:ncpus=4 ..."]
+    assert "would start now" in desk.run("qsub", "--dry-run", "--", "true").stdout
+    never = desk.run("qsub", "--dry-run", input="#PBS -l ncpus=9\ntrue", check=False)
+    assert (never.returncode, never.stdout.splitlines()[0]) == (1, "This job could never run (queue workq)")
+    assert "Unknown queue" in desk.run("qsub", "--dry-run", "-q", "no", "--", "true", check=False).stderr
+
+
+def test_dry_run_as_an_argument_of_the_job_is_not_an_option(desk):
+    assert desk.cluster.output(desk.run("qsub", "--", "echo", "--dry-run").stdout.strip()) == "--dry-run\n"
+
+
+def test_other_users_jobs_stay_hidden_if_the_site_wants(desk):
+    job, done = desk.submit("-h"), desk.finish()
+    assert desk.as_stranger("why", job=job)["verdict"] == "waiting"
+    desk.set("server", "query_other_jobs=false")
+    for call, asked in ("why", job), ("summary", done):
+        assert desk.as_stranger(call, job=asked).startswith("Unauthorized")
+    assert desk.as_stranger("history")["jobs"] == []
+    assert "only their own" in desk.as_stranger("history", user="root")
+
+
+def test_jobs_that_do_not_wait_and_bad_ids(desk):
+    assert [desk.json("why", job)["verdict"] for job in (desk.start(), desk.finish())] == [
+        "running",
+        "finished",
+    ]
+    done = desk.run("pbspy", "why", "99999\x1b[2J", check=False)
+    assert (done.returncode, done.stderr) == (1, "pbspy why: Unknown Job Id 99999\\x1b[2J\n")
