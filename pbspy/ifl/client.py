@@ -39,6 +39,12 @@ def _named(names: Iterable[str]) -> list[Attribute]:
     return [_attribute(name) for name in names]
 
 
+def _chunks(script: bytes) -> Iterator[tuple[int, Sequence[object]]]:
+    for number, start in enumerate(range(0, len(script), _SCRIPT_CHUNK)):
+        chunk = script[start : start + _SCRIPT_CHUNK]
+        yield protocol.JOB_SCRIPT, (number, 0, len(chunk), "", chunk)
+
+
 class Client:
     """A connection to one server. Refusals raise PbsError, and a lost server its subclass Outage.
 
@@ -74,10 +80,12 @@ class Client:
 
         If the last reply is lost, ask for up to `patience` seconds whether the job was accepted.
         """
-        job_id: str = self._ask(protocol.QUEUE_JOB, ("", destination, _attributes(attributes))).body
-        for number, start in enumerate(range(0, len(script), _SCRIPT_CHUNK)):
-            chunk = script[start : start + _SCRIPT_CHUNK]
-            self._ask(protocol.JOB_SCRIPT, (number, 0, len(chunk), "", chunk))
+        opening, chunks = (protocol.QUEUE_JOB, ("", destination, _attributes(attributes))), _chunks(script)
+        job_id: str = (
+            self.connection.ask_both(opening, next(chunks)) if script else self._ask(*opening)
+        ).body
+        for chunk in chunks:
+            self._ask(*chunk)
         try:
             self._ask(protocol.COMMIT, (job_id,))
         except Outage as outage:

@@ -137,8 +137,11 @@ class Connection:
 
     def send(self, request_type: int, body: Sequence[object] = (), extension: str = "") -> Channel:
         packet = protocol.encode_request(request_type, self.user, body, extension)
+        return self._write(packet, answered=request_type not in protocol.UNANSWERED)
+
+    def _write(self, packet: bytes, *, answered: bool) -> Channel:
         channel = self.open()
-        self._awaiting_reply = request_type not in protocol.UNANSWERED
+        self._awaiting_reply = answered
         try:
             channel.send(packet)
         except OSError as error:
@@ -166,6 +169,27 @@ class Connection:
     def ask(self, request_type: int, body: Sequence[object] = (), extension: str = "") -> Reply:
         """Send a request that has a reply of one part. A refusal raises PbsError."""
         return self._receive(self.send(request_type, body, extension))
+
+    def ask_both(self, first: tuple[int, Sequence[object]], second: tuple[int, Sequence[object]]) -> Reply:
+        """The reply to `first`, which `second` depends on. With pbspy they take one round trip."""
+        self.open()
+        if not self.is_pbspy:
+            reply = self.ask(*first)
+            self.ask(*second)
+            return reply
+        packets = [protocol.encode_request(kind, self.user, body) for kind, body in (first, second)]
+        channel = self._write(b"".join(packets), answered=True)
+        try:
+            reply = self._receive(channel)
+        except PbsError:
+            try:
+                self._receive(channel)
+            except PbsError:
+                pass  # The first refusal is the cause.
+            raise
+        self._awaiting_reply = True
+        self._receive(channel)
+        return reply
 
     def parts(self, request_type: int, body: Sequence[object] = (), extension: str = "") -> Iterator[Reply]:
         channel = self.send(request_type, body, extension)
