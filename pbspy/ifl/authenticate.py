@@ -11,11 +11,12 @@ from pbspy.ifl.channel import Channel, open_reserved
 from pbspy.ifl.errors import PbsError
 
 
-def _ask(channel: Channel, user: str, method: str, port: int) -> None:
+def _ask(channel: Channel, user: str, method: str, port: int) -> int:
     channel.send(protocol.encode_request(protocol.AUTHENTICATE, user, (method, "", port)))
     reply = protocol.decode_reply(channel.receive()[1])
     if reply.code:
         raise PbsError(reply.code, reply.body or None)
+    return reply.aux
 
 
 def vouch(server: tuple[str, int], client: tuple[str, int], user: str) -> None:
@@ -52,6 +53,17 @@ def _run_iff(channel: Channel, conf: dict[str, str]) -> None:
         raise PbsError(errors.UNAUTHORIZED, os.fsdecode(done.stderr).strip() or "No Permission.")
 
 
+def proof_of_server_host(home: str, challenge: int) -> str:
+    """An address can be forged, but only root on a server's host can read this key. Empty for anyone else."""
+    import hmac
+
+    try:
+        with open(f"{home}/trust/ca.key", "rb") as file:
+            return hmac.new(file.read(), b"pbspy root %d" % challenge, "sha256").hexdigest()
+    except OSError:
+        return ""
+
+
 def _show_munge(channel: Channel, user: str, conf: dict[str, str]) -> None:
     import grp
 
@@ -61,8 +73,10 @@ def _show_munge(channel: Channel, user: str, conf: dict[str, str]) -> None:
         group = grp.getgrgid(os.getgid()).gr_name
     except KeyError:
         group = str(os.getgid())
-    credential = munge.encode(os.fsencode(f"{user}:{group}"), conf.get("PBSPY_MUNGE_SOCKET", ""))
-    _ask(channel, user, "munge", 0)
+    payload = f"{user}:{group}"
+    if challenge := _ask(channel, user, "munge", 0):
+        payload += ":" + proof_of_server_host(conf.get("PBS_HOME", ""), challenge)
+    credential = munge.encode(os.fsencode(payload), conf.get("PBSPY_MUNGE_SOCKET", ""))
     channel.send(protocol.packet(credential + b"\0", protocol.PACKET_CREDENTIAL))
     kind, answer = channel.receive()
     if kind != protocol.PACKET_AUTH_OK:

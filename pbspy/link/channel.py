@@ -39,11 +39,12 @@ class Distrust(ConnectionError):
 
 
 class Channel:
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, role: str) -> None:
+    def __init__(
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, role: str, *, tls: bool
+    ) -> None:
         self._reader, self._writer, self.role = reader, writer, role
         # None on a Unix socket, whose private folder is all the proof there is.
-        secure = writer.get_extra_info("ssl_object")
-        self.peer = Peer.of(secure.getpeercert()) if secure else None
+        self.peer = Peer.of(writer.get_extra_info("peercert")) if tls else None
         self.epoch = 0  # of the server, for its callers over TLS
         self.closed = asyncio.Event()
 
@@ -65,7 +66,7 @@ class Channel:
         """Yield messages of the union type `expected`, until the connection ends or misbehaves."""
         decode = msgspec.msgpack.Decoder(expected).decode
         longest = MAX_STRANGERS_FRAME if self.peer and not self.peer.role else MAX_FRAME
-        while not self._writer.is_closing():
+        while not self.closed.is_set():
             try:
                 length = int.from_bytes(await self._reader.readexactly(4))
                 if length > longest:
@@ -77,7 +78,7 @@ class Channel:
                 log.error("closing a %s link after a bad message: %s", self.role, error)
                 return
             # Nothing is delivered after `close`, so an old connection cannot overtake a new one.
-            if not self._writer.is_closing():
+            if not self.closed.is_set():
                 yield message
 
     async def receive(self, expected: type[M]) -> M | None:
@@ -111,14 +112,18 @@ def bind_unix(path: Path, mode: int) -> socket.socket:
 
 
 async def _greet(
-    serve: Callable[[Channel], Awaitable[None]], reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    serve: Callable[[Channel], Awaitable[None]],
+    reader: asyncio.StreamReader,
+    writer: asyncio.StreamWriter,
+    *,
+    tls: bool,
 ) -> None:
     try:
         _notice_silence(writer)
         greeting = await asyncio.wait_for(reader.readuntil(), GREETING_SECONDS)
         version, _, role = greeting.decode(errors="replace").strip().partition(" ")
         if version == VERSION:
-            await serve(Channel(reader, writer, role))
+            await serve(Channel(reader, writer, role, tls=tls))
         else:
             log.error("refused a daemon that speaks %r, not %s", version[:20], VERSION)
     except (OSError, EOFError, asyncio.LimitOverrunError, asyncio.CancelledError):
@@ -142,7 +147,7 @@ def _notice_silence(writer: asyncio.StreamWriter) -> None:
 async def listen(address: str, serve: Callable[[Channel], Awaitable[None]]) -> asyncio.AbstractServer:
     """Run `serve` for each peer. `address` is the path of a Unix socket in a private folder."""
     listener = bind_unix(Path(address), 0o600)
-    return await asyncio.start_unix_server(partial(_greet, serve), sock=listener, backlog=4096)
+    return await asyncio.start_unix_server(partial(_greet, serve, tls=False), sock=listener, backlog=4096)
 
 
 async def listen_tls(
@@ -150,7 +155,11 @@ async def listen_tls(
 ) -> asyncio.AbstractServer:
     """`serve` must check each channel's `peer`: its `role` is only what the caller asks for."""
     return await asyncio.start_server(
-        partial(_greet, serve), *address, ssl=context, ssl_handshake_timeout=GREETING_SECONDS, backlog=4096
+        partial(_greet, serve, tls=True),
+        *address,
+        ssl=context,
+        ssl_handshake_timeout=GREETING_SECONDS,
+        backlog=4096,
     )
 
 
@@ -158,7 +167,7 @@ async def connect(address: str, role: str) -> Channel:
     with _short(Path(address)) as name:
         reader, writer = await asyncio.open_unix_connection(name)
     writer.write(f"{VERSION} {role}\n".encode())
-    return Channel(reader, writer, role)
+    return Channel(reader, writer, role, tls=False)
 
 
 async def connect_tls(
@@ -169,7 +178,7 @@ async def connect_tls(
         reader, writer = await asyncio.open_connection(*address, ssl=context, family=socket.AF_INET)
     if writer.is_closing():
         raise ConnectionResetError("the other side closed the connection")
-    channel = Channel(reader, writer, role)
+    channel = Channel(reader, writer, role, tls=True)
     assert channel.peer
     if not is_wanted(channel.peer):
         channel.close()

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from pbspy.cli.hostrange import expand_hosts
-from pbspy.ifl import PbsError, connect
+from pbspy.ifl import Outage, PbsError, connect
 from pbspy.link.network import server_addresses, server_hosts
 from pbspy.link.tls import AUTHORITY_FILE, MOM, SERVER, trust_folder
 from pbspy.local.main import Failure
@@ -22,6 +22,16 @@ def host_names(patterns: list[str]) -> list[str]:
         return [name.lower() for name in expand_hosts(",".join(patterns))]
     except ValueError as error:
         raise Failure(str(error)) from None
+
+
+def call_server(conf: dict[str, str], name: str, payload: object) -> str:
+    with connect(conf=conf, timeout=PATIENCE) as client:
+        try:
+            return client.call(name, json.dumps(payload))
+        except Outage:
+            raise
+        except PbsError as error:
+            raise Failure("; ".join(client.hints()) or error.text) from None
 
 
 def _seconds(text: str) -> int:
@@ -49,8 +59,7 @@ def main(argv: list[str]) -> int:
         raise Failure("run this as root on a server's host") from None
     token = Token.new(SERVER if options.server else MOM, server_addresses(conf), authority)
     asked = {"role": token.role, "names": names, "digest": digest_of(token.secret), "seconds": options.valid}
-    with connect(conf=conf, timeout=PATIENCE) as client:
-        client.call("invite", json.dumps(asked))
+    call_server(conf, "invite", asked)
     print(token.spelled())
     if sys.stderr.isatty():
         print(

@@ -3,8 +3,7 @@
 import argparse
 import json
 
-from pbspy.ifl import connect
-from pbspy.local.invite import PATIENCE, host_names
+from pbspy.local.invite import call_server, host_names
 from pbspy.local.site_host import site_conf
 
 
@@ -15,8 +14,7 @@ def main(argv: list[str]) -> int:
     )
     parser.add_argument("hosts", nargs="+", metavar="HOST", help="a name, or a range such as node[01-64]")
     names = host_names(parser.parse_args(argv).hosts)
-    with connect(conf=site_conf(), timeout=PATIENCE) as client:
-        jobs = json.loads(client.call("revoke", json.dumps(names)))
+    jobs = json.loads(call_server(site_conf(), "revoke", names))
     print(f"Revoked {', '.join(names)}.")
     if jobs:
         print(f"These jobs were running there; end them with qrerun or qdel -W force: {' '.join(jobs)}")

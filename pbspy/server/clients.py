@@ -21,6 +21,10 @@ MAX_STRANGERS_PER_HOST = 4096
 log = logging.getLogger(__name__)
 
 
+def _origin(peer: Peer) -> str:
+    return peer.address[0] if peer.address else ""
+
+
 class Clients:
     def __init__(
         self,
@@ -63,7 +67,7 @@ class Clients:
 
     def _note_stranger(self, connection: Connection, peer: Peer) -> None:
         """The oldest makes room, so that one user's silent connections cannot shut a host's others out."""
-        strangers = self._strangers.setdefault(peer.host, {})
+        strangers = self._strangers.setdefault(_origin(peer), {})
         strangers[connection] = peer
         if len(strangers) > MAX_STRANGERS_PER_HOST:
             oldest = next(iter(strangers))
@@ -71,9 +75,9 @@ class Clients:
                 oldest.transport.abort()
 
     def _forget_stranger(self, connection: Connection, peer: Peer) -> None:
-        strangers = self._strangers.get(peer.host, {})
+        strangers = self._strangers.get(_origin(peer), {})
         if strangers.pop(connection, None) and not strangers:
-            del self._strangers[peer.host]
+            del self._strangers[_origin(peer)]
 
     def _count(self, user: str) -> None:
         if self._per_user[user] >= MAX_CONNECTIONS_PER_USER:

@@ -1,6 +1,8 @@
 """Who is at the other end of a connection."""
 
 import asyncio
+import hmac
+import secrets
 import socket
 import struct
 import time
@@ -9,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from pbspy.ifl import errors, protocol
+from pbspy.ifl.authenticate import proof_of_server_host
 from pbspy.ifl.errors import PbsError
 from pbspy.server.accounts import Accounts
 from pbspy.server.connection import MAX_STRANGERS_PACKET, STALL_SECONDS, Connection
@@ -24,6 +27,7 @@ class Peer:
     address: tuple[str, int] | None  # None on the Unix socket
     host: str
     user: str | None = None  # until it has authenticated
+    remote: bool = False
 
 
 class Identities:
@@ -34,6 +38,7 @@ class Identities:
         self._names: dict[str, asyncio.Future[str]] = {}
         self._names_expire = 0.0
         self._methods = conf.get("PBS_SUPPORTED_AUTH_METHODS", "resvport").lower().replace(" ", "").split(",")
+        self._home = conf["PBS_HOME"]
         self._munge_socket = conf.get("PBSPY_MUNGE_SOCKET", "")
         self._on_tcp: dict[tuple[str, int], Peer] = {}
 
@@ -48,7 +53,7 @@ class Identities:
             raise ConnectionResetError
         address = remote[0], remote[1]
         local = address[0].startswith("127.") or address[0] == transport.get_extra_info("sockname")[0]
-        peer = Peer(address, here if local else await self._name_of(address[0]))
+        peer = Peer(address, here if local else await self._name_of(address[0]), remote=not local)
         self._on_tcp[address] = peer
         return peer
 
@@ -71,14 +76,16 @@ class Identities:
         if method not in self._methods or encryption or method not in ("resvport", "munge"):
             raise PbsError(errors.UNSUPPORTED)
         if peer.address and method == "resvport":
-            self._vouch(peer.address, peer.host, request.user, port)
-        await connection.send(protocol.reply_none())
+            self._vouch(peer.address, peer, request.user, port)
+        doubted = method == "munge" and peer.remote and self._state.is_own_host(peer.host)
+        challenge = 1 + secrets.randbelow(2**31 - 1) if doubted else 0
+        await connection.send(protocol.reply_none(aux=challenge))
         if method == "munge":
-            await self._exchange_credential(connection, peer)
+            await self._exchange_credential(connection, peer, challenge)
 
-    def _vouch(self, address: tuple[str, int], host: str, user: str, port: int) -> None:
+    def _vouch(self, address: tuple[str, int], peer: Peer, user: str, port: int) -> None:
         """`pbs_iff`: only root can call from a low port, and it names the user of another connection."""
-        if not self._state.is_own_host(host) and not admits_host(self._state.server.resvport_hosts, host):
+        if peer.remote and not admits_host(self._state.server.resvport_hosts, peer.host):
             raise PbsError(errors.BAD_HOST)
         other = self._on_tcp.get((address[0], port))
         if (
@@ -90,7 +97,7 @@ class Identities:
             raise PbsError(errors.BAD_CREDENTIAL)
         other.user = user
 
-    async def _exchange_credential(self, connection: Connection, peer: Peer) -> None:
+    async def _exchange_credential(self, connection: Connection, peer: Peer, challenge: int) -> None:
         from pbspy.ifl import munge
 
         packet = await connection.read_packet(lambda: MAX_STRANGERS_PACKET, STALL_SECONDS)
@@ -108,6 +115,11 @@ class Identities:
         except (PbsError, OSError) as error:
             await connection.send(protocol.packet(str(error).encode(), protocol.PACKET_AUTH_ERROR))
             raise ConnectionResetError from None
+        # Root on a node has the MUNGE key, and could take the other server's address.
+        if challenge and peer.address and user in ("root", self._state.owner):
+            proof = proof_of_server_host(self._home, challenge).encode()
+            if not (proof and hmac.compare_digest(proof, payload.rpartition(b":")[2])):
+                peer.host = peer.address[0]
         peer.user = user
         await connection.send(protocol.packet(b"\0", protocol.PACKET_AUTH_OK))
 

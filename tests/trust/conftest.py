@@ -1,0 +1,82 @@
+"""A real server with a TLS port on loopback. It needs no root, so its home is laid out here."""
+
+import asyncio
+import socket
+import subprocess
+import time
+
+import pytest
+
+from pbspy.link import network
+from pbspy.link.tls import AUTHORITY_FILE, MOM, Credentials, trust_folder
+from pbspy.local.home import Home
+from pbspy.trust import certificates, enrolment
+from tests.support.cluster import SCRIPTS
+from tests.support.waiting import until
+
+
+def free_ports():
+    with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as other:
+        return str(one.getsockname()[1]), str(other.getsockname()[1])
+
+
+class Head:
+    def __init__(self, cluster):
+        self.cluster, self.trust = cluster, trust_folder(cluster.home)
+        home, (port, link_port) = Home(cluster.home), free_ports()
+        home.lay_out()
+        home.update_conf(
+            {
+                "PBS_SERVER": "head",
+                "PBS_PRIMARY": "localhost",
+                "PBS_HOME": str(home.path),
+                "PBSPY_LISTEN": "127.0.0.1",
+                "PBS_BATCH_SERVICE_PORT": port,
+                "PBSPY_LINK_PORT": link_port,
+            }
+        )
+        self.servers = [("localhost", int(link_port))]
+        certificates.create_authority(self.trust, "head")
+        self.authority = certificates.Authority(self.trust)
+        self.authority.equip("localhost")
+
+    def invite(self, *arguments):
+        return enrolment.Token.parse(self.cluster.run("pbspy", "invite", *arguments).stdout)
+
+    def credentials(self, pem, role=MOM):
+        home = self.cluster.folder / f"host{time.monotonic_ns()}"
+        home.mkdir()
+        certificates.save_secret(trust_folder(home) / AUTHORITY_FILE, self.authority.certificate)
+        certificates.save_secret(trust_folder(home) / f"{role}.pem", pem)
+        return Credentials(home, role)
+
+    def join(self, name, token=None):
+        token, key = token or self.invite(name), certificates.new_key()
+        authority = asyncio.run(enrolment.fetch_authority(token))
+        grant = asyncio.run(enrolment.join(token, authority, name, key.public))
+        assert not (grant.authority_key or grant.database_url)
+        return self.credentials(key.private + grant.certificate)
+
+    def issue(self, holder, seconds=3600, authority=None):
+        key = certificates.new_key()
+        certificate = (authority or self.authority).issue(holder, key.public, time.time() + seconds)
+        return self.credentials(key.private + certificate, holder.role)
+
+    def call(self, credentials, purpose):
+        return network.find_leader(self.servers, credentials.calling, purpose)
+
+
+@pytest.fixture(scope="module")
+def head(make_module_cluster):
+    head = Head(make_module_cluster(start=False))
+    run = head.cluster.run
+    # The server's own certificate is old when it starts.
+    key, holder = certificates.new_key(), certificates.holder_of(head.trust / "server.pem")
+    expired = head.authority.issue(holder, key.public, time.time() - 60)
+    certificates.save_secret(head.trust / "server.pem", key.private + expired)
+    with subprocess.Popen([SCRIPTS / "pbs_server"], env=head.cluster.env) as server:
+        try:
+            until(lambda: run("qstat", "-B", check=False).returncode == 0, "the server")
+            yield head
+        finally:
+            server.kill()
