@@ -44,6 +44,13 @@ def set_server(txn: Txn, caller: Caller, changes: Sequence[Change]) -> None:
     require(caller, Role.OPERATOR)
     state, old = txn.state, txn.state.server
     server = SERVER_ATTRIBUTES.apply(old, changes, caller.role, state.catalog)
+    # Each of these leads to root, which being a manager does not.
+    is_root = caller.user in ("root", state.owner) and state.is_own_host(caller.host)
+    for name in "acl_roots", "mailer", "resvport_hosts":
+        if not is_root and getattr(server, name) != getattr(old, name):
+            raise PbsError(
+                errors.UNAUTHORIZED, hint=f"only {state.owner} on the server's host may set {name}"
+            )
     if server.default_queue and server.default_queue != old.default_queue:
         admit.find_queue(state, server.default_queue)
     if server.job_sort_formula and server.job_sort_formula != old.job_sort_formula:
