@@ -12,6 +12,8 @@ router = APIRouter(tags=["jobs"])
 
 _LAST_MOMENT = 2**35
 
+Name = Annotated[str, Field(pattern=r"^[^\x00-\x1f]*$", max_length=256)]
+
 
 class Cause(BaseModel):
     kind: str
@@ -81,12 +83,12 @@ class HistoryPage(BaseModel):
 
 class HistorySearch(BaseModel):
     limit: int = Field(100, ge=1, le=500)
-    after: str = Field("", pattern=r"^(-?[0-9]{1,18}_-?[0-9]{1,18}_-?[0-9]{1,18})?$")
+    after: str = Field("", pattern=r"^([0-9]{1,18}_[0-9]{1,18}_(-1|[0-9]{1,18}))?$")
     since: int = Field(0, ge=0, le=_LAST_MOMENT, description="Ended at or after this time")
     until: int = Field(_LAST_MOMENT, ge=0, le=_LAST_MOMENT, description="Ended before this time")
-    owner: str = Field("", max_length=256)
-    project: str = Field("", max_length=256)
-    queue: str = Field("", max_length=256)
+    owner: Name = ""
+    project: Name = ""
+    queue: Name = ""
     failed: bool = False
 
 

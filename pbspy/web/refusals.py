@@ -98,7 +98,7 @@ def _traced(error: PbsError, fields: Mapping[str | int, str]) -> str:
     keys = {key.lower(): field for key, field in fields.items() if isinstance(key, str) and key}
     keys |= {key.partition(".")[2]: field for key, field in keys.items() if "." in key}
     subjects = [error.hint.partition(": ")[0], error.text.rpartition(" ")[2], *error.hint.split("'")[1:2]]
-    subjects.append(error.hint.partition(" ")[0].partition("=")[0])
+    subjects += [error.hint.partition(" ")[0].partition("=")[0], subjects[1].partition(".")[0]]
     named = (keys[subject.lower()] for subject in subjects if subject.lower() in keys)
     return next(named, fields.get(error.code, ""))
 

@@ -2,7 +2,7 @@
 
 import { act, get, jobPath } from "./api.js";
 import { $, h, link, show } from "./dom.js";
-import { counted, duration, extent, moment, number, short, size, stateOf } from "./words.js";
+import { counted, duration, extent, moment, nodesIn, number, short, size, stateOf } from "./words.js";
 
 const LISTED = 8;
 
@@ -20,7 +20,7 @@ function allAttributes(attributes) {
 }
 
 function nodeLinks(placement) {
-  const names = [...new Set(placement?.match(/(?<=[(+])[^(:+)]+/g))];
+  const names = nodesIn(placement);
   const links = names.slice(0, LISTED).map((name) => [link("node", name, name), " "]);
   return names.length > 0 && [links, names.length > LISTED && `and ${number(names.length - LISTED)} more`];
 }

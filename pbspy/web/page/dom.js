@@ -2,7 +2,7 @@
 
 export const $ = (id) => document.getElementById(id);
 
-const present = (children) => children.flat(3).filter((child) => child || child === 0);
+const present = (children) => children.flat(Infinity).filter((child) => child || child === 0);
 
 // `kind` is a tag and its classes, as in "span.pill.held".
 export function h(kind, attributes, ...children) {

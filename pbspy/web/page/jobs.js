@@ -2,19 +2,20 @@
 
 import { get } from "./api.js";
 import { $, address, h, link, meter, show, swatch, tabs } from "./dom.js";
-import { colourOf, duration, extent, moment, number, short, stateOf } from "./words.js";
+import { colourOf, duration, extent, moment, nodesIn, number, short, stateOf } from "./words.js";
 
 const PAGE = 50;
 const LETTERS = { All: "", Running: "RSE", Queued: "QB", Held: "HW", Finished: "F" };
 
 export function tally(queues, letters) {
-  const counts = queues.flatMap(Object.entries).filter(([state]) => !letters || letters.includes(state));
+  const counts = queues.flatMap(Object.entries).filter(([state]) => letters.includes(state));
   return counts.reduce((sum, [, count]) => sum + count, 0);
 }
 
 function timing(job, now) {
   if (job.ended) return job.started ? `${duration(job.ended - job.started)}, ended ${moment(job.ended)}` : moment(job.ended);
-  if (job.started && !job.subjobs) {
+  if (job.started && job.subjobs) return `since ${moment(job.started)}`;
+  if (job.started) {
     const used = now - job.started;
     return job.walltime ? [meter(used / job.walltime), `${duration(used)} of ${duration(job.walltime)}`] : duration(used);
   }
@@ -22,8 +23,15 @@ function timing(job, now) {
   return h("span.dim", {}, `waited ${duration(now - job.submitted)}`);
 }
 
+function remark(job) {
+  if (job.exit_status) return `Exit status ${job.exit_status}`;
+  if (!job.comment?.startsWith("Job run at")) return (job.comment ?? "").replace(/^Not Running: /, "");
+  const nodes = nodesIn(job.comment);
+  return `On ${nodes.slice(0, 3).join(", ")}${nodes.length > 3 ? ` and ${number(nodes.length - 3)} more` : ""}`;
+}
+
 function row(job, now, chosen) {
-  const comment = job.exit_status ? `Exit status ${job.exit_status}` : (job.comment ?? "").replace(/^Not Running: /, "");
+  const comment = remark(job);
   const cells = [
     link("job", job.id, short(job.id)),
     job.name,
@@ -45,7 +53,8 @@ export function createJobTable() {
     const common = { limit: PAGE, after: trail.at(-1).after, queue: $("queue").value };
     const owner = $("mine").checked && board.user;
     if (tab === "Finished") return get("api/v1/history", { ...common, owner });
-    return get("api/v1/jobs", { ...common, owner, state: LETTERS[tab], text: $("search").value.trim(), subjobs: true });
+    const text = $("search").value.trim();
+    return get("api/v1/jobs", { ...common, owner, text, state: LETTERS[tab], subjobs: tab !== "All" });
   }
 
   async function load() {
@@ -99,7 +108,7 @@ export function createJobTable() {
     show($("queue"), h("option", { value: "" }, "All queues"), names.map((name) => h("option", {}, name)));
     $("queue").value = queue;
     const queues = Object.values(board.queues);
-    caption((name) => (name === "Finished" ? name : `${name} ${number(tally(queues, LETTERS[name]))}`));
+    caption((name) => (["All", "Finished"].includes(name) ? name : `${name} ${number(tally(queues, LETTERS[name]))}`));
   }
 
   return async (newBoard, chosenId) => {

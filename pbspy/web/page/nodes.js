@@ -1,7 +1,7 @@
-// A square for each node, filled as far as its cpus are in use.
+// A square for each node, filled with the colours of those who use its cpus.
 
 import { $, address, h, picture, show } from "./dom.js";
-import { counted, number, size } from "./words.js";
+import { colourOf, counted, number, size } from "./words.js";
 
 const LARGEST = 72;
 
@@ -19,40 +19,56 @@ function describe({ node }) {
   ];
 }
 
-function paintNode(pen, { node, x, y, width: side }, chosen, theme) {
-  const share = node.condition === "down" ? 0 : Math.min(1, node.usedCpus / (node.ncpus || 1));
-  const ground = { down: theme.bad, offline: theme.warn }[node.condition] ?? theme.line;
-  const square = (grown) => {
-    pen.beginPath();
-    pen.roundRect(x - grown, y - grown, side + 2 * grown, side + 2 * grown, side > 8 ? side / 7 : 0);
-  };
-  square(0);
-  pen.fillStyle = ground;
-  pen.fill();
-  pen.fillStyle = theme.accent;
-  if (side > 8) {
-    pen.save();
-    pen.clip();
-    pen.fillRect(x, y + side * (1 - share), side, side * share);
-    pen.restore();
-  } else if (node.condition === "busy") {
-    pen.globalAlpha = 0.25 + 0.75 * share;
-    pen.fill();
-    pen.globalAlpha = 1;
+// The cpus in use on each node, by the colour of their user.
+function sharesOf({ bars, lanes }) {
+  const shares = lanes.map(() => new Map());
+  for (const { owner, seats } of bars.filter((bar) => bar.kind === "running")) {
+    const colour = colourOf(owner);
+    for (const [lane, cpus] of seats) shares[lane].set(colour, (shares[lane].get(colour) ?? 0) + cpus);
   }
-  if (node.reserved || chosen || (node.condition === "offline" && share)) {
-    pen.strokeStyle = chosen ? theme.text : node.condition === "offline" ? theme.warn : theme.reserved;
-    pen.lineWidth = Math.min(2.5, side / 5);
-    square(-pen.lineWidth / 2);
+  return shares;
+}
+
+function paintNode(pen, { node, x, y, width: side }, shares, chosen, theme) {
+  const trouble = { down: theme.bad, offline: theme.warn }[node.condition];
+  const roomy = side > 8;
+  const square = (inset) => {
+    pen.beginPath();
+    pen.roundRect(x + inset, y + inset, side - 2 * inset, side - 2 * inset, side / 7);
+  };
+  const fill = (colour, from, to) => {
+    pen.fillStyle = colour;
+    pen.fillRect(x, y + side * (1 - Math.min(1, to)), side, side * (Math.min(1, to) - Math.min(1, from)));
+  };
+  if (roomy) {
+    pen.save();
+    square(0);
+    pen.clip();
+  }
+  pen.globalAlpha = trouble && roomy ? 0.18 : 1;
+  fill(trouble ?? (node.reserved && !roomy ? theme.reserved : theme.line), 0, 1);
+  pen.globalAlpha = 1;
+  // Grey stays for the jobs that are hidden from this user, or too small for the timeline.
+  const used = node.usedCpus / (node.ncpus || 1);
+  let level = 0;
+  fill(theme.dim, 0, used);
+  for (const [colour, cpus] of shares) fill(colour, level, (level += cpus / (node.ncpus || 1)));
+  if (roomy) pen.restore();
+  const outline = chosen ? theme.text : roomy && (trouble ?? (node.reserved && theme.reserved));
+  if (outline) {
+    pen.strokeStyle = outline;
+    pen.lineWidth = Math.min(2, side / 5);
+    square(pen.lineWidth / 2);
     pen.stroke();
   }
-  if (side < 48) return;
-  pen.fillStyle = share > 0.8 || ground !== theme.line ? theme.card : theme.text;
-  pen.fillText(node.name, x + 6, y + 12, side - 12);
+  if (side < 24) return;
+  const caption = side < 48 ? node.name.replace(/^(.)\D+(?=\d)/, "$1") : node.name;
+  pen.fillStyle = Math.max(level, used) > 0.7 ? "#fff" : (trouble ?? theme.dim);
+  if (pen.measureText(caption).width < side - 5) pen.fillText(caption, x + side / 2, y + Math.min(11, side / 3));
 }
 
 export function createNodeMap() {
-  let nodes = [], chosen = new Set();
+  let nodes = [], shares = [], chosen = new Set();
 
   function paint(pen, width, height, theme) {
     let columns = Math.ceil(width / LARGEST);
@@ -67,13 +83,16 @@ export function createNodeMap() {
       width: side,
       height: side,
     }));
-    boxes.forEach((box, at) => paintNode(pen, box, chosen.has(at), theme));
+    pen.textAlign = "center";
+    pen.font = pen.font.replace("11px", "10px");
+    boxes.forEach((box, at) => paintNode(pen, box, shares[at], chosen.has(at), theme));
     return boxes;
   }
 
   const draw = picture($("nodes"), paint, describe);
   return (board, chosenId) => {
     nodes = board.lanes;
+    shares = sharesOf(board);
     const seats = board.bars.find((bar) => bar.id === chosenId)?.seats ?? [];
     chosen = new Set([nodes.findIndex(({ name }) => name === chosenId), ...seats.map(([lane]) => lane)]);
     const counts = { ...board.nodes, reserved: nodes.filter((node) => node.reserved).length };

@@ -11,6 +11,7 @@ const calendar = new Intl.DateTimeFormat([], { month: "short", day: "numeric" })
 export const number = (value) => numbers.format(value);
 export const counted = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const short = (id) => id.split(".")[0];
+export const nodesIn = (placement) => [...new Set(placement?.match(/(?<=[(+])[^(:+)]+/g))];
 export const timeOfDay = (seconds) => clock.format(seconds * 1000);
 export const day = (seconds) => calendar.format(seconds * 1000);
 

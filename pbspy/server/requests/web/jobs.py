@@ -7,16 +7,13 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from pbspy.ifl import errors
-from pbspy.ifl.errors import PbsError
 from pbspy.model.attributes import Role
-from pbspy.model.indices import IndexSet
 from pbspy.model.job import Job
 from pbspy.model.record import Record
 from pbspy.model.values import LARGEST, amount
-from pbspy.server import listing
 from pbspy.server.core.state import State
 from pbspy.server.job_view import comment
+from pbspy.server.requests.insight.finding import visible_job
 from pbspy.server.requests.web.payload import as_json, parsed
 from pbspy.server.session import Session
 
@@ -45,18 +42,7 @@ async def page(session: Session, payload: str) -> str:
 
 
 async def one(session: Session, payload: str) -> str:
-    job_id = parsed(payload, str)
-    found = await listing.whole_jobs(session.site, [job_id])
-    if not found:
-        raise PbsError(errors.UNKNOWN_JOB)
-    name, job = found[job_id]
-    if not listing.may_see(session.site, session.caller, job):
-        raise PbsError(errors.UNAUTHORIZED, hint="this server shows users only their own jobs")
-    if name.inside and job.array:
-        if name.index is None or name.index not in job.array.indices:
-            raise PbsError(errors.UNKNOWN_JOB)
-        [job] = await anext(listing.subjobs(session.site, job, IndexSet.of(name.index)))
-    return as_json(summary(session.state, job))
+    return as_json(summary(session.state, await visible_job(session, parsed(payload, str))))
 
 
 def summary(state: State, job: Job) -> dict[str, Any]:
