@@ -16,7 +16,6 @@ from pbspy.server.core.ledger import Claim
 from pbspy.server.core.reservations.index import Hold, hold_of
 from pbspy.server.core.state import State
 
-
 # A job starts a moment later than the scheduler reckoned, and may have been cut to fit exactly.
 START_SLACK = 60
 
@@ -126,11 +125,7 @@ class Calendar:
         if hold.on_server.keys() & state.server.resources_available.keys():
             job_ids, ids = set(ledger.claims), set(state.reservations)
         else:
-            nodes = [
-                name
-                for host in hold.hosts
-                for name in [n.name for n in state.nodes.values() if n.host == host]
-            ]
+            nodes = [name for host in hold.hosts for name in state.nodes_of_host[host]]
             job_ids = {job_id for name in nodes for job_id in ledger.jobs_on_node.get(name, ())}
             ids = {other for name in nodes for other in state.reserved.booked_on.get(name, ())}
         jobs = [
