@@ -94,6 +94,9 @@ class Call(Record, frozen=True):
     request: Request | None = None
     node: Node | None = None  # provision; modifyvnode, after the change
     node_before: Node | None = None
+    # The words of each one's state that its record lacks, such as job-busy.
+    node_use: tuple[str, ...] = ()
+    node_use_before: tuple[str, ...] = ()
     aoe: str = ""
     jobs: tuple[Job, ...] = ()  # exechost_periodic
     launch: Launch | None = None
@@ -120,6 +123,7 @@ class Verdict(Record, frozen=True):
     usage: dict[str, Resources] = {}
     fates: dict[str, Literal["rerun", "delete"]] = {}
     restarts: bool = False  # provision: the node is ready only once its MOM has gone and come back
+    reboot: str = ""  # a shell command that the MOM runs afterwards
     launch: Launch | None = None
 
 

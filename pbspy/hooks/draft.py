@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Literal
 
 from pbspy.hooks import tables
-from pbspy.hooks.calls import MOM_EVENTS, Call, Launch, Verdict
+from pbspy.hooks.calls import AS_USER_EVENTS, MOM_EVENTS, Call, Launch, Verdict
 from pbspy.hooks.protocol import Log, Setting
 from pbspy.ifl.errors import BadValue, PbsError
 from pbspy.model.attributes import SET, UNSET, Change
@@ -154,6 +154,13 @@ class Draft:
     def set_fate(self, fate: Literal["rerun", "delete"], job_id: str | None = None) -> None:
         job = self._job_on_node(job_id)
         self.verdict = replace(self.verdict, fates=self.verdict.fates | {job.id: fate})
+
+    def reboot(self, command: str) -> None:
+        if self.call.event not in MOM_EVENTS:
+            raise BadValue(f"only a hook on a node can reboot it; {self.call.event} runs on the server")
+        if self.hook.user == "pbsuser" and self.call.event in AS_USER_EVENTS:
+            raise BadValue("a hook that runs as the job's owner cannot reboot the node")
+        self.verdict = replace(self.verdict, reboot=parse_text(command))
 
     @property
     def launch(self) -> Launch:

@@ -7,6 +7,7 @@ from typing import NoReturn
 
 from pbspy.hooks.calls import Request
 from pbspy.hooks.draft import Draft, Rejected
+from pbspy.hooks.tables import node_state
 from pbspy.model.attributes import UNSET, Change
 from pbspy.model.chunks import Chunk, format_select
 from pbspy.model.environment import parse_variables
@@ -264,6 +265,15 @@ class NodeEvent(Event):
     @property
     def before(self) -> Node:
         return self._draft.call.node_before or self.node
+
+    @property
+    def state(self) -> tuple[str, ...]:
+        """In the words of `pbsnodes`, such as `offline` and `job-busy`."""
+        return node_state(self.node, self._draft.call.node_use)
+
+    @property
+    def state_before(self) -> tuple[str, ...]:
+        return node_state(self.before, self._draft.call.node_use_before)
 
 
 class ProvisionEvent(NodeEvent):

@@ -14,7 +14,7 @@ from typing import Any
 import pluggy
 
 from pbspy.hooks import specs
-from pbspy.hooks.calls import EVENTS
+from pbspy.hooks.calls import AS_USER_EVENTS, EVENTS, FAIL_ACTION_EVENTS, PERIODIC_EVENTS
 from pbspy.hooks.settings import Settings, SettingsError, read_settings
 from pbspy.model.hook import Hook
 from pbspy.model.record import replace
@@ -60,7 +60,25 @@ def load_plugin(hook: Hook) -> tuple[Hook, Functions]:
         hook, _ = read_settings(hook, Settings)
     if not functions and hook.kind == "file":
         raise NotLoaded(f"{hook.origin} has no function marked @hookimpl; import a classic script with qmgr")
+    if functions:
+        _check_options(hook, functions)
     return replace(hook, events=tuple(event for event in EVENTS if event in functions)), functions
+
+
+def _check_options(hook: Hook, functions: Functions) -> None:
+    """As qmgr does for a script, refuse an option that none of the hook's events would heed."""
+    needs = {
+        "freq": (hook.freq != Hook(name="").freq, PERIODIC_EVENTS),
+        "user": (hook.user == "pbsuser", AS_USER_EVENTS),
+        "offline_vnodes": ("offline_vnodes" in hook.fail_action, FAIL_ACTION_EVENTS),
+        "clear_vnodes_upon_recovery": (
+            "clear_vnodes_upon_recovery" in hook.fail_action,
+            ("exechost_startup",),
+        ),
+    }
+    for option, (given, events) in needs.items():
+        if given and functions.keys().isdisjoint(events):
+            raise NotLoaded(f"{hook.name}.toml: {option} counts only for a hook with {' or '.join(events)}")
 
 
 def _import(hook: Hook) -> Any:

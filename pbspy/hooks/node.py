@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import subprocess
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -75,6 +76,7 @@ class NodeHooks:
         self._questions: dict[int, asyncio.Future[Found]] = {}
         self._tickets = count(1)
         self._startup: asyncio.Task[None] | None = None
+        self._rebooting: asyncio.Task[None] | None = None
         self._tally_timer: asyncio.TimerHandle | None = None
 
     def start(self) -> None:
@@ -198,9 +200,29 @@ class NodeHooks:
         if report != Effects():
             self._unsent.append(report)
             self._flush()
+        if verdict.reboot and not self._rebooting:
+            self._rebooting = asyncio.ensure_future(self._reboot(verdict.reboot))
         if self._tally_timer is None:
             self._tally_timer = asyncio.get_running_loop().call_later(_TALLY_SECONDS, self._send_tallies)
         return verdict
+
+    async def _reboot(self, command: str) -> None:
+        try:
+            # The server answers only when it has stored what the hook asked for, such as going offline.
+            await self._ask(Read("server"))
+            log.warning("a hook asked for this host to be rebooted: %s", command)
+            null = subprocess.DEVNULL
+            process = subprocess.Popen(
+                command, shell=True, stdin=null, stdout=null, stderr=null, start_new_session=True
+            )
+            while process.poll() is None:
+                await asyncio.sleep(0.2)
+            if process.returncode:
+                log.error("the reboot command ended with status %d", process.returncode)
+        except OSError as error:
+            log.error("cannot run the reboot command: %s", error)
+        finally:
+            self._rebooting = None
 
     def _changed(self, job: Job, changes: tuple[Change, ...]) -> Job:
         if changes:

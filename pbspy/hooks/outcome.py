@@ -36,6 +36,8 @@ def summary(verdict: Verdict, before: Verdict) -> Iterator[str]:
         for name, value in usage.items() - before.usage.get(job, {}).items():
             yield f"job {job}: resources_used.{name} = {format_resource(name, value)}"
     yield from (f"job {job}: {fate}" for job, fate in verdict.fates.items() - before.fates.items())
+    if verdict.reboot != before.reboot:
+        yield f"reboot: {verdict.reboot}"
     if verdict.launch != before.launch:
         yield "changed the program or its environment"
 

@@ -14,6 +14,7 @@ from pbspy.hooks.discovery import find_plugins
 from pbspy.hooks.nursery import Nursery
 from pbspy.hooks.outcome import after_failure, in_order
 from pbspy.hooks.protocol import Run, Setting, Step
+from pbspy.hooks.turns import Turns
 from pbspy.hooks.worker import Source, Worker, WorkerLost
 from pbspy.model.hook import Found, Hook, Read, Tally
 from pbspy.model.record import replace
@@ -41,7 +42,7 @@ class HookRunner:
         node: str = "",
         conf: Mapping[str, str] | None = None,
         source: Source = _no_server,
-        workers: int = 1,
+        workers: int | None = None,
     ) -> None:
         self.plugins: list[Hook] = []  # those found that are site hooks
         self.hooks: list[Hook] = []  # all that have loaded, in order
@@ -52,7 +53,7 @@ class HookRunner:
         self._given: list[Hook] = []
         self._by_event: dict[str, list[Hook]] = {}
         self._nursery = Nursery(source)
-        self._turn = asyncio.Semaphore(workers)
+        self._turns = Turns(workers)
         self._warm: list[Worker] = []
         self._spare: Worker | None = None  # forked ahead, for the next event that needs a process of its own
         self._generation = 0
@@ -102,7 +103,7 @@ class HookRunner:
             verdict = await self._run(call, only)
             await self._fork_spare()
             return verdict
-        async with self._turn:
+        async with self._turns.taken():
             return await self._run(call, only)
 
     def count(self, hook: str, event: str, tally: Tally) -> None:
@@ -218,6 +219,7 @@ class HookRunner:
     ) -> Verdict:
         run = Run(call, tuple(hook.name for hook in hooks), so_far, _as_user(hooks[0], call))
         hook, began, generation = hooks[0], time.monotonic(), self._generation
+        spoilt = False  # a hook that has raised may have left its process in any state
         try:
             worker = worker or await self._nursery.fork()
             for hook in hooks:
@@ -225,6 +227,7 @@ class HookRunner:
                 step: Step = await worker.receive(hook.alarm, run if hook is hooks[0] else None)
                 done.add(hook.name)
                 self.count(hook.name, call.event, step.tally)
+                spoilt |= step.worn_out or bool(step.tally.failures)
                 if (so_far := step.verdict).rejection is not None:
                     break
         except (WorkerLost, OSError) as error:
@@ -236,7 +239,7 @@ class HookRunner:
             )
             log.error("%s hook '%s' %s", call.event, hook.name, lost, extra={"job": call.job_id})
             return after_failure(hook, call.event, so_far, lost.late)
-        if call.event in _ALONE or generation != self._generation or step.worn_out:
+        if call.event in _ALONE or generation != self._generation or spoilt:
             worker.close()
         else:
             self._warm.append(worker)

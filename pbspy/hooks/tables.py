@@ -48,13 +48,13 @@ def with_chunks(job: Job, catalog: Catalog) -> Job:
     return job
 
 
-def _node_state(node: Node) -> tuple[str, ...]:
-    """As far as the record tells: it does not know whether the node is busy."""
+def node_state(node: Node, use: tuple[str, ...] = ()) -> tuple[str, ...]:
+    """`use` has the words that the record does not tell, such as job-busy."""
     flags = {"offline": node.offline, "down": node.down, "maintenance": node.maintenance}
-    return tuple(word for word, on in flags.items() if on) or ("free",)
+    return (*(word for word, on in flags.items() if on), *use) or ("free",)
 
 
-NODE_VIEW = NODE_ATTRIBUTES.view(Role.SERVER, live={"state": _node_state})
+NODE_VIEW = NODE_ATTRIBUTES.view(Role.SERVER, live={"state": node_state})
 
 
 def check_node(change: Change, catalog: Catalog) -> None:

@@ -192,6 +192,7 @@ class Result:
         self.changes = _by_name(change for change in verdict.changes if change[0] != "Variable_List")
         self.nodes = {name: _by_name(changes) for name, changes in verdict.node_changes.items()}
         self.usage = {name: value for usage in verdict.usage.values() for name, value in usage.items()}
+        self.reboot = verdict.reboot or None
         self.fate = next(iter(verdict.fates.values()), None)
         errors = [line for line in lines if line.level >= logging.ERROR and failed][-1:]
         self.traceback = errors[0].text if errors else None

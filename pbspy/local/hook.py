@@ -136,6 +136,8 @@ def _changes(result: Result) -> Iterator[tuple[str, object]]:
         yield from ((f"node {node}: {name}", value) for name, value in changes.items())
     if result.argv:
         yield "program", shlex.join(result.argv)
+    if result.reboot:
+        yield "reboot", result.reboot
     if result.fate:
         yield "fate", result.fate
 

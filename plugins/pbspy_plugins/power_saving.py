@@ -7,6 +7,7 @@ can start on it in between.
 import logging
 import subprocess
 import time
+from collections import defaultdict
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice, repeat
@@ -30,9 +31,13 @@ class Plugin(Settings, frozen=True):
     @hookimpl
     def periodic(self, event: Event) -> None:
         now, jobs = time.time(), list(event.site.jobs())
-        nodes = [n for n in event.site.nodes() if n.usable or _asleep(n) or self._on_its_way(n, now)]
+        every = list(event.site.nodes())
+        nodes = [n for n in every if n.usable or _asleep(n) or self._on_its_way(n, now)]
+        stopped = {queue.name for queue in event.site.queues() if not queue.started}
+        jobs = [job for job in jobs if job.run or not (job.queue in stopped or job.in_routing_queue)]
+        needed = _needed(jobs, sorted(nodes, key=_asleep), {node.queue for node in every})
         busy = {share.node for job in jobs if job.run for chunk in job.run.placement for share in chunk}
-        wanted = busy | _needed(jobs, sorted(nodes, key=_asleep)) | _reserved(event, now + self.boot)
+        wanted = busy | needed | _reserved(event, now + self.boot)
         ours = [node for node in nodes if node.poweroff_eligible]
         for node in ours:
             draining = node.comment == DRAINING and not node.down
@@ -82,8 +87,11 @@ def _reserved(event: Event, until: float) -> set[str]:
     return {share.strip("()").partition(":")[0] for share in shares}
 
 
-def _needed(jobs: list[Job], nodes: list[Node]) -> set[str]:
-    """The nodes that the waiting jobs would take, first fit, with running nodes tried first."""
+def _needed(jobs: list[Job], nodes: list[Node], with_nodes: set[str | None]) -> set[str]:
+    """The nodes that the waiting jobs would take, first fit, with running nodes tried first.
+
+    The queues `with_nodes` of their own use no others.
+    """
     free = {node.name: dict(node.available) for node in nodes}
     for job in jobs:
         for share in (share for chunk in job.run.placement for share in chunk) if job.run else ():
@@ -94,7 +102,8 @@ def _needed(jobs: list[Job], nodes: list[Node]) -> set[str]:
     for job in islice(_waiting(jobs), _JOBS_CONSIDERED):
         if (shape := (job.queue, job.chunks, job.place)) in refused:
             continue
-        if taken := _fit(job, nodes, free):
+        queue = job.queue if job.queue in with_nodes else None
+        if taken := _place(job, [node for node in nodes if node.queue == queue], free):
             free |= taken
             needed |= taken.keys()
         else:
@@ -108,13 +117,23 @@ def _waiting(jobs: list[Job]) -> Iterable[Job]:
             yield from repeat(job, min(len(job.array.ready), _JOBS_CONSIDERED) if job.array else 1)
 
 
+def _place(job: Job, nodes: list[Node], free: dict[str, Resources]) -> dict[str, Resources]:
+    nodes = [n for n in nodes if not n.is_exclusive_for(job.place.sharing) or free[n.name] == n.available]
+    if job.place.arrangement != "pack":
+        return _fit(job, nodes, free)
+    hosts = defaultdict(list)
+    for node in nodes:
+        hosts[node.host].append(node)
+    return next(filter(None, (_fit(job, host, free) for host in hosts.values())), {})
+
+
 def _fit(job: Job, nodes: list[Node], free: dict[str, Resources]) -> dict[str, Resources]:
     """What is left on each node that the job would use; empty if it does not fit."""
     taken: dict[str, Resources] = {}
     scatter = job.place.arrangement in ("scatter", "vscatter")
     for chunk in job.chunks:
         left = chunk.count
-        for node in (node for node in nodes if node.queue in (None, job.queue)):
+        for node in nodes:
             has = taken.get(node.name, free[node.name])
             while left and _offers(has, chunk) and not (scatter and node.name in taken):
                 has = taken[node.name] = _less(has, chunk.resources)
@@ -134,6 +153,8 @@ def _offers(has: Resources, chunk: Chunk) -> bool:
         return words.issuperset(asked) if isinstance(asked, tuple) else asked in words
 
     asked = {name: value for name, value in chunk.resources.items() if name not in _NOT_ON_NODES}
+    if "vmem" not in has:  # unlimited, to the scheduler
+        asked.pop("vmem", None)
     return bool(has) and all(enough(has.get(name), value) for name, value in asked.items())
 
 

@@ -18,12 +18,14 @@ class Route(Settings, frozen=True):
         def total(name: str, default: int = 0) -> float:
             return sum(chunk.count * amount(chunk.resources.get(name, default)) for chunk in job.chunks)
 
+        # A job that shrinks to fit may run for as long as its maximum.
+        walltime = job.resources.get("walltime", job.resources.get("max_walltime", float("inf")))
         bounds = (
             (self.chunks, sum(chunk.count for chunk in job.chunks)),
             (self.ncpus, total("ncpus", default=1)),
             (self.ngpus, total("ngpus")),
             (self.mem, total("mem")),
-            (self.walltime, float("inf") if job.walltime is None else job.walltime),
+            (self.walltime, amount(walltime)),
         )
         return all(most is None or asked <= most for most, asked in bounds)
 

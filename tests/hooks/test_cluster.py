@@ -12,6 +12,7 @@ import pytest
 
 from pbspy.hooks.calls import EVENTS
 from pbspy.ifl import PbsError, protocol
+from tests.support.cluster import SCRIPTS
 from tests.support.machine import unavailable
 from tests.support.waiting import until
 
@@ -397,3 +398,60 @@ def test_a_bad_import_names_the_line_and_keeps_the_old_script(site, cluster):
         site.client.manage(protocol.VERB_EXPORT, protocol.OBJECT_HOOK, "kept", outside)
     with pytest.raises(PbsError, match="old"):
         site.submit()
+
+
+def test_modifyvnode_tells_when_jobs_fill_and_leave_a_node(site, cluster):
+    site.hook(
+        "states",
+        "event=modifyvnode",
+        """
+        e = pbs.event()
+        print(e.vnode, *e.vnode_o.extract_state_strs(), *e.vnode.extract_state_strs(), file=open(TRACE, "a"))
+        """,
+    )
+    cluster.wait_for(
+        site.submit(l_select=f"host=node2:ncpus={site.node('node2')['resources_available.ncpus']}")
+    )
+    site.saw("node2 ND_STATE_JOBBUSY")
+    assert site.lines() == ["node2 ND_STATE_FREE ND_STATE_JOBBUSY", "node2 ND_STATE_JOBBUSY ND_STATE_FREE"]
+
+
+def test_a_node_reboots_after_its_hook_has_taken_it_offline(site, cluster):
+    site.hook(
+        "cycle",
+        "event=execjob_prologue",
+        f"""
+        e = pbs.event()
+        assert e.job.release_nodes(keep_select="ncpus=1") is e.job
+        e.vnode_list["node2"].state = pbs.ND_OFFLINE
+        pbs.reboot("PBS_CONF_FILE={cluster.home}/pbs.conf {SCRIPTS}/pbsnodes -l >> " + TRACE)
+        e.reject("not reached")
+        """,
+    )
+    assert cluster.wait_for(site.submit(l_select="host=node2"))["Exit_status"] == "0"
+    site.saw("node2")
+    assert site.lines()[0].split() == ["node2", "offline"]
+
+
+def test_no_job_starts_on_a_node_whose_provisioning_outlives_its_job(site, cluster):
+    site.hook(
+        "image",
+        "event=provision",
+        """
+        print("begun", file=open(TRACE, "a"), flush=True)
+        while os.path.getsize(TRACE): time.sleep(0.02)
+        pbs.event().accept(1)
+        """,
+    )
+    site.set(protocol.OBJECT_NODE, "node2", provision_enable="true", **{"resources_available.aoe": "slow"})
+    first = site.submit(l_select="aoe=slow")
+    site.saw("begun")
+    second = site.submit(l_select="host=node2")
+    site.client.delete_jobs([first])
+    until(lambda: site.node("node2").get("comment") == "being provisioned with slow")
+    cluster.restart("server")
+    until(lambda: len(site.lines()) == 2)
+    assert cluster.job(second)["job_state"] == "Q"
+    site.trace.write_text("")
+    assert cluster.wait_for(second)["Exit_status"] == "0"
+    assert site.node("node2")["current_aoe"] == "slow" and "comment" not in site.node("node2")

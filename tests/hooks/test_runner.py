@@ -210,3 +210,22 @@ def test_a_looping_hook_dies_with_its_daemon(write, tmp_path):
         pid = int(until(lambda: mark.exists() and mark.read_text()))
         daemon.kill()
     until(lambda: not alive(pid))
+
+
+def test_a_slow_event_does_not_keep_the_next_waiting(wait, runner, tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+
+    async def meet():
+        calls = (doing(f"open('{pipe}', '{mode}').close()") for mode in "rw")
+        return await asyncio.gather(*map(runner.run, calls))
+
+    assert [verdict.rejection for verdict in wait(meet())] == [None, None]
+
+
+def test_what_a_script_spoils_does_not_reach_the_next_event(wait, start):
+    runner = start(script("h"))
+    for _ in range(3):
+        assert wait(runner.run(doing("pbs.event = None; sys.path.append('/site')"))).rejection is None
+    assert wait(runner.run(doing("e.reject(sys.path.count('/site'))"))).rejection == "1"
+    assert wait(runner.run(doing("time.sleep = None; 1 / 0"))).failed
+    assert wait(runner.run(doing("time.sleep(0)"))).rejection is None

@@ -219,3 +219,31 @@ def test_just_enough_nodes_are_woken(power):
     booting = replace(asleep[0], offline=False, comment=WAKING, state_changed=int(time.time()))
     assert power([booting, *asleep[1:], NODE], [job])[0] == {}
     assert power([replace(booting, state_changed=0), *asleep[1:], NODE], [job])[0] == {"b": WAKING}
+
+
+def test_a_node_is_woken_when_the_running_ones_have_room_that_the_job_cannot_use(power):
+    asleep = replace(NODE, name="a", offline=True, down=True, comment=ASLEEP)
+    woken = {"a": WAKING}
+    cpus = NODE.available["ncpus"]
+    running = waiting(1, 1, state="R", run=Run(1, 0, ((Share("node1", {"ncpus": 1}),),), (), {}))
+    alone = replace(waiting(1, 1, place=Place(sharing="excl")), id="2.s")
+    assert power([NODE, asleep], [running, alone])[0] == woken
+    own = [replace(NODE, poweroff_eligible=None), replace(asleep, queue="own")]
+    assert power(own, [waiting(1, 1, queue="own")])[0] == woken
+    halves = [replace(NODE, name=n, available={"ncpus": cpus // 2}, poweroff_eligible=None) for n in "xy"]
+    asleep = replace(asleep, available={"ncpus": cpus})
+    assert power([*halves, asleep], [waiting(cpus, 1, place=Place("pack"))])[0] == woken
+
+
+def test_a_job_that_shrinks_to_fit_is_routed_by_its_maximum(pbs_hook):
+    config = 'routes = [{queue = "short", walltime = "2h"}, {queue = "long"}]'
+    for most, queue in ("2:00:00", "short"), ("2:00:01", "long"):
+        assert (
+            pbs_hook("size_routing", f"-l min_walltime=60,max_walltime={most}", config=config).queue == queue
+        )
+
+
+@pytest.mark.parametrize("option", ["freq = 5", 'user = "pbsuser"', 'fail_action = ["offline_vnodes"]'])
+def test_an_option_that_no_event_would_heed_is_refused(pbs_hook, option):
+    with pytest.raises(Exception, match="counts only for a hook with"):
+        pbs_hook("walltime_rules", config=f"[hook]\n{option}")

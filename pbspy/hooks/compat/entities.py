@@ -260,8 +260,12 @@ class _job(Entity):
     # Private in PBS, but published hooks read them.
     _stdout_file, _stderr_file = property(stdout_file), property(stderr_file)
 
-    def release_nodes(self, keep_select: object = None) -> None:
-        raise NotImplementedError("job.release_nodes() needs tolerate_node_failures, which pbspy refuses")
+    def release_nodes(self, keep_select: object = None) -> "_job | None":
+        """As PBS treats a job without `tolerate_node_failures`, which no job here has: it keeps its nodes."""
+        if self._draft.call.event not in ("execjob_prologue", "execjob_launch") or not self.in_ms_mom():
+            return None
+        self._draft.log("release_nodes: the job does not tolerate node failures, so it keeps all its nodes")
+        return self
 
 
 class _resv(Entity):

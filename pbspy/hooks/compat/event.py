@@ -14,7 +14,7 @@ from pbspy.hooks.compat.entities import Texts, _job, _queue, _resv, _vnode, pbs_
 from pbspy.hooks.compat.errors import BadAttributeValueError, EventIncompatibleError
 from pbspy.hooks.draft import MODIFY_EVENTS, SUBMIT_EVENTS, Draft
 from pbspy.hooks.events import overlaid
-from pbspy.hooks.tables import NODE_VIEW
+from pbspy.hooks.tables import NODE_VIEW, node_state
 from pbspy.ifl.errors import PbsError
 from pbspy.model.attributes import ADD, REMOVE, SET, Change, Role
 from pbspy.model.hook import Read
@@ -211,19 +211,20 @@ class _Members:
             ],
         )
 
-    def _snapshot(self, node: Node | None) -> _vnode:
+    def _snapshot(self, node: Node | None, use: tuple[str, ...]) -> _vnode:
         assert node
-        return _vnode(self._draft, node.name, overlaid(NODE_VIEW.show(node)).copy)
+        state = ("state", "", ",".join(node_state(node, use)), SET)
+        return _vnode(self._draft, node.name, overlaid(NODE_VIEW.show(node), [state]).copy)
 
     @cached_property
     def vnode(self) -> _vnode | str:
         """At `provision`, PBS gives only the name."""
-        vnode = self._snapshot(self._call.node)
+        vnode = self._snapshot(self._call.node, self._call.node_use)
         return vnode.name if self._call.event == "provision" else vnode
 
     @cached_property
     def vnode_o(self) -> _vnode:
-        return self._snapshot(self._call.node_before)
+        return self._snapshot(self._call.node_before, self._call.node_use_before)
 
     @cached_property
     def vnode_list(self) -> dict[str, _vnode]:

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import ModuleType
+from typing import NoReturn
 
 from pbspy.hooks.compat import constants, entities, errors, values
 from pbspy.hooks.compat.event import _event
@@ -59,12 +60,16 @@ class PbsModule(ModuleType):
 
     @contextmanager
     def _during(self, draft: Draft, config_file: str | None) -> Iterator[_event]:
+        """What a script does to this module ends with its event."""
+        names = dict(self.__dict__)
         self._current, self.hook_config_filename = _event(draft), config_file
         self.pbs_conf = dict(draft.setting.conf)
         try:
             yield self._current
         finally:
-            self._current = self.hook_config_filename = None
+            self.__dict__.update(names)
+            # Many scripts add the same folder at each event.
+            sys.path[:] = dict.fromkeys(sys.path)
 
     @property
     def _draft(self) -> Draft:
@@ -101,5 +106,8 @@ class PbsModule(ModuleType):
     def get_pbs_server_name(self) -> str:
         return self.server().name
 
-    def reboot(self, command: str = "") -> None:
-        raise NotImplementedError("pbs.reboot() is not available; take the node offline and run the command")
+    def reboot(self, command: str | None = None) -> NoReturn:
+        """Ends the script. The MOM runs the command once the event's changes have reached the server."""
+        with entities.writing(self._draft):
+            self._draft.reboot(str(command or "/sbin/reboot"))
+        raise SystemExit(0)

@@ -88,7 +88,7 @@ def take_fail_actions(txn: Txn, mom: str, effects: Effects) -> None:
     for name in list(txn.state.nodes_of_mom.get(mom, ())):
         node = txn.state.nodes[name]
         if node.comment in [_blame(hook) for hook in effects.recovered]:
-            change_node(txn, name, [("state", "", "free", SET), ("comment", "", "", UNSET)])
+            bring_back(txn, name)
         elif effects.failed and not node.offline:
             take_offline(txn, name, _blame(effects.failed))
 
@@ -96,6 +96,10 @@ def take_fail_actions(txn: Txn, mom: str, effects: Effects) -> None:
 def take_offline(txn: Txn, node: str, reason: str) -> None:
     comment = "".join(filter(str.isprintable, reason))
     change_node(txn, node, [("state", "", "offline", SET), ("comment", "", comment, SET)])
+
+
+def bring_back(txn: Txn, node: str) -> None:
+    change_node(txn, node, [("state", "", "free", SET), ("comment", "", "", UNSET)])
 
 
 def _blame(hook: str) -> str:

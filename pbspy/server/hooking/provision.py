@@ -19,6 +19,8 @@ from pbspy.server.site import Site
 
 RESTART_SECONDS = 1800
 _POLL_SECONDS = 0.1
+# The comment of a node that is offline until an installation which has lost its job is over.
+_UNFINISHED = "being provisioned with "
 
 log = logging.getLogger(__name__)
 
@@ -26,8 +28,31 @@ log = logging.getLogger(__name__)
 class Provisioning:
     def __init__(self, site: Site, runner: HookRunner, run: Callable[[Call], Awaitable[Verdict]]) -> None:
         self._site, self._runner, self._run = site, runner, run
-        self._under_way: set[str] = set()
+        self._under_way: dict[str, tuple[str, str]] = {}  # by node: the job's id and the aoe
         self.returns: Counter[str] = Counter()  # how often each node has come up
+
+    def resume(self) -> None:
+        """When the server starts: what was under way begins again."""
+        for job in self._site.state.jobs.values():
+            self.consider(job)
+        for node in self._site.state.nodes.values():
+            if node.offline and node.comment and node.comment.startswith(_UNFINISHED):
+                self._site.spawn(self._finish(node.name, node.comment.removeprefix(_UNFINISHED)))
+
+    async def _finish(self, name: str, aoe: str) -> None:
+        if fault := await self._install(None, name, aoe):
+            log.error("%s", fault)
+
+    def abandon(self, job: Job) -> None:
+        """Its run is over, but no other job may start on a node that is half installed."""
+        for name, (job_id, _) in self._under_way.items():
+            if job_id == job.id:
+                self._site.spawn(self._keep_clear(name))
+
+    async def _keep_clear(self, name: str) -> None:
+        node = self._site.state.nodes.get(name)
+        if node and not node.offline and name in self._under_way:
+            self._site.apply(effects.take_offline, name, _UNFINISHED + self._under_way[name][1])
 
     def consider(self, job: Job) -> None:
         if job.run and job.run.provisioning:
@@ -51,16 +76,19 @@ class Provisioning:
         else:
             self._site.apply(_go_on, job.run_id)
 
-    async def _install(self, job: Job, name: str, aoe: str) -> str | None:
+    async def _install(self, job: Job | None, name: str, aoe: str) -> str | None:
         """Returns what went wrong, after taking the node offline."""
         site, state = self._site, self._site.state
+        await self._runner.ready()
         while name in self._under_way or len(self._under_way) >= max(
             1, state.server.max_concurrent_provision
         ):
             await asyncio.sleep(_POLL_SECONDS)
-        if not _waiting(state, job.run_id) or state.nodes[name].current_aoe == aoe:
+        if name not in state.nodes or not self._runner.wants("provision"):
+            return f"{name} or the provision hook has been deleted"
+        if job and (not _waiting(state, job.run_id) or state.nodes[name].current_aoe == aoe):
             return None
-        self._under_way.add(name)
+        self._under_way[name] = job.id if job else "", aoe
         try:
             # Until the hook has succeeded, nobody knows what the node has.
             site.apply(_set_aoe, name, None)
@@ -72,7 +100,7 @@ class Provisioning:
                 site.apply(_set_aoe, name, aoe)
             return fault
         finally:
-            self._under_way.discard(name)
+            del self._under_way[name]
 
     async def _run_hook(self, name: str, aoe: str) -> str | None:
         state, returns = self._site.state, self.returns[name]
@@ -111,6 +139,8 @@ def _waiting(state: State, run: RunId) -> Job | None:
 
 def _set_aoe(txn: Txn, name: str, aoe: str | None) -> None:
     txn.put(replace(txn.state.nodes[name], current_aoe=aoe))
+    if aoe and txn.state.nodes[name].comment == _UNFINISHED + aoe:
+        effects.bring_back(txn, name)
 
 
 def _go_on(txn: Txn, run: RunId) -> None:

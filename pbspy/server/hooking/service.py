@@ -19,11 +19,11 @@ from pbspy.ifl.errors import PbsError
 from pbspy.link.channel import Channel
 from pbspy.model.attributes import UNSET, Change
 from pbspy.model.hook import Effects, Found, Hook, Read, Tally
-from pbspy.model.node import Node
 from pbspy.server.core import alter
 from pbspy.server.core.access import Caller, the_server
 from pbspy.server.core.txn import Txn
 from pbspy.server.hooking import effects, files, manage
+from pbspy.server.hooking.node_states import NodeStates
 from pbspy.server.hooking.provision import Provisioning
 from pbspy.server.hooking.reads import Reads
 from pbspy.server.site import Site
@@ -51,6 +51,7 @@ class Hooking:
         self._reads = Reads(site.state)
         self._provisioning = Provisioning(site, runner, self.run)
         self._timers = Timers(self._periodic, at_once=False)
+        self._node_states: NodeStates | None = None  # only while a hook wants them
         self._notices: deque[Call] = deque()
         self._node_problems: dict[str, dict[str, str]] = {}
         site.on_change.append(self._changed)
@@ -58,8 +59,7 @@ class Hooking:
     async def start(self) -> None:
         await self._runner.start()
         self._configure()
-        for job in self._state.jobs.values():
-            self._provisioning.consider(job)
+        self._provisioning.resume()
 
     def reload(self) -> None:
         self._runner.reload()
@@ -215,6 +215,8 @@ class Hooking:
         # A script for the nodes alone needs no process here.
         own = [hook for hook in self._state.hooks.values() if not set(hook.events) <= set(MOM_EVENTS)]
         self._runner.configure(own, self._state.resources.values())
+        if self.wants("modifyvnode") and not self._node_states:
+            self._node_states = NodeStates(self._state)
         self._site.spawn(self._set_timers())
 
     async def _set_timers(self) -> None:
@@ -231,12 +233,17 @@ class Hooking:
         for kind, key in txn.urgent:
             if kind == "node":
                 old, new = txn.before[kind, key], self._state.nodes.get(key)
-                if old and new and _condition(old) != _condition(new):
-                    self._provisioning.returns[key] += old.down and not new.down
-                    self.notify(self._call("modifyvnode", node=new, node_before=old))
+                if old and new and old.down and not new.down:
+                    self._provisioning.returns[key] += 1
+        if not self.wants("modifyvnode"):
+            self._node_states = None
+        for call in self._node_states.changes(txn) if self._node_states else ():
+            self.notify(call)
         if any(kind in ("hook", "resource") for kind, _ in txn.urgent):
             self._configure()
         for what, job in txn.events:
+            if what in ("ended", "requeued"):
+                self._provisioning.abandon(job)
             if what == "started":
                 self._provisioning.consider(job)
             elif what == "queued" and self.wants("postqueuejob"):
@@ -277,12 +284,9 @@ class Hooking:
         channel.send(await self._read(question, mom))
 
 
-def _condition(node: Node) -> tuple[bool, ...]:
-    return node.offline, node.down, node.maintenance
-
-
-def _workers(conf: dict[str, str]) -> int:
-    text = conf.get("PBSPY_HOOK_WORKERS", "1")
+def _workers(conf: dict[str, str]) -> int | None:
+    if (text := conf.get("PBSPY_HOOK_WORKERS")) is None:
+        return None
     if not (text.isascii() and text.isdigit() and 1 <= int(text) <= MAX_WORKERS):
         raise PbsError(
             errors.BAD_VALUE, f"PBSPY_HOOK_WORKERS in pbs.conf must be a number from 1 to {MAX_WORKERS}"
