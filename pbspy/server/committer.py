@@ -14,7 +14,7 @@ from pbspy.link.daemon import day_and_stamp
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Txn
 from pbspy.server.disk import Disk
-from pbspy.server.store import NO_INDEX, Batch, Finished, Store
+from pbspy.server.store import NO_INDEX, Batch, Finished, Store, StoreError
 from pbspy.server.timings import Histogram
 
 LAZY_SECONDS = 1
@@ -129,6 +129,7 @@ class Committer:
 
 def _give_up(error: Exception) -> None:
     """Memory is now ahead of the store. Nothing of that was acknowledged, so a restart loses nothing."""
-    log.critical("stopping, because the store cannot be written: %s", error, exc_info=error)
+    bug = None if isinstance(error, StoreError) else error
+    log.critical("stopping, because the store cannot be written: %s", error, exc_info=bug)
     print(f"pbs_server: the store cannot be written: {error}", file=sys.stderr, flush=True)
     os._exit(1)

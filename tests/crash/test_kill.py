@@ -126,6 +126,8 @@ def test_a_server_that_loses_its_database_exits_and_forgets_nothing(postgres, po
     with pytest.raises(Outage), cluster.connect() as client:
         client.release_job(job)
     until(lambda: not cluster.pid("server"), "the server to exit")
+    assert "the store cannot be written: PostgreSQL" in cluster.log("server")
+    assert "Traceback" not in cluster.log("server")
 
     cluster.up()
     assert cluster.job(job)["job_state"] == "H"

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 from pbspy.server.store.accounting import AccountingFiles, Entry, lines_by_day
 from pbspy.server.store.database import Database, Row
@@ -26,6 +27,8 @@ _BY_KEY = """(number, subjob) IN
     (SELECT CAST(column1 AS BIGINT), CAST(column2 AS BIGINT) FROM ({rows}) AS wanted)"""
 _BY_NUMBER = "number IN ({rows})"
 
+T = TypeVar("T")
+
 
 def _text(name: str) -> str:
     """Neither database takes a lone surrogate, nor PostgreSQL a NUL. Bodies keep the true name."""
@@ -34,7 +37,7 @@ def _text(name: str) -> str:
 
 class SqlStore:
     def __init__(self, connect: Callable[[], Database], accounting: Path) -> None:
-        self._files = AccountingFiles(accounting)
+        self._connect, self._files = connect, AccountingFiles(accounting)
         self._writing = threading.Lock()
         self._failure: StoreError | None = None
         self._serial = 0
@@ -165,14 +168,25 @@ class SqlStore:
         self._recount(Counter(), dropped)
         return len(keys)
 
+    def _read(self, query: Callable[[Database], T]) -> T:
+        """The reader can be idle for days, and a time-out or a firewall ends such a session. It holds no
+        lock, so another will do."""
+        try:
+            return query(self._reader)
+        except StoreError:
+            lost, self._reader = self._reader, self._connect()
+            lost.close()
+            return query(self._reader)
+
     def script(self, number: int) -> bytes | None:
-        rows = self._reader.run("SELECT body FROM scripts WHERE number = ?", [number])
+        rows = self._read(lambda reader: reader.run("SELECT body FROM scripts WHERE number = ?", [number]))
         return rows[0][0] if rows else None
 
     def finished(self, keys: Sequence[JobKey]) -> dict[JobKey, bytes]:
         # Users type these numbers, and one that no column can hold is merely unknown.
         keys = [key for key in keys if max(key) < 1 << 63]
-        rows = self._reader.run_on_rows(f"SELECT number, subjob, body FROM history WHERE {_BY_KEY}", keys)
+        statement = f"SELECT number, subjob, body FROM history WHERE {_BY_KEY}"
+        rows = self._read(lambda reader: reader.run_on_rows(statement, keys))
         return {(number, index): body for number, index, body in rows}
 
     def history(
@@ -188,11 +202,11 @@ class SqlStore:
         return self._page("(number, subjob) > (?, ?)", after, limit)
 
     def search(self, wanted: Search, rows: int) -> list[tuple[Cursor, bytes | None]]:
-        return search(self._reader, wanted, rows)
+        return self._read(lambda reader: search(reader, wanted, rows))
 
     def _page(self, where: str, parameters: Sequence[int], limit: int) -> list[tuple[JobKey, bytes]]:
         statement = f"SELECT number, subjob, body FROM history WHERE {where} ORDER BY number, subjob LIMIT ?"
-        rows = self._reader.run(statement, [*parameters, limit])
+        rows = self._read(lambda reader: reader.run(statement, [*parameters, limit]))
         return [((number, index), body) for number, index, body in rows]
 
     def close(self) -> None:

@@ -6,6 +6,7 @@ import pytest
 
 from pbspy.server.store import NO_INDEX, Batch, Finished, StoreError, StoreInUse, connect, open_store
 from pbspy.server.store.schema import MIGRATIONS, migrate, stored_format
+from tests.support.waiting import until
 
 START = (0, NO_INDEX)
 
@@ -104,6 +105,25 @@ def test_a_deposed_leader_writes_nothing(tmp_path, postgres_url):
             old.commit(Batch({("job", "1"): b""}, accounting=[("20300101", "Q")]))
         assert new.run("SELECT * FROM records") == []
     assert not list(tmp_path.glob("accounting/*"))
+
+
+def test_reading_goes_on_when_its_idle_session_has_been_ended(tmp_path, postgres_url):
+    end_the_reader = """SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+        WHERE datname = current_database() AND application_name = 'pbspy' AND pid <> pg_backend_pid()
+        AND pid NOT IN (SELECT pid FROM pg_locks WHERE locktype = 'advisory')"""
+    with (
+        closing(open_store(tmp_path, postgres_url)) as store,
+        closing(connect(tmp_path, postgres_url)) as admin,
+    ):
+        store.commit(Batch(scripts={1: b"true"}, history={(1, NO_INDEX): ended_at(5, b"job")}))
+        for read, wanted in (
+            (lambda: store.script(1), b"true"),
+            (lambda: store.finished([(1, NO_INDEX)]), {(1, NO_INDEX): b"job"}),
+            (lambda: store.history(START, 10, subjobs=True), [((1, NO_INDEX), b"job")]),
+        ):
+            assert admin.run(end_the_reader)
+            until(lambda: not admin.run(end_the_reader), "the session to end")
+            assert read() == wanted
 
 
 def test_a_newer_format_is_refused_and_left_alone(tmp_path, database_url):
