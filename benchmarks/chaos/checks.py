@@ -175,11 +175,12 @@ def output_delivered_once(evidence: Evidence) -> Iterator[str]:
     for attempt in pair_attempts(evidence)[0]:
         if attempt.end and attempt.end.status >= 0 and attempt.script:
             job_id, final = attempt.end.subject, evidence.final.get(attempt.end.subject)
-            line = f"output of {job_id} in session {attempt.script.session}\n"
-            times = evidence.outputs.get(job_id, "").count(line)
             admitted = final and "its output may not have been delivered" in final.comment
-            if times > 1 or not (times or admitted):
-                yield f"the output of {attempt} arrived {times} times"
+            for what in "output", *["task"] * attempt.script.has_waited:
+                line = f"{what} of {job_id} in session {attempt.script.session}\n"
+                times = evidence.outputs.get(job_id, "").count(line)
+                if times > 1 or not (times or admitted):
+                    yield f"the {what} line of {attempt} arrived {times} times"
 
 
 def nothing_crashed_or_stalled(evidence: Evidence) -> Iterator[str]:

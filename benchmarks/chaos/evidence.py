@@ -45,6 +45,7 @@ class Stay:
     last_seen: float
     ending: int | None = None
     cput: int = 0
+    has_waited: bool = False  # pbsdsh has seen its task to the end
 
 
 class Usage(NamedTuple):
@@ -124,6 +125,8 @@ def _read_trace(path: Path, booted: float) -> list[Stay]:
             stay.ending = int(value)
         elif event == "cput":
             stay.cput = int(value)
+        elif event == "waited":
+            stay.has_waited = True
     return stays
 
 

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from benchmarks.chaos.cluster import Cluster, children_of
 from pbspy.local.processes import send
+from tests.site.hosts import DATABASE_PASSWORD
+from tests.support.postgres import find_binaries
 
 Strike = Callable[[Cluster, str, float], None]  # the cluster, a host, and how long it lasts
 
@@ -61,6 +63,15 @@ def _stop_database(mode: str) -> Strike:
     return strike
 
 
+def _end_idle_sessions(cluster: Cluster, host: str, seconds: float) -> None:
+    """As `idle_session_timeout` or a firewall would. The sessions that are in use go on."""
+    statement = """SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+        WHERE application_name = 'pbspy' AND state = 'idle' AND state_change < now() - interval '1 s'"""
+    psql = f"PGPASSWORD={DATABASE_PASSWORD} {find_binaries()}/psql -h {host} -v ON_ERROR_STOP=1 postgres pbs"
+    time.sleep(seconds)
+    cluster.network.hosts[host].run(psql, input=statement)
+
+
 class Kind(NamedTuple):
     name: str
     weight: int
@@ -81,6 +92,7 @@ KINDS = (
     Kind("freeze a MOM", 4, "node", _freeze("mom"), (1, 6)),
     Kind("restart the database", 3, "db", _stop_database("fast"), (0, 1)),
     Kind("crash the database", 4, "db", _stop_database("immediate"), (0, 1)),
+    Kind("end idle database sessions", 3, "db", _end_idle_sessions, (1, 2)),
     Kind("reboot a node", 8, "node", _reboot, (0, 3), destroys_runs=True),
     Kind("reboot a node without its disk", 7, "node", _reboot_without_disk, (0, 3), destroys_runs=True),
     Kind("reboot the leader's host", 3, "leader", _reboot, (0, 2)),

@@ -25,6 +25,7 @@ if [ "$extra" = task ]; then
     node=$6 session=$7
     note join
     tick
+    echo "task of $PBS_JOBID in session $session"
     exit
 fi
 
@@ -39,7 +40,9 @@ if [ "$extra" = burn ]; then
     note cput $((spent / 100))
 fi
 tick
-wait
+if [ -n "$sister" ] && wait $!; then
+    note waited
+fi
 echo "output of $PBS_JOBID in session $$"
 note end "$ending"
 [ "$ending" -lt 256 ] || kill -$((ending - 256)) $$

@@ -36,15 +36,19 @@ class Job(NamedTuple):
 def plan_jobs(seed: int, count: int) -> list[Job]:
     """`count` jobs, where each subjob is one."""
     chance, jobs = random.Random(f"jobs {seed}"), list[Job]()
+    most_ticks = count // 4  # a short run does not wait for long jobs
     while count > 0:
-        jobs.append(_job(chance, f"j{len(jobs)}", count))
+        jobs.append(_job(chance, f"j{len(jobs)}", count, most_ticks))
         count -= jobs[-1].size
     return jobs
 
 
-def _job(chance: random.Random, name: str, room: int) -> Job:
+def _job(chance: random.Random, name: str, room: int, most_ticks: int) -> Job:
     shape = chance.choices(["plain", "array", "wide", "burn", "overrun"], [86, 4, 8, 1, 1])[0]
-    shortest, longest = chance.choices([(0, 0), (1, 3), (8, 20), (30, 80)], [62, 30, 6, 2])[0]
+    # The longest outlast a partition, and so are still running when their node returns.
+    lengths = [(0, 0), (1, 3), (8, 20), (30, 80), (200, 300)]
+    weights = [30, 40, 20, 9, 1] if shape == "wide" else [64, 30, 5, 0.7, 0.3]
+    shortest, longest = chance.choices(lengths, weights)[0]
     subjobs = chance.randint(2, 12) if shape == "array" and room >= 12 else 0
     return Job(
         name,
@@ -54,7 +58,9 @@ def _job(chance: random.Random, name: str, room: int) -> Job:
         megabytes=chance.choice([64, 64, 256, 512, 2048]),
         licences=int(longest <= 3 and chance.random() < 0.15),
         rerunnable=bool(subjobs) or chance.random() < 0.6,  # PBS has no other kind of array
-        ticks=120 * TICKS_A_SECOND if shape == "overrun" else chance.randint(shortest, longest),
+        ticks=120 * TICKS_A_SECOND
+        if shape == "overrun"
+        else min(chance.randint(shortest, longest), most_ticks),
         ending=chance.choice(_ENDINGS),
         burns=shape == "burn",
         overruns=shape == "overrun",

@@ -164,6 +164,7 @@ SPOILT = {
     ],
     "output_delivered_once": [
         ("arrived 0 times", ("output of 1.h in session 100\n", "")),
+        ("the task line of attempt 1 of 4.h", before("41.00 end", "40.90 waited 4.h wide n2 104 0\n")),
         ("arrived 2 times", twice("output of 1.h in session 100\n")),
     ],
     "nothing_crashed_or_stalled": [("it stalled", ('"mishaps": []', '"mishaps": ["it stalled"]'))],
