@@ -100,10 +100,10 @@ class _Repair:
             missing = Extent({}, tuple(Chunk(len(alike), alike[0]) for alike in runs))
             self._search = Search(view, reservation, missing)
             kept = tuple(chunk for at, chunk in enumerate(placement) if at not in gone)
-            self._nodes = self._search.nodes & _beside(view.mirror.table, reservation, kept)
+            self._search.nodes &= _beside(view.mirror.table, reservation, kept)
 
     def placement(self, start: int, end: int) -> Placement:
-        if self._lost and (found := self._search.find(start, end, self._nodes)) != self._mended[0]:
+        if self._lost and (found := self._search.find(start, end)) != self._mended[0]:
             new = dict(zip(self._lost, found, strict=True))
             self._mended = found, tuple(new.get(at, chunk) for at, chunk in enumerate(self._placement))
         return self._mended[1]

@@ -1,5 +1,6 @@
 """Finding nodes for a reservation's chunks, at a given time or at the earliest."""
 
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from heapq import merge
@@ -26,6 +27,32 @@ class NoRoom(Exception):
     """Its text says what is in the way."""
 
 
+class Sweep:
+    """`Timeline.during` for ascending starts, while the timeline does not change.
+
+    It passes each job's end once, not once for each occurrence (`resv.hourly` of pbsbench).
+    """
+
+    def __init__(self, timeline: Timeline) -> None:
+        self._timeline = timeline
+        self._openings: Iterator[tuple[int, Free]] = iter(())
+        self._passed: tuple[int, Free] | None = None
+        self._next: tuple[int, Free] | None = None
+
+    def during(self, start: int, end: int) -> Free:
+        timeline = self._timeline
+        if start <= timeline.now:
+            return timeline.during(start, end)
+        if self._passed is None or start < self._passed[0]:
+            self._openings = timeline.openings(start)
+            self._passed = self._next = next(self._openings)
+        while self._next and self._next[0] <= start:
+            self._passed, self._next = self._next, next(self._openings, None)
+        time, state = self._passed
+        still_holds = bisect_right(timeline.starts, time) == bisect_right(timeline.starts, start)
+        return timeline.during(start, end, state if still_holds else None)
+
+
 class Search:
     """Running jobs count by their hard walltime, and waiting jobs not at all."""
 
@@ -48,16 +75,17 @@ class Search:
         # What policies exclude goes by the present, which says nothing of the reservation's time.
         self.nodes = trial.nodes = trial.permitted & table.usable
         self._never = trial.never()
+        self._sweep = Sweep(self._ledger.firm)
         self._last: tuple[Sequence[Take], Placement] | None = None
 
-    def find(self, start: int, end: int, nodes: int | None = None) -> Placement:
-        """The nodes of the last answer again, if they are free: a series should not wander."""
+    def find(self, start: int, end: int) -> Placement:
+        """On `nodes`. Those of the last answer again, if they are free: a series should not wander."""
         self._require_possible()
         self._require_open(start, end)
-        free = self._ledger.firm.during(start, end)
-        if nodes is None and self._last and _has(free, self._last[0]):
+        free = self._sweep.during(start, end)
+        if self._last and _has(free, self._last[0]):
             return self._last[1]
-        self._trial.nodes = self.nodes if nodes is None else nodes
+        self._trial.nodes = self.nodes
         if not (fit := self._trial.place_best(free)):
             raise NoRoom(self._obstacles(start, end, self._trial.nodes & self._suitable()))
         self._last = fit.takes(), fit.placement()
@@ -76,13 +104,14 @@ class Search:
         self._require_possible()
         self._trial.nodes = self.nodes
         timelines = [self._ledger.firm, *[self._ledger.planned] * behind_top_jobs]
+        sweeps = list(map(Sweep, timelines))
         for _ in range(MAX_CLOSURES):
             for start, state in self._openings(timelines, since):
                 if closure := self._closure(start, start + length):
                     since = closure.end
                     break
                 if self._trial.place(state):
-                    firm, *planned = (timeline.during(start, start + length) for timeline in timelines)
+                    firm, *planned = (sweep.during(start, start + length) for sweep in sweeps)
                     if fit := self._trial.place_best(least(firm, planned[0]) if planned else firm):
                         return Occurrence(start, start + length, fit.placement())
             else:

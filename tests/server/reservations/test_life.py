@@ -217,3 +217,12 @@ def test_what_the_server_counts_is_set_aside(site):
     outside = site.qsub(seats=2, walltime=60)
     assert "seats" in refusal(site.start, outside, "n3").hint
     assert site.job(site.qsub(holder, seats=2)).state == "R"
+
+
+def test_each_occurrence_meets_the_jobs_and_reservations_of_its_own_time(site):
+    site.qsub(select="1:ncpus=4", walltime=3 * HOUR + 1)
+    site.qsub(select="1:ncpus=4", walltime=2 * HOUR)
+    site.reserve(start=2 * HOUR - 5, duration=60, select="1:ncpus=4:vnode=n3")
+    site.reserve(start=4 * HOUR + 5, duration=60, select="1:ncpus=4:vnode=n2")
+    name = site.reserve(start=HOUR, duration=60, select="1:ncpus=4", rule="FREQ=HOURLY;COUNT=5", zone="UTC")
+    assert site.nodes_of(name) == ["n3", "n2", "n2", "n1", "n1"]
