@@ -109,7 +109,7 @@ class AttributeTable(Generic[R]):
                     self._remember(change, attribute.write, field, fields[field])
             except PbsError as error:
                 subject = f"{attribute.name}.{resource}" if resource else attribute.name
-                error.hint = f"{subject}: {error.hint}"
+                error.hint = error.hint and f"{subject}: {error.hint}"
                 raise (error.about(subject) if resource else error) from None
         return replace(record, **fields)
 

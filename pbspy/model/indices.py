@@ -1,24 +1,27 @@
 """Sets of array indices, held as ranges so that a million cost as little as one."""
 
 import re
-from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, pairwise
 from math import lcm
+from operator import itemgetter
 
 from pbspy.ifl.errors import BadValue
 from pbspy.model.record import Record
 
 MAX_INDEX = 2**31 - 1
-MAX_INTERLEAVED = 100_000
+MAX_PIECES = 10_000
 _PART = re.compile(r"(\d{1,10})(?:-(\d{1,10})(?::(\d{1,10}))?)?", re.ASCII)
+
+# (first, last, step), ascending; one ends before the next begins.
+Spans = tuple[tuple[int, int, int], ...]
 
 
 class IndexSet(Record, frozen=True):
     """Cost grows with the number of ranges, not of indices."""
 
-    # (first, last, step), ascending; one ends before the next begins.
-    spans: tuple[tuple[int, int, int], ...] = ()
+    spans: Spans = ()
 
     @staticmethod
     def of(*indices: int) -> "IndexSet":
@@ -28,6 +31,8 @@ class IndexSet(Record, frozen=True):
     def parse(text: str) -> "IndexSet":
         """Read `3,7,20-22` or `0-10:5`."""
         ranges = []
+        if text.count(",") >= MAX_PIECES:
+            raise BadValue(f"a list may have at most {MAX_PIECES} indices or ranges")
         for part in text.split(","):
             match = _PART.fullmatch(part.strip())
             if not match:
@@ -39,8 +44,8 @@ class IndexSet(Record, frozen=True):
         ranges.sort(key=lambda each: each.start)
         if all(before[-1] < after[0] for before, after in pairwise(ranges)):
             return _packed(ranges)
-        if sum(map(len, ranges)) > MAX_INTERLEAVED:
-            raise BadValue(f"ranges that overlap may hold at most {MAX_INTERLEAVED} indices")
+        if sum(map(len, ranges)) > MAX_PIECES:
+            raise BadValue(f"ranges that overlap may hold at most {MAX_PIECES} indices")
         return IndexSet.of(*chain(*ranges))
 
     def __str__(self) -> str:
@@ -56,24 +61,36 @@ class IndexSet(Record, frozen=True):
         return chain.from_iterable(self._ranges())
 
     def __contains__(self, index: int) -> bool:
-        at = bisect_right(self.spans, index, key=lambda span: span[0])
+        at = bisect_right(self.spans, index, key=itemgetter(0))
         if not at:
             return False
         first, last, step = self.spans[at - 1]
         return index <= last and (index - first) % step == 0
 
     def __and__(self, other: "IndexSet") -> "IndexSet":
-        return _packed(_common(mine, theirs) for mine, theirs in self._aligned(other))
+        _, near, _ = self._around(other)
+        return _packed(_common(mine, theirs) for mine, theirs in near._aligned(other))
 
     def __sub__(self, other: "IndexSet") -> "IndexSet":
-        if not other:
-            return self
-        return _packed(
-            piece for mine, theirs in self._aligned(other) for piece in _without(mine, _common(mine, theirs))
-        )
+        return self._spliced(other, lambda mine, theirs: _without(mine, _common(mine, theirs)))
 
     def __or__(self, other: "IndexSet") -> "IndexSet":
-        return _packed(piece for mine, theirs in self._aligned(other) for piece in _merged(mine, theirs))
+        return self._spliced(other, _merged)
+
+    def _spliced(self, other: "IndexSet", combine: Callable[[range, range], Iterable[range]]) -> "IndexSet":
+        """Only the ranges near `other` are worked on: failures may have broken a large array into many."""
+        if not other:
+            return self
+        before, near, after = self._around(other)
+        pieces = (piece for mine, theirs in near._aligned(other) for piece in combine(mine, theirs))
+        return IndexSet(before + _packed(pieces).spans + after)
+
+    def _around(self, other: "IndexSet") -> tuple[Spans, "IndexSet", Spans]:
+        """The ranges before `other`'s extent, those in it with a neighbour on each side, and the rest."""
+        first, last = (other.spans[0][0], other.spans[-1][1]) if other else (0, -1)
+        low = max(0, bisect_left(self.spans, first, key=itemgetter(1)) - 1)
+        high = bisect_right(self.spans, last, key=itemgetter(0)) + 1
+        return self.spans[:low], IndexSet(self.spans[low:high]), self.spans[high:]
 
     def _ranges(self) -> list[range]:
         return [range(first, last + 1, step) for first, last, step in self.spans]

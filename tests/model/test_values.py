@@ -38,7 +38,7 @@ def test_what_is_no_size_is_refused(text):
         parse_size(text)
 
 
-spans = st.lists(st.tuples(st.integers(0, 60), st.integers(0, 40), st.integers(1, 5)), min_size=1, max_size=4)
+spans = st.lists(st.tuples(st.integers(0, 60), st.integers(0, 40), st.integers(1, 5)), min_size=1, max_size=6)
 
 
 def both_ways(parts):

@@ -59,6 +59,7 @@ def test_bad_input_names_its_cause_and_creates_nothing(site, setting, hint):
 
 def test_what_cannot_be_honoured_is_refused_by_name(site):
     assert "tolerate_node_failures" in refusal(site.submit, "tolerate_node_failures=all").text
+    assert "nodect" in refusal(site.submit, "Resource_List.nodect=2", by=ROOT).text
     assert "cred_renew_enable" in refusal(site.set_server, "cred_renew_enable=true").text
     site.set_server("cred_renew_enable=false", "pbs_license_min=5")
     assert site.hints == ["pbs_license_min is stored but has no effect: pbspy needs no licence"]
@@ -69,6 +70,9 @@ def test_output_paths_expand_the_id_and_name(site):
     job = site.submit(workdir, "Job_Name=a/b", "Output_Path=logs/$PBS_JOBNAME.${PBS_JOBID}")
     assert site.job(job).output_path == f"head:/w/logs/a_b.{job}"
     assert site.job(job).error_path == "head:/w/a_b.e0"
+    assert (
+        site.job(site.submit(workdir, "Output_Path=x_${PBS_JOBID%%.*}.out")).output_path == "head:/w/x_1.out"
+    )
     array = site.submit(workdir, "array_indices_submitted=1-1", "Output_Path=head:/w/$PBS_ARRAYID")
     assert site.job(array).output_path == "head:/w/^array_index^"
 
@@ -145,7 +149,8 @@ def test_a_million_subjobs_are_one_record(site):
     site.set_server("max_array_size=1000000")
     array = site.submit("array_indices_submitted=1-1000000")
     site.run(array.replace("[]", "[500]"))
-    site.delete(array.replace("[]", "[1000-900000:2]"))
+    site.delete(array.replace("[]", "[1000-900000]"))
+    assert "at most" in refusal(site.delete, array.replace("[]", "[900001-1000000:3]")).hint
     assert list(site.state.jobs) == [array]
     assert len(site.rows["job", array]) < 1000
     site.delete(array)

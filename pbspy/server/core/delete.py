@@ -2,7 +2,7 @@
 
 from pbspy.ifl import errors
 from pbspy.ifl.errors import PbsError
-from pbspy.model.indices import IndexSet
+from pbspy.model.indices import MAX_PIECES, IndexSet
 from pbspy.model.job import Job, Substate
 from pbspy.model.record import replace
 from pbspy.server.core import arrays, lifecycle, runs
@@ -46,6 +46,11 @@ def _delete_range(txn: Txn, caller: Caller, parent: Job, indices: IndexSet, forc
     if not indices & parent.array.indices:
         raise PbsError(errors.INVALID_REQUEST, hint=f"the array's indices are {parent.array.submitted}")
     pending = parent.array.pending & indices
+    # Each index that is picked from between others may leave a range of its own behind.
+    hull = parent.array.pending & IndexSet(tuple((first, last, 1) for first, last, _ in pending.spans))
+    if MAX_PIECES < len(pending) < len(hull):
+        hint = f"a range that skips subjobs may delete at most {MAX_PIECES} at a time"
+        raise PbsError(errors.INVALID_REQUEST, hint=hint)
     recorded = [subjob for subjob in recorded_subjobs(txn.state, parent) if subjob.key[1] in indices]
     if not pending and not recorded:
         raise PbsError(errors.SUBJOB_FINISHED)

@@ -56,6 +56,9 @@ def _worked_out(state: State, job: Job, own: Resources, queue: Queue) -> dict[st
     )
     place = str(own.get("place") or place)
     resources = by_name(defaults | own | totals(chunks, catalog) | {"select": select, "place": place})
+    if own.get("nodect", resources["nodect"]) != resources["nodect"]:
+        hint = "nodect follows from the number of chunks; ask with select=N"
+        raise PbsError(errors.READ_ONLY, hint=hint).about("Resource_List.nodect")
     _check_walltimes(job, resources)
     derived = tuple([name for name in resources if name not in own])
     parsed = parse_place(place, catalog)

@@ -243,7 +243,10 @@ def _has(whole: Job, name: JobName) -> bool:
 
 def _pair_subjobs(job: Job, other: Job, name: JobName) -> Job:
     """Subjobs whose partner has already failed never run."""
-    if not (job.array and other.array) or name.index is not None or job.array.indices - other.array.indices:
+    whole = (
+        job.array and other.array and len(job.array.indices & other.array.indices) == len(job.array.indices)
+    )
+    if not (job.array and other.array and whole) or name.index is not None:
         hint = "aftercorr ties an array to another one that has all of its indices"
         raise PbsError(errors.BAD_DEPENDENCY, hint=hint)
     lost = job.array.pending & (other.array.failed | other.array.deleted)

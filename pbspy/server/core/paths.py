@@ -9,7 +9,8 @@ from pbspy.model.record import replace
 from pbspy.model.values import parse_text
 
 _INDEX = "^array_index^"
-_VARIABLE = re.compile(r"\$\{?(PBS_JOBID|PBS_JOBNAME|PBS_ARRAYID|PBS_ARRAY_INDEX|PBS_O_WORKDIR)\b\}?")
+_NAMES = "PBS_JOBID|PBS_JOBNAME|PBS_ARRAYID|PBS_ARRAY_INDEX|PBS_O_WORKDIR"
+_VARIABLE = re.compile(rf"\$({_NAMES})\b|\$\{{({_NAMES}|PBS_JOBID%%?\.\*)\}}")
 
 
 def with_paths(job: Job) -> Job:
@@ -42,8 +43,9 @@ def _complete(job: Job, given: str, stream: str, workdir: str) -> str:
 
 def _expanded(job: Job, path: str, name: str, workdir: str) -> str:
     known = {"PBS_JOBID": job.id.replace("[]", f"[{_INDEX}]"), "PBS_JOBNAME": name, "PBS_O_WORKDIR": workdir}
+    known["PBS_JOBID%%.*"] = known["PBS_JOBID%.*"] = known["PBS_JOBID"].partition(".")[0]
     if job.array:
         known |= {"PBS_ARRAYID": _INDEX, "PBS_ARRAY_INDEX": _INDEX}
     # The stock qsub puts the working directory before a path that it takes for a relative one.
     path = re.sub(r"^.*/(?=\$\{?PBS_O_WORKDIR\b)", "", path)
-    return _VARIABLE.sub(lambda match: known.get(match[1], match[0]), path)
+    return _VARIABLE.sub(lambda match: known.get(match[1] or match[2], match[0]), path)
