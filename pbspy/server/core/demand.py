@@ -60,7 +60,7 @@ def _worked_out(state: State, job: Job, own: Resources, queue: Queue) -> dict[st
         hint = "nodect follows from the number of chunks; ask with select=N"
         raise PbsError(errors.READ_ONLY, hint=hint).about("Resource_List.nodect")
     _check_walltimes(job, resources)
-    derived = tuple([name for name in resources if name not in own])
+    derived = tuple([name for name in resources if name not in own or name == "nodect"])
     parsed = parse_place(place, catalog)
     # Provisioning may reboot the nodes.
     if parsed.sharing != "exclhost" and any("aoe" in chunk.resources for chunk in chunks):
