@@ -19,6 +19,7 @@ from pbspy.link.channel import Channel
 from pbspy.link.daemon import DailyLog, hold_lock, run_until_stopped, start_log
 from pbspy.link.network import Network
 from pbspy.model.decisions import Changes, Decision, Decisions, Hurry, Preempt, Query, StartJob
+from pbspy.model.reservation import Confirm
 from pbspy.sched.config import DISABLED, Config, read_config
 from pbspy.sched.core import Core
 from pbspy.sched.plugins import load_policies, site_files
@@ -127,7 +128,8 @@ class Daemon:
                 log.info("Job preempted: %s", decision.how, extra={"job": decision.job_id})
             elif isinstance(decision, StartJob):
                 log.debug("Job run", extra={"job": decision.job_id})
-            if (now := time.monotonic()) - sent > BATCH_SECONDS:
+            # Someone waits for a reservation's verdict, and planning around it comes next.
+            if (now := time.monotonic()) - sent > BATCH_SECONDS or isinstance(decision, Confirm):
                 channel.send(Decisions(tuple(batch)))
                 batch, sent = [], now
         if batch:
