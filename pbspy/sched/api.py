@@ -8,7 +8,7 @@ Hooks run inside the scheduler, so they must not wait: see `Cluster.in_backgroun
 is logged, and counts as having returned None.
 """
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path
@@ -185,10 +185,14 @@ class Stage(IntEnum):
 @dataclass(frozen=True)
 class SortKey:
     """The shape with the lowest `key` goes first. A key may grow as jobs start, as in fairshare or
-    round robin: it is computed again before the shape's turn. One that shrinks counts from the next cycle."""
+    round robin: it is computed again before the shape's turn. One that shrinks counts from the next cycle.
+
+    `shared_by` only saves time. Shapes for which it is equal, such as one user's, must have equal keys.
+    """
 
     stage: int
     key: Callable[[JobShape], Any]
+    shared_by: Callable[[JobShape], Hashable] | None = None
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ class Cycle:
         self._backfill: Backfill | None = view.policies.first("backfill", view)
         self._shapes = [shape for shape in view.mirror.roster.backlog.shapes.values() if shape.seek(0)]
         keys = sorted(view.policies.joined("sort_keys", view), key=lambda each: each.stage)
-        self._turns = Turns(self._shapes, [each.key for each in keys], view.policies)
+        self._turns = Turns(self._shapes, keys, view.policies)
         if first := set(owed):
             self._turns.prefer(lambda shape: shape.job.id not in first)
             owed.clear()

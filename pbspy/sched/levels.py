@@ -4,7 +4,10 @@ Each operation costs the number of distinct amounts, not of nodes. None changes 
 so states can share what they have in common.
 """
 
+from bisect import bisect_left
 from collections.abc import Sequence
+from itertools import accumulate
+from operator import or_
 
 # Amount -> nodes. Every node is in exactly one mask. An amount is negative where a node is overbooked.
 Levels = dict[int, int]
@@ -19,7 +22,34 @@ SLOTS = ""
 ALL_SLOTS = 1 << 29
 
 
+# Up to so many amounts, or so many searches, a scan costs less than an index.
+_FEW_LEVELS, _FEW_SEARCHES = 16, 4
+
+
+class _Many(dict[int, int]):
+    """Levels that remember answers. Where every node has its own amount of free memory, each waiting job
+    would otherwise scan them all: see benchmarks/shared_nodes.py."""
+
+    def __init__(self, levels: Levels) -> None:
+        super().__init__(levels)
+        self.searches = 0
+        self._amounts: list[int] = []
+        self._from_the_top: list[int] = []  # the nodes of the 0, 1, 2... highest amounts
+        self.totals: dict[int, int] = {}  # by the nodes asked about
+        self.maxima: dict[int, int] = {}
+
+    def at_least(self, amount: int) -> int:
+        if not self._amounts:
+            self._amounts = sorted(self)
+            self._from_the_top = [*accumulate(map(self.__getitem__, self._amounts[::-1]), or_, initial=0)]
+        return self._from_the_top[len(self) - bisect_left(self._amounts, amount)]
+
+
 def at_least(levels: Levels, amount: int) -> int:
+    if type(levels) is _Many:
+        levels.searches += 1
+        if levels.searches > _FEW_SEARCHES:
+            return levels.at_least(amount)
     nodes = 0
     for level, mask in levels.items():
         if level >= amount:
@@ -32,11 +62,19 @@ def amount_on(levels: Levels, node: int) -> int:
 
 
 def total_on(levels: Levels, nodes: int) -> int:
-    return sum([level * (mask & nodes).bit_count() for level, mask in levels.items() if level > 0])
+    known = levels.totals if type(levels) is _Many else {}
+    if nodes not in known:
+        known[nodes] = sum(
+            [level * (mask & nodes).bit_count() for level, mask in levels.items() if level > 0]
+        )
+    return known[nodes]
 
 
 def most_on(levels: Levels, nodes: int) -> int:
-    return max([level for level, mask in levels.items() if level > 0 and mask & nodes], default=0)
+    known = levels.maxima if type(levels) is _Many else {}
+    if nodes not in known:
+        known[nodes] = max([level for level, mask in levels.items() if level > 0 and mask & nodes], default=0)
+    return known[nodes]
 
 
 def after(free: Free, takes: Sequence[Take], sign: int = -1) -> Free:
@@ -48,7 +86,7 @@ def after(free: Free, takes: Sequence[Take], sign: int = -1) -> Free:
 
 
 def _shifted(levels: Levels, nodes: int, change: int) -> Levels:
-    result = dict(levels)
+    result = _Many(levels) if len(levels) > _FEW_LEVELS else dict(levels)
     for level, mask in levels.items():
         if moved := mask & nodes:
             if rest := result[level] ^ moved:
@@ -56,6 +94,8 @@ def _shifted(levels: Levels, nodes: int, change: int) -> Levels:
             else:
                 del result[level]
             result[level + change] = result.get(level + change, 0) | moved
+            if not (nodes := nodes ^ moved):
+                break
     return result
 
 
@@ -78,7 +118,7 @@ def lesser(one: Levels, other: Levels) -> Levels:
         if reached != seen:
             result[level] = reached ^ seen
             seen = reached
-    return result
+    return _Many(result) if len(result) > _FEW_LEVELS else result
 
 
 def least(one: Free, other: Free) -> Free:

@@ -108,8 +108,10 @@ def _scarcest(need: Need, demand: Demand, free: Free, nodes: int) -> str:
         return ""
     for name, wanted in need.amounts:
         nodes &= at_least(free[name], wanted)
-        chunks = sum(level // wanted * (mask & nodes).bit_count() for level, mask in free[name].items())
-        if (nodes.bit_count() if scattered else chunks) < need.count:
+        chunks = nodes.bit_count()
+        if 0 < chunks < need.count and not scattered:
+            chunks = sum(level // wanted * (mask & nodes).bit_count() for level, mask in free[name].items())
+        if chunks < need.count:
             return name
     return ""
 
