@@ -1,6 +1,8 @@
 """The page in headless Chromium."""
 
+import os
 import shutil
+import signal
 import time
 
 import pytest
@@ -39,33 +41,34 @@ def sign_in(page, token):
 
 
 def test_the_page_follows_the_cluster_and_says_why_a_job_waits(web, page):
+    (web.cluster.home / "sched_priv/sched_config").write_text("strict_ordering: true ALL\n")
+    os.kill(web.cluster.pid("scheduler"), signal.SIGHUP)
     sign_in(page, web.token)
     expect(page.locator("#link")).to_have_text("live")
     expect(page.locator("#jobs")).to_have_text("No jobs")
 
-    with web.setting("backfill_depth", 1):
-        start = int(time.time()) + 7200
-        web.api.post("/reservations", json={"start": start, "end": start + 600}).raise_for_status()
-        first = web.submit(name="first", resources={"select": "2:ncpus=3", "walltime": 3000})
-        web.cluster.wait_for(first, "R")
-        web.submit(name="second", resources={"select": "2:ncpus=4", "walltime": 600})
-        expect(page.locator("#totals")).to_contain_text("75%6 of 8")
-        expect(page.locator("#timeline")).to_have_attribute("aria-label", "1 running, 1 planned, 1 reserved")
+    start = int(time.time()) + 7200
+    web.api.post("/reservations", json={"start": start, "end": start + 600}).raise_for_status()
+    first = web.submit(name="first", resources={"select": "2:ncpus=3", "walltime": 3000})
+    web.cluster.wait_for(first, "R")
+    web.submit(name="second", resources={"select": "2:ncpus=4", "walltime": 600})
+    expect(page.locator("#totals")).to_contain_text("75%6 of 8")
+    expect(page.locator("#timeline")).to_have_attribute("aria-label", "1 running, 1 planned, 1 reserved")
 
-        page.locator("#timeline").click(position={"x": 200, "y": 60})
-        expect(page.locator("#details h2")).to_have_text("first")
-        page.locator("#nodes").click(position={"x": 10, "y": 10})
-        expect(page.locator("#details h2")).to_have_text("node1")
-        page.get_by_role("cell", name="second").click()
-        expect(page.locator("#why")).to_contain_text("Insufficient amount of resource: ncpus")
-        expect(page.locator("#why code").first).to_contain_text("qalter")
+    page.locator("#timeline").click(position={"x": 200, "y": 60})
+    expect(page.locator("#details h2")).to_have_text("first")
+    page.locator("#nodes").click(position={"x": 10, "y": 10})
+    expect(page.locator("#details h2")).to_have_text("node1")
+    page.get_by_role("cell", name="second").click()
+    expect(page.locator("#why")).to_contain_text("Insufficient amount of resource: ncpus")
+    expect(page.locator("#why code").first).to_contain_text("qalter")
 
-        page.get_by_role("button", name="Hold", exact=True).click()
-        expect(page.locator("#jobs .pill")).to_have_text(["running", "held"])
-        web.api.delete(f"/jobs/{first}")
-        expect(page.locator("#nodes")).to_have_attribute("aria-label", "2 idle")
-        page.get_by_role("button", name="Finished").click()
-        expect(page.locator("#jobs tr").first).to_contain_text("first")
+    page.get_by_role("button", name="Hold", exact=True).click()
+    expect(page.locator("#jobs .pill")).to_have_text(["running", "held"])
+    web.api.delete(f"/jobs/{first}")
+    expect(page.locator("#nodes")).to_have_attribute("aria-label", "2 idle")
+    page.get_by_role("button", name="Finished").click()
+    expect(page.locator("#jobs tr").first).to_contain_text("first")
 
 
 def test_the_table_pages_and_searches_and_shows_markup_as_text(web, page):
