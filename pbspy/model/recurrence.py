@@ -14,6 +14,7 @@ from pbspy.ifl.errors import PbsError
 
 MAX_OCCURRENCES = 10_000
 MAX_YEARS = 10
+MAX_LISTED = 12  # times within an hour, and positions
 LAST_YEAR = 2037  # pytz knows of no change of the clocks after it
 
 _PERIODS = {
@@ -158,6 +159,9 @@ def _check_combination(parts: dict[str, str]) -> None:
     by_position = "BYSETPOS" in parts or re.search(r"\d", parts.get("BYDAY", ""))
     if by_position and frequency not in ("MONTHLY", "YEARLY"):
         raise _malformed("BYSETPOS and a number in BYDAY need FREQ=MONTHLY or FREQ=YEARLY")
+    listed = {name: parts.get(name, "").count(",") + 1 for name in ("BYMINUTE", "BYSECOND", "BYSETPOS")}
+    if max(listed["BYMINUTE"] * listed["BYSECOND"], listed["BYSETPOS"]) > MAX_LISTED:
+        raise _malformed(f"a rule may list {MAX_LISTED} times within an hour, and as many positions")
 
 
 def _check_duration(parts: dict[str, str], duration: int) -> None:

@@ -81,6 +81,7 @@ def test_without_a_zone_the_hosts_own_counts(monkeypatch):
         ("FREQ=DAILY;INTERVAL=7;BYDAY=TU;COUNT=2", errors.BAD_TIME, "no occurrence"),
         ("FREQ=HOURLY;INTERVAL=2;BYHOUR=1;COUNT=2", errors.BAD_TIME, "no occurrence"),
         ("FREQ=SECONDLY;BYSETPOS=2;COUNT=2", errors.BAD_RULE, "no BY part"),
+        ("FREQ=YEARLY;BYMINUTE=1,2,3,4;BYSECOND=1,2,3,4;COUNT=2", errors.BAD_RULE, "12 times"),
         ("FREQ=DAILY;INTERVAL=0;COUNT=2", errors.BAD_RULE, "INTERVAL"),
         ("FREQ=DAILY;BYHOUR=24;COUNT=2", errors.BAD_RULE, "BYHOUR"),
         ("FREQ=DAILY;UNTIL=20270231", errors.BAD_RULE, "not a date"),
