@@ -7,6 +7,7 @@ from pbspy.model.attributes import Change, Role, View
 from pbspy.model.indices import IndexSet
 from pbspy.model.job import Job
 from pbspy.model.job_attributes import JOB_ATTRIBUTES
+from pbspy.model.run import Phase, Run
 from pbspy.server.core import depend
 from pbspy.server.core.access import Caller
 from pbspy.server.core.lookup import recorded_subjobs
@@ -56,7 +57,18 @@ def comment(state: State, job: Job) -> str | None:
         return group.comment
     if job.array and job.array.blocked and job.state == "Q":
         return depend.comment(job)
+    if job.state == "E" and job.run:
+        return f"{job.comment}; {_awaited(job.run)}"
     return job.comment
+
+
+def _awaited(run: Run) -> str:
+    """What a job that is ending still waits for."""
+    if not run.holds_nodes:
+        return f"{run.first_mom} is copying its files"
+    busy = [mom for mom, phase in run.phases.items() if phase < Phase.EXITED]
+    more = f" and {len(busy) - 3} more" if len(busy) > 3 else ""
+    return f"waiting for its processes to end on {', '.join(busy[:3])}{more}"
 
 
 def remaining(state: State, parent: Job) -> IndexSet:

@@ -113,6 +113,7 @@ def test_a_job_that_has_ended_does_not_wait_long_for_an_absent_sister(site):
     site.moms["n2"].disconnect()
     site.exit(job, 3)
     assert site.job(job).state == "E"
+    assert site.shown(job)["comment"].endswith("waiting for its processes to end on n2")
     site.advance(10)
     assert site.job(job).exit_status == 3
 
