@@ -86,6 +86,10 @@ class JobShape(Protocol):
     @property
     def queue(self) -> Queue: ...
 
+    @property
+    def forced(self) -> bool:
+        """In `victims`: an operator has asked for this job with `qrun`."""
+
     def requests(self, resource: str) -> int | float:
         """How much each job asks for in all: bytes, seconds or a number; 0 if it does not."""
 

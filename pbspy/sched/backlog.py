@@ -42,6 +42,7 @@ class Shape:
     verdict: Refusal | None = None  # why they wait, as of their last turn
     told: Refusal | None = None
     untold: dict[str, None] = field(default_factory=dict)  # jobs that have yet to join the group
+    forced: bool = False
 
     @property
     def queue(self) -> Queue:

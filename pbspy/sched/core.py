@@ -11,14 +11,16 @@ from pbspy.sched.config import DISABLED, RESOURCES, Config
 from pbspy.sched.cycle import Cycle
 from pbspy.sched.plans import Plans
 from pbspy.sched.plugins import Policies
-from pbspy.sched.questions import ANSWERERS
+from pbspy.sched.questions import ANSWERERS, make_room
 from pbspy.sched.reservations.desk import Desk
 from pbspy.sched.roster import holds_nodes
+from pbspy.sched.timeline import Claim
 from pbspy.sched.view import View
 from pbspy.sched.why import INQUIRIES, inquire
 
 _IN_EVERY_SHAPE = frozenset({"queue", "resources", "chunks", "place"})
 _UNHASHABLE = frozenset({"inert", "estimated", "run"})
+QRUN_PATIENCE = 50  # seconds that qrun waits for preempted jobs to end; the server waits 60
 
 
 class Core:
@@ -32,6 +34,8 @@ class Core:
         policies.switch_off(config.value(DISABLED))
         self._configured = False
         self._questions: list[Question] = []
+        self._forced: list[tuple[Question, int]] = []  # each qrun that waits for victims, and until when
+        self._kept_clear: list[Claim] = []  # for those, during a cycle
         self._late_answers: list[Answer] = []  # from copies of the scheduler
         self._asked: dict[str, StartJob | Preempt | Resume] = {}  # what the server has yet to confirm
         self._immune: set[str] = set()
@@ -120,10 +124,15 @@ class Core:
         ):
             self._timed_cycle = mirror.now + max(1, mirror.server.scheduler_iteration)
         view.wake = FOREVER
-        for decision in self._decide(out_of_time):
-            if isinstance(decision, StartJob | Preempt | Resume):
-                self._asked[decision.job_id] = decision
-            yield decision
+        try:
+            for decision in self._decide(out_of_time):
+                if isinstance(decision, StartJob | Preempt | Resume):
+                    self._asked[decision.job_id] = decision
+                yield decision
+        finally:
+            while self._kept_clear:
+                mirror.ledger.planned.remove(self._kept_clear.pop())
+                mirror.relief += 1
 
     def _decide(self, out_of_time: Callable[[], bool]) -> Iterator[Decision]:
         mirror, view = self.mirror, self.view
@@ -136,13 +145,19 @@ class Core:
         if (
             waiting
             or self._questions
+            or self._forced
             or mirror.holdings
             or mirror.roster.holding
             or mirror.next_change < FOREVER
         ):
             mirror.settle()
         questions, self._questions = self._questions, []
-        yield from (self._answer(each) for each in questions if each.kind not in INQUIRIES)
+        forced, self._forced = self._forced, []
+        for question, until in *forced, *((each, mirror.now + QRUN_PATIENCE) for each in questions):
+            if question.kind == "run":
+                yield from self._force(question, until)
+            elif question.kind not in INQUIRIES:
+                yield self._answer(question)
         while self._late_answers:
             yield self._late_answers.pop()
         if mirror.server.scheduling:
@@ -170,6 +185,21 @@ class Core:
         return tuple(
             sorted({"id" if name in _UNHASHABLE else name for name in fields - unknown} - _IN_EVERY_SHAPE)
         )
+
+    def _force(self, question: Question, until: int) -> Iterator[Decision]:
+        claim = None
+        try:
+            if self.mirror.now < until:
+                claim = yield from make_room(question, self.view, self.plans, self._immune)
+        except Exception as error:
+            self._policies.failed("no room could be made for qrun", error)
+        if claim:
+            self.mirror.ledger.planned.add(claim)
+            self._kept_clear.append(claim)
+            self._forced.append((question, until))
+            self.view.wake_at(until)
+        else:
+            yield self._answer(question)
 
     def _answer(self, question: Question) -> Answer:
         answerer = ANSWERERS.get(question.kind)

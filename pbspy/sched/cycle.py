@@ -167,7 +167,7 @@ class Cycle:
         slow = [victim for victim in clearance.victims if victim.how != "suspend" or is_leaving(victim)]
         for victim in slow or clearance.victims:
             if not is_leaving(victim):
-                yield _preempt(mirror, victim)
+                yield preempt(mirror, victim)
         if not slow:
             mirror.settle()
             return trial.now() or Slot(mirror.now, trial.length, clearance.fit)
@@ -195,7 +195,7 @@ def start(mirror: Mirror, trial: Trial, slot: Slot) -> StartJob | Resume:
     return StartJob(job.id, job.version, placement, walltime)
 
 
-def _preempt(mirror: Mirror, victim: Victim) -> Preempt:
+def preempt(mirror: Mirror, victim: Victim) -> Preempt:
     job = mirror.roster.running[victim.job.id]
     assert job.run
     if victim.how == "suspend":

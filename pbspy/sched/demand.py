@@ -78,13 +78,13 @@ def _need(chunk: Chunk, table: NodeTable, first: bool) -> Need:
     amounts, filters = [], []
     suitable = table.all
     for name, value in chunk.resources.items():
-        resource = table.scheduled.get(name)
+        resource = table.catalog.get(name)
         if resource is None or name in _NOT_OF_NODES:
             continue
         if name in table.capacity and name in used_up:
             if wanted := units(resource, share[name]):
                 amounts.append((name, wanted))
-        elif name not in UNLIMITED_IF_UNSET:
+        elif name in table.scheduled and name not in UNLIMITED_IF_UNSET:
             # Also a counted resource that no node has, which only a request for zero passes.
             filters.append((name, value, table.matching(resource, value)))
             suitable &= filters[-1][2]
@@ -98,7 +98,7 @@ def pool_name(resource: str, owner: Rules) -> str:
 def pools_of(owner: Rules, table: NodeTable) -> Iterator[tuple[Resource, int]]:
     """What a server or queue has that jobs use up. Anything unset is unlimited."""
     for name, value in owner.resources_available.items():
-        if (resource := table.scheduled.get(name)) and resource.counted_on_server and resource.numeric:
+        if (resource := table.catalog.get(name)) and resource.counted_on_server and resource.numeric:
             yield resource, units(resource, value)
 
 

@@ -35,7 +35,10 @@ def _traits(node: Node) -> tuple[object, ...]:
 
 
 class NodeTable:
-    """`scheduled` names the resources that count in placement; None stands for all."""
+    """`scheduled` names the resources that count in placement; None stands for all.
+
+    The server overbooks nothing, so the amounts of the others count too, on the nodes that define them.
+    """
 
     def __init__(self, nodes: Iterable[Node], catalog: Catalog, scheduled: Collection[str] | None) -> None:
         self.catalog = catalog
@@ -62,8 +65,8 @@ class NodeTable:
         self.with_siblings = self.mask(self._hosts)
         self.capacity: Free = {SLOTS: {ALL_SLOTS: self.all}}
         for name in {name for node in self.nodes for name in node.available}:
-            if (resource := self.scheduled.get(name)) and resource.counted_on_nodes:
-                unset = Size(LARGEST) if name in UNLIMITED_IF_UNSET else None
+            if (resource := catalog.get(name)) and resource.counted_on_nodes:
+                unset = Size(LARGEST) if name in UNLIMITED_IF_UNSET or name not in self.scheduled else None
                 self.capacity[name] = self._grouped(
                     units(resource, n.available.get(name, unset)) for n in self.nodes
                 )

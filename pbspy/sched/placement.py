@@ -10,6 +10,9 @@ from pbspy.sched.levels import SLOTS, Free, Levels, Take, after, amount_on, at_l
 from pbspy.sched.nodes import FLOAT_UNITS, NodeTable
 from pbspy.sched.nodeset import lowest, positions
 
+SEARCH_CHUNKS = 64
+SEARCH_STEPS = 200
+
 
 @dataclass(frozen=True, slots=True)
 class Stack:
@@ -105,7 +108,71 @@ def _arrange(demand: Demand, free: Free, nodes: int, order: Sequence[int], arran
         return found
     # An easy chunk may have taken the only node that suits a later one.
     hardest = sorted(turns, key=lambda at: (needs[at].room(free, nodes).bit_count(), -_size(needs[at])))
-    return None if hardest == turns else _in_turn(demand, hardest, free, nodes, order, arrangement)
+    if hardest != turns and (found := _in_turn(demand, hardest, free, nodes, order, arrangement)):
+        return found
+    return _Search(demand, order, arrangement).run(hardest, free, nodes)
+
+
+class _Search:
+    """For unlike chunks that first fit cannot place: backtracking over the kinds of node, within a budget."""
+
+    def __init__(self, demand: Demand, order: Sequence[int], arrangement: str) -> None:
+        self._demand, self._order, self._arrangement = demand, order, arrangement
+        self._steps_left = SEARCH_STEPS
+
+    def run(self, turns: list[int], free: Free, nodes: int) -> Fit | None:
+        needs = self._demand.needs
+        if sum(need.count for need in needs) > SEARCH_CHUNKS or not self._could_fit(free, nodes):
+            return None
+        chunks = [turn for turn in turns for _ in range(needs[turn].count)]
+        if (chosen := self._choose(chunks, free, nodes)) is None:
+            return None
+        placed: list[list[Piece]] = [[] for _ in needs]
+        for turn, node in zip(chunks, chosen, strict=True):
+            placed[turn].append(Stack(node, 1))
+        return Fit(self._demand, placed)
+
+    def _could_fit(self, free: Free, nodes: int) -> bool:
+        totals: dict[str, int] = {}
+        useful = 0
+        for need in self._demand.needs:
+            room = need.room(free, nodes)
+            most = (
+                total_on(_copies(need, free, room), room) if self._arrangement == "free" else room.bit_count()
+            )
+            if most < need.count:
+                return False
+            useful |= room
+            for name, wanted in need.amounts:
+                totals[name] = totals.get(name, 0) + wanted * need.count
+        return all(total_on(free[name], useful) >= wanted for name, wanted in totals.items())
+
+    def _choose(self, chunks: list[int], free: Free, nodes: int) -> list[int] | None:
+        if not chunks:
+            return []
+        need, table = self._demand.needs[chunks[0]], self._demand.table
+        for node in self._one_of_each_kind(need.room(free, nodes), free):
+            self._steps_left -= 1
+            if self._steps_left < 0:
+                break
+            used = {"free": 0, "vscatter": node, "scatter": table.whole_hosts(node)}[self._arrangement]
+            rest = self._choose(chunks[1:], after(free, _takes(need, [Stack(node, 1)])), nodes & ~used)
+            if rest is not None:
+                return [node, *rest]
+        return None
+
+    def _one_of_each_kind(self, room: int, free: Free) -> Iterator[int]:
+        needs, seen = self._demand.needs, 0
+        for tier in _tiers(room, self._order):
+            while tier := tier & ~seen:
+                node = tier & -tier
+                yield node
+                alike = node if node & self._demand.table.with_siblings else ~self._demand.table.with_siblings
+                for need in needs:
+                    alike &= need.suitable if node & need.suitable else ~need.suitable
+                    for name, _ in need.amounts:
+                        alike &= free[name][amount_on(free[name], node)]
+                seen |= alike
 
 
 def _size(need: Need) -> int:

@@ -1,14 +1,16 @@
 """Answers to the server's questions. Each kind is a function in `ANSWERERS`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Generator, Mapping
 
-from pbspy.model.decisions import Answer, Question, StartJob
+from pbspy.model.decisions import Answer, Decision, Question, StartJob
 from pbspy.model.job import Job, JobName
 from pbspy.sched.backlog import Request, Shape
-from pbspy.sched.cycle import comment_for, start
+from pbspy.sched.cycle import comment_for, preempt, start
 from pbspy.sched.plans import Plans
+from pbspy.sched.preempt import clear_the_way, is_leaving
 from pbspy.sched.reservations.desk import try_reservation
 from pbspy.sched.roster import holds_nodes, subjob_of
+from pbspy.sched.timeline import Claim
 from pbspy.sched.trial import Trial
 from pbspy.sched.view import View
 
@@ -41,6 +43,29 @@ def run(question: Question, view: View, plans: Plans) -> Answer:
     decision = start(view.mirror, trial, slot)
     assert isinstance(decision, StartJob)
     return Answer(question.number, start=decision)
+
+
+def make_room(
+    question: Question, view: View, plans: Plans, immune: set[str]
+) -> Generator[Decision, None, Claim | None]:
+    """Preempt for `qrun`. While victims have yet to go, returns what must be kept clear for the job."""
+    job, mirror = _find(question, view), view.mirror
+    if job is None or job.array or job.state == "S" or holds_nodes(job):
+        return None
+    plans.withdraw_all()
+    trial = trial_of(job, view)
+    if trial.ledger is not mirror.ledger or trial.hopeless() or trial.now():
+        return None
+    trial.shape.forced = True
+    offered = [v for v in view.policies.first("victims", trial.shape, view) or () if v.job.id not in immune]
+    if not (clearance := clear_the_way(trial, offered, mirror)):
+        return None
+    slow = [victim for victim in clearance.victims if victim.how != "suspend" or is_leaving(victim)]
+    for victim in slow or clearance.victims:
+        if not is_leaving(victim):
+            yield preempt(mirror, victim)
+    mirror.settle()
+    return Claim(job.id, 0, mirror.now + trial.length.expected, clearance.fit.takes()) if slow else None
 
 
 def never(question: Question, view: View, plans: Plans) -> Answer:

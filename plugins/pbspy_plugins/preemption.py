@@ -88,13 +88,13 @@ class Preemption:
     @hookimpl
     def victims(self, shape: JobShape, cluster: Cluster) -> Iterable[Victim] | None:
         levels = _levels(cluster.scheduler.preempt_prio)
-        level = levels.of(shape.job, cluster)
+        level = -1 if shape.forced else levels.of(shape.job, cluster)
         if level == levels.lowest or not cluster.setting(PREEMPTIVE):
             return None
         # Or two users at their soft limits would requeue each other's last job for ever.
         if level >= levels.normal and shape.job.attempts:
             return None
-        if self._ranked is None:
+        if self._ranked is None or shape.forced:
             ranked = ((levels.of(job, cluster), job) for job in cluster.running.values())
             self._ranked = sorted(
                 ranked, key=lambda each: (each[0], _started(each[1]), each[1].key), reverse=True

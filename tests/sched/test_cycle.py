@@ -48,6 +48,7 @@ def test_only_queued_jobs_of_started_execution_queues_start():
 
 def test_nothing_starts_while_scheduling_is_off_but_what_qrun_asks_for():
     site = Site(nodes=1)
+    site.configure("preemptive_sched: false")
     site.set_server(scheduling=False)
     first, second, array = site.submit("1:ncpus=3"), site.submit("1:ncpus=3"), site.submit(indices="1-3")
     assert site.ask("run", second).start.job_id == second
@@ -192,3 +193,24 @@ def test_a_subjob_of_an_array_that_was_deleted_meanwhile_holds_nothing():
     assert StartJob in map(type, list(site.core.cycle(site.now)))
     site.finish(array)
     assert site.states(site.submit("1:ncpus=4")) == "R"
+
+
+def test_qrun_suspends_a_job_of_its_own_level():
+    site = Site(nodes=1)
+    running, waiting = site.submit("1:ncpus=4"), site.submit("1:ncpus=4")
+    assert site.states(running, waiting) == "RQ"
+    assert site.ask("run", waiting).start
+    assert site.states(running, waiting) == "SR"
+
+
+def test_qrun_waits_for_a_requeued_job_which_does_not_get_its_nodes_back():
+    site = Site(nodes=1)
+    site.set_scheduler(preempt_order="R")
+    running, waiting = site.submit("1:ncpus=4"), site.submit("1:ncpus=4")
+    site.cycle()
+    site.core.apply(replace(site.changes(), questions=(Question(99, "run", waiting),)), site.now)
+    for decision in list(site.core.cycle(site.now)):
+        site.act(decision)
+    assert site.job(running).run.stopping == "requeue" and site.states(waiting) == "Q"
+    site.put(replace(site.job(running), state="Q", run=None))
+    assert site.states(running, waiting) == "QR"

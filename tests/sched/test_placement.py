@@ -165,7 +165,16 @@ def test_a_sites_own_resources_choose_nodes(site, select, nodes):
 
 def test_with_a_resources_line_the_others_are_not_scheduled():
     site = Site(config='resources: "ncpus, host"')
-    assert site.where(site.submit("1:ncpus=1:mem=99gb:arch=abacus")) == "n1"
+    site.resource("cards")
+    assert site.where(site.submit("1:ncpus=1:cards=9:arch=abacus")) == "n1"
+
+
+def test_an_unlisted_resource_is_not_asked_of_a_node_where_the_server_would_refuse_it():
+    site = Site(config='resources: "ncpus, host"')
+    site.resource("cards")
+    site.node("n1", cards=0)
+    assert site.where(site.submit("1:ncpus=1:cards=1")) == "n2"
+    assert [site.where(site.submit("1:ncpus=1:mem=5gb")) for _ in range(2)] == ["n1", "n2"]
 
 
 def test_a_queue_with_nodes_of_its_own_has_them_alone(site):
@@ -220,3 +229,20 @@ def test_a_resource_with_flag_f_is_used_up_by_the_first_chunk_only(site):
     site.restart()
     assert site.where(site.submit("1:ncpus=1:key=1")) == "n3"
     assert site.states(site.submit("1:ncpus=1:key=1")) == "Q"
+
+
+def test_unlike_chunks_are_packed_where_first_fit_leaves_gaps():
+    site = Site(nodes=2)
+    for name in "n1", "n2":
+        site.node(name, ncpus=7)
+    assert site.where(site.submit("2:ncpus=3+4:ncpus=2")) == "n1 n2 n1 n1 n2 n2"
+
+
+def test_a_scattered_chunk_leaves_to_another_the_node_that_it_needs():
+    site = Site(nodes=3)
+    site.resource("apps", "string_array", "h")
+    for name, apps in ("n1", "a,b,c"), ("n2", "b,c"), ("n3", "a"):
+        site.node(name, apps=apps)
+    assert (
+        site.where(site.submit("1:ncpus=1:apps=a+1:ncpus=1:apps=b+1:ncpus=1:apps=c", "scatter")) == "n3 n1 n2"
+    )
