@@ -62,7 +62,7 @@ class Fairshare:
     def sort_keys(self, cluster: Cluster) -> list[SortKey] | None:
         if not cluster.setting(settings.FAIR_SHARE):
             return None
-        return [SortKey(Stage.FAIRSHARE, lambda shape: self._vertex(shape.job).rank)]
+        return [SortKey(Stage.FAIRSHARE, lambda shape: self._vertex(shape.job).rank, self._vertex_of)]
 
     @hookimpl
     def job_terms(self, cluster: Cluster) -> Mapping[str, Callable[[Job], float]]:
@@ -117,6 +117,9 @@ class Fairshare:
 
     def _vertex(self, job: Job) -> Vertex:
         return self._standings.of(":".join([getattr(job, field) or "none" for field in self._fields]))
+
+    def _vertex_of(self, shape: JobShape) -> Vertex:
+        return self._vertex(shape.job)
 
     def _cost(self, resources: Resources) -> float:
         values = {name: resources.get(name) for name in self._usage.names}

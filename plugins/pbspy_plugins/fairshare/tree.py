@@ -94,7 +94,12 @@ class Vertex:
     @property
     def rank(self) -> tuple[tuple[bool, float], ...]:
         """Lowest first. Two entities are compared where their paths part; those without shares come last."""
-        return tuple([(not each.shares, each.usage / (each.shares or 1)) for each in self.path[1:]])
+        if self.parent is None:
+            return ()
+        # Without a tree all are under `unknown`, whose usage would change every rank at each start.
+        if self.parent.parent is None and len(self.parent.children) == 1:
+            return ()
+        return (*self.parent.rank, (not self.shares, self.usage / (self.shares or 1)))
 
     def walk(self) -> Iterator["Vertex"]:
         """In PBS's order: the last child first."""
