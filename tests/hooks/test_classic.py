@@ -171,3 +171,13 @@ def test_a_client_that_adds_to_a_value_does_not_slip_past_the_hook():
     pipeline.register()
     call = stage.call("queuejob", [("Resource_List", "walltime", "60", ADD)] * 3, b"", "", [])
     assert pipeline.run(Run(call, ("h",)), stage.read, lines.append).rejection == "180"
+
+
+def test_a_float_is_cut_where_a_whole_number_is_due(pbs_hook, write):
+    hook = write("""
+        import pbs
+        job = pbs.event().job
+        job.Execution_Time = 2_000_000_000.75
+        job.Resource_List["ncpus"] = 4 / 2
+    """)
+    assert pbs_hook(hook).changes == {"Execution_Time": "2000000000", "Resource_List.ncpus": "2"}

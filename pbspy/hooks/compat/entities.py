@@ -40,7 +40,10 @@ def _read_only(name: str, resource: str, text: str | None) -> None:
     raise BadValue(f"{name} of this object is read-only")
 
 
-def _text(value: object) -> str | None:
+def _text(value: object, whole: bool = False) -> str | None:
+    """Where a `whole` number is due, PBS cuts a float such as `time.time()` or `ncpus / 2`."""
+    if whole and isinstance(value, float):
+        value = int(value)
     if isinstance(value, list | tuple):
         return ",".join(map(str, value))
     if isinstance(value, dict | set | bytes) or callable(value):
@@ -95,7 +98,7 @@ class Entity:
             self._assign(name, value)
 
     def _assign(self, name: str, value: object) -> None:
-        self._set(name, "", _text(value))
+        self._set(name, "", _text(value, self._schema[name] == "pbs_int"))
 
     def __str__(self) -> str:
         return self._name
@@ -129,7 +132,9 @@ class pbs_resource:
         return self[name]
 
     def __setitem__(self, name: str, value: object) -> None:
-        self._owner._set(self._attribute, self._defined(name) or name, _text(value))
+        name = self._defined(name) or name
+        resource = self._owner._draft.catalog.get(name)
+        self._owner._set(self._attribute, name, _text(value, bool(resource and resource.type == "long")))
 
     def __setattr__(self, name: str, value: object) -> None:
         if name.startswith("_"):
