@@ -35,6 +35,8 @@ _NOT_INHERITED = (
     "PBS_ARRAY_INDEX",
     "PBS_ARRAY_ID",
     "PBS_ARRAYID",
+    "PBS_ACCOUNT",
+    "PBS_WALLTIME",
 )
 _JOB_WIDE_LIMITS = ("cput", "file", "pcput", "pmem", "pvmem")
 
@@ -131,7 +133,7 @@ def make_plan(order: Start, allotment: Allotment, setting: Setting, gated: bool)
         commands=commands,
         node_file=node_file,
         tmpdir=allotment.tmpdir,
-        workdir=job.workdir or "",
+        workdir=job.workdir or (variables.get("PBS_O_WORKDIR", "") if job.sandbox == "O_WORKDIR" else ""),
         sandbox=allotment.sandbox,
         prologue=prologue,
         epilogue=epilogue,
@@ -185,12 +187,15 @@ def _pbs_variables(job: Job, allotment: Allotment, setting: Setting) -> dict[str
         "PBS_JOBCOOKIE": allotment.cookie,
         "PBS_MOMPORT": str(setting.tm_port),
         "PBS_TASKNUM": str(SCRIPT_TASK),
+        "PBS_VNODENUM": "0",
         "PBS_CONF_FILE": setting.conf["PBS_CONF_FILE"],
         "TMPDIR": allotment.tmpdir,
         "PBS_NP": str(sum(other.ranks for other in seats)),
         "PBS_NUM_NODES": str(len({other.host for other in seats})),
         "PBS_NUM_PPN": str(sum(other.ranks for other in seats if other.host == seats[0].host)),
     }
+    if job.walltime:
+        variables["PBS_WALLTIME"] = str(job.walltime)
     if job.account:
         variables["PBS_ACCOUNT"] = job.account
     if job.array_id:

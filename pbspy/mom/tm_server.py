@@ -14,7 +14,7 @@ from pbspy.ifl import dis, protocol, tm
 from pbspy.ifl.tm import TmError
 from pbspy.model.chunks import sum_of
 from pbspy.model.resources import format_resource
-from pbspy.model.run import Phase, Seat
+from pbspy.model.run import Phase
 from pbspy.mom import planning
 from pbspy.mom.run import NodeRun
 from pbspy.mom.sisters import REJECTED, Sisters
@@ -141,9 +141,11 @@ class TmServer:
             raise TmError(tm.UNKNOWN_COMMAND)
         if not 0 <= (node := request.integer()) < len(run.ranks):
             raise TmError(tm.NOT_FOUND)
-        return await self._perform_on(run, run.ranks[node], command, request)
+        return await self._perform_on(run, node, command, request)
 
-    async def _perform_on(self, run: NodeRun, seat: Seat, command: int, request: dis.Reader) -> bytes:
+    async def _perform_on(self, run: NodeRun, node: int, command: int, request: dis.Reader) -> bytes:
+        seat = run.ranks[node]
+
         async def ask(*question: object) -> Any:
             return _granted(await self._sisters.ask(run, seat.mom, list(question)))
 
@@ -156,9 +158,8 @@ class TmServer:
                 variables = {name: value for name, _, value in given if name}
                 if not arguments:
                     raise TmError(tm.SYSTEM)
-                if (
-                    task := await ask("spawn", arguments, variables, planning.seat_variables(run.job, seat))
-                ) == REJECTED:
+                own = planning.seat_variables(run.job, seat) | {"PBS_VNODENUM": str(node)}
+                if (task := await ask("spawn", arguments, variables, own)) == REJECTED:
                     raise TmError(tm.HOOK)
                 return dis.integer(task)
             case tm.SIGNAL:

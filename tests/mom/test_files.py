@@ -22,6 +22,31 @@ def test_joined_output_is_written_in_place(rig):
     assert not (rig.work / f"{job.number}.err").exists()
 
 
+@pytest.mark.parametrize("keep", ["n", "od", "ed", "oed"])
+def test_both_streams_can_go_to_one_file(rig, keep):
+    (rig.work / "both").write_text("stale\n")
+    paths = {"output_path": f"srv:{rig.work}/both", "error_path": f"srv:{rig.work}/./both"}
+    rig.run("echo out; echo err >&2", keep=keep, **paths)
+    assert sorted((rig.work / "both").read_text().split()) == ["err", "out"]
+
+
+def test_both_streams_can_go_to_one_file_on_another_host(bare_rig):
+    rig = bare_rig
+    scp = rig.work / "scp"
+    scp.write_text(f'#!/bin/sh\ncp "$5" {rig.work}/arrived\n')
+    scp.chmod(0o755)
+    rig.conf.write_text(f"{rig.conf.read_text()}PBS_SCP={scp}\n")
+    rig.start_mom()
+    assert rig.run("echo out; echo err >&2", output_path="far:/log", error_path="far:/log")[1].copied
+    assert (rig.work / "arrived").read_text() == "out\nerr\n"
+
+
+def test_sandbox_o_workdir_starts_the_job_where_it_was_submitted(rig):
+    variables = {b"PBS_O_WORKDIR": bytes(rig.work)}
+    job, _ = rig.run("pwd", sandbox="O_WORKDIR", workdir=None, variables=variables)
+    assert rig.output(job) == f"{rig.work}\n"
+
+
 def test_a_folder_named_without_a_slash_takes_the_file(rig):
     job, _ = rig.run("echo inside", output_path=f"srv:{rig.work}")
     assert (rig.work / f"{job.id}.OU").read_text() == "inside\n"

@@ -59,6 +59,13 @@ def test_the_environment_describes_this_job_whatever_was_exported(rig):
     assert "PYTEST_CURRENT_TEST" not in found
 
 
+def test_the_walltime_in_the_environment_is_this_jobs(rig):
+    inherited = {b"PBS_WALLTIME": b"5", b"PBS_ACCOUNT": b"old"}
+    script = 'echo "[$PBS_WALLTIME$PBS_ACCOUNT]"'
+    assert rig.output(rig.run(script, variables=inherited)[0]) == "[]\n"
+    assert rig.output(rig.run(script, variables=inherited, resources={"walltime": 600})[0]) == "[600]\n"
+
+
 def test_a_subjob_has_its_index_in_variables_and_paths(rig):
     paths = {"output_path": f"srv:{rig.work}/sub.^array_index^", "error_path": f"n1:{rig.work}/"}
     rig.run("echo $PBS_ARRAY_INDEX $PBS_ARRAYID $PBS_ARRAY_ID", id="900[4].srv", number=900, index=4, **paths)

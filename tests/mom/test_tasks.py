@@ -31,7 +31,7 @@ def written(path):
 
 def test_pbsdsh_reaches_every_line_of_the_node_file_and_output_comes_in_order(pair):
     script = """
-        pbsdsh -s -- sh -c 'echo "node $PBS_NODENUM"; echo $PBS_TASKNUM >&2'
+        pbsdsh -s -- sh -c 'echo "node $PBS_NODENUM.$PBS_VNODENUM"; echo $PBS_TASKNUM >&2'
         pbsdsh -n 2 -- sh -c 'exit 3'
         pbsdsh -c 4 -- echo copy
         pbs_tmrsh n2 -n printf '[%s]\\n' 'two words'
@@ -40,7 +40,7 @@ def test_pbsdsh_reaches_every_line_of_the_node_file_and_output_comes_in_order(pa
     """
     job, _ = pair.run(script, moms=("n1", "n1", "n2"))
     assert pair.output(job).splitlines() == [
-        *["node 0", "node 0", "node 1", "pbsdsh: task 0x00000000 exit status 3", *["copy"] * 4],
+        *["node 0.0", "node 0.1", "node 1.2", "pbsdsh: task 0x00000000 exit status 3", *["copy"] * 4],
         *["[two words]", "shell 1", "4", f"pbs_tmrsh: host n3 is not a node of job {job.id}", "255"],
     ]
     assert len(set(pair.output(job, "err").split())) == 3

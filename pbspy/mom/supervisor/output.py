@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from pbspy.mom.supervisor.account import Account
-from pbspy.mom.supervisor.plan import Stream
+from pbspy.mom.supervisor.plan import Remote, Stream
 
 _CHUNK = 1 << 20
 
@@ -45,6 +45,16 @@ def copy_here(
                     target.flush()
                 left -= len(data)
                 keep_alive()
+
+
+def merge(owner: Account, first: Stream, second: Stream, keep_alive: Callable[[], None]) -> None:
+    """Make one spool of two, since scp cannot append."""
+    with suppress(OSError):
+        if os.path.exists(first["spool"]):
+            copy_here(
+                owner, second | {"target": Remote(host="", path=first["spool"])}, 0o077, True, keep_alive
+            )
+            os.unlink(second["spool"])
 
 
 def remove_written_in_place(owner: Account, stream: Stream) -> None:

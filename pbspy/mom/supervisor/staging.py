@@ -38,14 +38,20 @@ class Courier:
         return ""
 
     def deliver(self, final: bool, succeeded: bool, umask: int, keep_alive: Callable[[], None]) -> Progress:
-        complaints, written = [], False
-        for stream in self._files["streams"]:
-            if final and succeeded and stream["remove_on_success"]:
-                if stream["in_place"]:
+        complaints, written, streams = [], False, self._files["streams"]
+        wanted = [s for s in streams if not (final and succeeded and s["remove_on_success"])]
+        # Both streams may be bound for one file, and the second must not replace the first.
+        if len(wanted) == 2 and wanted[0]["target"]["host"] and wanted[0]["target"] == wanted[1]["target"]:
+            output.merge(self._owner, *wanted, keep_alive)
+        for stream in streams:
+            arrived = [s for s in wanted if not os.path.exists(s["spool"])]
+            shared = any(self._same(self._spell(s["target"]), self._spell(stream["target"])) for s in arrived)
+            if stream not in wanted:
+                if stream["in_place"] and not shared:
                     output.remove_written_in_place(self._owner, stream)
-            elif not os.path.exists(stream["spool"]):
+            elif stream in arrived:
                 written = True
-            elif complaint := self._send(stream, umask, keep_alive):
+            elif complaint := self._send(stream, umask, self._files["append"] or shared, keep_alive):
                 kept = output.keep(stream, self._files["undelivered"])
                 complaints.append(f"cannot deliver {stream['target']['path']} ({complaint}); kept as {kept}")
             else:
@@ -63,7 +69,7 @@ class Courier:
             self._run(self._owner.tool("chmod", "-R", "u+rwX", "--", *paths))
             self._run(self._owner.tool("rm", "-rf", "--", *paths))
 
-    def _send(self, stream: Stream, umask: int, keep_alive: Callable[[], None]) -> str:
+    def _send(self, stream: Stream, umask: int, append: bool, keep_alive: Callable[[], None]) -> str:
         target = stream["target"]
         if target["host"]:
             if self._files["append"]:
@@ -71,7 +77,7 @@ class Courier:
                 target = Remote(host=target["host"], path=f"{target['path']}.{self._files['attempt']}")
             return self._copy([stream["spool"]], self._spell(target), target)
         try:
-            output.copy_here(self._owner, stream, umask, self._files["append"], keep_alive)
+            output.copy_here(self._owner, stream, umask, append, keep_alive)
         except OSError as error:
             return error.strerror or str(error)
         return ""
