@@ -41,6 +41,14 @@ class Origin:
 
     def absolute(self, path: str) -> str:
         """No shell reads a directive, so the usual ways to start a path are expanded here."""
+        if "$" in path:
+            import re
+
+            path = re.sub(
+                r"\$(USER|LOGNAME)\b|\$\{(USER|LOGNAME)\}",
+                lambda m: self.environ.get(m[1] or m[2], m[0]),
+                path,
+            )
         first, slash, rest = path.partition("/")
         if first in ("$PBS_O_WORKDIR", "${PBS_O_WORKDIR}"):
             return self.workdir + slash + rest

@@ -37,6 +37,8 @@ _DEFAULTS = {
 }
 # Repeats of these add up. Of any other option only the last counts, so a bad one can be overridden.
 _CUMULATIVE = "lvW"
+_STREAMS = {"o": "Output_Path", "e": "Error_Path"}
+_PER_SUBJOB = ("^array_index^", "PBS_JOBID", "PBS_ARRAYID", "PBS_ARRAY_INDEX")
 
 
 class Submission:
@@ -156,6 +158,13 @@ def _apply(job: Submission, setting: Setting, origin: Origin) -> None:
         _set_attributes(job, setting, origin)
 
 
+def _is_shared_by_subjobs(output: str) -> bool:
+    path = output.partition(":")[2]
+    if not path or path.endswith("/") or path.startswith("/dev/"):
+        return False
+    return not any(word in path for word in _PER_SUBJOB)
+
+
 def _build(settings: list[Setting], origin: Origin) -> Submission:
     """Apply settings, which are in rising order of rank."""
     job = Submission()
@@ -171,6 +180,11 @@ def _build(settings: list[Setting], origin: Origin) -> Submission:
             if setting.line:
                 error.hint = f"line {setting.line}: {error.hint or error.message}"
             raise
+    if any(setting.letter == "t" for setting in _winners(settings)):
+        # Torque gives each subjob a file of its own, and batchtools looks for it.
+        for name in _STREAMS.values():
+            if _is_shared_by_subjobs(job.values.get(name, "")):
+                job.values[name] += "-^array_index^"
     job.interactive = job.values.pop("interactive", "") == "True"
     job.block = job.values.pop("block", "") == "True" and not job.interactive
     return job
@@ -241,23 +255,32 @@ def prepare(
     return job
 
 
+def _unexpanded(path: str) -> str:
+    """The first variable in an output path that the server will not fill in."""
+    for piece in path.split("$")[1:]:
+        if not piece.removeprefix("{").startswith((*_PER_SUBJOB, "PBS_JOBNAME", "PBS_O_WORKDIR")):
+            return "$" + piece.partition("/")[0]
+    return ""
+
+
 def file_hints(job: Submission, origin: Origin) -> list[str]:
     """Warnings about the job's files, as this host sees them."""
     hints = []
     folder = job.values.get("init_work_dir")
     if folder and not os.path.isdir(folder):
         hints.append(f"the job is to start in {folder}, which does not exist here")
-    keep = job.values["Keep_Files"]
-    for letter, name in ("o", "Output_Path"), ("e", "Error_Path"):
+    for letter, name in _STREAMS.items():
         host, _, path = job.values.get(name, "").partition(":")
         if host != origin.host or job.values["Join_Path"][1:] == letter:
             continue
         folder = os.path.dirname(path)
-        if letter in keep and "d" not in keep:
-            hints.append(f"-k {keep} overrides -{letter}; use -k {keep}d to write to {path} as the job runs")
-        elif "$" in folder or "^" in folder:
+        if "array_indices_submitted" in job.values and _is_shared_by_subjobs(job.values[name]):
+            hints.append(f"-{letter}: each subjob will overwrite {path}; put ^array_index^ in the name")
+        if unknown := _unexpanded(path):
+            hints.append(f"-{letter}: {unknown} is not expanded, and stays in the path as it is written")
+        if "$" in folder or "^" in folder:
             continue
-        elif not os.path.isdir(folder):
+        if not os.path.isdir(folder):
             hints.append(
                 f"-{letter}: the folder {folder} does not exist; create it, or the file cannot arrive"
             )

@@ -15,6 +15,7 @@ _ORIGIN = ("HOME", "LANG", "LOGNAME", "PATH", "MAIL", "SHELL", "TZ")
 _NOT_EXPORTED = (
     *("PBS_O_", "PBS_ARRAY", "PBS_JOB", "PBS_NODE", "PBS_NUM_", "PBS_NP="),
     *("PBS_TASKNUM=", "PBS_MOMPORT=", "PBS_QUEUE=", "PBS_ENVIRONMENT="),
+    *("PBS_VNODENUM=", "PBS_WALLTIME="),
 )
 
 

@@ -12,7 +12,13 @@ from pbspy.cli.submission import file_hints, prepare
 
 CONF = {"PBS_SERVER": "head", "PBS_OUTPUT_HOST_NAME": "here"}
 AWKWARD = "a\"b\", c\\d 'e'\n\udcff"
-ENVIRON = {"HOME": "/home/me", "FROM_SHELL": "inherited", "AWKWARD": AWKWARD, "PBS_JOBCOOKIE": "secret"}
+ENVIRON = {
+    "HOME": "/home/me",
+    "USER": "me",
+    "FROM_SHELL": "inherited",
+    "AWKWARD": AWKWARD,
+    "PBS_JOBCOOKIE": "secret",
+}
 CLEAN = "#!/bin/bash\n#PBS -N demo\n#PBS -l ncpus=2,walltime=10:00\n#PBS -j oe -A 'é x'\necho ok\n"
 
 
@@ -195,7 +201,7 @@ def test_an_interactive_job_takes_only_directives_from_its_script():
         ("-v AWKWARD", {"AWKWARD": AWKWARD}),
         ('-v "A=it\'s,B=x\\\\,y,C=a\\b=c"', {"A": "it's", "B": "x,y", "C": "a\\b=c"}),
         ("""-v 'J={"a": 1,"b": 2},L=1,2,3'""", {"J": '{"a": 1,"b": 2}', "L": "1,2,3"}),
-        ("-v HOME=new -V", {"HOME": "new", "FROM_SHELL": "inherited", "AWKWARD": AWKWARD}),
+        ("-v HOME=new -V", {"HOME": "new", "USER": "me", "FROM_SHELL": "inherited", "AWKWARD": AWKWARD}),
     ],
 )
 def test_variables_keep_every_byte(line, wanted):
@@ -223,7 +229,10 @@ def test_a_list_that_ends_in_a_comma_does_not_swallow_the_script():
     [
         ("-o missing/out", "missing does not exist"),
         ("-d missing", "missing, which does not exist"),
-        ("-k oe -o out", "-k oed"),
+        ("-k oe -o out", None),
+        ("-J 1-2 -o out", "each subjob will overwrite"),
+        ("-t 1-2 -o out -e /dev/null", None),
+        ("-o '$SCRATCH/out'", "$SCRATCH is not expanded"),
         ("-j oe -e missing/err -k od -o out", None),
         ("-o far:/missing/out -e '$PBS_JOBID/err'", None),
     ],
@@ -231,3 +240,19 @@ def test_a_list_that_ends_in_a_comma_does_not_swallow_the_script():
 def test_output_that_would_go_astray_gets_a_hint(line, hint):
     hints = file_hints(qsub(line), Origin(ENVIRON, CONF))
     assert [hint in text for text in hints] == [True] if hint else hints == []
+
+
+@pytest.mark.parametrize(
+    ("line", "path"),
+    [
+        ("-t 1-3 -o /logs/out", "/logs/out-^array_index^"),
+        ("-o /logs/out -t 1-3", "/logs/out-^array_index^"),
+        ("-t 1-3 -J 1-3 -o /logs/out", "/logs/out"),
+        ("-t 1-3 -o '/logs/$PBS_ARRAYID'", "/logs/$PBS_ARRAYID"),
+        ("-t 1-3 -o /logs/", "/logs/"),
+        ("-t 1-3 -o /dev/null", "/dev/null"),
+        ("-o '/scratch/$USER/${USER}_$USERS'", "/scratch/me/me_$USERS"),
+    ],
+)
+def test_output_paths_mean_what_they_do_in_torque(line, path):
+    assert qsub(line).values["Output_Path"] == f"here:{path}"

@@ -102,14 +102,15 @@ def test_hyperqueue(cluster):
 
 
 def test_batchtools(cluster):
-    script = "#PBS -l walltime=60,nodes=1:ppn=2,vmem=500M\n#PBS -t 1-2\necho $PBS_ARRAYID\n"
+    script = "#PBS -l walltime=60,nodes=1:ppn=2,vmem=500M\n#PBS -t 1-2\n#PBS -o job.log\necho $PBS_ARRAYID\n"
     cluster.qmgr("set queue workq started = false")
     array = cluster.submit(script)
     assert shell(cluster, 'qselect -u "$(id -un)" -s QW').split() == [array]
     assert shell(cluster, 'qselect -u "$(id -un)" -s EHRT') == ""
     cluster.qmgr("set queue workq started = true")
     cluster.wait_for(array)
-    assert (cluster.work / f"STDIN.o{array.partition('[')[0]}.2").read_text() == "2\n"
+    assert (cluster.work / "job.log-2").read_text() == "2\n"
+    assert (cluster.work / f"STDIN.e{array.partition('[')[0]}.2").exists()
 
 
 def test_an_outage_never_looks_like_an_unknown_job(make_cluster):
