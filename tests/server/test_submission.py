@@ -115,6 +115,7 @@ def test_a_job_waits_in_a_routing_queue_until_there_is_room(site):
     site.add_queue("front", "route_destinations=workq", "route_lifetime=100")
     first, second, third = (site.submit(queue="front") for _ in range(3))
     assert site.job(second).queue == "front"
+    assert "workq: would exceed queue generic's per-user limit" in site.job(second).comment
     site.run(first)
     site.advance(30)
     assert site.job(second).queue == "workq"

@@ -4,6 +4,7 @@ from pbspy.ifl import errors
 from pbspy.ifl.errors import PbsError
 from pbspy.model.attributes import Role
 from pbspy.model.job import Job
+from pbspy.model.record import replace
 from pbspy.model.site import Queue
 from pbspy.server.core import accounting, admit, delete, lifecycle
 from pbspy.server.core.access import Caller, require_control
@@ -55,7 +56,7 @@ def check_routable(state: State, job: Job) -> None:
     """Refuse at submission a job that no destination will ever take."""
     queue = state.queues[job.queue]
     if _may_leave(job, queue) and not (job.holds or job.depend or job.not_before):
-        _destination(state, job, queue, {queue.name})
+        _destination(state, job, queue, {queue.name}, [])
 
 
 def follow(txn: Txn, event: Event) -> None:
@@ -76,12 +77,16 @@ def _route(txn: Txn, job_id: str) -> None:
     job = txn.state.jobs.get(job_id)
     if not job or not job.in_routing_queue or job.index is not None:
         return
-    queue = txn.state.queues[job.queue]
+    queue, reasons = txn.state.queues[job.queue], list[str]()
     try:
-        if _may_leave(job, queue) and (moved := _destination(txn.state, job, queue, {queue.name})):
+        if _may_leave(job, queue) and (moved := _destination(txn.state, job, queue, {queue.name}, reasons)):
             arrive(txn, moved, next_rank(txn))
         elif queue.route_lifetime and txn.now > job.queued + queue.route_lifetime:
             raise PbsError(errors.ROUTE_EXPIRED)
+        elif job.state == "Q":
+            comment = f"Not Running: Waiting to be routed: {'; '.join(reasons) or 'the queue is not started'}"
+            if comment != job.comment:
+                txn.put(replace(job, comment=comment), lazily=True)
     except PbsError as error:
         delete.abort(txn, job, f"{error.text}: {error.hint}" if error.hint else error.text)
 
@@ -91,9 +96,9 @@ def _may_leave(job: Job, queue: Queue) -> bool:
     return bool(queue.started and allowed)
 
 
-def _destination(state: State, job: Job, queue: Queue, visited: set[str]) -> Job | None:
-    """The job in the first queue that takes it, or None if one may do so later."""
-    later, reasons = False, []
+def _destination(state: State, job: Job, queue: Queue, visited: set[str], reasons: list[str]) -> Job | None:
+    """The job in the first queue that takes it, or None if one may do so later. Adds each refusal to `reasons`."""
+    later = False
     for name in queue.route_destinations:
         try:
             target = admit.find_queue(state, name)
@@ -103,14 +108,15 @@ def _destination(state: State, job: Job, queue: Queue, visited: set[str]) -> Job
             moved = admit.admit(state, job, target, routed=True)
             # Going all the way at once means that a ring of routing queues cannot keep a job moving.
             if target.routes and _may_leave(job, target):
-                if onward := _destination(state, moved, target, visited):
+                if onward := _destination(state, moved, target, visited, reasons):
                     return onward
                 later = True
             else:
                 return moved
         except PbsError as error:
             later = later or error.code in admit.PASSING_REFUSALS
-            reasons.append(error.hint or error.text)
+            if error.code != errors.ROUTE_REJECTED:
+                reasons.append(f"{name}: {error.text.strip()}" + (f" ({error.hint})" if error.hint else ""))
     if later:
         return None
     raise PbsError(errors.ROUTE_REJECTED, hint="; ".join(reasons) or f"{queue.name} leads to no other queue")
