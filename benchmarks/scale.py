@@ -46,7 +46,7 @@ class Bench(pbsbench.Bench):
     def history(self, finished: int) -> None:
         queries = {
             "one": ("qstat", "-xf", str(finished // 2)),
-            "page": ("pbspy", "history"),
+            "page": ("pbspy", "history", "--since", "30d", "--limit", "50"),
         }
         for name, argv in queries.items():
             with self.measure(f"history.{name}") as figures:
