@@ -61,8 +61,12 @@ class Channel:
         self.socket.close()
 
 
+def greeting(user: str) -> bytes:
+    return protocol.encode_request(protocol.CONNECT, user, (), "pbspy")
+
+
 def greet(channel: Channel, user: str) -> protocol.Reply:
-    channel.send(protocol.encode_request(protocol.CONNECT, user, (), "pbspy"))
+    channel.send(greeting(user))
     return protocol.decode_reply(channel.receive()[1])
 
 

@@ -124,7 +124,8 @@ class Examination:
                 yield f"{error}; " + (f"check {self.home.server_priv}/db_url" if url else "restore a backup")
 
     def checks(self) -> Iterator[tuple[str, Iterator[str]]]:
-        yield "daemons", self.daemons()
+        if self.is_server or self.is_node:
+            yield "daemons", self.daemons()
         yield "permissions", doctor_trust.permissions(self.conf, self.home)
         if self.is_site and (self.is_server or self.is_node):
             yield "certificates", doctor_trust.certificates(self.conf, self.home)

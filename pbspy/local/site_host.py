@@ -7,7 +7,7 @@ import socket
 from importlib import resources
 from pathlib import Path
 
-from pbspy.ifl.conf import load_conf
+from pbspy.ifl.conf import load_conf, read_conf
 from pbspy.link.network import has_many_hosts
 from pbspy.local.home import Home, make_folder, replace_file, scripts_folder
 from pbspy.local.main import Failure
@@ -52,7 +52,7 @@ def claim_home(option: str) -> Home:
         found = {path.name for path in [*home.path.iterdir(), *home.server_priv.glob("*")]}
         if found - {"server_priv", "accounting", "lost+found"}:
             raise Failure(f"{home.path} holds another cluster; move it away, or choose another --home")
-    if os.path.lexists(system) and system.resolve() != home.conf_file:
+    if system.exists() and Home(Path(read_conf(str(system)).get("PBS_HOME", "/"))).path != home.path:
         raise Failure(f"{system} belongs to another cluster; move it away")
     make_folder(home.path, 0o755)
     return home
@@ -60,7 +60,8 @@ def claim_home(option: str) -> Home:
 
 def write_conf(home: Home, values: dict[str, str]) -> None:
     home.update_conf(values | {"PBS_HOME": str(home.path), "PBS_EXEC": str(scripts_folder().parent)})
-    if not os.path.lexists(system := _system_conf()):
+    if (system := _system_conf()).resolve() != home.conf_file:
+        system.unlink(missing_ok=True)
         system.symlink_to(home.conf_file)
 
 

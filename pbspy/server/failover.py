@@ -91,8 +91,8 @@ class Election:
         while True:
             await asyncio.sleep(BEAT_SECONDS)
             self._loop_seen = time.monotonic()
-            if self._loop_seen - (self._confirmed or began) > STUCK_SECONDS + self._lease:
-                _step_down(f"the database has confirmed nothing for {STUCK_SECONDS + self._lease} s")
+            if self._loop_seen - (self._confirmed or began) > STUCK_SECONDS:
+                _step_down(f"the database has confirmed nothing for {STUCK_SECONDS} s")
 
     async def confirmed(self) -> None:
         """A server that may have been deposed must not answer from what it remembers."""
@@ -108,9 +108,10 @@ class Election:
             with closing(Postgres(self._url)) as database:
                 database.run("SELECT pg_advisory_lock_shared(?)", [_BEATING_LOCK + store.epoch])
                 while not self._resigned.is_set():
-                    if (asked := time.monotonic()) - self._loop_seen < STUCK_SECONDS:
-                        store.commit(Batch())
-                        self._confirmed = asked
+                    if (asked := time.monotonic()) - self._loop_seen > STUCK_SECONDS:
+                        _step_down(f"this server has been stuck for over {STUCK_SECONDS} s")
+                    store.commit(Batch())
+                    self._confirmed = asked
                     self._resigned.wait(BEAT_SECONDS)
         except StoreError as error:
             if not self._resigned.is_set():

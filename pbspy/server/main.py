@@ -8,6 +8,7 @@ import logging
 import os
 import resource
 import signal
+import socket
 import sys
 import threading
 from contextlib import ExitStack
@@ -69,6 +70,7 @@ async def _serve(conf: dict[str, str], home: Path) -> None:
     gate = election = None
     with ExitStack() as stack:
         stack.callback(_limit_stopping)
+        port = stack.enter_context(_hold_port(conf))
         # A cluster on one host does not pay for importing cryptography or psycopg.
         if network.has_many_hosts(conf):
             from pbspy.server.gate import Gate
@@ -83,7 +85,24 @@ async def _serve(conf: dict[str, str], home: Path) -> None:
                 raise StoreError("PBS_SECONDARY is set, but only a cluster from `pbspy init` has a standby")
             election = Election(conf, home / "server_priv", url)
         store = await election.win() if election else open_store(home / "server_priv", url)
-        await _lead(conf, store, "PostgreSQL" if url else "SQLite", handler, gate, election)
+        await _lead(conf, port, store, "PostgreSQL" if url else "SQLite", handler, gate, election)
+
+
+def _hold_port(conf: dict[str, str]) -> socket.socket:
+    """Bound but not listening: a standby refuses commands, and no user of its host can answer them."""
+    host, port = (
+        conf.get("PBSPY_LISTEN", "0.0.0.0"),
+        network.port_in(conf, "PBS_BATCH_SERVICE_PORT", DEFAULT_PORT),
+    )
+    holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    try:
+        holder.bind((host, port))
+    except OSError as error:
+        holder.close()
+        raise OSError(f"cannot listen on {host}, port {port}: {error.strerror}") from None
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 0)
+    return holder
 
 
 def _limit_stopping() -> None:
@@ -95,6 +114,7 @@ def _limit_stopping() -> None:
 
 async def _lead(
     conf: dict[str, str],
+    port: socket.socket,
     store: Store,
     kind: str,
     handler: daemon.DailyLog,
@@ -121,7 +141,7 @@ async def _lead(
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, lambda: site.spawn(_reload(services)))
     here = gate.host if gate else site.state.server.name
     clients = Clients(services, conf, here, election.confirmed if election else None)
-    listeners = await _listen(conf, home, clients)
+    listeners = await _listen(port, home, clients)
     if gate:
         gate.open(services)
     else:
@@ -153,11 +173,11 @@ async def _listen_for_daemons(services: Services) -> asyncio.AbstractServer:
     return await channel.listen(daemon.server_address(services.site.home), serve)
 
 
-async def _listen(conf: dict[str, str], home: Path, clients: Clients) -> list[asyncio.AbstractServer]:
-    loop, address = asyncio.get_running_loop(), conf.get("PBSPY_LISTEN", "0.0.0.0")
-    port = network.port_in(conf, "PBS_BATCH_SERVICE_PORT", DEFAULT_PORT)
+async def _listen(port: socket.socket, home: Path, clients: Clients) -> list[asyncio.AbstractServer]:
+    loop = asyncio.get_running_loop()
+    port.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)  # an earlier server's connections may linger
     return [
-        await loop.create_server(clients.accept, address, port, backlog=BACKLOG),
+        await loop.create_server(clients.accept, sock=port, backlog=BACKLOG),
         await loop.create_unix_server(
             clients.accept, sock=channel.bind_unix(home / "server.sock", 0o777), backlog=BACKLOG
         ),

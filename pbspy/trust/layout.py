@@ -24,8 +24,8 @@ SHARED_KEYS = (
 
 def lease_seconds(conf: Mapping[str, str]) -> int:
     text = conf.get("PBSPY_LEASE_SECONDS") or str(DEFAULT_LEASE_SECONDS)
-    if not (text.isascii() and text.isdigit() and len(text) <= 3 and 2 <= int(text) <= 120):
-        raise OSError(f"PBSPY_LEASE_SECONDS in pbs.conf is {text!r}, not a number from 2 to 120")
+    if not (text.isascii() and text.isdigit() and len(text) <= 3 and 2 <= int(text) <= 15):
+        raise OSError(f"PBSPY_LEASE_SECONDS in pbs.conf is {text!r}, not a number from 2 to 15")
     return int(text)
 
 

@@ -58,6 +58,8 @@ def freeze_the_leader(site):
     assert "lost the database" in site.head.log("server")
     site.head.start("server")
     site.await_standby(site.head)
+    squatter = "import socket; socket.create_server(('', 15001))"
+    assert "Address already in use" in site.head.attempt("python -", "bob", squatter).stderr
     return held, job_id
 
 

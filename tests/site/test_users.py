@@ -82,6 +82,8 @@ def bob_cannot_pose(head, login, job_id):
     assert "run this as root" in head.refusal("pbspy invite mine", "bob")
     head.run("qmgr -c 'set server managers = bob@*'")
     assert "only root" in head.refusal("pbspy revoke head", "bob")
+    for setting in "acl_roots = root@login", "mailer = /home/bob/mine", "resvport_hosts = login":
+        assert "Unauthorized" in head.refusal(f"qmgr -c 'set server {setting}'", "bob")
     head.run("qmgr -c 'unset server managers'")
 
 
