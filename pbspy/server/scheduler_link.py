@@ -3,6 +3,8 @@
 import asyncio
 import logging
 import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from itertools import count
 
 from pbspy.ifl import errors
@@ -61,6 +63,7 @@ class SchedulerLink:
         self._cycle_began = 0.0
         self._numbers = count()
         self._answers: dict[int, asyncio.Future[Answer]] = {}
+        self._acted: dict[int, asyncio.Event] = {}
         self.inquiries = asyncio.Semaphore(INQUIRIES_AT_ONCE)
         self.problems: tuple[str, ...] = ()
         site.on_change.append(self._note)
@@ -106,12 +109,16 @@ class SchedulerLink:
                 if not answer.done():
                     answer.set_exception(PbsError(errors.NO_SCHEDULER))
 
-    async def ask(self, question: Question, patience: float = 60) -> Answer:
+    async def ask(
+        self, question: Question, patience: float = 60, acted: asyncio.Event | None = None
+    ) -> Answer:
         """The question's number is filled in here."""
         if not self._channel:
             raise PbsError(errors.NO_SCHEDULER, hint="the scheduler is not running")
         number = next(self._numbers)
         answer = self._answers[number] = asyncio.Future[Answer]()
+        if acted:
+            self._acted[number] = acted
         job = question.job and bare(question.job)
         self._backlog.questions.append(replace(question, number=number, job=job))
         self._wake(at_once=True)
@@ -123,6 +130,16 @@ class SchedulerLink:
             ) from None
         finally:
             del self._answers[number]
+            self._acted.pop(number, None)
+
+    @asynccontextmanager
+    async def acting_on(self, question: Question) -> AsyncIterator[Answer]:
+        """As `ask`, but the scheduler waits until the block ends: it assumes that its answer is obeyed."""
+        acted = asyncio.Event()
+        try:
+            yield await self.ask(question, acted=acted)
+        finally:
+            acted.set()
 
     def tell_to_quit(self) -> None:
         if self._channel:
@@ -199,6 +216,8 @@ class SchedulerLink:
         elif isinstance(decision, Answer):
             if (answer := self._answers.get(decision.number)) and not answer.done():
                 answer.set_result(decision)
+                if acted := self._acted.get(decision.number):
+                    await acted.wait()
         else:
             try:
                 if isinstance(decision, StartJob):

@@ -102,6 +102,9 @@ def node_state(state: State, node: Node) -> list[str]:
         "job-busy": not exclusive and ledger.active_on_node[node.name] and cpus_left <= 0,
         "job-exclusive": exclusive,
         "resv-exclusive": shares.exclusive_holder(state, node),
+        "provisioning": any(
+            (run := state.jobs[each].run) and run.provisioning for each in ledger.jobs_on_node[node.name]
+        ),
         "maintenance": node.maintenance,
     }
     return [word for word, applies in words.items() if applies] or ["free"]

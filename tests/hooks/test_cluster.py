@@ -455,3 +455,13 @@ def test_no_job_starts_on_a_node_whose_provisioning_outlives_its_job(site, clust
     site.trace.write_text("")
     assert cluster.wait_for(second)["Exit_status"] == "0"
     assert site.node("node2")["current_aoe"] == "slow" and "comment" not in site.node("node2")
+
+
+def test_a_job_suspended_for_qrun_does_not_resume_while_the_runjob_hooks_run(site, cluster):
+    whole = f"host=node2:ncpus={site.node('node2')['resources_available.ncpus']}"
+    running = site.submit("sleep 600", l_select=whole)
+    until(lambda: cluster.job(running)["substate"] == "42")
+    waiting = site.submit("sleep 600", l_select=whole)
+    site.hook("dawdle", "event=runjob", "time.sleep(0.5)")
+    site.client.run_job(waiting)
+    assert [cluster.job(job)["job_state"] for job in (running, waiting)] == ["S", "R"]

@@ -218,3 +218,12 @@ def test_creating_ngpus_again_is_no_error(site):
 )
 def test_the_most_specific_entry_of_an_access_list_decides(acl, admitted):
     assert admits(acl, ["alice"], "login.example.org") == admitted
+
+
+def test_a_preempt_target_that_can_name_no_job_is_refused(site):
+    for good in "NONE", "queue=workq", "Resource_List.ncpus=2":
+        site.submit(*asking(f"preempt_targets={good}"))
+    for bad, code in ("workq", errors.BAD_VALUE), ("Resource_List.ncpu=2", errors.UNKNOWN_RESOURCE):
+        with pytest.raises(errors.PbsError) as refused:
+            site.submit(*asking(f"preempt_targets={bad}"))
+        assert refused.value.code == code

@@ -10,7 +10,7 @@ from pbspy.model import torque
 from pbspy.model.chunks import Chunk
 from pbspy.model.job import Job
 from pbspy.model.record import replace
-from pbspy.model.resources import Catalog, by_name
+from pbspy.model.resources import Catalog, by_name, find_resource
 from pbspy.model.site import Queue
 from pbspy.model.values import Resources, amount, bounded, plus
 from pbspy.server.core.state import State
@@ -60,12 +60,25 @@ def _worked_out(state: State, job: Job, own: Resources, queue: Queue) -> dict[st
         hint = "nodect follows from the number of chunks; ask with select=N"
         raise PbsError(errors.READ_ONLY, hint=hint).about("Resource_List.nodect")
     _check_walltimes(job, resources)
+    _check_targets(own, catalog)
     derived = tuple([name for name in resources if name not in own or name == "nodect"])
     parsed = parse_place(place, catalog)
     # Provisioning may reboot the nodes.
     if parsed.sharing != "exclhost" and any("aoe" in chunk.resources for chunk in chunks):
         parsed = replace(parsed, sharing="excl")
     return {"resources": resources, "derived": derived, "chunks": chunks, "place": parsed}
+
+
+def _check_targets(own: Resources, catalog: Catalog) -> None:
+    targets = own.get("preempt_targets")
+    for target in targets if isinstance(targets, tuple) else ():
+        name, equals, _ = target.partition("=")
+        kind, _, resource = name.strip().partition(".")
+        if equals and kind.lower() == "resource_list":
+            find_resource(catalog, resource)
+        elif target.lower() != "none" and not (equals and name.strip().lower() == "queue"):
+            hint = f"{target!r} is not queue=NAME, Resource_List.NAME=VALUE or None"
+            raise PbsError(errors.BAD_VALUE, hint=hint).about("Resource_List.preempt_targets")
 
 
 def totals(chunks: tuple[Chunk, ...], catalog: Catalog) -> Resources:

@@ -25,6 +25,7 @@ _DERIVED_STATES = (
     "state-unknown",
     "resv-exclusive",
     "stale",
+    "provisioning",
     "busy",
 )
 

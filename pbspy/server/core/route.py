@@ -97,7 +97,7 @@ def _may_leave(job: Job, queue: Queue) -> bool:
 
 
 def _destination(state: State, job: Job, queue: Queue, visited: set[str], reasons: list[str]) -> Job | None:
-    """The job in the first queue that takes it, or None if one may do so later. Adds each refusal to `reasons`."""
+    """The job in the first queue that takes it, or None if one may later. Adds refusals to `reasons`."""
     later = False
     for name in queue.route_destinations:
         try:

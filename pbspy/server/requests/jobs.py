@@ -141,13 +141,13 @@ async def run(session: Session, request: protocol.Request) -> bytes:
         if where and where != "-":
             placement = start.as_asked(session.state, job, parse_placement(where, session.state.catalog))
             decision = StartJob(job.id, job.version, placement)
-        else:
-            answer = await session.services.scheduler.ask(Question(0, "run", job.id))
+            await start_job(session.site, session.hooks, session.caller, decision, by_hand=True)
+            return protocol.reply_none()
+        async with session.services.scheduler.acting_on(Question(0, "run", job.id)) as answer:
             if not answer.start:
                 reason = answer.text.removeprefix("Not Running: ").removeprefix("Can Never Run: ")
                 raise PbsError(errors.RESOURCES_UNAVAILABLE, reason)
-            decision = answer.start
-        await start_job(session.site, session.hooks, session.caller, decision, by_hand=True)
+            await start_job(session.site, session.hooks, session.caller, answer.start, by_hand=True)
     return protocol.reply_none()
 
 
