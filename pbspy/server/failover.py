@@ -110,6 +110,8 @@ class Election:
                 while not self._resigned.is_set():
                     if (asked := time.monotonic()) - self._loop_seen > STUCK_SECONDS:
                         _step_down(f"this server has been stuck for over {STUCK_SECONDS} s")
+                    # If this session ends unnoticed, a frozen leader passes for one that is loading.
+                    database.run("SELECT 1")
                     store.commit(Batch())
                     self._confirmed = asked
                     self._resigned.wait(BEAT_SECONDS)
