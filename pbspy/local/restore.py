@@ -22,5 +22,5 @@ def main(argv: list[str]) -> int:
     if home.settings_file.exists():
         print(f"Restored. To start the cluster: pbspy up --home {shlex.quote(str(home.path))}")
     else:
-        print(f"Restored. Copy {home.conf_file} to /etc/pbs.conf, and start the services.")
+        print(f"Restored. To prepare this host: pbspy init --home {shlex.quote(str(home.path))}")
     return 0

@@ -1,5 +1,6 @@
 """Copying a store as it is at one moment, between any two databases, while its server runs."""
 
+import time
 from collections.abc import Iterator
 
 from pbspy.server.store.database import Database, Row
@@ -36,7 +37,9 @@ def copy_store(source: Database, target: Database) -> None:
         raise StoreError("the database already holds a cluster; name an empty one")
     migrate(target, MIGRATIONS[:version])
     with target.transaction():
-        target.run("UPDATE pbspy SET epoch = ?", source.run("SELECT epoch FROM pbspy")[0])
+        # MOMs refuse an epoch below one that they have seen, and a backup's may be long past.
+        [(epoch,)] = source.run("SELECT epoch FROM pbspy")
+        target.run("UPDATE pbspy SET epoch = ?", [max(epoch, time.time_ns() // 1_000_000)])
         for table in filter(source.has_table, _TABLES):
             for rows in _pages(source, table):
                 target.run_on_rows(f"INSERT INTO {table} {{rows}}", rows)
