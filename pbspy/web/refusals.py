@@ -9,6 +9,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
+from starlette.routing import compile_path
 
 from pbspy.ifl import Client, Outage, PbsError, errors
 
@@ -129,17 +130,24 @@ def _invalid(error: RequestValidationError) -> Refusal:
     return Refusal(422, first["msg"], field=".".join(path[1:] or path))
 
 
-async def _respond(_: Request, error: Exception) -> JSONResponse:
-    headers: Mapping[str, str] | None = None
+def _allowed(request: Request) -> dict[str, str]:
+    """Starlette would name the methods of the first route with this path, and not of all."""
+    for template, operations in request.app.openapi()["paths"].items():
+        if compile_path(template)[0].match(request.scope["path"]):
+            return {"Allow": ", ".join(map(str.upper, operations))}
+    return {"Allow": "GET"}
+
+
+async def _respond(request: Request, error: Exception) -> JSONResponse:
     if isinstance(error, HTTPException):
-        headers, error = error.headers, Refusal(error.status_code, error.detail)
+        error = Refusal(error.status_code, error.detail)
     elif isinstance(error, RequestValidationError):
         error = _invalid(error)
     elif isinstance(error, PbsError):
         error = refusal_of(error)
     assert isinstance(error, Refusal)
-    if error.status == 401:
-        headers = {"WWW-Authenticate": "Bearer"}
+    headers = {"WWW-Authenticate": "Bearer"} if error.status == 401 else {}
+    headers |= _allowed(request) if error.status == 405 else {}
     return JSONResponse(error.problem.model_dump(), error.status, headers)
 
 

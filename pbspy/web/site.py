@@ -27,7 +27,9 @@ _TABLES: dict[int, AttributeTable[Any]] = {
 router = APIRouter()
 
 # Without "@", which would make PBS take the name for "all of them".
-ObjectName = Annotated[str, Path(pattern=r"^[A-Za-z0-9_][-A-Za-z0-9_.\[\]#]*$", max_length=256)]
+ObjectName = Annotated[
+    str, Path(pattern=r"^[A-Za-z0-9_][-A-Za-z0-9_.\[\]#]*$", max_length=256, examples=["workq", "node1"])
+]
 Moment = Annotated[int, Field(ge=0, le=2**35)]
 
 

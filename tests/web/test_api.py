@@ -216,6 +216,7 @@ def test_every_route_of_the_api_is_described_and_needs_a_token(web):
     paths = web.anybody.get("/openapi.json").json()["paths"]
     routes = [(method, path) for path in paths for method in paths[path] if path.startswith("/api/v1/")]
     assert len(routes) > 20
+    assert web.api.put("/jobs/1").headers["Allow"] == "GET, PATCH, DELETE"
     for method, path in [*routes, ("get", "/board")]:
         for headers in {}, {"Authorization": f"Bearer {web.token[:-1]}x"}:
             answer = web.anybody.request(method, path.format(id=1, name="a"), headers=headers)

@@ -27,7 +27,7 @@ function remark(job) {
   if (job.exit_status) return `Exit status ${job.exit_status}`;
   if (!job.comment?.startsWith("Job run at")) return (job.comment ?? "").replace(/^Not Running: /, "");
   const nodes = nodesIn(job.comment);
-  return `On ${nodes.slice(0, 3).join(", ")}${nodes.length > 3 ? ` and ${number(nodes.length - 3)} more` : ""}`;
+  return `On ${nodes.slice(0, 2).join(", ")}${nodes.length > 2 ? ` and ${number(nodes.length - 2)} more` : ""}`;
 }
 
 function row(job, now, chosen) {

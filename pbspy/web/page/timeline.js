@@ -78,9 +78,15 @@ function paintBox(pen, { bar, x, y, width, height }, chosen, theme) {
     pen.lineWidth = chosen ? 2 : 1;
     pen.stroke();
   }
-  if (height < 12.5 || width < 34) return;
+}
+
+// On the wider side of the line that marks the present.
+function paintCaption(pen, { bar, x, y, width, height }, present, theme) {
+  const [before, after] = [present - x, x + width - present];
+  if (before > 0 && after > 0) [x, width] = after > before ? [present, after] : [x, before];
+  if (height < 12.5 || width < 18) return;
   const full = `${short(bar.id)} ${bar.name}`;
-  const caption = [full, short(bar.id)].find((text) => pen.measureText(text).width < width - 10);
+  const caption = [full, short(bar.id)].find((text) => pen.measureText(text).width < width - 8);
   pen.fillStyle = bar.kind === "running" ? "#fff" : theme.text;
   if (caption) pen.fillText(caption, x + 6, y + Math.min(height / 2, 11) + 0.5);
 }
@@ -136,6 +142,7 @@ export function createTimeline() {
     pen.textAlign = "left";
     theme.hatching = hatching(pen, theme.reserved);
     for (const box of boxes) paintBox(pen, box, box.bar.id === chosen, theme);
+    for (const box of boxes) paintCaption(pen, box, x(board.now), theme);
     pen.fillStyle = theme.text;
     pen.fillRect(Math.round(x(board.now)), AXIS - 5, 1.5, height);
     return boxes;
