@@ -42,7 +42,7 @@ class Courier:
         wanted = [s for s in streams if not (final and succeeded and s["remove_on_success"])]
         # Both streams may be bound for one file, and the second must not replace the first.
         if len(wanted) == 2 and wanted[0]["target"]["host"] and wanted[0]["target"] == wanted[1]["target"]:
-            output.merge(self._owner, *wanted, keep_alive)
+            output.merge(self._owner, wanted[0], wanted[1], keep_alive)
         for stream in streams:
             arrived = [s for s in wanted if not os.path.exists(s["spool"])]
             shared = any(self._same(self._spell(s["target"]), self._spell(stream["target"])) for s in arrived)
