@@ -6,6 +6,7 @@ It starts a cluster of its own, and fills its store with copies of one real job,
 
 import argparse
 import os
+import signal
 import statistics
 import subprocess
 import tempfile
@@ -82,6 +83,7 @@ def measure(home: Path) -> None:
 
 
 def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=1_000_000)
     parser.add_argument("--db", metavar="URL", help="an empty PostgreSQL database, in place of SQLite")

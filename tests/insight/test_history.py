@@ -122,7 +122,7 @@ def test_colour_is_for_a_terminal(desk):
         ("--csv --json", "not both"),
         ("1 --failed", "--failed does not go with a JOB"),
         ("-n 0", "is not a whole number"),
-        ("1[2-3]", "Unknown Job Id"),
+        ("99999[2-3]", "Unknown Job Id"),
         ("-u \udcff", "Invalid request"),
     ],
 )

@@ -256,6 +256,14 @@ def test_a_reservation_ahead(desk, what):
     assert [reason[:27] for reason in tally(report)] == ["set aside for a reservation"]
 
 
+def test_a_reservation_of_what_the_server_counts(desk):
+    desk.create("resource seats", "type=long,flag=q")
+    desk.set("server", "resources_available.seats=3")
+    name = desk.reserve(f"-I 60 -R {clock(HOUR)} -D {HOUR} -l select=1:host=node3 -l seats=2")
+    job, obstacles = desk.submit("-l seats=2,walltime=10:00:00"), [("reservation", name)]
+    cure(desk, job, "conflict with reservation", "qalter -l seats=1 JOB", obstacles=obstacles)
+
+
 def test_a_reservation_that_is_running(desk):
     name = desk.reserve(f"-I 60 -R now -D {HOUR} -l select=3:ncpus=4")
     queue = name.partition(".")[0]

@@ -7,6 +7,7 @@ from pbspy.model.decisions import Changes
 from pbspy.model.job import Job
 from pbspy.model.record import Record, replace
 from pbspy.sched.api import FOREVER
+from pbspy.sched.questions import trial_of
 from pbspy.sched.why.rehearsal import ended, nodes_given
 
 if TYPE_CHECKING:
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
 HORIZON = 365 * 86400  # whatever ends later has no walltime
 CPU_SECONDS = 1.0
+WALL_SECONDS = 8
 
 
 class Forecast(Record, frozen=True):
@@ -26,9 +28,10 @@ def forecast(core: "Core", job: Job, eligible_at: int) -> Forecast:
     """Leaves `core` in the future, so call it in a copy."""
     mirror = core.mirror
     horizon, deadline = mirror.now + HORIZON, time.process_time() + CPU_SECONDS
+    latest = time.monotonic() + WALL_SECONDS
     if eligible_at > mirror.now:
         core.apply(Changes(jobs=(replace(job, state="W"),)), mirror.now)
-    while time.process_time() < deadline:
+    while time.process_time() < deadline and time.monotonic() < latest:
         ends = _ends(core)
         timer = min(core.view.wake, core.plans.next_start, mirror.next_change)
         due = eligible_at if eligible_at > mirror.now else FOREVER
@@ -38,7 +41,16 @@ def forecast(core: "Core", job: Job, eligible_at: int) -> Forecast:
         over = tuple(ended(mirror.roster.jobs[job_id], now) for job_id, end in ends.items() if end <= now)
         if nodes_given(core, job, Changes(ended_jobs=over, jobs=(job,) if due <= now else ()), now):
             return Forecast(now if now < horizon else None, None, tuple(each.id for each in over))
-    return Forecast(start_after=mirror.now if mirror.now < horizon else None)
+    return _from_the_timeline(core, job, horizon)
+
+
+def _from_the_timeline(core: "Core", job: Job, horizon: int) -> Forecast:
+    """When time has run out: a top job's planned start, or else the first gap that would hold the job."""
+    plan, trial = core.plans.plans.get(job.id), trial_of(job, core.view)
+    slot = plan.slot if plan else None if trial.hopeless() else trial.earliest()
+    if slot is None or slot.start >= horizon:
+        return Forecast()
+    return Forecast(start=slot.start) if plan else Forecast(start_after=slot.start)
 
 
 def _ends(core: "Core") -> dict[str, int]:

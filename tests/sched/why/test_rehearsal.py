@@ -8,7 +8,7 @@ import pytest
 from pbspy.model.decisions import Question, StartJob
 from pbspy.model.inquiry import Inquiry
 from pbspy.sched.testing import Site
-from pbspy.sched.why import inquire
+from pbspy.sched.why import forecast, inquire
 from pbspy.sched.why.rehearsal import Failed, rehearse
 
 
@@ -53,6 +53,14 @@ def test_estimates_come_true_and_asking_changes_no_decision(seed, config):
     assert {job_id: each.start for job_id, each in found.items()} == {
         j: site.jobs[j].run.started for j in found
     }
+
+
+def test_a_search_that_runs_out_of_time_falls_back_on_the_timeline(monkeypatch):
+    monkeypatch.setitem(forecast.__globals__, "CPU_SECONDS", 0)
+    site = Site(config="strict_ordering: true")
+    _, top, behind = (site.submit("3:ncpus=4", walltime=600) for _ in range(3))
+    assert findings(site, top).start == site.now + 600
+    assert (findings(site, behind).start, findings(site, behind).start_after) == (None, site.now + 1200)
 
 
 def test_a_copy_that_fails_says_how():

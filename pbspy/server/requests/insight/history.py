@@ -1,5 +1,6 @@
 """Finished jobs as typed rows, newest first."""
 
+import asyncio
 import time
 from collections import Counter
 from functools import partial
@@ -21,6 +22,7 @@ from pbspy.server.session import Session
 from pbspy.server.store.search import Cursor, Search
 
 ROWS_PER_READ = 500
+ROWS_PER_TURN = 10  # of the event loop: see `benchmarks/history.py`
 PAGE_SECONDS = 0.3
 FAILURES_SHOWN = 100
 _LAST = 2**62
@@ -69,6 +71,8 @@ async def page(session: Session, asked: Request) -> Json:
                 if len(rows) == asked.limit:
                     cursor = place
                     break
+                if len(rows) % ROWS_PER_TURN == 0:
+                    await asyncio.sleep(0)
     return {"jobs": rows, "next": cursor}
 
 

@@ -96,7 +96,7 @@ async def _explain(session: Session, job: Job) -> Json:
     if not session.services.scheduler.connected:
         causes = [*cleared.causes, Cause("scheduling", "The scheduler is not running")]
         return _report(job, "waiting", causes) | {"complete": False}
-    ladders, findings = await session.connection.unless_abandoned(_ask(session, cleared))
+    ladders, findings = await _ask(session, cleared)
     causes, queue = list(cleared.causes), session.state.queues.get(cleared.job.queue)
     # There the scheduler can only repeat that the reservation's queue is not started.
     reserved = any(cause.kind == "reservation" for cause in causes)
@@ -127,6 +127,9 @@ async def _explain(session: Session, job: Job) -> Json:
 async def _ask(session: Session, cleared: Cleared) -> tuple[list[list[Variant]], Findings]:
     scheduler, job, ladders = session.services.scheduler, cleared.job, []
     async with scheduler.inquiries:
+        # Only here: a question that was given up later would free its turn, but not the scheduler's copy.
+        if session.connection.ended:
+            raise ConnectionResetError
         for ladder in variants.ladders(session.state, bare(job)):
             ladders.append(ladder)
             await asyncio.sleep(0)
