@@ -15,14 +15,14 @@ from statistics import median
 
 from cycle import POLICIES, TimedSite
 
-USERS, CPUS, EVENTS = 200, 32, 15
+USERS, CPUS, EVENTS = 200, 32, 5
 MEAN_JOB_CPUS = 6
 
 
 def submit(site, chance):
     cpus = chance.choice((1, 2, 4, 8, 16))
     chunk = f"1:ncpus={cpus}:mem={chance.randrange(500 * cpus, 7000 * cpus)}mb"
-    # Ten users bring a fifth of the work, and reach their limit.
+    # A few users bring much of the work, and reach their limit.
     user = f"user{int(USERS * chance.random() ** 2)}"
     return site.submit(chunk, user=user, walltime=3600 * chance.randint(1, 48))
 

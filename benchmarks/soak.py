@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Keep a cluster at mixed work, and fail if a daemon's memory or descriptors grow.
 
-The work comes in rounds, each of which ends with no job left. Daemons are sampled between rounds. The first
-half of the run lets caches fill; the last quarter is compared with the third.
+The work comes in rounds, each of which ends with no job left. Daemons are sampled between rounds, and the
+last quarter is compared with the third. A burst beforehand fills the server's bounded caches.
 """
 
 import argparse
@@ -11,13 +11,28 @@ import json
 import statistics
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import rig
 
 from pbspy.ifl import Client, protocol
+from pbspy.server import feed
 
 # Python's allocator takes memory from the system a megabyte at a time.
 SLACK_MB = 1.0
+BATCH = 20
+
+
+def fill_caches(cluster: rig.Cluster) -> None:
+    """The largest is that of recent events, to which each of these jobs adds two. Few exist at a time."""
+
+    def come_and_go(batch: int) -> None:
+        with cluster.connect() as client:
+            sizes = ({"Resource_List.mem": f"{batch * BATCH + n + 1}kb"} for n in range(BATCH))
+            client.delete_jobs([client.submit({"Hold_Types": "u"} | size, rig.SCRIPT) for size in sizes])
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(come_and_go, range(feed.REMEMBERED // (2 * BATCH))))
 
 
 def one_round(cluster: rig.Cluster, client: Client, number: int) -> int:
@@ -73,6 +88,7 @@ def main() -> None:
     with rig.cluster("--nodes", 2, "--ncpus", 4, "--mem", "8gb") as cluster:
         with cluster.connect() as client:
             rig.set_server(client, job_history_enable=True, job_history_duration=60)
+        fill_caches(cluster)
         pids, deadline = cluster.pids(), time.monotonic() + 60 * options.minutes
         while time.monotonic() < deadline or len(samples) < 4:
             with cluster.connect() as client:
