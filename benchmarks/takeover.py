@@ -1,9 +1,10 @@
-"""How long a takeover takes: from the fault until a submission is accepted, and until that job has run.
+"""How long a takeover takes: from the fault until the standby leads, accepts a job, and has run it.
 
 Run it as root from the top of the checkout: python -m benchmarks.takeover [ROUNDS]
 """
 
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -16,13 +17,16 @@ SUBMIT = "qsub -W block=true -o /dev/null -e /dev/null -- /bin/true"
 
 
 def take_over(site, leader, fault):
-    began = time.time()
+    successor = site.standby if leader is site.head else site.head
+    led, began = successor.log("server").count("started with"), time.time()
     if fault == "unplugged":
         site.network.plug(leader, "down")
     else:
         leader.signal("server", {"killed": "KILL", "frozen": "STOP"}[fault])
     script = f"{SUBMIT} | {{ read id; date +%s.%N; cat; }}; date +%s.%N"
-    times = [float(moment) - began for moment in site.nodes[0].run(script, "alice").split()]
+    with subprocess.Popen(site.nodes[0].command(script, "alice"), stdout=subprocess.PIPE) as submitting:
+        site.await_leader(successor, led + 1)
+        times = [float(moment) - began for moment in (time.time(), *submitting.stdout.read().split())]
     site.network.plug(leader, "up")
     leader.attempt("kill -KILL $(cat /var/spool/pbs/server_priv/server.lock)")
     until(lambda: not leader.runs("server"))
@@ -50,7 +54,7 @@ def main():
                 figures = [
                     f"{statistics.median(s):.1f} s (at most {max(s):.1f})" for s in zip(*results, strict=True)
                 ]
-                print("{:10} accepted after {}, run after {}".format(fault, *figures))
+                print("{:10} leads after {}, accepted after {}, run after {}".format(fault, *figures))
         finally:
             network.power_off()
 
