@@ -1,7 +1,7 @@
 # psij-python==0.9.11
 """PSI/J sees one job succeed, one fail and one get cancelled. Needs job_history_enable.
 
-With --together the jobs share one poll. OpenPBS builds with issue 2672 fail that.
+With --together the jobs share one poll. Some OpenPBS builds list only the first job then.
 """
 
 import os
