@@ -39,10 +39,13 @@ def no_attempt_started_twice(evidence: Evidence) -> Iterator[str]:
     for (job_id, name), times in begun.items():
         if times > 1 and not evidence.jobs[name].rerunnable:
             yield f"{job_id} is not rerunnable, and began {times} times"
-    joined = Counter((stay.job_id, stay.node, stay.session) for stay in evidence.stays if not stay.is_script)
-    for (job_id, node, _), times in joined.items():
-        if times > 1:
-            yield f"the task of {job_id} began {times} times on {node}"
+    # After a reboot, a job's next script can get the same pid. A task belongs to the latest one.
+    tasks = Counter[tuple[str, int]]()
+    for stay in evidence.stays:
+        script_of = stay.job_id, stay.session
+        tasks[script_of] = 0 if stay.is_script else tasks[script_of] + 1
+        if tasks[script_of] > 1:
+            yield f"the task of {stay.job_id} began {tasks[script_of]} times on {stay.node}"
 
 
 def no_resource_oversubscribed(evidence: Evidence) -> Iterator[str]:

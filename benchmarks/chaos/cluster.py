@@ -107,6 +107,8 @@ class Cluster:
     @contextmanager
     def running(self) -> Iterator[None]:
         """The caller powers the hosts off afterwards."""
+        (self.folder / "disks").mkdir()
+        (self.folder / "disks").chmod(0o755)
         keeper = threading.Thread(target=self._keep_running)
         keeper.start()
         try:
@@ -186,6 +188,7 @@ class Cluster:
     def powered_off(self, name: str) -> Iterator[None]:
         """The cable goes first, so that no peer is told."""
         old, switch = self.network.hosts[name], self.network.hosts["login"]
+        card = old.run("ip -brief link show dev eth0").split()[2]  # its peers remember this address
         with ExitStack() as stack:
             for daemon in self.daemons.values():
                 if daemon.host == name:
@@ -200,7 +203,7 @@ class Cluster:
                 ["nsenter", f"--target={switch.pid}", "-n", *cable.split()], check=True, env={"PATH": PATH}
             )
             host.run(
-                f"ip address add {host.address}/24 dev eth0; ip link set eth0 up\n"
+                f"ip address add {host.address}/24 dev eth0; ip link set eth0 address {card} up\n"
                 f"ln -s {SHARED}/disks/{name}/pbs.conf /etc/pbs.conf"
             )
             self._prepare(name)

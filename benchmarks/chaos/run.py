@@ -77,11 +77,10 @@ def run(network: Network, plan: Plan, say: Callable[[str], None]) -> None:
 
 def _lay_out(folder: Path) -> None:
     shutil.copyfile(SCRIPT, folder / SCRIPT.name)
-    for name in "disks", "output":
-        (folder / name).mkdir()
+    (folder / "output").mkdir()
     for name in "trace", "answers":
         (folder / name).touch()
-    for name in "disks", "output", "trace", "answers", SCRIPT.name:
+    for name in "output", "trace", "answers", SCRIPT.name:
         (folder / name).chmod(0o755)
     for name in "output", "trace", "answers":
         shutil.chown(folder / name, USERS[USER])

@@ -189,6 +189,12 @@ def test_a_node_is_given_up_only_after_node_fail_requeue(tmp_path, down_since, p
     assert (found == {}) == passes
 
 
+def test_two_attempts_may_have_one_pid_and_each_a_task(tmp_path):
+    first = "11.10 begin 2.h again n2 102 0\n11.20 join 2.h again n3 102 0\n"
+    edits = ("11.10 begin 2.h again n2 101 0\n", first), before(AGAIN_ENDS, "20.20 join 2.h again n3 102 0\n")
+    assert judge(tmp_path, *edits) == {}
+
+
 def test_a_seed_stands_for_one_workload_and_one_series_of_faults():
     jobs, faults = plan_jobs(7, 5000), plan_faults(7, 200, 5000, True, 60)
     assert (jobs, faults) == (plan_jobs(7, 5000), plan_faults(7, 200, 5000, True, 60))
