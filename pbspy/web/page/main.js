@@ -16,7 +16,7 @@ const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 const showTimeline = createTimeline();
 const showNodes = createNodeMap();
 const showJobs = createJobTable();
-const showDetails = createDetails(markStale);
+const showDetails = createDetails(showBoard);
 let board, stale, wake, watching;
 
 function markStale() {
@@ -27,16 +27,16 @@ function markStale() {
 function showTotals() {
   const queues = Object.values(board.queues);
   const card = (name, value, remark, last) => h("div.card", {}, h("h3", {}, name), h("b", {}, value), h("span.dim", {}, remark), last);
-  const use = (name, resource, spell) => {
-    const [used, total] = [board.used[resource], board.total[resource]];
+  const use = (name, keys, spell) => {
+    const [used, total] = keys.map((key) => board.lanes.reduce((sum, node) => sum + node[key], 0));
     return total > 0 && card(name, `${Math.round((100 * used) / total)}%`, `${spell(used)} of ${spell(total)}`, meter(used / total));
   };
   const held = tally(queues, "HW");
   show(
     $("totals"),
-    use("Cpus", "ncpus", number),
-    use("GPUs", "ngpus", number),
-    use("Memory", "mem", size),
+    use("Cpus", ["usedCpus", "ncpus"], number),
+    use("GPUs", ["usedGpus", "ngpus"], number),
+    use("Memory", ["usedMem", "mem"], size),
     card("Running", number(tally(queues, "RSE")), `on ${counted(board.lanes.filter((node) => node.jobs).length, "node")}`),
     card("Queued", number(tally(queues, "QB")), held > 0 && `and ${number(held)} held`),
   );

@@ -95,7 +95,8 @@ export function createNodeMap() {
     shares = sharesOf(board);
     const seats = board.bars.find((bar) => bar.id === chosenId)?.seats ?? [];
     chosen = new Set([nodes.findIndex(({ name }) => name === chosenId), ...seats.map(([lane]) => lane)]);
-    const counts = { ...board.nodes, reserved: nodes.filter((node) => node.reserved).length };
+    const counts = { reserved: nodes.filter((node) => node.reserved).length };
+    for (const { condition } of nodes) counts[condition] = (counts[condition] ?? 0) + 1;
     const kinds = ["busy", "idle", "reserved", "offline", "down"].filter((kind) => counts[kind]);
     const captions = kinds.map((kind) => `${number(counts[kind])} ${kind}`);
     show($("node-legend"), kinds.map((kind, at) => h("span", {}, h(`i.key.${kind}`, {}), captions[at])));

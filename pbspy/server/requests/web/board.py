@@ -2,21 +2,19 @@
 
 import asyncio
 import heapq
+import re
 import time
-from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from itertools import chain
 from typing import Any
 
-from pbspy.ifl.errors import PbsError
 from pbspy.model.chunks import Placement
 from pbspy.model.job import Job
 from pbspy.model.node import Node
 from pbspy.model.values import amount
 from pbspy.server import listing
-from pbspy.server.archive import PAGE
 from pbspy.server.core.state import State
-from pbspy.server.requests.web.metrics import COUNTED, capacity, condition
+from pbspy.server.requests.web.metrics import condition
 from pbspy.server.requests.web.payload import as_json
 from pbspy.server.session import Session
 
@@ -25,23 +23,32 @@ MAX_RUNNING = 3000
 MAX_PLANNED = 500
 MAX_OCCURRENCES = 14
 HORIZON = 7 * 86400
+NODES_PER_TURN = 1000
+
+# A node and its cpus in an exec_vnode. The full grammar takes a hundred times as long.
+_SHARE = re.compile(r"[(+]([^(:+)]+)(?:[^+)]*?:ncpus=(\d+))?")
 
 Bar = dict[str, Any]
+Lanes = dict[str, int]
+Shares = list[tuple[str, Any]]
 
 
 async def snapshot(session: Session, _: str) -> str:
     state, now = session.state, int(time.time())
-    nodes, rows = list(state.nodes), list[list[Any]]()
-    for at in range(0, len(nodes), 2 * PAGE):
-        rows += [_node(state, name) for name in nodes[at : at + 2 * PAGE] if name in state.nodes]
+    nodes, rows = list(state.nodes.values()), list[tuple[Any, ...]]()
+    for at in range(0, len(nodes), NODES_PER_TURN):
+        rows += [_lane(state, node) for node in nodes[at : at + NODES_PER_TURN]]
         await asyncio.sleep(0)
-    lanes = {row[0]: lane for lane, row in enumerate(rows)}
+    lanes = {node.name: lane for lane, node in enumerate(nodes)}
     running = _visible(session, state.ledger.claims)
-    bars = [*_reserved(state, lanes, now), *_planned(session, lanes)]
     largest = heapq.nlargest(MAX_RUNNING, running, key=lambda job: amount(job.resources.get("ncpus")))
-    for at in range(0, len(largest), PAGE):
-        bars += _running(state, largest[at : at + PAGE], lanes)
-        await asyncio.sleep(0)
+    of_running = (bar for job in largest for bar in _running(state, job, lanes))
+    bars, seats = [], 0
+    for bar in chain(_reserved(state, lanes, now), _planned(session, lanes), of_running):
+        bars.append(bar)
+        if (seats := seats + len(bar["seats"])) > NODES_PER_TURN:
+            seats = 0
+            await asyncio.sleep(0)
     return as_json(
         {
             "now": now,
@@ -51,7 +58,6 @@ async def snapshot(session: Session, _: str) -> str:
             "scheduler": session.services.scheduler.connected,
             "scheduling": bool(state.server.scheduling),
             "queues": {name: state.census[name] for name in state.queues},
-            **capacity(state),
             "lanes": rows,
             "bars": bars,
             "left_out": len(running) - len(largest),
@@ -59,12 +65,15 @@ async def snapshot(session: Session, _: str) -> str:
     )
 
 
-def _node(state: State, name: str) -> list[Any]:
+def _lane(state: State, node: Node) -> tuple[Any, ...]:
     """Name, condition, whether a reservation has it now, its jobs, then used and total of each resource."""
-    node, ledger = state.nodes[name], state.ledger
-    used = ledger.on_node.get(name, {})
-    row = [name, condition(state, name), name in state.reserved.on_node, ledger.active_on_node[name]]
-    return row + [amount(each.get(resource)) for resource in COUNTED for each in (used, node.available)]
+    name, has, ledger = node.name, node.available.get, state.ledger
+    used = ledger.on_node.get(name, {}).get
+    return (
+        *(name, condition(state, node), name in state.reserved.on_node, ledger.active_on_node[name]),
+        *(used("ncpus", 0), has("ncpus", 0), amount(used("mem")), amount(has("mem"))),
+        *(used("ngpus", 0), has("ngpus", 0)),
+    )
 
 
 def _visible(session: Session, ids: Mapping[str, object]) -> list[Job]:
@@ -72,32 +81,27 @@ def _visible(session: Session, ids: Mapping[str, object]) -> list[Job]:
     return [job for job in jobs if listing.may_see(session.site, session.caller, job)]
 
 
-def _running(state: State, jobs: list[Job], lanes: dict[str, int]) -> Iterator[Bar]:
-    for job in jobs:
-        if job.run and not job.run.suspended_by:
-            seats = _seats(state.nodes, job.run.placement, job.place.sharing, lanes)
-            yield _job_bar("running", job, job.run.started, seats)
+def _running(state: State, job: Job, lanes: Lanes) -> Iterator[Bar]:
+    if job.run and not job.run.suspended_by:
+        seats = _seats(state, _shares(job.run.placement), job.place.sharing, lanes)
+        yield _job_bar("running", job, job.run.started, seats)
 
 
-def _planned(session: Session, lanes: dict[str, int]) -> Iterator[Bar]:
-    from pbspy.model.grammar import parse_placement
-
+def _planned(session: Session, lanes: Lanes) -> Iterator[Bar]:
     state, estimates = session.state, session.state.explanations.estimates
-    starts = {job_id: each["start_time"] for job_id, each in estimates.items() if "start_time" in each}
-    for job in heapq.nsmallest(MAX_PLANNED, _visible(session, starts), key=lambda j: amount(starts[j.id])):
-        # A resource may have been deleted since the plan was made.
-        with suppress(PbsError):
-            placement = parse_placement(str(estimates[job.id].get("exec_vnode")), state.catalog)
-            seats = _seats(state.nodes, placement, job.place.sharing, lanes)
-            yield _job_bar("planned", job, int(amount(starts[job.id])), seats)
+    plans = {job_id: each for job_id, each in estimates.items() if "start_time" in each}
+    starts = {job_id: int(amount(each["start_time"])) for job_id, each in plans.items()}
+    for job in heapq.nsmallest(MAX_PLANNED, _visible(session, plans), key=lambda job: starts[job.id]):
+        shares = [(node, int(cpus or 0)) for node, cpus in _SHARE.findall(str(plans[job.id]["exec_vnode"]))]
+        yield _job_bar("planned", job, starts[job.id], _seats(state, shares, job.place.sharing, lanes))
 
 
-def _reserved(state: State, lanes: dict[str, int], now: int) -> Iterator[Bar]:
-    for each in state.reservations.values():
+def _reserved(state: State, lanes: Lanes, now: int) -> Iterator[Bar]:
+    for each in list(state.reservations.values()):
         for start, end, at in each.schedule.spans[:MAX_OCCURRENCES] if each.booked else ():
             if start < now + HORIZON:
                 name = "" if each.terms.name == "NULL" else each.terms.name
-                seats = _seats(state.nodes, each.schedule.placements[at], each.place.sharing, lanes)
+                seats = _seats(state, _shares(each.schedule.placements[at]), each.place.sharing, lanes)
                 bar = {"kind": "reserved", "id": each.id, "name": name, "owner": each.owner}
                 yield bar | {"queue": each.queue, "start": start, "end": end, "seats": seats}
 
@@ -107,15 +111,15 @@ def _job_bar(kind: str, job: Job, start: int, seats: list[tuple[int, int]]) -> B
     return bar | {"start": start, "end": job.walltime and start + job.walltime, "seats": seats}
 
 
-def _seats(
-    nodes: Mapping[str, Node], placement: Placement, sharing: str, lanes: dict[str, int]
-) -> list[tuple[int, int]]:
+def _shares(placement: Placement) -> Shares:
+    return [(each.node, each.resources.get("ncpus", 0)) for chunk in placement for each in chunk]
+
+
+def _seats(state: State, shares: Shares, sharing: str, lanes: Lanes) -> list[tuple[int, int]]:
     """The cpus taken in each lane. A node that is held exclusively counts whole."""
-    cpus: Counter[int] = Counter()
-    for share in (share for chunk in placement for share in chunk):
-        if (node := nodes.get(share.node)) and node.name in lanes:
-            if node.is_exclusive_for(sharing):
-                cpus[lanes[node.name]] = int(amount(node.available.get("ncpus")))
-            else:
-                cpus[lanes[node.name]] += int(amount(share.resources.get("ncpus")))
-    return sorted(cpus.items())
+    taken: dict[int, Any] = {}
+    for name, cpus in shares:
+        if (lane := lanes.get(name)) is not None and (node := state.nodes.get(name)):
+            whole = node.is_exclusive_for(sharing)
+            taken[lane] = node.available.get("ncpus", 0) if whole else taken.get(lane, 0) + cpus
+    return sorted(taken.items())

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 
 from pbspy.model.attributes import Role
+from pbspy.model.node import Node
 from pbspy.model.values import amount
 from pbspy.server.core.access import Caller
 from pbspy.server.core.state import State
@@ -18,7 +19,7 @@ async def snapshot(session: Session, _: str) -> str:
         {
             "scheduler": session.services.scheduler.connected,
             "jobs": {name: state.census[name] for name in state.queues},
-            **capacity(state),
+            **_capacity(state),
             "commits": session.site.committer.times.report(),
             "cycles": timings.cycles.report(),
             "waits": {queue: waits.report() for queue, waits in timings.waits.items()},
@@ -27,17 +28,16 @@ async def snapshot(session: Session, _: str) -> str:
     )
 
 
-def condition(state: State, name: str) -> str:
-    node = state.nodes[name]
+def condition(state: State, node: Node) -> str:
     if not node.usable:
         return "down" if node.down else "offline"
-    return "busy" if state.ledger.active_on_node[name] else "idle"
+    return "busy" if state.ledger.active_on_node[node.name] else "idle"
 
 
-def capacity(state: State) -> dict[str, object]:
+def _capacity(state: State) -> dict[str, object]:
     nodes, taken = state.nodes.values(), state.ledger.on_node.values()
     return {
-        "nodes": Counter(condition(state, name) for name in state.nodes),
+        "nodes": Counter(condition(state, node) for node in nodes),
         "total": {name: sum([amount(node.available.get(name)) for node in nodes]) for name in COUNTED},
         "used": {name: sum([amount(resources.get(name)) for resources in taken]) for name in COUNTED},
     }
