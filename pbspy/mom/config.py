@@ -31,6 +31,7 @@ class Usecp(Record, frozen=True):
 class Config(Record, frozen=True):
     usecp: tuple[Usecp, ...] = ()
     prologalarm: int = 30
+    stagealarm: int = 4 * 3600
     tmpdir: str = ""
     jobdir_root: str = ""
     logevent: int | None = None
@@ -83,6 +84,7 @@ _DIRECTIVES: dict[str, Callable[[Config, str], Config]] = {
     "$jobdir_root": _jobdir_root,
     "$enforce": _enforce,
     "$prologalarm": lambda config, value: replace(config, prologalarm=_number(value, 1)),
+    "$stagealarm": lambda config, value: replace(config, stagealarm=_number(value, 1)),
     "$tmpdir": lambda config, value: replace(config, tmpdir=_folder(value)),
     "$logevent": lambda config, value: replace(config, logevent=_number(value, -1)),
     "$cgroup": lambda config, value: replace(config, cgroup=_folder(value)),

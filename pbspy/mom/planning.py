@@ -138,6 +138,7 @@ def make_plan(order: Start, allotment: Allotment, setting: Setting, gated: bool)
         prologue=prologue,
         epilogue=epilogue,
         script_timeout=setting.config.prologalarm,
+        copy_timeout=setting.config.stagealarm,
         caller=_caller(job, variables, setting) if first else None,
         cgroup=allotment.cgroup,
         first_task=allotment.first_task,

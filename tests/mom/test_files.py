@@ -167,3 +167,34 @@ def test_a_job_has_only_its_owners_rights_over_files(public_rig):
     assert rig.run("true", stagein=(f"{rig.work}/copy@srv:{closed}/file",), **owner)[1].stagein_failed
     assert rig.run("true", workdir=f"{closed}/open", **owner)[1].exit_status == Exit.FAILED_TO_START
     assert (closed / "file").read_text() == "root's"
+
+
+def test_a_copy_that_never_ends_is_given_up(bare_rig):
+    rig = bare_rig
+    rig.private("config", "$stagealarm 2\n")
+    rig.start_mom()
+    os.mkfifo(pipe := rig.work / "pipe")
+    _, report = rig.run("echo kept > result", stageout=(f"{rig.work}/result@srv:{pipe}",))
+    assert (report.exit_status, report.copied) == (0, False)
+    assert "cp took over 2 s" in report.note
+    assert (rig.work / "result").read_text() == "kept\n"
+
+
+def test_output_to_a_full_pipe_does_not_lift_the_walltime(rig):
+    os.mkfifo(pipe := rig.work / "unread")
+    with open(os.open(pipe, os.O_RDWR | os.O_NONBLOCK), "wb", buffering=0) as end:
+        while end.write(bytes(4096)):
+            pass
+        job = rig.start("sleep 100", error_path=f"srv:{pipe}", keep="oed", resources={"walltime": 1})
+        assert rig.reached(job, Phase.EXITED).exit_status == Exit.OVER_WALLTIME
+    rig.finish(job)
+
+
+def test_a_message_is_written_with_the_owners_rights(public_rig):
+    rig = public_rig
+    (program := rig.work / "program").touch()
+    program.chmod(0o4777)
+    fields = {"user": "nobody", "group": "", "keep": "oed", "error_path": f"srv:{program}"}
+    rig.run("exec sleep 100", resources={"walltime": 1}, attempts=2, output_begun=True, **fields)
+    assert "job killed" in program.read_text()
+    assert program.stat().st_mode & 0o7777 == 0o777  # it would stay set-uid only if root had written

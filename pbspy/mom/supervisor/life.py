@@ -225,7 +225,10 @@ class Life:
                     pid = spawn(command, owner, (nothing.fileno(), said.fileno(), said.fileno()))
                 except OSError as error:
                     return f"cannot execute {command['program']}: {error.strerror}"
-                status = self._wait_for(pid, float("inf"))
+                limit, began = self._plan.get("copy_timeout", float("inf")), time.monotonic()
+                status = self._wait_for(pid, limit)
+                if status is None and time.monotonic() >= began + limit:
+                    return f"{command['program']} took over {limit} s, the node's $stagealarm"
                 words = os.pread(said.fileno(), _MAX_COMPLAINT, 0).decode(errors="replace").split()
             return "" if status == 0 else " ".join(words) or f"{command['program']} failed"
 

@@ -28,7 +28,12 @@ def open_stream(owner: Account, stream: Stream, umask: int, append: bool) -> int
     """Output that cannot be written in place is spooled, and gets another chance at the end."""
     if stream["in_place"]:
         with suppress(OSError):
-            return _open_target(owner, stream, umask, append)
+            descriptor = _open_target(owner, stream, umask, append)
+            found = os.fstat(descriptor)
+            # A pipe or a terminal that is not read would hold the supervisor, and with it the job's limits.
+            if stat.S_ISREG(found.st_mode) or os.path.samestat(found, os.stat(os.devnull)):
+                return descriptor
+            os.close(descriptor)
     return owner.create(stream["spool"], 0o666 & ~umask | 0o600)
 
 

@@ -3,7 +3,7 @@
 A supervisor outlives an upgrade of its MOM, so keys may be added here but never renamed.
 """
 
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 # The values of `model.run.Exit` that a supervisor gives.
 FAILED_TO_START, RETRY, NODE_LOST = -1, -3, -4
@@ -93,6 +93,7 @@ class Plan(TypedDict):
     prologue: list[str]
     epilogue: list[str]
     script_timeout: int
+    copy_timeout: NotRequired[int]
     caller: Caller | None
     cgroup: str
     first_task: int

@@ -32,6 +32,7 @@ class Tasks:
         self.news: list[int] = []  # tasks whose end the MOM has not been told of
         self._plan = plan
         self._streams: list[int] = []
+        self._owner: Account | None = None
         self._running: dict[int, int] = {}  # tasks by pid
         self._attached: dict[int, processes.Process] = {}
         self._next_task = plan["first_task"]
@@ -45,6 +46,7 @@ class Tasks:
             kind = Pipes if plan["caller"].get("run") == "pipes" else Terminal
             self.terminal = kind(plan["caller"], plan["job_id"], owner)
             return
+        self._owner = owner
         for stream in files["streams"]:
             self._streams.append(output.open_stream(owner, stream, plan["umask"], files["append"]))
 
@@ -62,8 +64,9 @@ class Tasks:
         """Add to standard output (0) or standard error (1)."""
         if self.terminal:
             self.terminal.show(data, stream)
-        elif self._streams:
-            with suppress(OSError):
+        elif self._streams and self._owner:
+            # Quotas, set-id bits and the files of /proc go by who writes, not by who opened.
+            with suppress(OSError), self._owner.acting():
                 os.write(self.outputs[stream], data)
 
     def hang_up(self, status: int, logged_out: bool) -> None:

@@ -26,9 +26,8 @@ _MAX_TYPED = 16 << 20  # input that the job has not read; more is dropped, as a 
 _PATIENCE = 20
 
 
-def _call(host: str, port: int) -> socket.socket:
-    """From a reserved port if we may: stock qsub hangs up on any other."""
-    for source in range(1023, 511, -1) if os.getuid() == 0 else ():
+def _call(host: str, port: int, reserved: bool) -> socket.socket:
+    for source in range(1023, 511, -1) if reserved and os.getuid() == 0 else ():
         try:
             return socket.create_connection((host, port), _PATIENCE, ("0.0.0.0", source))
         except OSError as error:
@@ -38,7 +37,8 @@ def _call(host: str, port: int) -> socket.socket:
 
 
 def introduce(caller: Caller, job_id: str) -> socket.socket:
-    connection = _call(socket.gethostbyname(caller["host"]), caller["port"])
+    """Stock qsub insists on a reserved port. A token is the user's text, so it never gets root's port."""
+    connection = _call(socket.gethostbyname(caller["host"]), caller["port"], not caller["token"])
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     connection.sendall(f"{job_id}\0{caller['token']}".encode().ljust(_ID_SIZE, b"\0"))
