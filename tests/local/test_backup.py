@@ -42,6 +42,9 @@ def test_a_site_is_saved_with_its_keys_and_its_conf_from_outside_the_home(cluste
     (cluster.home / "up.json").unlink()
     (cluster.home / "trust").mkdir(0o700)
     (cluster.home / "trust/key").touch(0o600)
+    of_the_node = {"mom_priv/prologue": 0o755, "mom_priv/epilogue": 0o700, "pbs_environment": 0o600}
+    for name, mode in of_the_node.items():
+        (cluster.home / name).touch(mode)
     conf = (cluster.home / "pbs.conf").rename(cluster.work / "pbs.conf")
 
     cluster.run("pbspy", "backup", "saved", env={"PBS_CONF_FILE": str(conf)})
@@ -49,3 +52,5 @@ def test_a_site_is_saved_with_its_keys_and_its_conf_from_outside_the_home(cluste
 
     assert (cluster.work / "new/trust/key").stat().st_mode & 0o777 == 0o600
     assert f"PBS_HOME={cluster.work}/new\n" in (cluster.work / "new/pbs.conf").read_text()
+    for name in of_the_node:
+        assert (cluster.work / "new" / name).stat().st_mode == (cluster.home / name).stat().st_mode
