@@ -230,6 +230,24 @@ def test_prime_time(desk):
     cure(desk, desk.submit("-q np_night"), "nonprimetime only", "qmove workq JOB")
 
 
+def test_crossing_into_prime_time_and_a_queue_for_it(desk):
+    morning = clock(2 * HOUR, "%H%M"), clock(4 * HOUR, "%H%M")
+    if not clock(0, "%H%M") < morning[0] < morning[1]:
+        morning = "0300", "0500"
+    days = "".join(f"\n{day} {morning[0]} {morning[1]}" for day in ("weekday", "saturday", "sunday"))
+    desk.configure("backfill_prime: true", holidays=f"YEAR {time.localtime().tm_year}{days}")
+    desk.queue("p_day")
+    report = cure(desk, desk.submit("-q p_day -l walltime=600"), "primetime only", "qmove workq JOB")
+    assert time.strftime("%H%M", time.localtime(report["start"])) == morning[0]
+    job = desk.submit("-l walltime=48:00:00")
+    report = desk.json("why", job)
+    assert report["causes"][0]["text"] == "Job will cross into primetime"
+    [command] = report["remedies"][0]["commands"]
+    assert command.startswith("qalter -l walltime=")
+    desk.run(*shlex.split(command))
+    desk.cluster.wait_for(job, "R")
+
+
 def test_a_job_that_was_preempted(desk):
     desk.queue("express", "priority=200")
     job = desk.start("-l select=3:ncpus=4")
@@ -279,6 +297,46 @@ def test_a_reservation_that_has_not_begun(desk):
     name = desk.reserve(f"-I 60 -R {clock(HOUR)} -D {HOUR} -l select=1:ncpus=4")
     report = cure(desk, desk.submit(f"-q {name.partition('.')[0]}"), f"{name} begins at", "qmove workq JOB")
     assert report["start"] == desk.json("top")["reservations"][0]["start"]
+
+
+def test_jobs_take_turns_in_a_reservation_that_has_not_begun(desk):
+    queue = desk.reserve(f"-I 60 -R {clock(HOUR)} -D {HOUR} -l select=1:ncpus=4").partition(".")[0]
+    start = desk.json("top")["reservations"][0]["start"]
+    requests = *["ncpus=4,walltime=600"] * 2, "select=2:ncpus=1,place=scatter"
+    reports = [desk.json("why", desk.submit(f"-q {queue} -l {each}")) for each in requests]
+    assert [(each["start"], each["start_after"]) for each in reports] == [
+        (start, None),
+        (start + 600, None),
+        (None, start),
+    ]
+    assert {each["verdict"] for each in reports} == {"waiting"}
+
+
+def test_the_next_occurrence_of_a_standing_reservation(desk):
+    name = desk.reserve(f"-I 60 -R now -D {HOUR} -r FREQ=DAILY;COUNT=3 -l select=1:ncpus=4")
+    queue, [first] = name.partition(".")[0], desk.json("top")["reservations"]
+    desk.start(f"-q {queue} -l ncpus=4,walltime=5:00:00")
+    report = cure(desk, desk.submit(f"-q {queue} -l walltime=600"), "resource: ncpus", "qmove workq JOB")
+    assert (report["obstacles"][0]["end"], report["start"]) == (first["end"], first["start"] + 24 * HOUR)
+
+
+def test_a_reservation_whose_node_is_offline(desk):
+    name = desk.reserve(f"-I 60 -R now -D {HOUR} -l select=1:ncpus=4:host=node2")
+    desk.run("pbsnodes", "-o", "node2")
+    job = desk.submit(f"-q {name.partition('.')[0]} -l select=1:host=node2")
+    report = desk.json("why", job)
+    desk.run("pbsnodes", "-r", "node2")
+    assert (tally(report)["offline"], report["verdict"]) == (["node2"], "waiting")
+    assert ["pbsnodes -r node2"] in [each["commands"] for each in report["remedies"]]
+    desk.cluster.wait_for(job, "R")
+
+
+def test_a_reservation_that_lost_its_nodes_to_maintenance(desk):
+    name = desk.reserve(f"-I 60 -R now -D {HOUR} -l select=1:ncpus=4:host=node2")
+    window = desk.reserve(f"-R now -D {HOUR} --hosts node2")
+    job = desk.submit(f"-q {name.partition('.')[0]}")
+    report = cure(desk, job, f"{name} has lost its nodes to maintenance", "qmove workq JOB", culprit=window)
+    assert (report["verdict"], report["start"], len(report["causes"])) == ("waiting", None, 1)
 
 
 def test_several_obstacles_at_once(desk):

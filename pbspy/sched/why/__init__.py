@@ -41,7 +41,8 @@ def _examine(core: "Core", job: Job, inquiry: Inquiry) -> Findings:
             reason="The cycle ran out of time before its turn", position=position, waiting=waiting
         )
     future = Forecast()
-    if not verdict.never:
+    # A reservation that has not begun has no nodes yet, which looks like never.
+    if not verdict.never or shape.queue.reservation:
         future = rehearse(core, partial(forecast, core, job, inquiry.eligible_at or 0), Forecast)
     if job.id in core.plans.plans:
         core.plans.withdraw(job.id)

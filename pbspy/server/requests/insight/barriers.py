@@ -11,7 +11,7 @@ from pbspy.model.indices import IndexSet
 from pbspy.model.job import Job, Substate
 from pbspy.model.node import Node
 from pbspy.model.record import replace
-from pbspy.model.reservation import nodes_of
+from pbspy.model.reservation import Reservation, nodes_of
 from pbspy.model.site import Queue, Server
 from pbspy.server.core import admit, depend
 from pbspy.server.core.state import State
@@ -166,17 +166,34 @@ def _queue(state: State, cleared: Cleared, now: int) -> None:
     if queue.routes:
         return
     reservation = state.reservations.get(queue.reservation or "")
-    if reservation and reservation.phase != "running":
-        start = reservation.schedule.first.start
-        text = f"begins at {_moment(start)}" if reservation.booked else f"is {reservation.phase}"
-        cleared.causes.append(Cause("reservation", f"Its reservation {reservation.id} {text}"))
-        known = cleared.eligible_at and reservation.booked
+    if reservation and (reservation.phase != "running" or not any(reservation.schedule.first.placement)):
+        cleared.causes.append(_not_open(state, reservation))
+        start, _, placement = reservation.schedule.first
+        known = cleared.eligible_at and reservation.booked and any(placement)
         cleared.eligible_at = max(start, cleared.eligible_at or now) if known else None
+        # So that the estimate can play its jobs forward. They have no nodes until it begins.
+        cleared.queues = (replace(queue, started=True),) if known else ()
     elif not queue.started:
         cleared.note(
             Cause("queue", f"The queue {queue.name} is stopped"), Role.OPERATOR, "qstart", queue.name
         )
         cleared.queues, cleared.eligible_at = (replace(queue, started=True),), None
+
+
+def _not_open(state: State, reservation: Reservation) -> Cause:
+    start, end, placement = reservation.schedule.first
+    subject = f"Its reservation {reservation.id}"
+    if not reservation.booked:
+        return Cause("reservation", f"{subject} is {reservation.phase}")
+    if any(placement):
+        return Cause("reservation", f"{subject} begins at {_moment(start)}")
+    windows = [
+        other.id
+        for other in state.reservations.values()
+        if other.maintenance and any(span[0] < end and start < span[1] for span in other.schedule.spans)
+    ]
+    text = f"{subject} has lost its nodes to maintenance, and waits for others"
+    return Cause("reservation", text, ", ".join(windows))
 
 
 def _moment(seconds: int) -> str:

@@ -98,10 +98,11 @@ async def _explain(session: Session, job: Job) -> Json:
         return _report(job, "waiting", causes) | {"complete": False}
     ladders, findings = await _ask(session, cleared)
     causes, queue = list(cleared.causes), session.state.queues.get(cleared.job.queue)
-    # There the scheduler can only repeat that the reservation's queue is not started.
+    # There the scheduler can only repeat that the reservation has no nodes now.
     reserved = any(cause.kind == "reservation" for cause in causes)
     if reserved:
-        findings = Findings(start=cleared.eligible_at, cures=replace(findings.cures, qrun=False))
+        start, cures = findings.start, replace(findings.cures, qrun=False)
+        findings = Findings(start=start, start_after=None if start else cleared.eligible_at, cures=cures)
     if findings.reason:
         causes.append(Cause("scheduler", findings.reason, findings.culprit))
     # The scheduler does not try such a job again until something changes.
@@ -146,6 +147,11 @@ def _obstacle(session: Session, obstacle: Obstacle) -> Json:
     job, reservation = state.jobs.get(obstacle.id), state.reservations.get(obstacle.id)
     if reservation:
         return asdict(obstacle) | {"user": reservation.owner}
+    if job and obstacle.kind == "running job":
+        # It ends with its reservation, whatever its walltime.
+        around = state.reservations.get(state.queues[job.queue].reservation or "")
+        if around and (obstacle.end is None or around.schedule.first.end < obstacle.end):
+            obstacle = replace(obstacle, end=around.schedule.first.end)
     if job and listing.may_see(session.site, session.caller, job):
         return asdict(obstacle) | {"user": job.owner}
     return asdict(obstacle) | {"id": None, "user": None}
