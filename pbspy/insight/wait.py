@@ -2,7 +2,11 @@
 
 import signal
 import sys
+import threading
 import time
+from concurrent.futures import Future
+from contextlib import suppress
+from queue import Empty, SimpleQueue
 from typing import NoReturn
 
 from pbspy.cli.interactive import as_exit_code
@@ -13,6 +17,7 @@ from pbspy.insight.server import RETRY_SECONDS, Json, failure, parser_for, posit
 from pbspy.insight.text import print_json, printable
 
 TIMED_OUT = 124
+AT_ONCE = 100  # each takes a connection
 DID_NOT_END = 3  # as `qsub -W block=true` has it, for a job that was deleted or never ran
 
 
@@ -33,22 +38,20 @@ def main(argv: list[str]) -> int:
         "--timeout", type=positive, default=0, metavar="SECONDS", help=f"give up with {TIMED_OUT}"
     )
     options = parser.parse_args(argv)
-    conf, results = load_conf(), list[Json]()
+    outcomes = _watch(options.jobs, load_conf())
     signal.signal(signal.SIGALRM, _time_is_up)
-    signal.alarm(options.timeout)
-    try:
-        # Not `connect`, which would fail if the server were restarting just now.
-        with Client(Connection(default_server(conf), conf, None)) as client:
-            for job in options.jobs:
-                results.append(_outcome(client, job))
-        signal.alarm(0)
-    except _TimeIsUp:
-        late = {
-            "exit_status": None,
-            "exit_code": TIMED_OUT,
-            "message": f"not seen to end in {options.timeout} s",
-        }
-        results += [{"job": job} | late for job in options.jobs[len(results) :]]
+    with suppress(_TimeIsUp):
+        signal.alarm(options.timeout)
+        try:
+            for outcome in outcomes:
+                outcome.result()
+        finally:
+            signal.alarm(0)
+    late = {"exit_status": None, "exit_code": TIMED_OUT, "message": f"not seen to end in {options.timeout} s"}
+    results = [
+        outcome.result() if outcome.done() else {"job": job} | late
+        for job, outcome in zip(options.jobs, outcomes, strict=True)
+    ]
     if options.json:
         print_json(results)
     for each in () if options.json else results:
@@ -58,8 +61,31 @@ def main(argv: list[str]) -> int:
     return next((int(each["exit_code"]) for each in results if each["exit_code"]), 0)
 
 
-def _outcome(client: Client, job: str) -> Json:
-    told = False
+def _watch(jobs: list[str], conf: dict[str, str]) -> list[Future[Json]]:
+    """Side by side: with the history off, a job that has ended can no longer be asked about."""
+    outcomes, left = [Future[Json]() for _ in jobs], SimpleQueue[tuple[str, Future[Json]]]()
+    for each in zip(jobs, outcomes, strict=True):
+        left.put(each)
+    server, untold = default_server(conf), threading.Lock()
+
+    def work() -> None:
+        # Not `connect`, which would fail if the server were restarting just now.
+        with Client(Connection(server, conf, None)) as client, suppress(Empty):
+            while True:
+                job, outcome = left.get_nowait()
+                try:
+                    outcome.set_result(_outcome(client, job, untold))
+                except Exception as error:
+                    outcome.set_exception(error)
+
+    # Not an executor, whose threads would keep the command from ending at a timeout.
+    for _ in jobs[:AT_ONCE]:
+        threading.Thread(target=work, daemon=True).start()
+    return outcomes
+
+
+def _outcome(client: Client, job: str, untold: threading.Lock) -> Json:
+    """Whoever gets `untold` reports the outage."""
     while True:
         try:
             status, _, message = client.call("wait", job).partition("\n")
@@ -67,9 +93,8 @@ def _outcome(client: Client, job: str) -> Json:
         except Outage as outage:
             if outage.code in (errors.BAD_CREDENTIAL, errors.UNAUTHORIZED):
                 raise
-            if not told:
+            if untold.acquire(blocking=False):
                 print(f"pbspy wait: no server ({outage.reason}); trying until it is back", file=sys.stderr)
-            told = True
             time.sleep(RETRY_SECONDS)
         except PbsError as error:
             raise failure(f"{error.text} {job}", error.code) from None

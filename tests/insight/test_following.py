@@ -93,6 +93,12 @@ def test_wait_gives_the_first_failure(desk):
     assert desk.run("pbspy", "wait", "99999", check=False).stderr == "pbspy wait: Unknown Job Id 99999\n"
 
 
+def test_wait_sees_a_job_end_while_an_earlier_one_goes_on(desk):
+    held, failed = desk.submit("-h"), desk.finish(script="exit 7")
+    done = desk.run("pbspy", "wait", "--json", "--timeout", "3", held, failed, check=False)
+    assert [each["exit_code"] for each in json.loads(done.stdout)] == [124, 7]
+
+
 def test_wait_logs_and_run_outlast_the_server(desk, gate):
     job = desk.start(script=f"echo one; cat {gate}; exit 9")
     with (
