@@ -42,6 +42,7 @@ Reserve nodes for a span of time. Jobs use them through the reservation's queue.
   -q @SERVER        another server than the default
 """
 ASAP_PATIENCE = "-10"
+_NOT_FOR_USERS = ("Submit_Host", "Variable_List", "reserve_count", "reserve_standing")
 _LONG = ("hosts", "job=", "dry-run")
 
 
@@ -53,6 +54,8 @@ def pbs_rsub(command: Command) -> int:
     hosts = _hosts(chosen, operands) if "hosts" in chosen else []
     attributes = _attributes(options)
     server = _server(chosen.get("q"))
+    if chosen.keys() & {"u", "g"} and (hosts or attributes.keys() & {"qmove", "reserve_job"}):
+        raise UsageError("-u and -g do not go with --hosts, --job or -W qmove")
     if "qmove" in attributes:
         _check_asap(attributes, chosen)
     for name in {"qmove", "reserve_job"} & attributes.keys():
@@ -88,7 +91,11 @@ def _attributes(options: list[Option]) -> dict[str, str]:
             if not text:
                 raise illegal("r", "the rule is empty")
         elif letter not in ("q", "hosts", "dry-run"):
-            attributes |= settings(letter, text, now)
+            attributes |= (given := settings(letter, text, now))
+            if fixed := given.keys() & _NOT_FOR_USERS:
+                raise illegal(letter, f"{min(fixed)} cannot be set")
+    if "reserve_timezone" in attributes and "reserve_rrule" not in attributes:
+        raise illegal("W", "reserve_timezone is for a rule (-r)")
     variables = {"PBS_O_LOGNAME": getpass.getuser(), "PBS_O_HOST": os.uname().nodename}
     if "reserve_rrule" in attributes and (zone := os.environ.get("PBS_TZID")):
         attributes["reserve_timezone"] = variables["PBS_TZID"] = zone

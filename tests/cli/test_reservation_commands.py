@@ -44,6 +44,20 @@ def test_an_unknown_id_is_a_failure(cluster):
     assert (done.returncode, done.stderr) == (236, "pbs_rstat: Unknown Reservation Id\n")
 
 
+@pytest.mark.parametrize(
+    "options, complaint",
+    [
+        ("-W reserve_count=5", "reserve_count cannot be set"),
+        ("-W reserve_timezone=UTC", "reserve_timezone is for a rule"),
+        ("-g wheel --hosts node1", "-u and -g do not go with"),
+    ],
+)
+def test_what_would_have_no_effect_is_refused(cluster, options, complaint):
+    done = cluster.run("pbs_rsub", "-R", "now", "-D", 60, *options.split(), env=HINTS, check=False)
+    assert complaint in done.stderr
+    assert (done.returncode, listed(cluster)) == (2, [])
+
+
 def test_a_date_in_another_year_is_shown_whole():
     start = int(time.mktime((2031, 6, 10, 12, 0, 0, 0, 0, -1)))
     values = {"reserve_start": start, "reserve_end": start + 60, "reserve_duration": 60}
