@@ -172,6 +172,13 @@ def test_only_the_owner_and_operators_touch_a_job(site):
     site.delete(job, by=Caller("op", "head", Role.OPERATOR))
 
 
+def test_only_a_trusted_root_alters_a_job_of_roots(site):
+    job = site.submit(by=ROOT)
+    for caller in Caller("op", "head", Role.MANAGER), Caller("root", "laptop", Role.USER):
+        assert refusal(site.alter, job, "Shell_Path_List=/usr/bin/id", by=caller).code == errors.UNAUTHORIZED
+    site.alter(job, "Shell_Path_List=/bin/sh", by=ROOT)
+
+
 def test_some_things_are_not_for_an_owner(site):
     job = site.submit(*asking("walltime=60"))
     site.start(job)

@@ -36,6 +36,12 @@ def the_server(state: State, daemon: str = "Server") -> Caller:
     return Caller(daemon, state.server.name, Role.MANAGER)
 
 
+def is_trusted_root(state: State, caller: Caller) -> bool:
+    """Root on a host from which it may run jobs."""
+    listed = state.is_own_host(caller.host) or admits(state.server.acl_roots, ["root"], caller.host)
+    return caller.user == "root" and listed
+
+
 def require(caller: Caller, role: Role) -> None:
     if caller.role < role:
         who = "a manager" if role == Role.MANAGER else "an operator or a manager"

@@ -14,7 +14,7 @@ from pbspy.model.record import replace
 from pbspy.model.resources import find_resource
 from pbspy.model.values import amount
 from pbspy.server.core import accounting, admit, demand, depend, lifecycle, submit
-from pbspy.server.core.access import Caller, require, require_control, require_holds
+from pbspy.server.core.access import Caller, is_trusted_root, require, require_control, require_holds
 from pbspy.server.core.lookup import find_job, for_subjob, recorded_subjobs
 from pbspy.server.core.paths import with_paths
 from pbspy.server.core.state import State
@@ -35,6 +35,9 @@ def alter(
     state = txn.state
     old = find_job(state, job_id)
     require_control(caller, old)
+    # Whoever chooses a job's shell or paths can act as its owner.
+    if changes and old.owner == "root" and not is_trusted_root(state, caller):
+        raise PbsError(errors.UNAUTHORIZED, hint="only root may alter a job of root's")
     job = changed(state, caller, old, changes, from_hooks)
     unmeetable = ""
     if job.depend is not old.depend:
