@@ -12,6 +12,7 @@ from typing import Any
 
 from pbspy.ifl import dis, protocol, tm
 from pbspy.ifl.tm import TmError
+from pbspy.link.loopback import caller_uid
 from pbspy.model.chunks import sum_of
 from pbspy.model.resources import format_resource
 from pbspy.model.run import Phase
@@ -37,17 +38,6 @@ def bind(port: int) -> socket.socket:
         with suppress(OSError):
             return socket.create_server(("127.0.0.1", candidate), backlog=1024)
     raise OSError("no loopback port is free for TM")
-
-
-def _caller_uid(caller: tuple[str, int], port: int) -> int | None:
-    """Who owns the other end of a loopback connection, from the kernel's table."""
-    host = int.from_bytes(socket.inet_aton(caller[0]), "little")
-    with open("/proc/net/tcp") as table:
-        for fields in map(str.split, table):
-            # A socket that has been closed is listed as root's, so only an established one counts.
-            if fields[1] == f"{host:08X}:{caller[1]:04X}" and fields[2:4] == [f"0100007F:{port:04X}", "01"]:
-                return int(fields[7])
-    return None
 
 
 def _granted(answer: Any, code: int = tm.NOT_FOUND) -> Any:
@@ -182,8 +172,8 @@ class TmServer:
     async def _attach(self, job_id: str, request: dis.Reader, writer: asyncio.StreamWriter) -> bytes:
         """There is no cookie, and the uid in the request is only a claim."""
         _, pid = request.unsigned(), request.unsigned()
-        ends = writer.get_extra_info("peername"), writer.get_extra_info("sockname")[1]
-        caller = await asyncio.to_thread(_caller_uid, *ends)
+        ends = writer.get_extra_info("peername"), writer.get_extra_info("sockname")
+        caller = await asyncio.to_thread(caller_uid, *ends)
         owner = _granted(processes.figure(pid, "status", b"Uid"), tm.NO_PROCESS)
         if caller not in (0, owner):
             raise TmError(tm.WRONG_OWNER)

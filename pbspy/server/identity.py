@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pbspy.ifl import errors, protocol
 from pbspy.ifl.authenticate import proof_of_server_host
 from pbspy.ifl.errors import PbsError
+from pbspy.link.loopback import caller_uid
 from pbspy.server.accounts import Accounts
 from pbspy.server.connection import MAX_STRANGERS_PACKET, STALL_SECONDS, Connection
 from pbspy.server.core.access import admits_host
@@ -115,11 +116,17 @@ class Identities:
         except (PbsError, OSError) as error:
             await connection.send(protocol.packet(str(error).encode(), protocol.PACKET_AUTH_ERROR))
             raise ConnectionResetError from None
-        # Root on a node has the MUNGE key, and could take the other server's address.
-        if challenge and peer.address and user in ("root", self._state.owner):
-            proof = proof_of_server_host(self._home, challenge).encode()
-            if not (proof and hmac.compare_digest(proof, payload.rpartition(b":")[2])):
-                peer.host = peer.address[0]
+        # Root on a node has the MUNGE key. It could take the other server's address, or have its
+        # credential shown by an ordinary account on this host.
+        if peer.address and user in ("root", self._state.owner):
+            if challenge:
+                proof = proof_of_server_host(self._home, challenge).encode()
+                if not (proof and hmac.compare_digest(proof, payload.rpartition(b":")[2])):
+                    peer.host = peer.address[0]
+            elif not peer.remote:
+                listener = connection.transport.get_extra_info("sockname")
+                if await asyncio.to_thread(caller_uid, peer.address, listener) != uid:
+                    peer.host = peer.address[0]
         peer.user = user
         await connection.send(protocol.packet(b"\0", protocol.PACKET_AUTH_OK))
 

@@ -62,7 +62,8 @@ def bearer_of(state: State, text: str, now: float) -> Caller:
     if not token or not hmac.compare_digest(token.digest, _digest(text)) or token.expires <= now:
         raise PbsError(errors.BAD_CREDENTIAL, "The token is wrong, expired or revoked")
     server = state.server
-    if server.acl_host_enable and token.host != server.name and not admits_host(server.acl_hosts, token.host):
+    is_admitted = state.is_own_host(token.host) or admits_host(server.acl_hosts, token.host)
+    if server.acl_host_enable and not is_admitted:
         raise PbsError(errors.BAD_HOST)
     return identify(state, token.user, token.host)
 
