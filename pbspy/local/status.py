@@ -2,24 +2,46 @@
 
 import argparse
 import json
+from pathlib import Path
 from typing import Any
 
-from pbspy.ifl import Outage
+from pbspy.ifl import Outage, connect
+from pbspy.ifl.conf import find_conf, read_conf
+from pbspy.link.network import has_many_hosts, server_hosts
 from pbspy.local.daemons import Daemon, daemons_of, last_words
 from pbspy.local.home import Home, add_home_option, find_home
 
 _PATIENCE = 5
 
 
-def _health(home: Home) -> dict[str, Any]:
+def _site_conf(home: Home, is_named: bool) -> dict[str, str]:
+    """Empty unless this host belongs to a site, and no personal cluster is meant."""
+    path = home.conf_file if is_named else Path(find_conf())
+    if home.settings_file.exists() or not path.exists():
+        return {}
+    conf = read_conf(str(path))
+    return conf | {"PBS_CONF_FILE": str(path)} if has_many_hosts(conf) and "PBS_HOME" in conf else {}
+
+
+def _site_daemons(home: Home, conf: dict[str, str]) -> list[Daemon]:
+    """Those of this host. A login host has none, whichever pbs.conf it was given."""
+    names = {"server": "server", "sched": "scheduler", "mom": conf.get("PBS_MOM_NODE_NAME", "")}
+    return [
+        Daemon(name, (f"pbs_{kind}",), home.path / f"{kind}_priv/{kind}.lock", home.path / f"{kind}_logs")
+        for kind, name in names.items()
+        if name and (home.path / f"{kind}_priv").is_dir()
+    ]
+
+
+def _health(conf: dict[str, str]) -> dict[str, Any]:
     try:
-        with home.connect(_PATIENCE) as client:
+        with connect(conf.get("PBS_SERVER", ""), conf=conf, timeout=_PATIENCE) as client:
             return dict(json.loads(client.call("health")))
     except Outage as outage:
         return {"problems": [f"the server does not answer: {outage.reason}"]}
 
 
-def _describe(home: Home, daemon: Daemon) -> tuple[str, list[str]]:
+def _describe(home: Home, daemon: Daemon, is_site: bool) -> tuple[str, list[str]]:
     """The state of a daemon's process, and its problems."""
     try:
         if pid := daemon.pid():
@@ -27,7 +49,8 @@ def _describe(home: Home, daemon: Daemon) -> tuple[str, list[str]]:
         words = last_words(home, daemon)
     except PermissionError:
         return "hidden from this user", []
-    return "not running", [f"{daemon.name} is not running; `pbspy up` starts it", *words.splitlines()[-1:]]
+    start = f"systemctl start {daemon.command[0].replace('pbs_', 'pbspy-')}" if is_site else "pbspy up"
+    return "not running", [f"{daemon.name} is not running; `{start}` starts it", *words.splitlines()[-1:]]
 
 
 def main(argv: list[str]) -> int:
@@ -36,15 +59,21 @@ def main(argv: list[str]) -> int:
         description="Show the daemons, nodes, jobs and problems. The exit status is 1 if there is a problem.",
     )
     add_home_option(parser)
-    home = find_home(parser.parse_args(argv).home)
-    daemons = daemons_of(home, home.settings().wanted)
-    health, conf = _health(home), home.conf()
+    option = parser.parse_args(argv).home
+    home = find_home(option)
+    if conf := _site_conf(home, bool(option)):
+        home, is_site = Home(Path(conf["PBS_HOME"])), True
+        daemons, hosts = _site_daemons(home, conf), server_hosts(conf)
+    else:
+        daemons, conf, is_site = daemons_of(home, home.settings().wanted), home.conf(), False
+        hosts = [conf.get("PBSPY_LISTEN", "0.0.0.0")]
+    health = _health(conf)
     nodes: dict[str, str] = health.get("nodes", {})
     problems: list[str] = health["problems"]
-    address = f"{conf.get('PBSPY_LISTEN', '0.0.0.0')}:{conf.get('PBS_BATCH_SERVICE_PORT')}"
+    address = ", ".join(f"{host}:{conf.get('PBS_BATCH_SERVICE_PORT')}" for host in hosts)
     rows = {"home": str(home.path), "address": address}
     for daemon in daemons:
-        state, own_problems = _describe(home, daemon)
+        state, own_problems = _describe(home, daemon, is_site)
         if daemon.name == "scheduler" and not own_problems and health.get("scheduler") is False:
             own_problems = [f"the scheduler is not connected to the server; see {daemon.logs}"]
         rows[daemon.name] = f"{state}; {nodes[daemon.name]}" if daemon.name in nodes else state

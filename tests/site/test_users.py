@@ -18,6 +18,15 @@ with connect() as client:
     client.connection.user = "alice"
     client.delete_job("{job}")
 """
+MAKE_CREDENTIAL = "from pbspy.ifl import munge; print(munge.encode(b'root:root').decode())"
+LIST_HOOKS_OVER_TCP = """
+from pbspy.ifl import connect, connection, munge, protocol
+from pbspy.ifl.conf import load_conf
+munge.encode = lambda *_: b"{credential}"
+connection.user_name = lambda: "root"
+with connect(conf=load_conf() | dict(PBS_HOME="/nonexistent")) as client:
+    print(client.status(protocol.STATUS_HOOK) is not None)
+"""
 LEAVE_LINKS = f"""cd {PBS_HOME}
 for folder in spool aux tmp undelivered mom_priv; do
     ln -s /run/victim/file $folder/link 2>/dev/null && echo $folder
@@ -87,6 +96,15 @@ def bob_cannot_pose(head, login, job_id):
     head.run("qmgr -c 'unset server managers'")
 
 
+def bob_cannot_borrow_root_from_another_host(head, login):
+    def list_hooks(maker, user):
+        script = LIST_HOOKS_OVER_TCP.format(credential=maker.run("python -", input=MAKE_CREDENTIAL))
+        return head.attempt("python -", user, script)
+
+    assert (done := list_hooks(head, "root")).stdout == "True\n", done.stderr
+    assert "nauthorized" in list_hooks(login, "bob").stderr.splitlines()[-1]
+
+
 def bob_cannot_make_root_follow_links(network, head):
     home = network.home("bob")
     head.run("mkdir -m 755 /run/victim; cd /run/victim; echo precious > file; chmod 600 file")
@@ -117,11 +135,20 @@ def bob_cannot_make_root_follow_links(network, head):
     assert (home / "links").read_text() == "done\n"
 
 
+def status_shows_the_site(head, login):
+    for host, user, daemons in (head, "root", 3), (head, "bob", 3), (login, "bob", 0):
+        rows = dict(line.split(None, 1) for line in host.run("pbspy status", user).splitlines())
+        assert "1 R" in rows["jobs"]
+        assert rows["head"].endswith("free")
+        assert sum("pid" in text or "hidden" in text for text in rows.values()) == daemons
+
+
 def doctor_names_each_fault(head):
     assert "FIX" not in head.run("pbspy doctor | grep -v permissions")
     head.run(f"chmod 644 {PBS_HOME}/trust/ca.key; chmod 777 {PBS_HOME}/mom_priv; kill $(cat /run/munge/pid)")
     head.run("echo 127.0.0.1 localhost > /etc/hosts")
     head.stop("sched")
+    assert "`systemctl start pbspy-sched` starts it" in head.refusal("pbspy status")
     report = head.refusal("pbspy doctor")
     for cure in f"chmod go= {PBS_HOME}/trust/ca.key", f"chmod go-w {PBS_HOME}/mom_priv", "start munged":
         assert cure in report
@@ -136,8 +163,10 @@ def test_accounts_are_kept_apart(make_network):
     job_id = login.run("qsub -v WORD=swordfish", "alice", script)
     until((network.home("alice") / "running").exists, "the job")
 
+    status_shows_the_site(head, login)
     bob_cannot_see_or_touch(head, login, job_id)
     bob_cannot_pose(head, login, job_id)
+    bob_cannot_borrow_root_from_another_host(head, login)
     bob_cannot_make_root_follow_links(network, head)
 
     assert [job(head, job_id)[name] for name in ("job_state", "Job_Name", "run_count")] == ["R", "STDIN", 1]
