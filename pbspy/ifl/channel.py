@@ -89,6 +89,10 @@ def _connect_tcp(address: tuple[str, int], source: tuple[str, int] | None, timeo
     socket = _socket.socket()
     try:
         socket.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_NODELAY, 1)
+        # A host that loses its power closes nothing, and a client may be waiting with no time limit.
+        socket.setsockopt(_socket.SOL_SOCKET, _socket.SO_KEEPALIVE, 1)
+        socket.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_KEEPIDLE, 10)
+        socket.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_KEEPINTVL, 5)
         if source:
             socket.setsockopt(_socket.SOL_SOCKET, _socket.SO_REUSEADDR, 1)
             socket.bind(source)
