@@ -198,3 +198,16 @@ def test_a_message_is_written_with_the_owners_rights(public_rig):
     rig.run("exec sleep 100", resources={"walltime": 1}, attempts=2, output_begun=True, **fields)
     assert "job killed" in program.read_text()
     assert program.stat().st_mode & 0o7777 == 0o777  # it would stay set-uid only if root had written
+
+
+def test_a_delivery_that_hangs_holds_up_no_other_job(rig):
+    os.mkfifo(pipe := rig.work / "hung")
+    with open(os.open(pipe, os.O_RDWR), "rb") as end:
+        stuck = rig.start("head -c 500000 /dev/zero", output_path=f"srv:{pipe}")
+        rig.reached(stuck, Phase.EXITED)
+        rig.send(orders.Deliver(stuck.run_id, True))
+        assert end.read(1) == b"\0"
+        assert rig.output(rig.run("echo meanwhile")[0]) == "meanwhile\n"
+        assert rig.reports["n1", stuck.run_id].phase == Phase.EXITED
+        assert end.read(499_999) == bytes(499_999)
+    assert rig.finish(stuck).copied

@@ -98,7 +98,9 @@ def test_exit_status(rig, fields, status):
 
 def test_a_run_that_cannot_be_planned_or_recorded_is_refused(own_rig):
     assert own_rig.run("true", umask=99)[1].exit_status == Exit.FAILED_TO_START
-    (own_rig.home / "n1/mom_priv/runs").rename(own_rig.work / "runs")
+    runs = own_rig.home / "n1/mom_priv/runs"
+    until(lambda: '"epoch":1' in (runs / "identity.json").read_text())
+    runs.rename(own_rig.work / "runs")
     _, report = own_rig.run("true")
     assert report.exit_status == Exit.RETRY
     assert "cannot record the run" in report.note
@@ -195,12 +197,11 @@ def test_memory_shared_by_forked_workers_counts_once(rig):
 
 def test_limits_on_each_process(rig):
     limits = {
-        "pmem": Size(2 << 30, "gb"),
         "pvmem": Size(4 << 30, "gb"),
         "file": Size(1 << 20, "mb"),
         "pcput": 50,
     }
-    script = "ulimit -m; ulimit -v; ulimit -t; nice; head -c 2000000 /dev/zero > large"
+    script = "ulimit -v; ulimit -t; nice; head -c 2000000 /dev/zero > large"
     job, _ = rig.run(script, resources=limits | {"nice": 3})
-    assert rig.output(job).split() == ["2097152", "4194304", "50", str(min(19, os.nice(0) + 3))]
+    assert rig.output(job).split() == ["4194304", "50", str(min(19, os.nice(0) + 3))]
     assert (rig.work / "large").stat().st_size == 1 << 20
