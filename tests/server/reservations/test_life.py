@@ -124,6 +124,13 @@ def test_a_dry_run_finds_the_earliest_window_and_books_nothing(site):
     assert list(site.state.reservations) == [other]
 
 
+@pytest.mark.parametrize("duration, start", [(HOUR, 6030), (HOUR + 1, 21600)])
+def test_a_dry_run_finds_the_first_gap_among_many_occurrences(site, duration, start):
+    for first, count in (60, 100), (6030 + HOUR, 200):
+        site.reserve(start=first, duration=30, select="1:ncpus=4", rule=f"FREQ=MINUTELY;COUNT={count}")
+    assert site.dry_run(start=0, duration=duration, select=ALL).schedule.first.start == site.now + start
+
+
 def test_the_server_refuses_to_book_twice_whoever_asks(site):
     first = site.reserve(start=DAY + 60, duration=HOUR, select="1:ncpus=3")
     job = site.qsub(select="1:ncpus=4:vnode=n2", walltime=HOUR)
