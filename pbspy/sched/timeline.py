@@ -100,6 +100,15 @@ class Timeline:
             free = least(free, state)
         return free
 
+    def last_blocked(self, start: int, end: int, enough: Callable[[Free], object]) -> int:
+        """No window that begins by then and lasts until `end` has `enough` free. -1 if none is known.
+
+        Without this, a long window would be tried in each gap of a series with thousands of occurrences.
+        """
+        inside = self.starts[bisect_right(self.starts, start) : bisect_left(self.starts, end)]
+        full = bisect_left(inside, True, key=lambda time: bool(enough(self.during(time, end))))
+        return inside[full - 1] if full else -1
+
     def openings(
         self, since: int, enough: Callable[[Free], object] | None = None
     ) -> Iterator[tuple[int, Free]]:

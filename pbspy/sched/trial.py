@@ -15,6 +15,8 @@ from pbspy.sched.view import View
 
 # A search for a start time gives up after so many closed periods: a year of nights and weekends.
 MAX_CLOSURES = 750
+# Among fewer, trying each opening costs less than working out which to skip.
+_MANY_STARTS = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -189,16 +191,20 @@ class Trial:
 
     def earliest(self) -> Slot | None:
         """The first time after now at which it fits."""
-        since = self._mirror.now + 1
+        since, blocked, timeline = self._mirror.now + 1, -1, self.ledger.planned
         for _ in range(MAX_CLOSURES):
-            for start, state in self.ledger.planned.openings(since, self.place):
+            for start, state in timeline.openings(since, self.place):
+                if start <= blocked:
+                    continue
                 if closure := self.closure(start, self.length.limit):
                     since = closure.end
                     break
-                if self.place(state) and (
-                    found := self.place_best(self.ledger.free_for(start, self.length, state))
-                ):
+                if not self.place(state):
+                    continue
+                if found := self.place_best(self.ledger.free_for(start, self.length, state)):
                     return Slot(start, self.length, found)
+                if len(timeline.starts) > _MANY_STARTS:
+                    blocked = timeline.last_blocked(start, start + self.length.expected, self.place)
             else:
                 break
         return None

@@ -214,3 +214,13 @@ def test_qrun_waits_for_a_requeued_job_which_does_not_get_its_nodes_back():
     assert site.job(running).run.stopping == "requeue" and site.states(waiting) == "Q"
     site.put(replace(site.job(running), state="Q", run=None))
     assert site.states(running, waiting) == "QR"
+
+
+def test_a_top_job_is_planned_in_the_first_long_gap_of_a_dense_series():
+    site = Site(nodes=1, config="strict_ordering: true")
+    site.queue("R1", reservation="R1.svr")
+    site.cycle()
+    placement = ((Share("n1", {"ncpus": 2}),),)
+    starts = [site.now + 60 * minute for minute in range(1, 900) if not 500 < minute <= 560]
+    site.core.mirror.book("R1.svr", Booking("R1", tuple((start, start + 30, placement) for start in starts)))
+    assert site.estimate(site.submit("1:ncpus=3", walltime=HOUR)) == 500 * 60 + 30
