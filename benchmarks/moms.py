@@ -29,6 +29,7 @@ from pbspy.mom.node import REPORT_INTERVAL
 from pbspy.trust import certificates, enrolment
 
 CPUS, HOST = 4, "localhost"
+PATIENCE, JOINING_AT_ONCE = 120, 20
 LONG = "long"  # a job of this name runs until it is stopped
 
 
@@ -119,13 +120,17 @@ class Site:
         asked = {"role": MOM, "names": names, "digest": enrolment.digest_of(token.secret), "seconds": 3600}
         with self.cluster.connect() as client:
             client.call("invite", json.dumps(asked))
-        for name in names:
+
+        async def join_one(name: str) -> None:
             own, key = self.cluster.folder / name, certificates.new_key()
             grant = await enrolment.join(token, authority, name, key.public)
             trust_folder(own).mkdir(parents=True)
             (trust_folder(own) / AUTHORITY_FILE).write_bytes(authority)
             (trust_folder(own) / f"{MOM}.pem").write_bytes(key.private + grant.certificate)
             self.moms.append(SimulatedMom(name, Network(conf | {"PBS_HOME": str(own)}, MOM)))
+
+        for at in range(0, count, JOINING_AT_ONCE):
+            await asyncio.gather(*map(join_one, names[at : at + JOINING_AT_ONCE]))
 
     def submit(self, name: str, subjobs: int) -> None:
         with self.cluster.connect() as client:
@@ -152,7 +157,7 @@ class Site:
 
 
 async def until(done: Callable[[], object]) -> None:
-    async with asyncio.timeout(600):
+    async with asyncio.timeout(PATIENCE):
         while not done():
             await asyncio.sleep(0.02)
 
