@@ -10,7 +10,8 @@ WAIT = """
 from pbspy.ifl import connect
 with connect() as client:
     attributes = {"Output_Path": "localhost:/dev/null", "Join_Path": "oe"}
-    print(client.wait(client.submit(attributes, b"touch began; until [ -e go ]; do sleep 0.2; done; exit 7"))[0])
+    job = client.submit(attributes, b"touch began; until [ -e go ]; do sleep 0.2; done; exit 7")
+    print(client.wait(job)[0])
 """
 
 
