@@ -1,6 +1,6 @@
 """Finding nodes for a reservation's chunks, at a given time or at the earliest."""
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from heapq import merge
@@ -117,19 +117,12 @@ class Search:
                     firm, *planned = (sweep.during(start, start + length) for sweep in sweeps)
                     if fit := self._trial.place_best(least(firm, planned[0]) if planned else firm):
                         return Occurrence(start, start + length, fit.placement())
-                    blocked = max(self._last_blocked(each, start, start + length) for each in timelines)
+                    blocked = max(
+                        each.last_blocked(start, start + length, self._trial.place) for each in timelines
+                    )
             else:
                 raise NoRoom("too many of the nodes that it needs are down or offline")
         raise NoRoom("it does not fit between the periods of dedicated time")
-
-    def _last_blocked(self, timeline: Timeline, start: int, end: int) -> int:
-        """No window that begins by then and lasts until `end` has room.
-
-        Without this, a long window would be tried in each gap of a series with thousands of occurrences.
-        """
-        inside = timeline.starts[bisect_right(timeline.starts, start) : bisect_left(timeline.starts, end)]
-        full = bisect_left(inside, True, key=lambda time: bool(self._trial.place(timeline.during(time, end))))
-        return inside[full - 1] if full else -1
 
     def _openings(self, timelines: list[Timeline], since: int) -> Iterator[tuple[int, Free]]:
         now = self._view.now
