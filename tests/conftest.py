@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -14,6 +15,8 @@ from tests.support.machine import hide_login_profile, unavailable
 
 
 def pytest_configure(config):
+    # A shell starts background commands with SIGINT ignored, which the commands under test would inherit.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if not hasattr(config, "workerinput"):
         hide_login_profile()
         folder = os.environ[postgres_support.FOLDER_VARIABLE] = tempfile.mkdtemp(prefix="pbspy-pg-")

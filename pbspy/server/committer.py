@@ -13,7 +13,6 @@ import msgspec
 from pbspy.link.daemon import day_and_stamp
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Txn
-from pbspy.server.disk import Disk
 from pbspy.server.store import NO_INDEX, Batch, Finished, Store, StoreError
 from pbspy.server.timings import Histogram
 
@@ -26,9 +25,8 @@ _encode = msgspec.msgpack.Encoder().encode
 class Committer:
     """Stores transactions in the order in which they ran, and then passes each to `on_durable`."""
 
-    def __init__(self, store: Store, state: State, disk: Disk, on_durable: Callable[[Txn], None]) -> None:
+    def __init__(self, store: Store, state: State, on_durable: Callable[[Txn], None]) -> None:
         self._store, self._state, self._on_durable = store, state, on_durable
-        self._disk = disk
         self._loop = asyncio.get_running_loop()
         self._writer = ThreadPoolExecutor(1, "writer")
         self.times = Histogram()
@@ -91,7 +89,6 @@ class Committer:
     def _write(self, batch: Batch, txns: list[Txn]) -> None:
         began = time.monotonic()
         try:
-            self._disk.make_room()
             self._store.commit(batch)
         except Exception as error:
             _give_up(error)

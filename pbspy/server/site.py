@@ -30,7 +30,8 @@ class Site:
         self.epoch = store.epoch
         self.archive = Archive(store)
         self.disk = Disk(home / "server_priv")
-        self.committer = Committer(store, state, self.disk, self._announce)
+        store.before_write = self.disk.make_room
+        self.committer = Committer(store, state, self._announce)
         self.durable = self.committer.durable
         self.feed, self.timings = Feed(), Timings()
         # Told of each transaction: these at once, and so must reveal nothing of it yet,

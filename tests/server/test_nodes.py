@@ -2,9 +2,9 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
-from contextlib import suppress
 
 import pytest
 
@@ -88,9 +88,9 @@ def test_a_full_disk_refuses_new_work_and_loses_nothing(make_cluster):
         subprocess.run(["cp", "-a", f"{saved}/.", disk], check=True)
         cluster.up()
         jobs = [cluster.submit("echo ran", "-h") for _ in range(5)]
-        with suppress(OSError), open(disk / "filler", "wb", buffering=0) as filler:
-            while filler.write(bytes(1 << 20)):
-                pass
+        cluster.restart("server")
+        with open(disk / "filler", "wb") as filler:
+            os.posix_fallocate(filler.fileno(), 0, shutil.disk_usage(disk).free)
 
         refused = cluster.run("qsub", input="true", check=False)
         assert (refused.stdout, "disk is full" in refused.stderr) == ("", True)

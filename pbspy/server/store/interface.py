@@ -1,6 +1,6 @@
 """What the server needs of a database. Bodies are opaque to the store."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
@@ -45,6 +45,7 @@ class Store(Protocol):
     """One thread calls `load`, `commit` and `purge`; one other thread calls the readers."""
 
     epoch: int  # higher at each opening
+    before_write: Callable[[], None]  # also before those that the store makes by itself, on any thread
     history_counts: dict[str, int]  # finished jobs and subjobs by queue; replaced, never changed
 
     def load(self) -> list[tuple[str, bytes]]:

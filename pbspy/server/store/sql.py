@@ -41,6 +41,7 @@ class SqlStore:
         self._writing = threading.Lock()
         self._failure: StoreError | None = None
         self._serial = 0
+        self.before_write: Callable[[], None] = lambda: None
         self._has_unsettled, self._closing = threading.Event(), threading.Event()
         with ExitStack() as opened, self._fatal():
             self._writer = connect()
@@ -76,6 +77,7 @@ class SqlStore:
         """Entries added to the list are committed to the outbox, and then written to their files."""
         entries: list[Entry] = []
         with self._writing, self._fatal():
+            self.before_write()
             with self._writer.transaction():
                 self._writer.check_epoch(self.epoch)
                 yield entries
