@@ -12,7 +12,6 @@ from pbspy.model.decisions import Question, StartJob
 from pbspy.model.job import Job
 from pbspy.model.job_attributes import JOB_ATTRIBUTES
 from pbspy.server import listing
-from pbspy.server.archive import PAGE
 from pbspy.server.core import alter, delete, release, route, runs, start, suspend
 from pbspy.server.core.access import Caller, require, require_control
 from pbspy.server.core.lookup import find_job
@@ -22,6 +21,7 @@ from pbspy.server.session import Session
 from pbspy.server.starting import start_job
 
 DEFAULT_REQUEUE_TIMEOUT = 45
+DELETED_AT_ONCE = 200
 
 
 @asynccontextmanager
@@ -44,9 +44,11 @@ async def delete_one(session: Session, request: protocol.Request) -> bytes:
 
 async def delete_list(session: Session, request: protocol.Request) -> bytes:
     ids, refused = list(dict.fromkeys(request.body[0])), []
-    for at in range(0, len(ids), PAGE):
-        refused += await _delete(session, ids[at : at + PAGE], request.extension)
+    for at in range(0, len(ids), DELETED_AT_ONCE):
+        refused += await _delete(session, ids[at : at + DELETED_AT_ONCE], request.extension)
+        # Others' replies wait for whatever has been staged, so little may be staged at a time.
         await asyncio.sleep(0)
+        await session.site.durable()
     last = refused[-1][1] if refused and refused[-1][0] == ids[-1] else 0
     return protocol.reply_delete(refused, 0 if last == errors.HISTORY_DELETED else last)
 
