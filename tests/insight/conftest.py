@@ -53,6 +53,9 @@ class Desk:
     def reserve(self, options):
         name, verdict = self.run("pbs_rsub", *options.split(), env={"PBS_TZID": "UTC"}).stdout.split()
         assert verdict == "CONFIRMED"
+        if "-R now" in options:
+            # It is confirmed up to a second before it begins.
+            until(lambda: "RESV_RUNNING" in self.run("pbs_rstat", "-f", name).stdout, f"{name} to begin")
         return name
 
     def as_stranger(self, call, **payload):

@@ -78,7 +78,7 @@ def test_nothing_of_a_run_is_left_once_it_is_forgotten(rig):
         'cat "$PBS_NODEFILE"; mkdir -p "$TMPDIR/a/b"; touch "$TMPDIR/a/b/c"; chmod 500 "$TMPDIR/a/b"'
     )
     assert rig.output(job) == "n1\n"
-    until(lambda: not list(rig.home.rglob(f"*{job.id}*")))
+    until(lambda: not any(job.id in name for _, *names in os.walk(rig.home) for name in names[0] + names[1]))
 
 
 @pytest.mark.parametrize(
