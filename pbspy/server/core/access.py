@@ -21,9 +21,14 @@ class Caller(NamedTuple):
         return f"{self.user}@{self.host}"
 
 
+def owns_server(state: State, user: str, host: str) -> bool:
+    """Root or the server's own user, on the server's host."""
+    return state.is_own_host(host) and user in ("root", state.owner)
+
+
 def identify(state: State, user: str, host: str) -> Caller:
     server = state.server
-    if (state.is_own_host(host) and user in ("root", state.owner)) or admits(server.managers, [user], host):
+    if owns_server(state, user, host) or admits(server.managers, [user], host):
         return Caller(user, host, Role.MANAGER)
     if admits(server.operators, [user], host):
         return Caller(user, host, Role.OPERATOR)

@@ -13,7 +13,7 @@ from pbspy.model.resources import find_resource
 from pbspy.model.site import Queue, Rules, Server
 from pbspy.model.site_attributes import QUEUE_ATTRIBUTES, SCHEDULER_ATTRIBUTES, SERVER_ATTRIBUTES
 from pbspy.server.core import admit, lifecycle
-from pbspy.server.core.access import Caller, require
+from pbspy.server.core.access import Caller, owns_server, require
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Txn
 
@@ -45,7 +45,7 @@ def set_server(txn: Txn, caller: Caller, changes: Sequence[Change]) -> None:
     state, old = txn.state, txn.state.server
     server = SERVER_ATTRIBUTES.apply(old, changes, caller.role, state.catalog)
     # Each of these leads to root, which being a manager does not.
-    is_root = caller.user in ("root", state.owner) and state.is_own_host(caller.host)
+    is_root = owns_server(state, caller.user, caller.host)
     for name in "acl_roots", "mailer", "resvport_hosts":
         if not is_root and getattr(server, name) != getattr(old, name):
             raise PbsError(

@@ -10,7 +10,7 @@ from pbspy.model.attributes import SET
 from pbspy.model.member import Member
 from pbspy.model.record import replace
 from pbspy.server.core import manage, nodes
-from pbspy.server.core.access import Caller, the_server
+from pbspy.server.core.access import Caller, owns_server, the_server
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Txn
 
@@ -28,7 +28,7 @@ def set_up_cluster(txn: Txn) -> None:
 
 def require_root(state: State, caller: Caller) -> None:
     """A member is sent other users' jobs, so being a manager is not enough."""
-    if not state.is_own_host(caller.host) or caller.user not in ("root", state.owner):
+    if not owns_server(state, caller.user, caller.host):
         raise PbsError(errors.UNAUTHORIZED, hint=f"only {state.owner} on a server's host may do that")
 
 

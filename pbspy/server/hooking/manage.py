@@ -11,7 +11,7 @@ from pbspy.model.attributes import ADD, REMOVE, SET, UNSET, Change
 from pbspy.model.hook import Hook
 from pbspy.model.record import replace
 from pbspy.model.values import parse_boolean
-from pbspy.server.core.access import Caller
+from pbspy.server.core.access import Caller, owns_server
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Txn
 
@@ -31,7 +31,7 @@ def refusal(text: str, hint: str = "") -> PbsError:
 
 def require_root(state: State, caller: Caller) -> None:
     """A hook runs as root on every node, so being a manager is not enough."""
-    if not state.is_own_host(caller.host) or caller.user not in ("root", state.owner):
+    if not owns_server(state, caller.user, caller.host):
         raise refusal(
             f"{caller} is unauthorized to access hooks data from server {state.server.name}",
             f"only {state.owner} on {state.server.name} may",
