@@ -35,7 +35,9 @@ class Cluster:
         self.work.mkdir()
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("PBS_")}
         self.env["PBS_CONF_FILE"] = str(self.home / "pbs.conf")
-        self.env["LOGNAME"] = pwd.getpwuid(os.geteuid()).pw_name
+        # What a login sets, and a CI runner may not.
+        account = pwd.getpwuid(os.geteuid())
+        self.env |= {"LOGNAME": account.pw_name, "USER": account.pw_name, "SHELL": account.pw_shell}
         self.env["PATH"] = f"{SCRIPTS}:{os.environ['PATH']}"
 
     def run(self, *argv, input="", env=None, check=True, timeout=120, **options):
