@@ -92,7 +92,7 @@ class SchedulerLink:
                     if self._cycle_began:
                         self._site.timings.cycles.add(time.monotonic() - self._cycle_began)
                     self._asking, self.problems = True, message.problems
-                    self._wake(at_once=message.at_once)
+                    self._wake(at_once=not self._cycle_began)
                     continue
                 if isinstance(message, Hurry):
                     self._wake(at_once=True)
@@ -177,7 +177,7 @@ class SchedulerLink:
         channel, backlog, self._backlog, self._timer = self._channel, self._backlog, Backlog(), None
         changes = self._changes(backlog)
         await self._site.durable()
-        if channel:
+        if channel and channel is self._channel:
             self._cycle_began = time.monotonic()
             channel.send(changes)
 
