@@ -4,9 +4,10 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from itertools import count
 
+from pbspy.hooks.turns import Turns
 from pbspy.ifl import errors
 from pbspy.ifl.errors import PbsError
 from pbspy.link.channel import Channel
@@ -18,6 +19,7 @@ from pbspy.model.decisions import (
     Explain,
     FromScheduler,
     Hurry,
+    Preempt,
     Query,
     Question,
     StartJob,
@@ -32,7 +34,7 @@ from pbspy.server.core.reservations import confirm
 from pbspy.server.core.txn import Txn
 from pbspy.server.hooking.service import Hooking
 from pbspy.server.site import Site
-from pbspy.server.starting import start_job
+from pbspy.server.starting import Proposals, ask_hooks, conclude
 
 # With scheduling off, the scheduler only keeps its mirror current, and can do so in bulk.
 IDLE_DELAY = 0.2
@@ -49,6 +51,7 @@ class Backlog:
         self.changed: dict[tuple[str, str], None] = {}
         self.sampled: dict[str, None] = {}
         self.ended: list[Job] = []
+        self.unstarted: dict[str, Job] = {}  # subjobs that were shown as started, and have no record
         self.questions: list[Question] = []
         self.refused: dict[str, str] = {}
 
@@ -63,7 +66,10 @@ class SchedulerLink:
         self._cycle_began = 0.0
         self._numbers = count()
         self._answers: dict[int, asyncio.Future[Answer]] = {}
-        self._acted: dict[int, asyncio.Event] = {}
+        self._proposals = Proposals(site.state, self._on_proposal_ended)
+        self._for_qrun: dict[int, Job] = {}  # proposals, by the number of their question
+        # Starts line up here, so that a cycle's worth of them does not stand before each submission.
+        self._starts = Turns(hooks.workers)
         self.inquiries = asyncio.Semaphore(INQUIRIES_AT_ONCE)
         self.problems: tuple[str, ...] = ()
         site.on_change.append(self._note)
@@ -82,6 +88,7 @@ class SchedulerLink:
         state = self._site.state
         self._channel, self._backlog, self._asking = channel, Backlog(), False
         self._backlog.changed = {(kind, key): None for kind, table in state.tables.items() for key in table}
+        self._backlog.changed.update({("job", job_id): None for job_id in self._proposals.jobs})
         self._backlog.changed["scheduler", ""] = self._backlog.changed["resource", ""] = None
         state.explanations = Explanations()
         self._cycle_began = 0
@@ -98,7 +105,7 @@ class SchedulerLink:
                     self._wake(at_once=True)
                     continue
                 for position, decision in enumerate(message.items, 1):
-                    await self._act_on(decision)
+                    self._act_on(decision)
                     if position % DECISIONS_PER_TURN == 0:
                         await asyncio.sleep(0)
         finally:
@@ -109,18 +116,26 @@ class SchedulerLink:
                 if not answer.done():
                     answer.set_exception(PbsError(errors.NO_SCHEDULER))
 
-    async def ask(
-        self, question: Question, patience: float = 60, acted: asyncio.Event | None = None
-    ) -> Answer:
+    async def ask(self, question: Question, patience: float = 60) -> Answer:
         """The question's number is filled in here."""
+        async with self.acting_on(question, patience) as answer:
+            return answer
+
+    @asynccontextmanager
+    async def acting_on(self, question: Question, patience: float = 60) -> AsyncIterator[Answer]:
+        """As `ask`. Until the block ends, the scheduler assumes that the start in its answer is made."""
+        number = next(self._numbers)
+        try:
+            yield await self._answer_to(replace(question, number=number), patience)
+        finally:
+            if proposed := self._for_qrun.pop(number, None):
+                self._proposals.end(proposed)
+
+    async def _answer_to(self, question: Question, patience: float) -> Answer:
         if not self._channel:
             raise PbsError(errors.NO_SCHEDULER, hint="the scheduler is not running")
-        number = next(self._numbers)
-        answer = self._answers[number] = asyncio.Future[Answer]()
-        if acted:
-            self._acted[number] = acted
-        job = question.job and bare(question.job)
-        self._backlog.questions.append(replace(question, number=number, job=job))
+        answer = self._answers[question.number] = asyncio.Future[Answer]()
+        self._backlog.questions.append(replace(question, job=question.job and bare(question.job)))
         self._wake(at_once=True)
         try:
             return await asyncio.wait_for(answer, patience)
@@ -129,23 +144,15 @@ class SchedulerLink:
                 errors.NO_SCHEDULER, hint=f"the scheduler gave no answer in {patience} s"
             ) from None
         finally:
-            del self._answers[number]
-            self._acted.pop(number, None)
-
-    @asynccontextmanager
-    async def acting_on(self, question: Question) -> AsyncIterator[Answer]:
-        """As `ask`, but the scheduler waits until the block ends: it assumes that its answer is obeyed."""
-        acted = asyncio.Event()
-        try:
-            yield await self.ask(question, acted=acted)
-        finally:
-            acted.set()
+            del self._answers[question.number]
 
     def tell_to_quit(self) -> None:
         if self._channel:
             self._channel.send(Changes(quit=True))
 
     def _note(self, txn: Txn) -> None:
+        if self._proposals.jobs:
+            self._proposals.end_outdated(txn)
         if not self._channel:
             return
         backlog = self._backlog
@@ -159,7 +166,7 @@ class SchedulerLink:
 
     def _wake(self, *, at_once: bool = False) -> None:
         backlog, loop = self._backlog, asyncio.get_running_loop()
-        if not self._asking:
+        if not (self._channel and self._asking):
             return
         if at_once or backlog.questions or (backlog.changed and self._site.state.server.scheduling):
             self._asking = False
@@ -187,13 +194,20 @@ class SchedulerLink:
         for kind, key in backlog.changed:
             keys[kind].append(key)
         sampled = (state.jobs.get(key) for key in backlog.sampled if ("job", key) not in backlog.changed)
+        jobs = [bare(job) for key in keys["job"] if (job := self._proposals.shown(key))]
+        # The scheduler forgets a finished job, and finds the subjob's index in its array again.
+        jobs += (
+            replace(bare(job), state="X", run=None)
+            for job in backlog.unstarted.values()
+            if not self._proposals.shown(job.id)
+        )
         return Changes(
             server=state.server if keys["server"] else None,
             scheduler=state.scheduler if keys["scheduler"] else None,
             resources=tuple(state.resources.values()) if keys["resource"] else None,
             queues=tuple(state.queues[key] for key in keys["queue"] if key in state.queues),
             nodes=tuple(state.nodes[key] for key in keys["node"] if key in state.nodes),
-            jobs=tuple([bare(state.jobs[key]) for key in keys["job"] if key in state.jobs]),
+            jobs=tuple(jobs),
             ended_jobs=tuple(map(bare, backlog.ended)),
             usage_changed=tuple(bare(job) for job in sampled if job and job.run),
             gone_queues=tuple(key for key in keys["queue"] if key not in state.queues),
@@ -204,7 +218,7 @@ class SchedulerLink:
             refused=backlog.refused,
         )
 
-    async def _act_on(self, decision: Decision) -> None:
+    def _act_on(self, decision: Decision) -> None:
         site = self._site
         if isinstance(decision, Explain):
             site.apply(decisions.explain, decision)
@@ -216,21 +230,56 @@ class SchedulerLink:
         elif isinstance(decision, Answer):
             if (answer := self._answers.get(decision.number)) and not answer.done():
                 answer.set_result(decision)
-                if acted := self._acted.get(decision.number):
-                    await acted.wait()
+                # If the start cannot be made, qrun finds that out for itself.
+                with suppress(PbsError):
+                    if decision.start:
+                        self._for_qrun[decision.number] = self._propose(decision.start)
+        elif isinstance(decision, Preempt) and (proposed := self._proposals.jobs.get(decision.job_id)):
+            self._proposals.end(proposed)
         else:
             try:
-                if isinstance(decision, StartJob):
-                    await start_job(site, self._hooks, the_server(site.state, "Scheduler"), decision)
-                else:
+                if not isinstance(decision, StartJob):
                     site.apply(decisions.interrupt, decision)
+                elif self._hooks.wants("runjob"):
+                    site.spawn(self._start_after_hooks(decision, self._propose(decision)))
+                else:
+                    conclude(site, decision, None)
             except PbsError as error:
                 self._on_refusal(decision.job_id, error, starting=isinstance(decision, StartJob))
 
-    def _on_refusal(self, job_id: str, error: PbsError, *, starting: bool) -> None:
+    def _propose(self, order: StartJob) -> Job:
+        proposed = self._proposals.add(order)
+        self._tell_again(proposed.id)
+        return proposed
+
+    async def _start_after_hooks(self, order: StartJob, proposed: Job) -> None:
+        state, proposals = self._site.state, self._proposals
+        try:
+            async with self._starts.taken():
+                if proposals.stands(proposed):
+                    verdict = await ask_hooks(state, self._hooks, the_server(state, "Scheduler"), order)
+                    if proposals.stands(proposed):
+                        conclude(self._site, order, verdict)
+        except PbsError as error:
+            self._on_refusal(order.job_id, error, starting=True)
+        finally:
+            proposals.end(proposed)
+            self._wake()
+
+    def _on_proposal_ended(self, job: Job) -> None:
+        if job.array_id and job.id not in self._site.state.jobs:
+            self._backlog.unstarted[job.id] = job
+        self._tell_again(job.id)
+        self._wake()
+
+    def _tell_again(self, job_id: str) -> None:
+        """A subjob goes with its array."""
         number, _, rest = job_id.partition("[")
         for named in {job_id, f"{number}[]{rest.partition(']')[2]}" if rest else job_id}:
             self._backlog.changed["job", named] = None
+
+    def _on_refusal(self, job_id: str, error: PbsError, *, starting: bool) -> None:
+        self._tell_again(job_id)
         # Anything else means that the scheduler had not yet seen a change, which it is about to.
         if starting and error.code in (errors.HOOK_ERROR, errors.RESOURCES_UNAVAILABLE, errors.BAD_VALUE):
             reason = error.text if error.code == errors.HOOK_ERROR else f"{error.text}: {error.hint}"

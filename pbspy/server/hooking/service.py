@@ -39,13 +39,14 @@ class Hooking:
         self._site, self._state = site, site.state
         self._folder = site.home / "server_priv" / "hooks"
         conf = load_conf()
+        self.workers = _workers(conf)
         self._runner = runner = HookRunner(
             site.home / "server_priv" / "plugins",
             config_folder=self._folder,
             node=site.state.server.name,
             conf=conf,
             source=self._read,
-            workers=_workers(conf),
+            workers=self.workers,
         )
         self.wants, self.ready = runner.wants, runner.ready
         self._reads = Reads(site.state)
