@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 
 from pbspy.ifl import errors, protocol
@@ -13,7 +14,7 @@ from pbspy.ifl.status import Status, with_queued_subjobs
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator, Mapping, Sequence
+    from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
     from pbspy.ifl.dis import Attribute
 
@@ -37,12 +38,6 @@ def _attributes(settings: Settings) -> list[Attribute]:
 
 def _named(names: Iterable[str]) -> list[Attribute]:
     return [_attribute(name) for name in names]
-
-
-def _chunks(script: bytes) -> Iterator[tuple[int, Sequence[object]]]:
-    for number, start in enumerate(range(0, len(script), _SCRIPT_CHUNK)):
-        chunk = script[start : start + _SCRIPT_CHUNK]
-        yield protocol.JOB_SCRIPT, (number, 0, len(chunk), "", chunk)
 
 
 class Client:
@@ -80,23 +75,38 @@ class Client:
 
         If the last reply is lost, ask for up to `patience` seconds whether the job was accepted.
         """
-        opening, chunks = (protocol.QUEUE_JOB, ("", destination, _attributes(attributes))), _chunks(script)
-        job_id: str = (
-            self.connection.ask_both(opening, next(chunks)) if script else self._ask(*opening)
-        ).body
-        for chunk in chunks:
-            self._ask(*chunk)
+        self.connection.open()
+        if self.is_pbspy and len(script) <= _SCRIPT_CHUNK:
+            return self._submit_at_once(_attributes(attributes), script, destination, patience)
+        job_id: str = self._ask(protocol.QUEUE_JOB, ("", destination, _attributes(attributes))).body
+        for number, start in enumerate(range(0, len(script), _SCRIPT_CHUNK)):
+            chunk = script[start : start + _SCRIPT_CHUNK]
+            self._ask(protocol.JOB_SCRIPT, (number, 0, len(chunk), "", chunk))
         try:
             self._ask(protocol.COMMIT, (job_id,))
         except Outage as outage:
-            self._confirm_commit(job_id, outage, time.monotonic() + patience)
+            return self._accepted_id(lambda: job_id if self.knows_job(job_id) else "", outage, patience)
         return job_id
 
-    def _confirm_commit(self, job_id: str, outage: Outage, deadline: float) -> None:
+    def _submit_at_once(
+        self, attributes: list[Attribute], script: bytes, destination: str, patience: float
+    ) -> str:
+        """One round trip. The id comes only with the reply, so a ticket finds the job if that is lost."""
+        ticket, sent = int.from_bytes(os.urandom(7)) + 1, time.monotonic()
+        channel = self.connection.send(protocol.SUBMIT_JOB, (ticket, destination, attributes, script))
+        try:
+            return str(self.connection.receive(channel).body)
+        except Outage as outage:
+            return self._accepted_id(
+                lambda: self.call("ticket", f"[{ticket}, {time.monotonic() - sent}]"), outage, patience
+            )
+
+    def _accepted_id(self, find: Callable[[], str], outage: Outage, patience: float) -> str:
+        deadline = time.monotonic() + patience
         while True:
             try:
-                if self.knows_job(job_id):
-                    return
+                if job_id := find():
+                    return job_id
             except PbsError:
                 if time.monotonic() < deadline:
                     time.sleep(_RETRY_INTERVAL)

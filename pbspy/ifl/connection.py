@@ -137,24 +137,21 @@ class Connection:
 
     def send(self, request_type: int, body: Sequence[object] = (), extension: str = "") -> Channel:
         packet = protocol.encode_request(request_type, self.user, body, extension)
-        return self._write(packet, answered=request_type not in protocol.UNANSWERED)
-
-    def _write(self, packet: bytes, *, answered: bool) -> Channel:
         channel = self.open()
-        self._awaiting_reply = answered
+        self._awaiting_reply = request_type not in protocol.UNANSWERED
         try:
             channel.send(packet)
         except OSError as error:
             # A server that turns a request down early says why before it closes.
             if self._awaiting_reply and isinstance(error, ConnectionError):
                 try:
-                    self._receive(channel)
+                    self.receive(channel)
                 finally:
                     self.close()
             raise self._lost(error) from error
         return channel
 
-    def _receive(self, channel: Channel) -> Reply:
+    def receive(self, channel: Channel) -> Reply:
         if channel is not self._channel:
             raise Outage(self.server, "Another request was made before this listing was read to its end")
         try:
@@ -168,33 +165,12 @@ class Connection:
 
     def ask(self, request_type: int, body: Sequence[object] = (), extension: str = "") -> Reply:
         """Send a request that has a reply of one part. A refusal raises PbsError."""
-        return self._receive(self.send(request_type, body, extension))
-
-    def ask_both(self, first: tuple[int, Sequence[object]], second: tuple[int, Sequence[object]]) -> Reply:
-        """The reply to `first`, which `second` depends on. With pbspy they take one round trip."""
-        self.open()
-        if not self.is_pbspy:
-            reply = self.ask(*first)
-            self.ask(*second)
-            return reply
-        packets = [protocol.encode_request(kind, self.user, body) for kind, body in (first, second)]
-        channel = self._write(b"".join(packets), answered=True)
-        try:
-            reply = self._receive(channel)
-        except PbsError:
-            try:
-                self._receive(channel)
-            except PbsError:
-                pass  # The first refusal is the cause.
-            raise
-        self._awaiting_reply = True
-        self._receive(channel)
-        return reply
+        return self.receive(self.send(request_type, body, extension))
 
     def parts(self, request_type: int, body: Sequence[object] = (), extension: str = "") -> Iterator[Reply]:
         channel = self.send(request_type, body, extension)
         while True:
-            reply = self._receive(channel)
+            reply = self.receive(channel)
             yield reply
             if not reply.more:
                 return

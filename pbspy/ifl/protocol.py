@@ -73,6 +73,7 @@ ASYNC_RUN_JOB_ACK = _request(97, "SSU")
 REGISTER_SCHED = _request(98, "S")
 DELETE_JOB_LIST = _request(100, "N")
 CALL = _request(1000, "SS")
+SUBMIT_JOB = _request(1001, "USAB")
 
 # These get no reply, even when they fail.
 UNANSWERED = frozenset((ASYNC_RUN_JOB, ASYNC_MODIFY_JOB, DISCONNECT))

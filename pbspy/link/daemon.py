@@ -45,6 +45,12 @@ def day_and_stamp(second: int) -> tuple[str, str]:
     return time.strftime("%Y%m%d", moment), time.strftime("%m/%d/%Y %H:%M:%S", moment)
 
 
+def _lines(text: str) -> list[str]:
+    return (
+        [text] if text.isprintable() else [line.translate(_CONTROL_CHARACTERS) for line in text.split("\n")]
+    )
+
+
 class DailyLog(logging.Handler):
     """PBS's log lines, in one file a day. Give `extra={"job": id}` for a line about a job."""
 
@@ -59,27 +65,26 @@ class DailyLog(logging.Handler):
         event = _ERROR if record.levelno >= logging.WARNING else _JOB if job else _ADMIN
         if record.levelno < logging.INFO:
             event = _DEBUG
-        self._write(
-            event, f"Job;{job}" if job else f"Svr;{self._daemon}", self.format(record), record.created
-        )
+        kind, subject = ("Job", job) if job else ("Svr", self._daemon)
+        self._write(event, kind, [(subject, self.format(record))], record.created)
 
     def write_about(self, job_id: str, text: str, at: float) -> None:
         """For the lines that every job gets: a tenth of the cost of going through `logging`."""
-        self._write(_JOB, f"Job;{job_id}", text, at)
+        self._write(_JOB, "Job", [(job_id, text)], at)
 
-    def _write(self, event: int, subject: str, text: str, at: float) -> None:
+    def write_about_each(self, texts: list[tuple[str, str]], at: float) -> None:
+        """Job ids with their texts, in one write."""
+        self._write(_JOB, "Job", texts, at)
+
+    def _write(self, event: int, kind: str, texts: list[tuple[str, str]], at: float) -> None:
         if not event & self.events:
             return
         day, stamp = day_and_stamp(int(at))
-        prefix = f"{stamp};{event:04x};{self._daemon};{subject};"
-        lines = (
-            [text]
-            if text.isprintable()
-            else [line.translate(_CONTROL_CHARACTERS) for line in text.split("\n")]
-        )
+        prefix = f"{stamp};{event:04x};{self._daemon};{kind}"
+        lines = [f"{prefix};{subject};{line}\n" for subject, text in texts for line in _lines(text)]
         # A full disk must not stop the daemon.
         with suppress(OSError):
-            self._file_for(day).write("".join([f"{prefix}{line}\n" for line in lines]))
+            self._file_for(day).write("".join(lines))
 
     def _file_for(self, day: str) -> TextIO:
         if self._file is None or day != self._day:

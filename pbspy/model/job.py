@@ -73,6 +73,7 @@ class Job(Record, frozen=True, kw_only=True):
     queue: str = ""
     in_routing_queue: bool = False
     rank: int = 0  # the order of arrival in the queue; `qorder` swaps two
+    ticket: int = 0  # the client's own number for the submission, in case it never hears the id
 
     owner: str = ""
     owner_host: str = ""

@@ -47,9 +47,9 @@ class Clients:
         for strangers in self._strangers.values():
             for connection, peer in strangers.items():
                 if not peer.user and now - connection.opened > STALL_SECONDS:
-                    connection.transport.abort()
+                    connection.abort()
         for connection in [each for each in self._open if each.deadline and each.deadline < now]:
-            connection.transport.abort()
+            connection.abort()
 
     async def _serve(self, connection: Connection) -> None:
         self._open.add(connection)
@@ -72,7 +72,7 @@ class Clients:
         if len(strangers) > MAX_STRANGERS_PER_HOST:
             oldest = next(iter(strangers))
             if not strangers.pop(oldest).user:
-                oldest.transport.abort()
+                oldest.abort()
 
     def _forget_stranger(self, connection: Connection, peer: Peer) -> None:
         strangers = self._strangers.get(_origin(peer), {})

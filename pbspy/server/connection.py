@@ -10,7 +10,6 @@ from pbspy.ifl.dis import DisError
 
 MAX_PACKET = 16 << 20
 MAX_STRANGERS_PACKET = 16 << 10
-MAX_HELD = 4096
 STALL_SECONDS = 30  # to finish a packet, or to authenticate
 IDLE_SECONDS = 900  # between requests, or to read a part of a reply
 
@@ -21,7 +20,6 @@ class Connection(asyncio.Protocol):
     def __init__(self, on_open: Callable[["Connection"], object]) -> None:
         self._on_open = on_open
         self._buffer = bytearray()
-        self._held = b""
         self._needed = protocol.HEADER_SIZE
         self._wakeup: asyncio.Future[None] | None = None
         self._blocked = False
@@ -80,12 +78,7 @@ class Connection(asyncio.Protocol):
         """Waits for a slow reader; raises ConnectionError once it is gone."""
         if self.transport.is_closing():
             raise ConnectionResetError
-        self._held += packet
-        if self._buffer and len(self._held) < MAX_HELD and not self._blocked:
-            # A further request has arrived. If it is answered in this turn, one write does for both.
-            asyncio.get_running_loop().call_soon(self._flush)
-            return
-        self._flush()
+        self.transport.write(packet)
         while self._blocked:
             self.deadline = time.monotonic() + IDLE_SECONDS
             await self._sleep()
@@ -104,17 +97,15 @@ class Connection(asyncio.Protocol):
         finally:
             task.cancel()
 
+    def abort(self) -> None:
+        self.ended = True
+        self.transport.abort()
+
     def close(self) -> None:
         """A client that has stopped reading does not keep its reply in memory for ever."""
-        self._flush()
         if self.transport.get_write_buffer_size():
             asyncio.get_running_loop().call_later(STALL_SECONDS, self.transport.abort)
         self.transport.close()
-
-    def _flush(self) -> None:
-        held, self._held = self._held, b""
-        if held and not self.transport.is_closing():
-            self.transport.write(held)
 
     async def _fill(self, size: int) -> bool:
         self._needed = size

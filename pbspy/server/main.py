@@ -12,17 +12,17 @@ import socket
 import sys
 import threading
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pbspy.ifl.conf import DEFAULT_PORT, load_conf
 from pbspy.ifl.errors import PbsError
 from pbspy.link import channel, daemon, network
-from pbspy.server import housekeeping, loading
+from pbspy.server import housekeeping, job_log, loading
 from pbspy.server.accounts import Accounts, user_name
 from pbspy.server.clients import Clients
 from pbspy.server.core import members, submit
-from pbspy.server.core.txn import Txn
 from pbspy.server.endings import Endings
 from pbspy.server.hooking.service import Hooking
 from pbspy.server.mail import Mail
@@ -32,6 +32,7 @@ from pbspy.server.scheduler_link import SchedulerLink
 from pbspy.server.session import Services
 from pbspy.server.site import Site
 from pbspy.server.store import Store, StoreError, open_store
+from pbspy.server.tickets import Tickets
 
 if TYPE_CHECKING:
     from pbspy.server.failover import Election
@@ -130,9 +131,18 @@ async def _lead(
     hooks = Hooking(site)
     moms, scheduler = MomLinks(site, hooks), SchedulerLink(site, hooks)
     services = Services(
-        site, Accounts(), hooks, moms, scheduler, Endings(site), Mail(site), asyncio.Event(), kind
+        site,
+        Accounts(),
+        hooks,
+        moms,
+        scheduler,
+        Endings(site),
+        Mail(site),
+        Tickets(site),
+        asyncio.Event(),
+        kind,
     )
-    site.on_durable.append(lambda txn: _log_events(txn, handler))
+    site.on_durable.append(partial(job_log.write_events, handler))
     site.apply(loading.on_start)
     if is_new and gate:
         site.apply(members.set_up_cluster)
@@ -195,19 +205,3 @@ async def _warm_up() -> None:
     grammar = await asyncio.to_thread(importlib.import_module, "pbspy.model.grammar")
     await asyncio.to_thread(grammar.check_syntax, "1", "select")
     gc.freeze()
-
-
-def _log_events(txn: Txn, handler: daemon.DailyLog) -> None:
-    handler.events = txn.state.server.log_events
-    for what, job in txn.events:
-        if what == "queued":
-            text = f"Job Queued at request of {job.owner}@{job.owner_host}, queue = {job.queue}"
-        elif what == "ended":
-            text = (
-                f"Job ended: Exit_status={job.exit_status}; {job.comment or f'deleted by {job.deleted_by}'}"
-            )
-        elif what in ("started", "requeued"):
-            text = job.comment or "Job requeued"
-        else:
-            continue
-        handler.write_about(job.id, text, txn.clock)

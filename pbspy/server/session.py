@@ -17,6 +17,7 @@ from pbspy.server.mail import Mail
 from pbspy.server.mom_links import MomLinks
 from pbspy.server.scheduler_link import SchedulerLink
 from pbspy.server.site import Site
+from pbspy.server.tickets import Tickets
 
 MAX_HINTS = 20
 
@@ -32,6 +33,7 @@ class Services(NamedTuple):
     scheduler: SchedulerLink
     endings: Endings
     mail: Mail
+    tickets: Tickets
     stop: asyncio.Event
     store_kind: str
 

@@ -1,3 +1,4 @@
+import json
 import socket
 import tempfile
 from pathlib import Path
@@ -27,6 +28,8 @@ def refusal(code):
 
 
 def submit_losing_the_commit_reply(conf, statuses, seen, patience=30):
+    """A long script goes in PBS's three requests."""
+
     def answer(request, _):
         seen.append(request.type)
         if request.type == protocol.STATUS_JOB:
@@ -35,7 +38,7 @@ def submit_losing_the_commit_reply(conf, statuses, seen, patience=30):
         return replies.get(request.type, protocol.reply_none())
 
     with serve(conf, answer), connect(conf=conf) as client:
-        return client.submit({"Job_Name": "x"}, b"true", patience=patience)
+        return client.submit({"Job_Name": "x"}, b"#" * 100_000, patience=patience)
 
 
 @pytest.mark.parametrize("status", [protocol.reply_status(JOB), refusal(errors.JOB_FINISHED)])
@@ -53,6 +56,33 @@ def test_an_id_that_may_not_be_committed_is_never_given(conf, statuses, reason):
         submit_losing_the_commit_reply(conf, statuses, [], patience=0)
     assert reason in outage.value.reason
     assert "7.head" not in outage.value.reason + outage.value.text
+
+
+@pytest.mark.parametrize(
+    ("answers", "outcome"),
+    [
+        ([None, protocol.reply_text("7.head")], "7.head"),
+        ([protocol.reply_text("")], "does not have"),
+        ([None], "may have been accepted"),
+    ],
+)
+def test_a_lost_reply_to_a_short_job_is_settled_by_its_ticket(conf, answers, outcome):
+    seen, patience = [], 30 * (len(answers) - 1)
+
+    def answer(request, _):
+        seen.append(request)
+        return answers.pop(0) if request.type == protocol.CALL else None
+
+    with serve(conf, answer), connect(conf=conf) as client:
+        try:
+            result = client.submit({"Job_Name": "x"}, b"true", patience=patience)
+        except Outage as outage:
+            result = outage.reason
+    assert outcome in result
+    submission, *questions = seen
+    assert {(each.type, json.loads(each.body[1])[0]) for each in questions} == {
+        (protocol.CALL, submission.body[0])
+    }
 
 
 @pytest.mark.parametrize("reply", [None, b"HTTP/1.1 400 Bad Request\r\n", protocol.packet(b"+2+2junk")])

@@ -87,6 +87,7 @@ class State:
         # None of the following survives a restart.
         self.explanations = Explanations()
         self.absent_since: dict[str, int] = {}  # of each MOM that is not connected
+        self.heard_until: int | None = None  # a MOM that called after this may still be waiting to get in
         self.next_routing: dict[str, int] = {}
         self.closing = False  # the server is stopping, so no job starts
         self.next_number = 0

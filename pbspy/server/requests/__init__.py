@@ -9,6 +9,7 @@ from pbspy.server.session import Session
 Handler = Callable[[Session, protocol.Request], Awaitable[bytes | None]]
 
 HANDLERS: dict[int, Handler] = {
+    protocol.SUBMIT_JOB: submission.submit_job,
     protocol.QUEUE_JOB: submission.queue_job,
     protocol.JOB_SCRIPT: submission.job_script,
     protocol.READY_TO_COMMIT: submission.ready_to_commit,

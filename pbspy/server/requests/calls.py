@@ -14,6 +14,7 @@ from pbspy.server.core.lookup import find_job
 from pbspy.server.endings import Outcome
 from pbspy.server.requests import insight, members, reservations
 from pbspy.server.requests.web import CALLS as WEB_CALLS
+from pbspy.server.requests.web.payload import parsed
 from pbspy.server.session import Session
 from pbspy.server.site_view import node_state
 
@@ -38,6 +39,10 @@ async def hints(session: Session, _: str) -> str:
             session.hint(reason and f"no nodes of this cluster can ever meet the request: {reason}")
     lines, session.hints, session.advise, session.submitted = session.hints, [], None, None
     return "\n".join(line.replace("\n", " ") for line in lines)
+
+
+async def ticket(session: Session, payload: str) -> str:
+    return await session.services.tickets.redeem(*parsed(payload, tuple[int, float]))
 
 
 async def wait(session: Session, job_id: str) -> str:
@@ -93,6 +98,7 @@ async def hook_report(session: Session, _: str) -> str:
 
 CALLS: dict[str, Callable[[Session, str], Awaitable[str]]] = {
     "hints": hints,
+    "ticket": ticket,
     "wait": wait,
     "health": health,
     "invite": members.invite,

@@ -1,4 +1,4 @@
-"""QueueJob, JobScript and Commit.
+"""Taking a job: in PBS's three requests, QueueJob, JobScript and Commit, or in pbspy's one.
 
 Each refusal comes as early as it can: the stock library takes a refused Commit for a success.
 """
@@ -11,6 +11,7 @@ from pbspy.ifl import errors, protocol
 from pbspy.ifl.errors import PbsError
 from pbspy.model.attributes import Change
 from pbspy.model.job import Job
+from pbspy.model.record import replace
 from pbspy.model.values import amount
 from pbspy.server import listing
 from pbspy.server.core import submit
@@ -21,6 +22,15 @@ DEFAULT_MAX_SCRIPT = 100 << 20
 _SCRIPT_CHUNK = 65536  # a shorter one is the last
 
 
+async def submit_job(session: Session, request: protocol.Request) -> bytes:
+    ticket, destination, attributes, script = request.body
+    with session.services.tickets.in_hand(ticket, session.connection):
+        draft = await _open_draft(session, destination, attributes)
+        draft.job = replace(draft.job, ticket=ticket)
+        _add_to_script(session, draft, script)
+        return await _commit(session, draft)
+
+
 async def queue_job(session: Session, request: protocol.Request) -> bytes | None:
     _, destination, attributes = request.body
     site, state = session.site, session.state
@@ -28,34 +38,24 @@ async def queue_job(session: Session, request: protocol.Request) -> bytes | None
     if session.caches_settings and session.qsub_arguments != state.server.default_qsub_arguments:
         session.qsub_arguments = state.server.default_qsub_arguments
         raise PbsError(errors.QSUB_OUTDATED)
+    draft = await _open_draft(session, destination, attributes)
     site.disk.require_room()
-    job = submit.draft(state, session.caller, attributes)
-    job, destination = await _through_hooks(session, "queuejob", job, destination, attributes)
-    account = await session.services.accounts.find(job.owner)
-    job = submit.prepare(state, job, destination, account)
-    job = submit.numbered(state, job, site.apply(submit.take_number))
-    session.draft = Draft(job, state.settings_version, bytearray())
-    session.advise = partial(submit.advice, job, attributes)
-    if ":C:" in request.extension and job.block is None:
-        return await _commit(session)
+    if ":C:" in request.extension and draft.job.block is None:
+        return await _commit(session, draft)
+    session.draft = draft
     # The number must be stored before it is told; the rest of this reply reveals nothing.
-    if job.number >= site.numbers_stored:
+    if draft.job.number >= site.numbers_stored:
         reserved = state.numbers.reserved
         await site.durable()
         site.numbers_stored = reserved
-    await session.connection.send(protocol.reply_queued(job.id))
+    await session.connection.send(protocol.reply_queued(draft.job.id))
     return None
 
 
 async def job_script(session: Session, request: protocol.Request) -> None:
     draft, data = _draft(session), request.body[4]
-    longest = amount(session.state.server.jobscript_max_size) or DEFAULT_MAX_SCRIPT
     session.draft = None  # a refusal ends the submission
-    if len(draft.script) + len(data) > longest:
-        raise PbsError(errors.SCRIPT_TOO_LARGE, hint=f"a script may have {longest} bytes")
-    session.site.disk.require_room(len(draft.script) + len(data))
-    draft.script += data
-    draft.filtered = None
+    _add_to_script(session, draft, data)
     if len(data) < _SCRIPT_CHUNK:
         await _filter(session, draft)
     session.draft = draft
@@ -68,16 +68,37 @@ async def ready_to_commit(session: Session, _: protocol.Request) -> bytes:
 
 
 async def commit(session: Session, request: protocol.Request) -> bytes:
-    if request.body[0] != _draft(session).job.id:
+    draft = _draft(session)
+    if request.body[0] != draft.job.id:
         raise PbsError(errors.INVALID_REQUEST, hint="that is not the job that this connection is submitting")
-    return await _commit(session)
-
-
-async def _commit(session: Session) -> bytes:
-    site, state, draft = session.site, session.state, _draft(session)
     session.draft = None
+    return await _commit(session, draft)
+
+
+async def _open_draft(session: Session, destination: str, attributes: Sequence[Change]) -> Draft:
+    state = session.state
+    job = submit.draft(state, session.caller, attributes)
+    job, destination = await _through_hooks(session, "queuejob", job, destination, attributes)
+    account = await session.services.accounts.find(job.owner)
+    job = submit.prepare(state, job, destination, account)
+    job = submit.numbered(state, job, session.site.apply(submit.take_number))
+    session.advise = partial(submit.advice, job, attributes)
+    return Draft(job, state.settings_version, bytearray())
+
+
+def _add_to_script(session: Session, draft: Draft, data: bytes) -> None:
+    longest = amount(session.state.server.jobscript_max_size) or DEFAULT_MAX_SCRIPT
+    if len(draft.script) + len(data) > longest:
+        raise PbsError(errors.SCRIPT_TOO_LARGE, hint=f"a script may have {longest} bytes")
+    session.site.disk.require_room(len(draft.script) + len(data))
+    draft.script += data
+    draft.filtered = None
+
+
+async def _commit(session: Session, draft: Draft) -> bytes:
+    site, state = session.site, session.state
     job = draft.filtered or await _filter(session, draft)
-    history = await finished_targets(session, job)
+    history = await finished_targets(session, job) if job.depend else {}
     if draft.settings_version != state.settings_version:
         account = await session.services.accounts.find(job.owner)
         job = submit.prepare(state, job, job.queue, account)
