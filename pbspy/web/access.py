@@ -49,7 +49,7 @@ class BearerConnection(Connection):
         channel = await anyio.to_thread.run_sync(self.send, protocol.CALL, (name, payload))
         with anyio.move_on_after(PATIENCE):
             await anyio.wait_readable(channel.socket.fileno())
-            return str((await anyio.to_thread.run_sync(self._receive, channel)).body)
+            return str((await anyio.to_thread.run_sync(self.receive, channel)).body)
         raise Outage(self.server, "timed out")
 
     def hang_up(self) -> None:
