@@ -113,6 +113,7 @@ class Reservation(Record, frozen=True, kw_only=True):
     modified: int = 0
 
     alteration: Alteration | None = None
+    capped: bool = False  # the request or the alteration is a user's, whom the server's caps bind
     give_up_at: int | None = None  # on the request or the alteration, if it is undecided by then
     refusals: int = 0  # how often the server has turned down the scheduler's proposal for it
     retry_at: int | None = None  # set while it is degraded

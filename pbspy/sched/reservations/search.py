@@ -1,7 +1,7 @@
 """Finding nodes for a reservation's chunks, at a given time or at the earliest."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
 from heapq import merge
 from operator import itemgetter
@@ -164,11 +164,18 @@ class Search:
             if claim.owner != self._id
             and (any(take[0] in wanted for take in claim.takes) if pools else _nodes_in(claim.takes) & nodes)
         }
-        names = [f"{'job' if owner[0].isdigit() else 'reservation'} {owner}" for owner in owners]
+        named, when = self._listed(owners), f"from {_moment(start)} to {_moment(end)}"
+        return f"{pools or 'Too few nodes are free'} {when}" + (named and f"; in the way: {named}")
+
+    def _listed(self, ids: Collection[str]) -> str:
+        """Reservations first. The text is mailed to the owner, whoever asked, and so goes by its rights."""
+        mirror, reader = self._view.mirror, self._trial.job.owner
+        jobs = [mirror.roster.jobs[each] for each in ids if each in mirror.roster.jobs]
+        shown = [job for job in jobs if mirror.server.query_other_jobs or job.owner == reader]
+        names = [f"reservation {each}" for each in ids if each not in mirror.roster.jobs]
+        names += ["other users' jobs"] * (len(shown) < len(jobs)) + [f"job {job.id}" for job in shown]
         more = f" and {len(names) - MAX_NAMED} more" if len(names) > MAX_NAMED else ""
-        named = ", ".join(sorted(names, key=lambda name: name.startswith("job"))[:MAX_NAMED])
-        when = f"from {_moment(start)} to {_moment(end)}"
-        return f"{pools or 'Too few nodes are free'} {when}" + (named and f"; in the way: {named}{more}")
+        return ", ".join(names[:MAX_NAMED]) + more
 
 
 def _has(free: Free, takes: Sequence[Take]) -> bool:

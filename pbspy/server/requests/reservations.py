@@ -18,7 +18,7 @@ from pbspy.model.reservation_attributes import reserved_nodes
 from pbspy.server.archive import PAGE
 from pbspy.server.core.access import Caller, the_server
 from pbspy.server.core.admit import require_this_server
-from pbspy.server.core.reservations import alter, confirm, maintenance, periods, records, submit
+from pbspy.server.core.reservations import alter, caps, confirm, maintenance, periods, records, submit
 from pbspy.server.core.reservations.index import Notice
 from pbspy.server.core.txn import Txn
 from pbspy.server.reservation_view import reservation_view
@@ -119,7 +119,9 @@ async def dry_run(session: Session, payload: str) -> str:
         answer = await session.services.scheduler.ask(Question(0, "reserve", reservation=draft))
         if answer.schedule is None:
             return json.dumps({"reason": answer.text})
-        draft, reason = replace(draft, schedule=answer.schedule), answer.text
+        placed, reason = replace(draft, schedule=answer.schedule), answer.text
+        caps.check_proposal(state, draft, placed)
+        draft = placed
     start, end, _ = draft.schedule.first
     return json.dumps(
         {

@@ -11,6 +11,7 @@ from pbspy.model.reservation import (
     Extent,
     Occurrence,
     Reservation,
+    Schedule,
     Terms,
     fewer_chunks,
     is_subset,
@@ -18,7 +19,7 @@ from pbspy.model.reservation import (
 )
 from pbspy.model.reservation_attributes import TERMS
 from pbspy.server.core.access import Caller, require
-from pbspy.server.core.reservations import confirm, maintenance, periods, records, shares, submit
+from pbspy.server.core.reservations import caps, confirm, maintenance, periods, records, shares, submit
 from pbspy.server.core.reservations.index import Notice
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Txn
@@ -48,8 +49,11 @@ def alter(
     if force and "select" in asked.resources:
         raise PbsError(errors.UNSUPPORTED, hint="force applies to times only")
     change = Alteration(*_window(txn, old, asked), _extent(state, old, asked), lasting)
-    if change.end - change.start > old.schedule.first.end - old.schedule.first.start:
-        submit.check_caps(state, caller, change.extent, [Occurrence(change.start, change.end)])
+    old, was = replace(old, capped=caller.role == Role.USER), old.schedule.first
+    if change.end - change.start > was.end - was.start:
+        # One that gives chunks back has no nodes to go by until it is decided.
+        longer = Occurrence(change.start, change.end, was.placement if change.extent == old.extent else ())
+        caps.check_request(state, replace(old, extent=change.extent, schedule=Schedule.of([longer])))
     old = periods.drop_alteration(txn, old, Notice("denied", old, "a later alteration took its place"))
     if not (force or old.maintenance):
         return records.save(txn, old, alteration=change, give_up_at=submit.deadline(txn, asked.patience))

@@ -29,7 +29,7 @@ class Rival(NamedTuple):
 
 def check(state: State, now: int, old: Reservation, new: Reservation) -> None:
     """Only what `new` has and `old` did not is checked: a manager may have overbooked the rest."""
-    calendar = Calendar(state, now, (new.id, new.terms.running_job if not old.booked else None))
+    calendar = Calendar(state, now, new.owner, (new.id, new.terms.running_job if not old.booked else None))
     before = old.schedule.occurrences() if old.booked else []
     for at, (start, end, placement) in enumerate(new.schedule.occurrences()):
         hold = calendar.hold(new, placement, new.extent_of(at))
@@ -52,7 +52,7 @@ def check_job(state: State, now: int, job: Job) -> None:
     ids = {other for name in nodes_of(job.run.placement) for other in booked_on.get(name, ())}
     if any(state.reservations[other].schedule.spans[0][0] < end for other in ids):
         hold = hold_of(job.run.placement, job.place.sharing, {}, state.nodes, state.catalog)
-        Calendar(state, now, (), START_SLACK).require_free(hold, now, end)
+        Calendar(state, now, job.owner, (), START_SLACK).require_free(hold, now, end)
 
 
 def job_end(job: Job, now: int) -> int:
@@ -63,11 +63,13 @@ def job_end(job: Job, now: int) -> int:
 class Calendar:
     """The jobs and reservations but for `own`. Occurrences mostly repeat each other, so findings are kept.
 
-    Running jobs are taken to end `slack` seconds early.
+    Its refusals are for the user `reader`. Running jobs are taken to end `slack` seconds early.
     """
 
-    def __init__(self, state: State, now: int, own: Collection[str | None], slack: int = 0) -> None:
-        self._state, self._now, self._own, self._slack = state, now, own, slack
+    def __init__(
+        self, state: State, now: int, reader: str, own: Collection[str | None], slack: int = 0
+    ) -> None:
+        self._state, self._now, self._reader, self._own, self._slack = state, now, reader, own, slack
         # All by the ids of objects that these or the state keep alive.
         self._holds: dict[tuple[int, int], Hold] = {}
         self._growths: dict[tuple[int, int], Hold] = {}
@@ -129,12 +131,17 @@ class Calendar:
             job_ids = {job_id for name in nodes for job_id in ledger.jobs_on_node.get(name, ())}
             ids = {other for name in nodes for other in state.reserved.booked_on.get(name, ())}
         jobs = [
-            Rival(job_id, 0, job_end(state.jobs[job_id], self._now) - self._slack, ledger.claims[job_id])
+            self._as_rival(state.jobs[job_id])
             for job_id in sorted(job_ids)
             if job_id not in self._own and not self._is_covered(job_id)
         ]
         others = (state.reservations[other] for other in sorted(ids.difference(self._own)))
         return jobs, [other for other in others if other.booked]
+
+    def _as_rival(self, job: Job) -> Rival:
+        state = self._state
+        name = job.id if state.server.query_other_jobs or job.owner == self._reader else "another user's job"
+        return Rival(name, 0, job_end(job, self._now) - self._slack, state.ledger.claims[job.id])
 
     def _is_covered(self, job_id: str) -> bool:
         """Whether a reservation's share already counts for the job."""
@@ -172,6 +179,6 @@ def _excess(where: str, wanted: Resources, available: Resources, users: list[tup
         if name in available and amount(value):
             used = sum(amount(resources.get(name)) for _, resources in users)
             if amount(value) + used > amount(available[name]) + 1e-9:
-                others = ", ".join([user for user, resources in users if name in resources][:5])
+                others = ", ".join([*{user: None for user, resources in users if name in resources}][:5])
                 return f"{where} has too little {name}" + (f" beside {others}" if others else "")
     return ""

@@ -12,7 +12,7 @@ from pbspy.model.reservation_attributes import TERMS
 from pbspy.model.values import amount
 from pbspy.server.core import lifecycle, route
 from pbspy.server.core.access import Caller, require, the_server
-from pbspy.server.core.reservations import clashes, maintenance, periods, records, shares
+from pbspy.server.core.reservations import caps, clashes, maintenance, periods, records, shares
 from pbspy.server.core.reservations.index import Notice, hold_of
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Txn
@@ -32,7 +32,9 @@ def on_decision(txn: Txn, decision: Confirm) -> None:
     try:
         new = _checked(txn, old, decision.schedule)
     except PbsError as error:
-        if old.refusals + 1 < MAX_REFUSALS:
+        if error.code == errors.EXCEEDS_LIMITS:
+            _deny(txn, old, f"{error.text}: {error.hint}")
+        elif old.refusals + 1 < MAX_REFUSALS:
             records.save(txn, old, refusals=old.refusals + 1)
         else:
             _deny(txn, old, error.hint)
@@ -138,6 +140,7 @@ def _checked(txn: Txn, old: Reservation, schedule: Schedule) -> Reservation:
             raise PbsError(errors.UNKNOWN_NODE, hint=f"there is no node {name}").about(name)
         if not state.nodes[name].usable or state.nodes[name].resv_enable is False:
             raise PbsError(errors.RESOURCES_UNAVAILABLE, hint=f"{name} is down, offline or not reservable")
+    caps.check_proposal(state, old, new)
     _require_room_for_jobs(state, new)
     clashes.check(state, txn.now, old, new)
     return new

@@ -11,13 +11,13 @@ from pbspy.model.job import Job
 from pbspy.model.record import replace
 from pbspy.model.reservation import ENDLESS, Extent, Occurrence, Reservation, Schedule, Terms
 from pbspy.model.reservation_attributes import TERMS
-from pbspy.model.resources import by_name, format_resource
+from pbspy.model.resources import by_name
 from pbspy.model.site import Queue
-from pbspy.model.values import Resources, amount, format_duration
+from pbspy.model.values import Resources, amount
 from pbspy.server.core import demand, submit
 from pbspy.server.core.access import Caller, admits, admits_host, require, require_control, the_server
 from pbspy.server.core.lookup import find_job
-from pbspy.server.core.reservations import clashes, confirm, maintenance, records
+from pbspy.server.core.reservations import caps, clashes, confirm, maintenance, records
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Txn
 
@@ -69,8 +69,7 @@ def prepare(
     if hosts:
         placement = maintenance.whole_hosts(state, extent)
         occurrences = [each._replace(placement=placement) for each in occurrences]
-    check_caps(state, caller, extent, occurrences)
-    return Reservation(
+    draft = Reservation(
         id="M" if hosts else "S" if len(occurrences) > 1 else "R",
         owner=owner.owner,
         owner_host=owner.owner_host,
@@ -80,7 +79,10 @@ def prepare(
         extent=extent,
         schedule=Schedule.of(occurrences),
         count=len(occurrences),
+        capped=caller.role == Role.USER,
     )
+    caps.check_request(state, draft)
+    return draft
 
 
 def create(txn: Txn, caller: Caller, draft: Reservation, patience: int | None) -> Reservation:
@@ -150,24 +152,6 @@ def duration_of(terms: Terms) -> int | None:
     if terms.duration not in (None, walltime):
         raise PbsError(errors.BAD_TIME, hint="the duration and the walltime differ")
     return walltime
-
-
-def check_caps(state: State, caller: Caller, extent: Extent, occurrences: Sequence[Occurrence]) -> None:
-    if caller.role > Role.USER:
-        return
-    server, (start, end, _) = state.server, occurrences[0]
-    if server.resv_max_duration is not None and end - start > server.resv_max_duration:
-        raise _over("resv_max_duration", format_duration(server.resv_max_duration))
-    if server.resv_max_occurrences is not None and len(occurrences) > server.resv_max_occurrences:
-        raise _over("resv_max_occurrences", server.resv_max_occurrences)
-    asked = extent.resources | {"walltime": end - start}
-    for name, most in server.resv_max_resources.items():
-        if amount(asked.get(name)) > amount(most):
-            raise _over(f"resv_max_resources.{name}", format_resource(name, most))
-
-
-def _over(setting: str, limit: object) -> PbsError:
-    return PbsError(errors.EXCEEDS_LIMITS, f"Reservation exceeds the server's {setting} of {limit}")
 
 
 def _check_access(state: State, caller: Caller, account: submit.Account | None) -> None:
