@@ -19,6 +19,8 @@ class Inquiry(Record, frozen=True):
     ladders: tuple[tuple[Job, ...], ...] = ()
     # When the job is free to start; None if that is up to somebody, so that no estimate is wanted.
     eligible_at: int | None = None
+    # When its reservation begins, if that is still to come. The findings are then about that time.
+    opens_at: int | None = None
 
 
 class Obstacle(Record, frozen=True):

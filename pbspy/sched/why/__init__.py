@@ -8,6 +8,7 @@ from pbspy.model.decisions import Answer, Changes, Question
 from pbspy.model.inquiry import Findings, Inquiry, Standing
 from pbspy.model.job import Job
 from pbspy.model.record import replace
+from pbspy.sched.questions import trial_of
 from pbspy.sched.why import obstacles
 from pbspy.sched.why.cures import find_cures
 from pbspy.sched.why.forecast import Forecast, forecast
@@ -41,9 +42,12 @@ def _examine(core: "Core", job: Job, inquiry: Inquiry) -> Findings:
             reason="The cycle ran out of time before its turn", position=position, waiting=waiting
         )
     future = Forecast()
-    # A reservation that has not begun has no nodes yet, which looks like never.
+    # In a standing reservation, a later occurrence may have the nodes that this one lacks.
     if not verdict.never or shape.queue.reservation:
         future = rehearse(core, partial(forecast, core, job, inquiry.eligible_at or 0), Forecast)
+    if inquiry.opens_at:
+        misfit = Findings() if future.start else _misfit_at(core, job, inquiry.opens_at)
+        return replace(misfit, start=future.start if inquiry.eligible_at else None)
     if job.id in core.plans.plans:
         core.plans.withdraw(job.id)
     return Findings(
@@ -57,6 +61,14 @@ def _examine(core: "Core", job: Job, inquiry: Inquiry) -> Findings:
         start=future.start if inquiry.eligible_at else None,
         start_after=future.start_after if inquiry.eligible_at else None,
     )
+
+
+def _misfit_at(core: "Core", job: Job, opens_at: int) -> Findings:
+    """Why the job's reservation, once begun, could not hold it even if empty. Leaves `core` in the future."""
+    core.apply(Changes(), opens_at)
+    core.mirror.settle()
+    refusal = trial_of(job, core.view).never() if job.queue in core.mirror.bookings.ledgers else None
+    return Findings(reason=refusal.reason, never=True, tally=tally(core, job)) if refusal else Findings()
 
 
 def _standing(core: "Core", question: Question) -> Answer:

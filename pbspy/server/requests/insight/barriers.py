@@ -34,6 +34,7 @@ class Step(NamedTuple):
 class Cleared:
     job: Job
     eligible_at: int | None  # None if it is up to somebody, or to another job
+    opens_at: int | None = None  # its reservation, if that has yet to begin and has all of its nodes
     causes: list[Cause] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     server: Server | None = None
@@ -171,6 +172,7 @@ def _queue(state: State, cleared: Cleared, now: int) -> None:
         start, _, placement = reservation.schedule.first
         known = cleared.eligible_at and reservation.booked and any(placement)
         cleared.eligible_at = max(start, cleared.eligible_at or now) if known else None
+        cleared.opens_at = start if reservation.booked and all(placement) else None
         # So that the estimate can play its jobs forward. They have no nodes until it begins.
         cleared.queues = (replace(queue, started=True),) if known else ()
     elif not queue.started:

@@ -98,12 +98,11 @@ async def _explain(session: Session, job: Job) -> Json:
         return _report(job, "waiting", causes) | {"complete": False}
     ladders, findings = await _ask(session, cleared)
     causes, queue = list(cleared.causes), session.state.queues.get(cleared.job.queue)
-    # There the scheduler can only repeat that the reservation has no nodes now.
-    reserved = any(cause.kind == "reservation" for cause in causes)
-    if reserved:
-        start, cures = findings.start, replace(findings.cures, qrun=False)
-        findings = Findings(start=start, start_after=None if start else cleared.eligible_at, cures=cures)
-    if findings.reason:
+    if any(cause.kind == "reservation" for cause in causes):
+        findings = _before_its_reservation(cleared, findings)
+        if findings.never:
+            causes.append(Cause("reservation", "It does not fit in its reservation", findings.reason))
+    elif findings.reason:
         causes.append(Cause("scheduler", findings.reason, findings.culprit))
     # The scheduler does not try such a job again until something changes.
     if not causes and (not findings.nodes_now or (job.comment or "").startswith(_REFUSED)):
@@ -125,6 +124,15 @@ async def _explain(session: Session, job: Job) -> Json:
     }
 
 
+def _before_its_reservation(cleared: Cleared, findings: Findings) -> Findings:
+    """Of the present, the scheduler can only repeat that the reservation has no nodes."""
+    cures = replace(findings.cures, qrun=False)
+    if cleared.opens_at and findings.never:
+        return replace(findings, cures=cures)
+    start = findings.start
+    return Findings(start=start, start_after=None if start else cleared.eligible_at, cures=cures)
+
+
 async def _ask(session: Session, cleared: Cleared) -> tuple[list[list[Variant]], Findings]:
     scheduler, job, ladders = session.services.scheduler, cleared.job, []
     async with scheduler.inquiries:
@@ -135,7 +143,9 @@ async def _ask(session: Session, cleared: Cleared) -> tuple[list[list[Variant]],
             ladders.append(ladder)
             await asyncio.sleep(0)
         jobs = tuple(tuple(variant.job for variant in ladder) for ladder in ladders)
-        inquiry = Inquiry(cleared.server, cleared.queues, cleared.nodes, jobs, cleared.eligible_at)
+        inquiry = Inquiry(
+            cleared.server, cleared.queues, cleared.nodes, jobs, cleared.eligible_at, cleared.opens_at
+        )
         answer = await scheduler.ask(Question(0, "why", job.id, job, inquiry), PATIENCE)
     if answer.findings is None:
         raise PbsError(errors.NO_SCHEDULER, answer.text)
