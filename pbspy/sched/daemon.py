@@ -86,7 +86,7 @@ class Daemon:
 
     async def _serve(self, channel: Channel) -> None:
         core, timer = self._core, None
-        channel.send(Query(at_once=True, problems=core.problems))
+        channel.send(Query(problems=core.problems))
         try:
             async for changes in channel.messages(Changes):
                 if changes.quit:

@@ -88,6 +88,10 @@ class Roster:
             self.holding[job_id] = job
             if job_id in self.running:
                 self.running[job_id] = job
+            if old.run and job.run and old.run.started != job.run.started:
+                # The server started it later than was assumed, so it ends later.
+                self.news += 1
+                self.to_claim.add(job_id)
             return
         if old:
             del self.holding[job_id]

@@ -224,3 +224,15 @@ def test_a_top_job_is_planned_in_the_first_long_gap_of_a_dense_series():
     starts = [site.now + 60 * minute for minute in range(1, 900) if not 500 < minute <= 560]
     site.core.mirror.book("R1.svr", Booking("R1", tuple((start, start + 30, placement) for start in starts)))
     assert site.estimate(site.submit("1:ncpus=3", walltime=HOUR)) == 500 * 60 + 30
+
+
+def test_a_job_is_planned_around_from_its_real_start():
+    site = Site(nodes=1, config="strict_ordering: true")
+    site.submit("1:ncpus=4", walltime=100)
+    second = site.submit("1:ncpus=4", walltime=100)
+    site.core.apply(site.changes(), site.now)
+    decisions = list(site.core.cycle(site.now))
+    site.now += 30
+    for decision in decisions:
+        site.act(decision)
+    assert site.estimate(second) == 100
