@@ -6,7 +6,6 @@ import os
 import time
 
 from pbspy.cli import lists
-from pbspy.cli.dates import DATE_FORM, parse_date
 from pbspy.cli.options import illegal
 
 TYPE_CHECKING = False
@@ -170,7 +169,6 @@ _PLAIN: dict[str, tuple[str, Callable[[str], str]]] = {
 _EXTRAS: dict[str, Callable[[str], str]] = {
     "block": _boolean,
     "create_resv_from_job": str,
-    "depend": str,
     "group_list": _per_host,
     "interactive": _boolean,
     "max_run_subjobs": _count,
@@ -186,11 +184,11 @@ _EXTRAS: dict[str, Callable[[str], str]] = {
 
 def _extra(name: str, value: str, origin: Origin) -> tuple[str, str]:
     known = name.lower()
+    if known == "depend":
+        return known, lists.parse_dependencies(value, origin.server)
     if known not in _EXTRAS:
         return name, value
-    return known, lists.parse_dependencies(value, origin.server) if known == "depend" else _EXTRAS[known](
-        value
-    )
+    return known, _EXTRAS[known](value)
 
 
 def _output_path(text: str, origin: Origin) -> str:
@@ -214,6 +212,8 @@ def _translate(letter: str, text: str, origin: Origin) -> list[tuple[str, str]]:
     if letter in "oe":
         return [("Output_Path" if letter == "o" else "Error_Path", _output_path(text, origin))]
     if letter == "a":
+        from pbspy.cli.dates import DATE_FORM, parse_date
+
         moment = parse_date(text, origin.now)
         if moment is None:
             raise ValueError(f"give a date that exists, as {DATE_FORM}")

@@ -114,7 +114,8 @@ def _submit_interactive(command: Command, client: Client, job: Submission, origi
 def _submit_batch(command: Command, client: Client, job: Submission, origin: Origin) -> int:
     def announce() -> None:
         if not job.quiet:
-            print(job_id, flush=True)
+            # One write even under PYTHONUNBUFFERED, since parallel qsubs may share their output.
+            print(f"{job_id}\n", end="", flush=True)
         _advise(command, job, origin)
 
     if not job.block:

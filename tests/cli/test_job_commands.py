@@ -10,7 +10,7 @@ import pytest
 
 import pbspy
 from pbspy.ifl import load_conf, protocol
-from tests.support.cluster import Cluster
+from tests.support.cluster import SCRIPTS, Cluster
 
 COMMANDS = {
     "qsub": ("-- /bin/true", 162),
@@ -32,8 +32,8 @@ COMMANDS = {
     "qterm": ("", 2),
     "pbs_release_nodes": ("-j 1 -a", 162),
 }
-CHEAP_MODULES = {"__future__", "_json", "_socket", "_signal", "errno", "itertools", "pwd"}
-# Runs a command to its end and then lists the modules that it added.
+CHEAP_MODULES = {"__future__", "_socket", "_signal", "errno", "itertools", "pwd"}
+# Runs an installed command to its end and then lists the modules that it added.
 LIST_MODULES = """
 import os, sys
 before = set(sys.modules)
@@ -42,7 +42,8 @@ def leave(status, leave=os._exit):
     leave(status)
 os._exit = leave
 del sys.argv[0]
-__import__("pbspy.cli." + sys.argv[0], fromlist=["main"]).main()
+with open(sys.argv[0]) as script:
+    exec(script.read())
 """
 
 
@@ -71,13 +72,22 @@ def test_an_outage_is_called_one_and_help_needs_no_server(stopped, name):
 @pytest.mark.parametrize("argv", ["qsub -h", "qsub -W block=true -o /dev/null -j oe", "qstat", "qstat -f"])
 def test_qsub_and_qstat_load_nothing_costly(site, argv):
     root = str(Path(pbspy.__file__).parent.parent)
-    done = site.run(
-        sys.executable, "-S", "-c", LIST_MODULES, *argv.split(), input="true", env={"PYTHONPATH": root}
-    )
+    name, *words = argv.split()
+    probe = sys.executable, "-S", "-c", LIST_MODULES, SCRIPTS / name, *words
+    done = site.run(*probe, input="true", env={"PYTHONPATH": root})
     loaded = set(done.stderr.split())
     assert "pbspy.ifl.client" in loaded
     ours = {name for name in loaded if name == "pbspy" or name.startswith(("pbspy.cli", "pbspy.ifl"))}
     assert loaded - ours <= CHEAP_MODULES
+    assert len(ours) <= 23
+
+
+def test_an_id_is_written_in_one_piece_so_that_parallel_qsubs_can_share_their_output(site):
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    with ours, theirs:
+        argv, env = ["qsub", "-h", "--", "/bin/true"], site.env | {"PYTHONUNBUFFERED": "1"}
+        subprocess.run(argv, stdout=theirs, env=env, cwd=site.work, check=True)
+        assert ours.recv(1000).endswith(b"\n")
 
 
 def test_every_byte_of_a_variable_reaches_the_job(site):

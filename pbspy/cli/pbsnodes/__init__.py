@@ -6,7 +6,8 @@ import sys
 
 from pbspy.cli.command import PBS_VERSION, Command, Failure, run
 from pbspy.cli.hostrange import expand_hosts
-from pbspy.cli.listing import json_heading, json_object, json_string, text_resources, visible
+from pbspy.cli.json_text import json_heading, json_object, json_string, text_resources
+from pbspy.cli.listing import visible
 from pbspy.cli.options import UsageError, parse_options
 from pbspy.cli.pbsnodes import hosts, layouts
 from pbspy.cli.pbsnodes.hosts import Node

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import time
 
-from pbspy.cli.listing import delimited, json_object, json_scalar, json_string, visible
+from pbspy.cli.json_text import json_object, json_scalar, json_string
+from pbspy.cli.listing import delimited, visible
 from pbspy.cli.pbsnodes.hosts import Node, size_in_bytes
 
 # A column is its name in dsv, its name in JSON, its width, and whether it is aligned to the right.

@@ -6,7 +6,6 @@ import sys
 
 from pbspy.cli.command import PBS_VERSION, Command, Failure, run
 from pbspy.cli.ids import split_destination
-from pbspy.cli.listing import json_heading
 from pbspy.cli.qstat.request import Request
 from pbspy.cli.qstat.views import FullView, TableView
 from pbspy.ifl import Outage, PbsError, errors, protocol
@@ -84,7 +83,10 @@ def _full_view(command: Command, request: Request, title: str, section: str) -> 
     from pbspy.cli.qstat import full
 
     if request.form == "json":
-        return FullView(full.JsonListing(section, json_heading(PBS_VERSION, command.default_server)))
+        from pbspy.cli.json_text import json_heading
+        from pbspy.cli.qstat.json_listing import JsonListing
+
+        return FullView(JsonListing(section, json_heading(PBS_VERSION, command.default_server)))
     if request.form == "dsv":
         return FullView(full.DelimitedListing(title, request.delimiter))
     return FullView(full.TextListing(title, wrap=not request.given("w1")))

@@ -5,10 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pbspy.cli.listing import json_heading, json_scalar
+from pbspy.cli.json_text import json_heading, json_scalar
 from pbspy.cli.options import UsageError
-from pbspy.cli.qstat.full import DelimitedListing, JsonListing, TextListing, wrapped
+from pbspy.cli.qstat.full import DelimitedListing, TextListing, wrapped
 from pbspy.cli.qstat.job_tables import PlainTable, RequestTable
+from pbspy.cli.qstat.json_listing import JsonListing
 from pbspy.cli.qstat.request import Request
 from pbspy.cli.qstat.values import short_size, short_start
 
