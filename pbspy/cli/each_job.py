@@ -13,7 +13,17 @@ if TYPE_CHECKING:
     from pbspy.ifl import Client
 
 
-def for_each_job(command: Command, operands: Sequence[str], act: Callable[[Client, str], object]) -> int:
+def report_for_job(command: Command, error: PbsError, job_id: str) -> int:
+    # PBS does not say which job has finished.
+    return command.report(error, "" if error.code == errors.JOB_FINISHED else job_id)
+
+
+def for_each_job(
+    command: Command,
+    operands: Sequence[str],
+    act: Callable[[Client, str], object],
+    report: Callable[[Command, PbsError, str], int] = report_for_job,
+) -> int:
     """Act on every job despite failures, and return the exit status of the last failure."""
     if not operands:
         raise UsageError
@@ -27,7 +37,6 @@ def for_each_job(command: Command, operands: Sequence[str], act: Callable[[Clien
         try:
             act(command.connect(server), job_id)
         except PbsError as error:
-            # PBS does not say which job has finished.
-            status = command.report(error, "" if error.code == errors.JOB_FINISHED else job_id)
+            status = report(command, error, job_id)
     command.server_hints()
     return status

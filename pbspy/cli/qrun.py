@@ -1,8 +1,9 @@
 """qrun: start jobs at once."""
 
 from pbspy.cli.command import Command, run
+from pbspy.cli.each_job import for_each_job, report_for_job
 from pbspy.cli.options import UsageError, parse_options
-from pbspy.ifl import PbsError, errors
+from pbspy.ifl import Client, PbsError, errors
 
 MANUAL = """\
 usage: qrun [-a] [-H vnodes] job_id...
@@ -20,26 +21,22 @@ def qrun(command: Command) -> int:
     if not jobs:
         raise UsageError(status=1)
     chosen = dict(options)
-    where, status = chosen.get("H", ""), 0
-    for text in jobs:
-        found = command.job_id(text)
-        if found is None:
-            status = 1
-            continue
-        job_id, server = found
-        try:
-            client = command.connect(server)
-            client.run_job(job_id, where, wait="a" not in chosen)
-            if "a" in chosen:
-                # A server may drop a request that it has not read when the connection closes.
-                client.status_server(["server_state"])
-        except PbsError as error:
-            if error.code == errors.UNKNOWN_NODE:
-                command.report(PbsError(error.code), where)
-            else:
-                command.report(error, "" if error.code == errors.JOB_FINISHED else job_id)
-            status = 2
-    return status
+    where = chosen.get("H", "")
+
+    def start(client: Client, job_id: str) -> None:
+        client.run_job(job_id, where, wait="a" not in chosen)
+        if "a" in chosen:
+            # A server may drop a request that it has not read when the connection closes.
+            client.status_server(["server_state"])
+
+    def report(command: Command, error: PbsError, job_id: str) -> int:
+        if error.code == errors.UNKNOWN_NODE:
+            command.report(PbsError(error.code), where)
+        else:
+            report_for_job(command, error, job_id)
+        return 2
+
+    return for_each_job(command, jobs, start, report)
 
 
 def main() -> None:

@@ -70,7 +70,6 @@ BAD_FORMULA_TYPE = _define(15125, "Formula contains a resource of an invalid typ
 HOOK_ERROR = _define(15136, "hook error")
 JOB_FINISHED = _define(15139, "Job has finished")
 NO_HISTORY = _define(15140, "PBS is not configured to maintain job history")
-MIXED_LIMITS = _define(15141, "Cannot mix old and new styles of queue/server limit enforcement")
 JOB_COUNT_LIMIT = _define(15142, "entity count limit exceeded")
 RESOURCE_LIMIT = _define(15143, "entity resource limit exceeded")
 HISTORY_DELETED = _define(15158, "Deleting job history")
