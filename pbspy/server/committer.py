@@ -29,7 +29,6 @@ class Committer:
         self._store, self._state, self._on_durable = store, state, on_durable
         self._loop = asyncio.get_running_loop()
         self._writer = ThreadPoolExecutor(1, "writer")
-        self.times = Histogram()
         self._staged: list[Txn] = []
         self._waiting: list[asyncio.Future[None]] = []  # for `_staged`
         self._writing: list[asyncio.Future[None]] | None = None  # for the commit under way
@@ -54,6 +53,16 @@ class Committer:
             if self._staged:
                 self._flush_soon()
             await future
+
+    async def keep_pace(self) -> None:
+        """Between the parts of a long task, so that one part is worked out while the one before is stored.
+
+        Others' replies wait for whatever has been staged, so the task may get no further ahead than that.
+        """
+        if self._writing is not None:
+            self._writing.append(future := self._loop.create_future())
+            await future
+        await asyncio.sleep(0)
 
     async def purge(self, ended_before: int, limit: int) -> int:
         await self.durable()

@@ -23,10 +23,11 @@ def delete(
         return
     job = find_job(state, job_id)
     require_control(caller, job)
+    deleted_by = job.deleted_by or str(caller)
     if not job.deleted_by:
-        txn.account("D", job.id, f"requestor={caller}")
-    job = replace(job, deleted_by=job.deleted_by or str(caller), mail_points=job.mail_points if mail else "n")
-    _end(txn, replace(job, unrecorded=forget), Substate.TERMINATED, force)
+        txn.account("D", job.id, f"requestor={deleted_by}")
+    job = replace(job, deleted_by=deleted_by, mail_points=job.mail_points if mail else "n", unrecorded=forget)
+    _end(txn, job, Substate.TERMINATED, force)
 
 
 def erase(txn: Txn, caller: Caller, job: Job) -> None:

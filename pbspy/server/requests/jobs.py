@@ -46,9 +46,7 @@ async def delete_list(session: Session, request: protocol.Request) -> bytes:
     ids, refused = list(dict.fromkeys(request.body[0])), []
     for at in range(0, len(ids), DELETED_AT_ONCE):
         refused += await _delete(session, ids[at : at + DELETED_AT_ONCE], request.extension)
-        # Others' replies wait for whatever has been staged, so little may be staged at a time.
-        await asyncio.sleep(0)
-        await session.site.durable()
+        await session.site.committer.keep_pace()
     last = refused[-1][1] if refused and refused[-1][0] == ids[-1] else 0
     return protocol.reply_delete(refused, 0 if last == errors.HISTORY_DELETED else last)
 

@@ -17,6 +17,7 @@ class Database(ABC):
     """One connection. Parameters are written `?`, and every failure is a StoreError."""
 
     blob_type: str
+    key_type: str  # of a primary key that is one 64-bit number
 
     @abstractmethod
     def run(self, statement: str, parameters: Sequence[object] = ()) -> list[Row]: ...

@@ -31,10 +31,10 @@ class Finished(NamedTuple):
 
 @dataclass
 class Batch:
-    """Everything in one commit. None deletes a row."""
+    """Everything in one commit. None deletes a record."""
 
     records: dict[tuple[str, str], bytes | None] = field(default_factory=dict)  # by kind and key
-    scripts: dict[int, bytes | None] = field(default_factory=dict)  # by job number
+    scripts: dict[int, bytes] = field(default_factory=dict)  # by job number
     history: dict[JobKey, Finished] = field(default_factory=dict)
     # Applied after the rest. NO_INDEX erases a job with its script and subjobs.
     erased: list[JobKey] = field(default_factory=list)

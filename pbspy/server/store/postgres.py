@@ -28,6 +28,7 @@ def _failure(error: psycopg.Error) -> StoreError:
 
 class Postgres(Database):
     blob_type = "BYTEA"
+    key_type = "BIGINT"
 
     def __init__(self, url: str) -> None:
         try:

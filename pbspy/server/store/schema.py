@@ -10,11 +10,12 @@ Migration = Callable[[Database], None]
 
 def _create_tables(database: Database) -> None:
     blob = f"{database.blob_type} NOT NULL"
+    key = f"{database.key_type} PRIMARY KEY"
     for statement in (
         "CREATE TABLE pbspy (format INTEGER NOT NULL, epoch BIGINT NOT NULL)",
         "INSERT INTO pbspy VALUES (0, 0)",
         f"CREATE TABLE records (kind TEXT, key TEXT, body {blob}, PRIMARY KEY (kind, key))",
-        f"CREATE TABLE scripts (number BIGINT PRIMARY KEY, body {blob})",
+        f"CREATE TABLE scripts (number {key}, body {blob})",
         f"""CREATE TABLE history (
             number BIGINT, subjob BIGINT, owner TEXT NOT NULL, project TEXT NOT NULL, queue TEXT NOT NULL,
             ended BIGINT NOT NULL, exit_status BIGINT, body {blob}, PRIMARY KEY (number, subjob))""",
@@ -25,7 +26,7 @@ def _create_tables(database: Database) -> None:
         "CREATE INDEX history_by_project ON history (project, ended)",
         "CREATE INDEX history_by_queue ON history (queue, ended)",
         f"""CREATE TABLE outbox (
-            serial BIGINT PRIMARY KEY, day TEXT NOT NULL, start BIGINT NOT NULL, lines {blob})""",
+            serial {key}, day TEXT NOT NULL, start BIGINT NOT NULL, lines {blob})""",
     ):
         database.run(statement)
 

@@ -127,26 +127,30 @@ class SqlStore:
             return self._writer.run("SELECT kind, body FROM records")
 
     def commit(self, batch: Batch) -> None:
-        records = [(_text(kind), _text(key), body) for (kind, key), body in batch.records.items()]
-        history = [
-            (*key, _text(job.owner), _text(job.project), _text(job.queue), *job[3:])
-            for key, job in batch.history.items()
-        ]
-        erased_jobs = [(number,) for number, index in batch.erased if index == NO_INDEX]
-        dropped_scripts = [(number,) for number, body in batch.scripts.items() if body is None]
+        records = [(kind, _text(key), body) for (kind, key), body in batch.records.items()]
         run = self._writer.run_on_rows
         with self._transaction() as entries:
             run(_PUT_RECORDS, [row for row in records if row[2] is not None])
             run(_DROP_RECORDS, [row[:2] for row in records if row[2] is None])
-            run(_PUT_SCRIPTS, [row for row in batch.scripts.items() if row[1] is not None])
-            run(_DROP_SCRIPTS, dropped_scripts + erased_jobs)
-            dropped = self._drop_history(_BY_KEY, list(batch.history))
-            run("INSERT INTO history {rows}", history)
-            dropped += self._drop_history(_BY_KEY, [key for key in batch.erased if key[1] != NO_INDEX])
-            dropped += self._drop_history(_BY_NUMBER, erased_jobs)
+            run(_PUT_SCRIPTS, list(batch.scripts.items()))
+            change = self._change_history(batch) if batch.history or batch.erased else None
             entries += [self._files.place(*day) for day in lines_by_day(batch.accounting).items()]
-        if history or dropped:
-            self._recount(Counter(row[4] for row in history), dropped)
+        if change:
+            self._recount(*change)
+
+    def _change_history(self, batch: Batch) -> tuple[Counter[str], Counter[str]]:
+        """Returns how many jobs came to each queue, and how many went."""
+        rows = [
+            (*key, _text(job.owner), _text(job.project), _text(job.queue), *job[3:])
+            for key, job in batch.history.items()
+        ]
+        whole_jobs = [(number,) for number, index in batch.erased if index == NO_INDEX]
+        dropped = self._drop_history(_BY_KEY, list(batch.history))
+        self._writer.run_on_rows("INSERT INTO history {rows}", rows)
+        dropped += self._drop_history(_BY_KEY, [key for key in batch.erased if key[1] != NO_INDEX])
+        dropped += self._drop_history(_BY_NUMBER, whole_jobs)
+        self._writer.run_on_rows(_DROP_SCRIPTS, whole_jobs)
+        return Counter(row[4] for row in rows), dropped
 
     def _drop_history(self, where: str, rows: Sequence[Row]) -> Counter[str]:
         """Returns how many went from each queue."""

@@ -12,6 +12,7 @@ from pbspy.server.store.interface import StoreError, StoreInUse
 
 class Sqlite(Database):
     blob_type = "BLOB"
+    key_type = "INTEGER"  # under that name the key is the row's address, and needs no index
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -46,6 +47,8 @@ class Sqlite(Database):
             raise StoreError(f"{self._path} cannot have a write-ahead log; keep it on a local disk")
         self.run("PRAGMA synchronous = FULL")
         self.run("PRAGMA journal_size_limit = 67108864")
+        # Debian's build would otherwise write zeros over every page that a deletion frees.
+        self.run("PRAGMA secure_delete = FAST")
 
     def check_epoch(self, epoch: int) -> None:
         """A writer cannot lose its file lock, so there is no later one."""

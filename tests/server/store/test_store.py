@@ -60,7 +60,7 @@ def test_history_agrees_with_a_dictionary(store):
 
     for _ in range(150):
         batch = Batch(
-            scripts={any_key()[0]: chance.choice([None, chance.randbytes(2)])},
+            scripts={any_key()[0]: chance.randbytes(2)},
             history={any_key(): ended_at(next(clock), chance.randbytes(2)) for _ in range(4)},
             erased=[any_key() for _ in range(chance.randrange(3))],
         )
