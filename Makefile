@@ -39,9 +39,10 @@ constraints:
 	build/constraints/bin/pip install --quiet -e '.[dev,web]'
 	build/constraints/bin/pip freeze --exclude-editable > constraints.txt
 
+# Older versions of pip wrap each command in a script that imports `re`, which costs more than qsub's own work.
 $(VENV)/pyvenv.cfg:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("pbspy needs Python 3.11 or later: set PYTHON")'
-	$(PYTHON) -m venv $(VENV)
+	$(PYTHON) -m venv --upgrade-deps $(VENV)
 
 $(VENV)/.installed: pyproject.toml constraints.txt | $(VENV)/pyvenv.cfg
 	"$(BIN)/python" -m pip install --quiet --disable-pip-version-check -c constraints.txt -e .
