@@ -5,6 +5,7 @@ since its last answer, or a question waits. The first answer on a connection hol
 During a cycle the scheduler sends any number of `Decisions`, which get no reply: the server acts
 on them before it answers the next `Query`. That answer holds every job that a decision
 named, whether or not it was accepted, so the scheduler can drop what it had assumed.
+A start whose runjob hooks are still running is shown as made, and the job comes again when they end.
 """
 
 from typing import Literal
@@ -23,7 +24,6 @@ from pbspy.model.values import Resources
 class Query(Message, frozen=True):
     """Ends a cycle."""
 
-    at_once: bool = False  # answer even if nothing has changed: a timer or SIGHUP is due
     problems: tuple[str, ...] = ()  # mistakes in the configuration, for `pbspy status`
 
 
