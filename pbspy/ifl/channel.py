@@ -40,12 +40,17 @@ class Channel:
 
     def receive(self, limit: int = 1 << 32) -> tuple[int, bytes]:
         """The kind and payload of the next packet."""
-        kind, length = protocol.read_header(self._take(protocol.HEADER_SIZE))
+        self._fill(protocol.HEADER_SIZE)
+        kind, length = protocol.read_header(self._buffer)
         if length > limit:
             raise DisError(f"a packet of {length} bytes")
-        return kind, self._take(length)
+        end = protocol.HEADER_SIZE + length
+        self._fill(end)
+        payload = bytes(self._buffer[protocol.HEADER_SIZE : end])
+        del self._buffer[:end]
+        return kind, payload
 
-    def _take(self, size: int) -> bytes:
+    def _fill(self, size: int) -> None:
         while len(self._buffer) < size:
             if self.before_waiting:
                 self.before_waiting()
@@ -53,9 +58,6 @@ class Channel:
             if not data:
                 raise ConnectionResetError(0, "Connection closed by the server")
             self._buffer += data
-        taken = bytes(memoryview(self._buffer)[:size])
-        del self._buffer[:size]
-        return taken
 
     def close(self) -> None:
         self.socket.close()

@@ -25,19 +25,18 @@ _SCRIPT_CHUNK = 65536
 _RETRY_INTERVAL = 0.2
 
 
-def _attribute(key: str, value: str = "") -> Attribute:
-    name, _, resource = key.partition(".")
-    return name, resource, value, protocol.OP_SET
-
-
 def _attributes(settings: Settings) -> list[Attribute]:
-    if hasattr(settings, "items"):
-        return [_attribute(key, value) for key, value in settings.items()]
-    return list(settings)
+    if not hasattr(settings, "items"):
+        return list(settings)
+    attributes = []
+    for key, value in settings.items():
+        name, _, resource = key.partition(".")
+        attributes.append((name, resource, value, protocol.OP_SET))
+    return attributes
 
 
 def _named(names: Iterable[str]) -> list[Attribute]:
-    return [_attribute(name) for name in names]
+    return [(name, resource, "", protocol.OP_SET) for name, _, resource in (n.partition(".") for n in names)]
 
 
 class Client:

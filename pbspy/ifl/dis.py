@@ -54,7 +54,8 @@ def blob(data: bytes) -> bytes:
 
 
 def string(text: str) -> bytes:
-    return blob(text.encode("utf-8", "surrogateescape"))
+    data = text.encode("utf-8", "surrogateescape")
+    return _count(len(data)).encode() + data
 
 
 def _header(name: str, resource: str) -> tuple[str, int]:
@@ -91,9 +92,9 @@ class Reader:
 
     __slots__ = ("_at", "_data")
 
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes, at: int = 0) -> None:
         self._data = data
-        self._at = 0
+        self._at = at
 
     @property
     def remaining(self) -> int:

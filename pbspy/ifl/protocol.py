@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from pbspy.ifl.dis import Attribute
 
 # A request's body, one letter a field: Unsigned, signed Integer, String, Bytes, Optional string, string with
-# its Length repeated, Number of strings and the strings, strings ended by an empty one (Z), Attribute list.
+# its Length repeated, Number of strings and the strings, strings ended by an empty one (Z), Attribute list,
+# and pbspy's Flat attribute list: one string of each name, resource, value and operation, ended by NULs.
 LAYOUTS: dict[int, str] = {}
 
 
@@ -73,7 +74,7 @@ ASYNC_RUN_JOB_ACK = _request(97, "SSU")
 REGISTER_SCHED = _request(98, "S")
 DELETE_JOB_LIST = _request(100, "N")
 CALL = _request(1000, "SS")
-SUBMIT_JOB = _request(1001, "USAB")
+SUBMIT_JOB = _request(1001, "USFB")
 
 # These get no reply, even when they fail.
 UNANSWERED = frozenset((ASYNC_RUN_JOB, ASYNC_MODIFY_JOB, DISCONNECT))
@@ -109,6 +110,7 @@ OP_GT = 7
 OP_LE = 8
 OP_LT = 9
 OP_DEFAULT = 10
+_OPERATIONS = frozenset(map(str, range(OP_DEFAULT + 1)))
 
 REPLY_NONE = 1
 REPLY_QUEUED = 2
@@ -140,13 +142,15 @@ _MAGIC = b"PKTV1\0"
 _PROTOCOL = 2
 _VERSION = 2
 _PREAMBLE = dis.integer(_PROTOCOL) + dis.integer(_VERSION)
+# How nearly every reply starts: with no code and no `aux`.
+_SUCCESS = _PREAMBLE + b"+0+0"
 
 
 def packet(payload: bytes, kind: int = 0) -> bytes:
     return b"%b%c%b%b" % (_MAGIC, kind, len(payload).to_bytes(4, "big"), payload)
 
 
-def read_header(header: bytes) -> tuple[int, int]:
+def read_header(header: bytes | bytearray) -> tuple[int, int]:
     """The kind and payload length of the packet that starts with these bytes."""
     if len(header) < HEADER_SIZE or not header.startswith(_MAGIC):
         raise DisError("not a PBS packet")
@@ -178,6 +182,22 @@ def _write_until_empty(texts: Iterable[str]) -> bytes:
     return b"".join(map(dis.string, texts)) + b"+0"
 
 
+def _read_flat(reader: Reader) -> list[Attribute]:
+    """Splitting is many times faster than reading DIS (benchmark: submit.py)."""
+    *cells, rest = reader.string().split("\0")
+    if rest or len(cells) % 4 or not all(map(_OPERATIONS.__contains__, cells[3::4])):
+        raise DisError("not a flat attribute list")
+    return list(zip(cells[::4], cells[1::4], cells[2::4], map(int, cells[3::4]), strict=True))
+
+
+def _write_flat(items: Sequence[Attribute]) -> bytes:
+    text = "".join([f"{name}\0{resource}\0{value}\0{op}\0" for name, resource, value, op in items])
+    if text.count("\0") != 4 * len(items):
+        name, resource, *_ = next(item for item in items if "\0" in "".join(item[:3]))
+        raise errors.BadValue("an attribute cannot hold a NUL").about(f"{name}.{resource}".rstrip("."))
+    return dis.string(text)
+
+
 _FIELDS: dict[str, tuple[Callable[[Reader], Any], Callable[[Any], bytes]]] = {
     "U": (Reader.unsigned, dis.integer),
     "I": (Reader.integer, dis.integer),
@@ -188,6 +208,7 @@ _FIELDS: dict[str, tuple[Callable[[Reader], Any], Callable[[Any], bytes]]] = {
     "N": (Reader.strings, _write_strings),
     "Z": (_read_until_empty, _write_until_empty),
     "A": (Reader.attributes, dis.attributes),
+    "F": (_read_flat, _write_flat),
 }
 
 
@@ -235,8 +256,8 @@ def encode_request(request_type: int, user: str, body: Sequence[Any] = (), exten
 
 
 def _reply(choice: int, body: bytes, code: int = 0, aux: int = 0, more: bool = False) -> bytes:
-    numbers = dis.integer(code) + dis.integer(aux) + dis.integer(choice)
-    return packet(b"%b%b+%d%b" % (_PREAMBLE, numbers, more, body))
+    start = _PREAMBLE + dis.integer(code) + dis.integer(aux) if code or aux else _SUCCESS
+    return packet(b"%b%b+%d%b" % (start, dis.integer(choice), more, body))
 
 
 def reply_none(code: int = 0, aux: int = 0) -> bytes:
@@ -310,9 +331,13 @@ def _read_reply_body(reader: Reader, choice: int) -> Any:
 
 
 def decode_reply(payload: bytes) -> Reply:
-    reader = Reader(payload)
-    _read_preamble(reader)
-    code, aux, choice, more = reader.integer(), reader.integer(), reader.unsigned(), reader.unsigned()
+    if payload.startswith(_SUCCESS):
+        reader, code, aux = Reader(payload, len(_SUCCESS)), 0, 0
+    else:
+        reader = Reader(payload)
+        _read_preamble(reader)
+        code, aux = reader.integer(), reader.integer()
+    choice, more = reader.unsigned(), reader.unsigned()
     return Reply(code, aux, choice, bool(more), _read_reply_body(reader, choice))
 
 

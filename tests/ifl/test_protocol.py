@@ -88,3 +88,24 @@ def test_an_unreadable_request_gets_pbs_code(payload, code):
 def test_a_packet_needs_its_magic():
     with pytest.raises(dis.DisError):
         protocol.read_header(b"GET / HTTP/")
+
+
+@pytest.mark.parametrize("items", [[], [("Resource_List", "ncpus", "4", 0), ("Job_Name", "", "é\udcff", 10)]])
+def test_a_submission_in_one_request_is_read_back(items):
+    body = 2**55, "workq", items, b"\0script"
+    packet = protocol.encode_request(protocol.SUBMIT_JOB, "ann", body)
+    assert protocol.decode_request(packet[protocol.HEADER_SIZE :]).body == body
+
+
+def test_a_value_cannot_smuggle_in_another_attribute():
+    items = [("Resource_List", "arch", "x\0" + "0\0Priority\0\0" + "9", 0)]
+    with pytest.raises(PbsError, match=r"Illegal attribute or resource value Resource_List\.arch"):
+        protocol.encode_request(protocol.SUBMIT_JOB, "ann", (1, "", items, b""))
+
+
+@pytest.mark.parametrize("cells", ["a", "a||v|", "a||v|0", "a||v|-1|", "a||v|x|", "a||v|0|b|"])
+def test_a_malformed_flat_list_is_refused(cells):
+    flat = dis.string(cells.replace("|", "\0"))
+    with pytest.raises(PbsError) as refusal:
+        protocol.decode_request(b"+2+24+1001+3ann+1+0%b+0+0" % flat)
+    assert (refusal.value.code, refusal.value.hint) == (errors.BAD_DIS, "not a flat attribute list")
