@@ -14,15 +14,6 @@ from pbspy.ifl import Outage, connect
 from pbspy.web.access import Conf, call
 from pbspy.web.health import PATIENCE
 
-_STATES = {
-    "Q": "queued",
-    "H": "held",
-    "W": "waiting",
-    "R": "running",
-    "S": "suspended",
-    "E": "exiting",
-    "B": "begun",
-}
 _RESOURCES = {"ncpus": "cpus", "mem": "memory_bytes", "ngpus": "gpus"}
 _HOOK_COUNTS = {
     "calls": "Calls of hooks",
@@ -49,16 +40,17 @@ def _levels(found: dict[str, Any]) -> Iterator[Metric]:
     yield GaugeMetricFamily("pbspy_scheduler_up", "Whether it is connected", value=found["scheduler"])
     jobs = GaugeMetricFamily("pbspy_jobs", "Live jobs, arrays and started subjobs", labels=["queue", "state"])
     for queue, census in found["jobs"].items():
-        for letter, state in _STATES.items():
-            jobs.add_metric([queue, state], census.get(letter, 0))
+        for state, count in census.items():
+            jobs.add_metric([queue, state], count)
     yield jobs
     nodes = GaugeMetricFamily("pbspy_nodes", "Nodes", labels=["state"])
     for state in "idle", "busy", "offline", "down":
         nodes.add_metric([state], found["nodes"].get(state, 0))
     yield nodes
     for resource, name in _RESOURCES.items():
-        yield GaugeMetricFamily(f"pbspy_node_{name}", f"{resource} of all nodes", found["total"][resource])
-        yield GaugeMetricFamily(f"pbspy_used_{name}", f"{resource} that jobs hold", found["used"][resource])
+        usage = found["resources"][resource]
+        yield GaugeMetricFamily(f"pbspy_node_{name}", f"{resource} of all nodes", usage["total"])
+        yield GaugeMetricFamily(f"pbspy_used_{name}", f"{resource} that jobs hold", usage["used"])
 
 
 def _times(found: dict[str, Any]) -> Iterator[Metric]:

@@ -126,40 +126,29 @@ def change_server(pbs: Pbs, change: Change) -> Changed:
     return _change(pbs, protocol.STATUS_SERVER, protocol.OBJECT_SERVER, "", change)
 
 
-@router.get("/queues", tags=["queues"])
-def list_queues(pbs: Pbs, paging: Annotated[Paging, Query()]) -> Page:
-    return _page(pbs, protocol.STATUS_QUEUE, paging, "queue_type")
+def _serve(word: str, request: int, cheap: str, kind: int | None = None, changing: str = "") -> None:
+    """Adds the routes that list and show a `word`, and with a `kind` for qmgr, the one that changes it."""
+    path, tag = f"/{word}s", f"{word}s"
+
+    @router.get(path, tags=[tag], name=f"list_{word}s")
+    def list_all(pbs: Pbs, paging: Annotated[Paging, Query()]) -> Page:
+        return _page(pbs, request, paging, cheap)
+
+    @router.get(path + "/{name}", tags=[tag], name=f"show_{word}")
+    def show(pbs: Pbs, name: ObjectName) -> Object:
+        return _one(pbs, request, name)
+
+    if kind is not None:
+
+        @router.patch(path + "/{name}", tags=[tag], name=f"change_{word}", description=changing)
+        def change(pbs: Pbs, name: ObjectName, change: Change) -> Changed:
+            return _change(pbs, request, kind, name, change)
 
 
-@router.get("/queues/{name}", tags=["queues"])
-def show_queue(pbs: Pbs, name: ObjectName) -> Object:
-    return _one(pbs, protocol.STATUS_QUEUE, name)
-
-
-@router.patch("/queues/{name}", tags=["queues"])
-def change_queue(pbs: Pbs, name: ObjectName, change: Change) -> Changed:
-    return _change(pbs, protocol.STATUS_QUEUE, protocol.OBJECT_QUEUE, name, change)
-
-
-@router.get("/nodes", tags=["nodes"])
-def list_nodes(pbs: Pbs, paging: Annotated[Paging, Query()]) -> Page:
-    return _page(pbs, protocol.STATUS_NODE, paging, "queue")
-
-
-@router.get("/nodes/{name}", tags=["nodes"])
-def show_node(pbs: Pbs, name: ObjectName) -> Object:
-    return _one(pbs, protocol.STATUS_NODE, name)
-
-
-@router.patch("/nodes/{name}", tags=["nodes"])
-def change_node(pbs: Pbs, name: ObjectName, change: Change) -> Changed:
-    """Setting `state` to `offline` drains a node, and to `free` takes it back."""
-    return _change(pbs, protocol.STATUS_NODE, protocol.OBJECT_NODE, name, change)
-
-
-@router.get("/reservations", tags=["reservations"])
-def list_reservations(pbs: Pbs, paging: Annotated[Paging, Query()]) -> Page:
-    return _page(pbs, protocol.STATUS_RESV, paging, "queue")
+_DRAINING = "Setting `state` to `offline` drains a node, and to `free` takes it back."
+_serve("queue", protocol.STATUS_QUEUE, "queue_type", protocol.OBJECT_QUEUE)
+_serve("node", protocol.STATUS_NODE, "queue", protocol.OBJECT_NODE, _DRAINING)
+_serve("reservation", protocol.STATUS_RESV, "queue")
 
 
 @router.post("/reservations", tags=["reservations"], status_code=201)
@@ -180,11 +169,6 @@ def reserve(pbs: Pbs, wish: NewReservation, response: Response) -> Object:
     if verdict != "CONFIRMED":
         raise Refusal(409, "The reservation was not confirmed", hint="; ".join(advice(pbs)) or verdict)
     response.headers["Location"] = f"reservations/{name}"
-    return _one(pbs, protocol.STATUS_RESV, name)
-
-
-@router.get("/reservations/{name}", tags=["reservations"])
-def show_reservation(pbs: Pbs, name: ObjectName) -> Object:
     return _one(pbs, protocol.STATUS_RESV, name)
 
 

@@ -13,8 +13,8 @@ from pbspy.server import listing
 from pbspy.server.core.lookup import find_job
 from pbspy.server.endings import Outcome
 from pbspy.server.requests import insight, members, reservations
+from pbspy.server.requests.payload import parsed
 from pbspy.server.requests.web import CALLS as WEB_CALLS
-from pbspy.server.requests.web.payload import parsed
 from pbspy.server.session import Session
 from pbspy.server.site_view import node_state
 

@@ -5,8 +5,6 @@ import json
 import time
 from collections.abc import Sequence
 
-import msgspec
-
 from pbspy.hooks.calls import Call
 from pbspy.ifl import errors, protocol
 from pbspy.ifl.errors import BadValue, PbsError
@@ -21,6 +19,7 @@ from pbspy.server.core.admit import require_this_server
 from pbspy.server.core.reservations import alter, caps, confirm, maintenance, periods, records, submit
 from pbspy.server.core.reservations.index import Notice
 from pbspy.server.core.txn import Txn
+from pbspy.server.requests.payload import parsed
 from pbspy.server.reservation_view import reservation_view
 from pbspy.server.session import Services, Session
 
@@ -203,10 +202,6 @@ def _answer(reservation: Reservation, verdict: str) -> bytes:
 
 
 def _read_trial(payload: str) -> tuple[list[Change], bool]:
-    form = 'the payload is {"attributes": {NAME[.RESOURCE]: TEXT}, "maintenance": BOOLEAN}'
-    try:
-        trial = msgspec.json.decode(payload, type=Trial)
-    except (msgspec.DecodeError, UnicodeError):
-        raise BadValue(form) from None
+    trial = parsed(payload, Trial)
     names = ((key.partition("."), text) for key, text in trial.attributes.items())
     return [(name, resource, text, SET) for (name, _, resource), text in names], trial.maintenance

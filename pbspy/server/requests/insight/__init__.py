@@ -4,11 +4,10 @@ import json
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
-import msgspec
-
 from pbspy.ifl import errors
 from pbspy.ifl.errors import PbsError
 from pbspy.server.requests.insight import history, output, overview, retry, why
+from pbspy.server.requests.payload import parsed
 from pbspy.server.session import Session
 
 MAX_PAYLOAD = 1 << 16
@@ -18,17 +17,11 @@ Call = Callable[[Session, str], Awaitable[str]]
 
 
 def _typed(handler: Callable[[Session, T], Awaitable[Any]], request: type[T]) -> Call:
-    decode = msgspec.json.Decoder(request).decode
-
     async def call(session: Session, payload: str) -> str:
         if len(payload) > MAX_PAYLOAD:
             raise PbsError(errors.INVALID_REQUEST, f"A call may carry {MAX_PAYLOAD} characters")
-        try:
-            asked = decode(payload or "{}")
-        except (msgspec.DecodeError, UnicodeError) as error:
-            raise PbsError(errors.INVALID_REQUEST, f"Invalid request: {ascii(str(error))[1:-1]}") from None
         # Not msgspec: a job's variables may hold bytes that are not UTF-8.
-        return json.dumps(await handler(session, asked))
+        return json.dumps(await handler(session, parsed(payload, request)))
 
     return call
 

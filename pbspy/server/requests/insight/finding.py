@@ -1,4 +1,4 @@
-"""The one job that a call is about."""
+"""The jobs that a call may be about."""
 
 from typing import Any
 
@@ -6,9 +6,12 @@ import msgspec
 
 from pbspy.ifl import errors
 from pbspy.ifl.errors import PbsError
+from pbspy.model.attributes import Role
 from pbspy.model.indices import IndexSet
 from pbspy.model.job import Job
 from pbspy.server import listing
+from pbspy.server.core.access import Caller
+from pbspy.server.core.state import State
 from pbspy.server.session import Session
 
 Json = dict[str, Any]
@@ -16,6 +19,10 @@ Json = dict[str, Any]
 
 class Payload(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     pass
+
+
+def sees_all_jobs(state: State, caller: Caller) -> bool:
+    return state.server.query_other_jobs or caller.role > Role.USER
 
 
 async def visible_job(session: Session, text: str) -> Job:

@@ -11,13 +11,12 @@ from msgspec import Meta
 
 from pbspy.ifl import errors
 from pbspy.ifl.errors import PbsError
-from pbspy.model.attributes import Role
 from pbspy.model.indices import IndexSet
 from pbspy.model.job import Job
 from pbspy.model.values import amount
 from pbspy.server.archive import decode_job
 from pbspy.server.core.lookup import recorded_subjobs
-from pbspy.server.requests.insight.finding import Json, Payload, visible_job
+from pbspy.server.requests.insight.finding import Json, Payload, sees_all_jobs, visible_job
 from pbspy.server.session import Session
 from pbspy.server.store.search import Cursor, Search
 
@@ -52,7 +51,7 @@ async def page(session: Session, asked: Request) -> Json:
     server, caller, archive = session.state.server, session.caller, session.site.archive
     if not server.job_history_enable:
         raise PbsError(errors.NO_HISTORY)
-    restricted = caller.role == Role.USER and not server.query_other_jobs
+    restricted = not sees_all_jobs(session.state, caller)
     if restricted and asked.user not in ("", caller.user):
         raise PbsError(errors.UNAUTHORIZED, "This server shows users only their own jobs")
     cursor: Cursor | None = asked.after or (asked.until, -1, -1)

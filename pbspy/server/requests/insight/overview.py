@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from itertools import islice
 from typing import Annotated
 
@@ -22,7 +22,7 @@ from pbspy.server.requests.insight.finding import Json, Payload
 from pbspy.server.session import Session
 from pbspy.server.site_view import node_state
 
-RESOURCES = ("ncpus", "mem", "ngpus")
+_RESOURCES = ("ncpus", "mem", "ngpus")
 MAX_RESERVATIONS = 200
 _STATES = {
     "Q": "queued",
@@ -53,8 +53,8 @@ async def overview(session: Session, asked: Request) -> Json:
         "time": int(time.time()),
         "scheduling": state.server.scheduling,
         "scheduler": session.services.scheduler.connected,
-        "jobs": _census(state.census.values()),
-        "resources": {name: _usage(state, nodes, name) for name in RESOURCES},
+        "jobs": jobs_by_state(state.census.values()),
+        "resources": usage_of(state, nodes),
         "node_count": len(nodes),
         "node_states": Counter(",".join(node_state(state, node)) for node in nodes),
         "nodes": [_node(state, node) for node in islice(nodes, asked.offset, asked.offset + asked.nodes)],
@@ -77,15 +77,19 @@ async def share(session: Session, asked: ShareRequest) -> Json:
     return {"user": user, "fairshare": answer.standing and asdict(answer.standing)}
 
 
-def _census(censuses: Iterable[Counter[str]]) -> dict[str, int]:
+def jobs_by_state(censuses: Iterable[Counter[str]]) -> dict[str, int]:
     total = sum(censuses, Counter())
     return {word: total[letter] for letter, word in _STATES.items()}
 
 
-def _usage(state: State, nodes: list[Node], name: str) -> Json:
+def usage_of(state: State, nodes: Collection[Node]) -> Json:
+    taken = [state.ledger.on_node[node.name] for node in nodes]
     return {
-        "used": sum(amount(state.ledger.on_node[node.name].get(name)) for node in nodes),
-        "total": sum(amount(node.available.get(name)) for node in nodes),
+        name: {
+            "used": sum([amount(resources.get(name)) for resources in taken]),
+            "total": sum([amount(node.available.get(name)) for node in nodes]),
+        }
+        for name in _RESOURCES
     }
 
 
@@ -95,7 +99,7 @@ def _node(state: State, node: Node) -> Json:
         "state": ",".join(node_state(state, node)),
         "jobs": len(state.ledger.jobs_on_node[node.name]),
         "comment": node.comment,
-        **{name: _usage(state, [node], name) for name in RESOURCES},
+        **usage_of(state, [node]),
     }
 
 
@@ -105,7 +109,7 @@ def _queue(state: State, queue: Queue) -> Json:
         "routes": queue.routes,
         "enabled": bool(queue.enabled),
         "started": bool(queue.started),
-        "jobs": _census([state.census[queue.name]]),
+        "jobs": jobs_by_state([state.census[queue.name]]),
         "ncpus": amount(state.ledger.in_queue[queue.name].get("ncpus")),
     }
 
@@ -122,5 +126,5 @@ def _reservation(state: State, reservation: Reservation) -> Json:
         "end": end,
         "nodes": len(set(nodes_of(placement))),
         "ncpus": amount(reservation.extent.resources.get("ncpus")),
-        "jobs": _census([state.census[reservation.queue]]),
+        "jobs": jobs_by_state([state.census[reservation.queue]]),
     }

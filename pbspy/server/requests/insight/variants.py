@@ -73,13 +73,9 @@ def _accepted(state: State, job: Job, proposals: Iterable[Proposal]) -> Iterator
 
 def _option(key: str, value: str) -> tuple[str, str]:
     name, _, resource = key.partition(".")
-    return (
-        ("-l", f"{resource}={value}")
-        if resource
-        else ("-p", value)
-        if name == "Priority"
-        else ("-W", f"{name}={value}")
-    )
+    if resource:
+        return "-l", f"{resource}={value}"
+    return ("-p", value) if name == "Priority" else ("-W", f"{name}={value}")
 
 
 def _proposals(state: State, job: Job) -> Iterator[Iterable[Proposal]]:

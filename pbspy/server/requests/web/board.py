@@ -14,8 +14,8 @@ from pbspy.model.node import Node
 from pbspy.model.values import amount
 from pbspy.server import listing
 from pbspy.server.core.state import State
+from pbspy.server.requests.payload import as_json
 from pbspy.server.requests.web.metrics import condition
-from pbspy.server.requests.web.payload import as_json
 from pbspy.server.session import Session
 
 # More than a screen could tell apart. The jobs with the most cpus are kept.

@@ -2,10 +2,10 @@
 
 import time
 
-from pbspy.model.attributes import Role
 from pbspy.model.record import Record
 from pbspy.server.core.tokens import bearer_of
-from pbspy.server.requests.web.payload import as_json, parsed
+from pbspy.server.requests.insight.finding import sees_all_jobs
+from pbspy.server.requests.payload import as_json, parsed
 from pbspy.server.session import Session
 
 PATIENCE = 15
@@ -28,7 +28,7 @@ async def follow(session: Session, payload: str) -> str:
     news = feed.after(since.number, AT_ONCE) if since and since.epoch == site.epoch else None
     if since is None or news is None:
         return as_json({"epoch": site.epoch, "number": feed.count, "gap": bool(since), "events": []})
-    sees_all = site.state.server.query_other_jobs or caller.role > Role.USER
+    sees_all = sees_all_jobs(site.state, caller)
     events = [
         (number, each._asdict())
         for number, each in enumerate(news, since.number + 1)

@@ -7,14 +7,13 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from pbspy.model.attributes import Role
 from pbspy.model.job import Job
 from pbspy.model.record import Record
 from pbspy.model.values import LARGEST, amount
 from pbspy.server.core.state import State
 from pbspy.server.job_view import comment
-from pbspy.server.requests.insight.finding import visible_job
-from pbspy.server.requests.web.payload import as_json, parsed
+from pbspy.server.requests.insight.finding import sees_all_jobs, visible_job
+from pbspy.server.requests.payload import as_json, parsed
 from pbspy.server.session import Session
 
 JOBS_PER_TURN = 5000
@@ -73,7 +72,7 @@ def summary(state: State, job: Job) -> dict[str, Any]:
 def _sieve(session: Session, search: Search) -> Sieve:
     """One pass for each condition that is given: several times faster than a predicate for each job."""
     caller, text = session.caller, search.text.lower()
-    sees_all = session.state.server.query_other_jobs or caller.role > Role.USER
+    sees_all = sees_all_jobs(session.state, caller)
 
     def sieve(jobs: list[Job]) -> list[Job]:
         for owner in filter(None, (search.owner, "" if sees_all else caller.user)):

@@ -4,13 +4,11 @@ from collections import Counter, defaultdict
 
 from pbspy.model.attributes import Role
 from pbspy.model.node import Node
-from pbspy.model.values import amount
 from pbspy.server.core.access import Caller
 from pbspy.server.core.state import State
-from pbspy.server.requests.web.payload import as_json
+from pbspy.server.requests.insight.overview import jobs_by_state, usage_of
+from pbspy.server.requests.payload import as_json
 from pbspy.server.session import Session
-
-COUNTED = ("ncpus", "mem", "ngpus")
 
 
 async def snapshot(session: Session, _: str) -> str:
@@ -18,8 +16,9 @@ async def snapshot(session: Session, _: str) -> str:
     return as_json(
         {
             "scheduler": session.services.scheduler.connected,
-            "jobs": {name: state.census[name] for name in state.queues},
-            **_capacity(state),
+            "jobs": {name: jobs_by_state([state.census[name]]) for name in state.queues},
+            "nodes": Counter(condition(state, node) for node in state.nodes.values()),
+            "resources": usage_of(state, state.nodes.values()),
             "commits": session.site.committer.times.report(),
             "cycles": timings.cycles.report(),
             "waits": {queue: waits.report() for queue, waits in timings.waits.items()},
@@ -32,15 +31,6 @@ def condition(state: State, node: Node) -> str:
     if not node.usable:
         return "down" if node.down else "offline"
     return "busy" if state.ledger.active_on_node[node.name] else "idle"
-
-
-def _capacity(state: State) -> dict[str, object]:
-    nodes, taken = state.nodes.values(), state.ledger.on_node.values()
-    return {
-        "nodes": Counter(condition(state, node) for node in nodes),
-        "total": {name: sum([amount(node.available.get(name)) for node in nodes]) for name in COUNTED},
-        "used": {name: sum([amount(resources.get(name)) for resources in taken]) for name in COUNTED},
-    }
 
 
 def _hook_totals(session: Session) -> dict[str, dict[str, float]]:

@@ -8,7 +8,7 @@ from pbspy.ifl import errors
 from pbspy.ifl.errors import PbsError
 from pbspy.model.record import Record
 from pbspy.server.core import tokens
-from pbspy.server.requests.web.payload import as_json, parsed
+from pbspy.server.requests.payload import as_json, parsed
 from pbspy.server.session import Session
 
 _SHOWN = ("id", "user", "host", "label", "created", "expires")

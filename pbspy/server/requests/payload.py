@@ -1,4 +1,4 @@
-"""JSON in and out."""
+"""The JSON that pbspy's own calls take and give."""
 
 from typing import TypeVar
 
@@ -14,7 +14,7 @@ def parsed(payload: str, shape: type[T]) -> T:
     try:
         return msgspec.json.decode(payload or "{}", type=shape)
     except (ValueError, RecursionError) as error:
-        raise PbsError(errors.INVALID_REQUEST, hint=str(error)) from None
+        raise PbsError(errors.INVALID_REQUEST, f"Invalid request: {ascii(str(error))[1:-1]}") from None
 
 
 def as_json(value: object) -> str:
