@@ -64,6 +64,11 @@ def test_a_script_over_the_limit_is_refused(cluster):
     assert not cluster.run("qselect", "-x", "-N", "large").stdout
 
 
+def test_the_log_says_who_changed_which_setting(cluster):
+    cluster.qmgr("set queue workq resources_max.walltime = 99:00:00")
+    assert ": set queue workq resources_max.walltime\n" in cluster.log("server")
+
+
 def test_a_blocking_qsub_returns_at_an_arrays_end_with_the_output_in_place(cluster):
     done = cluster.run("qsub", "-W", "block=true", "-J", "1-2", "-N", "both", input="exit 3", check=False)
     assert done.returncode == 1

@@ -20,6 +20,24 @@ log = logging.getLogger(__name__)
 
 _HOOKS = (protocol.OBJECT_HOOK, protocol.OBJECT_BUILTIN_HOOK)
 _MANNER = 0xF
+_VERBS = {
+    VERB_CREATE: "create",
+    VERB_DELETE: "delete",
+    VERB_SET: "set",
+    VERB_UNSET: "unset",
+    protocol.VERB_IMPORT: "import",
+    protocol.VERB_EXPORT: "export",
+}
+_OBJECTS = {
+    protocol.OBJECT_SERVER: "server",
+    protocol.OBJECT_SCHED: "sched",
+    protocol.OBJECT_QUEUE: "queue",
+    protocol.OBJECT_NODE: "node",
+    protocol.OBJECT_HOST: "host",
+    protocol.OBJECT_RESOURCE: "resource",
+    protocol.OBJECT_HOOK: "hook",
+    protocol.OBJECT_BUILTIN_HOOK: "pbshook",
+}
 
 
 async def manage_object(session: Session, request: protocol.Request) -> bytes:
@@ -40,12 +58,16 @@ async def manage_object(session: Session, request: protocol.Request) -> bytes:
         session.hooks.managed(session.caller, verb, kind, name, attributes, error)
         raise
     session.hooks.managed(session.caller, verb, kind, name, attributes, None)
-    log.info(
-        "%s: verb %d on object %d %r: %s", session.caller, verb, kind, name, ", ".join(c[0] for c in changes)
-    )
+    log.info("%s: %s", session.caller, _directive(verb, kind, name, changes))
     if had_history and not session.state.server.job_history_enable:
         await housekeeping.purge_history(session.site)
     return protocol.reply_none()
+
+
+def _directive(verb: int, kind: int, name: str, changes: Sequence[Change]) -> str:
+    """Much as it was typed, but without the values, which may be long or secret."""
+    settings = ", ".join(f"{attribute}.{resource}".rstrip(".") for attribute, resource, _, _ in changes)
+    return " ".join(filter(None, (_VERBS[verb], _OBJECTS[kind], name, settings)))
 
 
 def _manage(txn: Txn, caller: Caller, verb: int, kind: int, name: str, changes: Sequence[Change]) -> None:

@@ -3,15 +3,13 @@
 import json
 import logging
 import time
-from typing import Literal, TypeVar
+from typing import Literal
 
 import msgspec
 
-from pbspy.ifl.errors import BadValue
 from pbspy.server.core import members
+from pbspy.server.requests.payload import parsed
 from pbspy.server.session import Session
-
-T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
@@ -23,24 +21,15 @@ class _Invitation(msgspec.Struct):
     seconds: int
 
 
-def _decode(payload: str, expected: type[T]) -> T:
-    if not payload.isascii():
-        raise BadValue("the call is not ASCII")
-    try:
-        return msgspec.json.decode(payload, type=expected)
-    except msgspec.DecodeError as error:
-        raise BadValue(str(error)) from None
-
-
 async def invite(session: Session, payload: str) -> str:
-    asked = _decode(payload, _Invitation)
+    asked = parsed(payload, _Invitation)
     session.apply(members.invite, asked.role, asked.names, asked.digest, asked.seconds)
     log.info("%s invited %s for %d s", session.caller, ", ".join(asked.names), asked.seconds)
     return ""
 
 
 async def revoke(session: Session, payload: str) -> str:
-    names = _decode(payload, list[str])
+    names = parsed(payload, list[str])
     jobs = session.apply(members.revoke, names)
     log.info("%s revoked the certificates of %s", session.caller, ", ".join(names))
     return json.dumps(jobs)
