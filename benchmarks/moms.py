@@ -12,14 +12,17 @@ import logging
 import resource
 import socket
 import subprocess
+import threading
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from pathlib import Path
 
 import rig
 import uvloop
 
 from pbspy.ifl import protocol
+from pbspy.ifl.errors import PbsError
 from pbspy.link.channel import Channel
 from pbspy.link.network import Network, server_addresses
 from pbspy.link.tls import AUTHORITY_FILE, MOM, trust_folder
@@ -29,7 +32,7 @@ from pbspy.mom.node import REPORT_INTERVAL
 from pbspy.trust import certificates, enrolment
 
 CPUS, HOST = 4, "localhost"
-PATIENCE, JOINING_AT_ONCE = 120, 20
+PATIENCE, JOINING_AT_ONCE = 600, 20
 LONG = "long"  # a job of this name runs until it is stopped
 
 
@@ -113,6 +116,11 @@ class Site:
     def server(self) -> rig.Usage:
         return rig.usage_of(self.daemons["pbs_server"].pid)
 
+    def answers(self) -> bool:
+        with suppress(PbsError), self.cluster.connect():
+            return True
+        return False
+
     async def join(self, count: int) -> None:
         home, names = self.cluster.home, [f"n{number:05}" for number in range(count)]
         authority, conf = (trust_folder(home.path) / AUTHORITY_FILE).read_bytes(), home.conf()
@@ -151,9 +159,25 @@ class Site:
 
     async def step(self, title: str, work: Awaitable[object], server_is_new: bool = False) -> None:
         began, cpu = time.perf_counter(), 0 if server_is_new else self.server().cpu_s
-        await work
+        over = threading.Event()
+        asking = asyncio.create_task(asyncio.to_thread(self._slowest_answer, over))
+        try:
+            await work
+        finally:
+            over.set()
         took, now = time.perf_counter() - began, self.server()
-        print(rig.markdown_row(title, f"{took:.2f} s", f"{now.cpu_s - cpu:.2f} s", f"{now.rss_mb:.0f} MB"))
+        figures = f"{took:.2f} s", f"{now.cpu_s - cpu:.2f} s", f"{now.rss_mb:.0f} MB", f"{await asking:.2f} s"
+        print(rig.markdown_row(title, *figures))
+
+    def _slowest_answer(self, over: threading.Event) -> float:
+        """A user asks for the server's status twice a second."""
+        slowest = 0.0
+        while not over.wait(0.5):
+            began = time.perf_counter()
+            with suppress(PbsError), self.cluster.connect() as client:
+                client.status(protocol.STATUS_SERVER)
+                slowest = max(slowest, time.perf_counter() - began)
+        return slowest
 
 
 async def until(done: Callable[[], object]) -> None:
@@ -163,13 +187,13 @@ async def until(done: Callable[[], object]) -> None:
 
 
 async def measure(site: Site, count: int) -> None:
-    await until((site.cluster.home.path / "server.sock").exists)
+    await until(site.answers)
     await site.join(count)
     slots, short = count * CPUS, 10 * count
     tasks = [asyncio.create_task(mom.serve()) for mom in site.moms]
     for number, mom in enumerate(site.moms):
         tasks.append(asyncio.create_task(mom.keep_reporting(REPORT_INTERVAL * number / count)))
-    print("| Step | Time | Server's CPU | Its RSS |\n|---|---|---|---|")
+    print("| Step | Time | Server's CPU | Its RSS | Slowest status |\n|---|---|---|---|---|")
     await site.step(f"{count:,} MOMs connect at once", site.welcomed(1))
     site.submit("short", short)
     await site.step(

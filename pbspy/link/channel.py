@@ -26,7 +26,10 @@ MAX_FRAME = 1 << 30
 MAX_STRANGERS_FRAME = 1 << 16
 MAX_UNSENT = 1 << 30
 GREETING_SECONDS = 10
+HANDSHAKE_SECONDS = 30  # what a caller is given for each step: its first byte, TLS, and the greeting
 SILENT_HOST_SECONDS = 20
+FIRST_PAUSE = 0.02
+LONGEST_PAUSE_AFTER_TIMEOUT = 8
 
 M = TypeVar("M", bound=Message)
 
@@ -46,6 +49,7 @@ class Channel:
         # None on a Unix socket, whose private folder is all the proof there is.
         self.peer = Peer.of(writer.get_extra_info("peercert")) if tls else None
         self.epoch = 0  # of the server, for its callers over TLS
+        self.called_at = 0.0  # for one that has waited at a `TlsListener`
         self.closed = asyncio.Event()
 
     def send(self, message: Message) -> None:
@@ -111,16 +115,17 @@ def bind_unix(path: Path, mode: int) -> socket.socket:
     return listener
 
 
-async def _greet(
+async def greet(
     serve: Callable[[Channel], Awaitable[None]],
     reader: asyncio.StreamReader,
     writer: asyncio.StreamWriter,
     *,
     tls: bool,
 ) -> None:
+    """Read a caller's greeting, serve it, and hang up."""
     try:
         _notice_silence(writer)
-        greeting = await asyncio.wait_for(reader.readuntil(), GREETING_SECONDS)
+        greeting = await asyncio.wait_for(reader.readuntil(), HANDSHAKE_SECONDS)
         version, _, role = greeting.decode(errors="replace").strip().partition(" ")
         if version == VERSION:
             await serve(Channel(reader, writer, role, tls=tls))
@@ -147,20 +152,7 @@ def _notice_silence(writer: asyncio.StreamWriter) -> None:
 async def listen(address: str, serve: Callable[[Channel], Awaitable[None]]) -> asyncio.AbstractServer:
     """Run `serve` for each peer. `address` is the path of a Unix socket in a private folder."""
     listener = bind_unix(Path(address), 0o600)
-    return await asyncio.start_unix_server(partial(_greet, serve, tls=False), sock=listener, backlog=4096)
-
-
-async def listen_tls(
-    address: tuple[str, int], context: ssl.SSLContext, serve: Callable[[Channel], Awaitable[None]]
-) -> asyncio.AbstractServer:
-    """`serve` must check each channel's `peer`: its `role` is only what the caller asks for."""
-    return await asyncio.start_server(
-        partial(_greet, serve, tls=True),
-        *address,
-        ssl=context,
-        ssl_handshake_timeout=GREETING_SECONDS,
-        backlog=4096,
-    )
+    return await asyncio.start_unix_server(partial(greet, serve, tls=False), sock=listener, backlog=4096)
 
 
 async def connect(address: str, role: str) -> Channel:
@@ -171,11 +163,25 @@ async def connect(address: str, role: str) -> Channel:
 
 
 async def connect_tls(
-    address: tuple[str, int], context: ssl.SSLContext, role: str, is_wanted: Callable[[Peer], bool]
+    address: tuple[str, int],
+    context: ssl.SSLContext,
+    role: str,
+    is_wanted: Callable[[Peer], bool],
+    patience: float = GREETING_SECONDS,
 ) -> Channel:
-    """Nothing is sent to a peer that is not the wanted one."""
+    """Nothing is sent to a peer that is not the wanted one. `patience` is for a host that is up but busy."""
     async with asyncio.timeout(GREETING_SECONDS):
-        reader, writer = await asyncio.open_connection(*address, ssl=context, family=socket.AF_INET)
+        reader, writer = await asyncio.open_connection(*address, family=socket.AF_INET)
+    try:
+        if writer.is_closing() or reader.at_eof():
+            raise ConnectionResetError("the other side closed the connection")
+        _notice_silence(writer)
+        async with asyncio.timeout(patience):
+            # The loop's own limit must not come first: it does not raise TimeoutError.
+            await writer.start_tls(context, ssl_handshake_timeout=2 * patience)
+    except BaseException:
+        writer.transport.abort()
+        raise
     if writer.is_closing():
         raise ConnectionResetError("the other side closed the connection")
     channel = Channel(reader, writer, role, tls=True)
@@ -185,7 +191,6 @@ async def connect_tls(
         raise Distrust(
             f"{address[0]} answers with the certificate of {channel.peer.role} {channel.peer.name}"
         )
-    _notice_silence(writer)
     writer.write(f"{VERSION} {role}\n".encode())
     return channel
 
@@ -194,18 +199,27 @@ def connections(address: str, role: str) -> AsyncGenerator[Channel]:
     return repeatedly(partial(connect, address, role), longest_pause=0.5)
 
 
+def next_pause(pause: float, longest: float, *, timed_out: bool) -> float:
+    """A daemon that refuses calls may be back at any moment. One that lets them time out may be swamped."""
+    if timed_out:
+        return min(max(2 * pause, longest), LONGEST_PAUSE_AFTER_TIMEOUT)
+    return min(1.3 * pause, longest)
+
+
 async def repeatedly(call: Callable[[], Awaitable[Channel]], longest_pause: float) -> AsyncGenerator[Channel]:
     """Yield a connection, and a new one each time the last is done with, for ever."""
-    pause, clock = 0.02, asyncio.get_running_loop().time
+    pause, clock = FIRST_PAUSE, asyncio.get_running_loop().time
     while True:
-        lasted = False
-        with suppress(OSError):
+        try:
             channel, opened = await call(), clock()
+        except OSError as error:
+            pause = next_pause(pause, longest_pause, timed_out=isinstance(error, TimeoutError))
+        else:
             try:
                 yield channel
             finally:
                 channel.close()
             lasted = clock() - opened > 1
-        pause = 0.02 if lasted else min(pause * 1.3, longest_pause)
+            pause = FIRST_PAUSE if lasted else next_pause(pause, longest_pause, timed_out=False)
         # Jitter keeps the MOMs of a large site from returning all at once.
         await asyncio.sleep(pause * random.uniform(0.5, 1))

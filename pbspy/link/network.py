@@ -15,12 +15,14 @@ from pathlib import Path
 from pbspy.link import channel
 from pbspy.link.channel import Channel, Distrust
 from pbspy.link.daemon import server_address
+from pbspy.link.listener import TlsListener
 from pbspy.link.tls import MOM, SERVER, Credentials, Peer
 from pbspy.model.record import Message
 
 DEFAULT_LINK_PORT = 17001
 DEFAULT_MOM_PORT = 15002
 REFUSED_SECONDS = 10
+QUEUE_SECONDS = 300  # calling again would only lose the place in the server's queue
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +68,9 @@ def is_at(peer: Peer, address: str) -> bool:
 
 async def call_leader(address: Address, context: ssl.SSLContext, purpose: str) -> Channel:
     """Returns once the server at `address` leads, however long that takes."""
-    link = await channel.connect_tls(address, context, purpose, lambda peer: peer.role == SERVER)
+    link = await channel.connect_tls(
+        address, context, purpose, lambda peer: peer.role == SERVER, QUEUE_SECONDS
+    )
     try:
         verdict = await link.receive(Verdict)
         if verdict is None:
@@ -113,11 +117,11 @@ class Network:
 
     async def listen_for_sisters(
         self, name: str, serve: Callable[[Channel], Awaitable[None]]
-    ) -> tuple[str, asyncio.AbstractServer]:
+    ) -> tuple[str, asyncio.AbstractServer | TlsListener]:
         """Also returns what to tell the server: a socket's path, or a port."""
         if self.credentials:
             port = port_in(self._conf, "PBS_MOM_SERVICE_PORT", DEFAULT_MOM_PORT)
-            return str(port), await channel.listen_tls(("0.0.0.0", port), self.credentials.listening, serve)
+            return str(port), TlsListener(("0.0.0.0", port), self.credentials.listening, serve)
         path = self._home / "daemons" / f"mom-{name}.sock"
         path.parent.mkdir(0o700, exist_ok=True)
         return str(path), await channel.listen(str(path), serve)

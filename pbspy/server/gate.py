@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from pbspy.ifl.errors import PbsError
-from pbspy.link import channel, network
-from pbspy.link.channel import Channel
+from pbspy.link import network
+from pbspy.link.channel import HANDSHAKE_SECONDS, Channel
+from pbspy.link.listener import TlsListener
 from pbspy.link.network import Verdict
 from pbspy.link.tls import MOM, SCHEDULER, SERVER, Credentials, Peer, trust_folder
 from pbspy.server.core import members
@@ -18,6 +19,8 @@ from pbspy.server.session import Services
 from pbspy.trust import certificates, enrolment
 from pbspy.trust.enrolment import Application, Grant
 from pbspy.trust.layout import SHARED_KEYS
+
+WATCH_SECONDS = 0.25
 
 log = logging.getLogger(__name__)
 
@@ -31,14 +34,17 @@ class Gate:
         self._leading = asyncio.Future[Services]()
         self._schedulers: dict[str, Channel] = {}
         self._scheduling = asyncio.Lock()
+        self._entering: dict[Channel, float] = {}  # MOMs that are yet to be welcomed, and by when
 
-    async def listen(self) -> asyncio.AbstractServer:
+    async def listen(self) -> TlsListener:
         address = self._conf.get("PBSPY_LISTEN", "0.0.0.0"), network.port_in(self._conf, "PBSPY_LINK_PORT")
-        return await channel.listen_tls(address, self._credentials.listening, self._serve)
+        self._listener = TlsListener(address, self._credentials.listening, self._serve)
+        return self._listener
 
     def open(self, services: Services) -> None:
         """This server leads: let in those that have been waiting."""
         self._leading.set_result(services)
+        services.site.spawn(self._watch_queue(services))
 
     async def keep_renewed(self) -> None:
         paths = [self._folder / f"{role}.pem" for role in (SERVER, SCHEDULER)]
@@ -51,6 +57,19 @@ class Gate:
             except OSError as error:
                 log.warning("cannot renew the certificates of this host: %s", error)
             await asyncio.sleep(enrolment.RENEWAL_CHECK_SECONDS)
+
+    async def _watch_queue(self, services: Services) -> None:
+        """Nobody knows who is in the queue, so the rules judge a node's absence only as far as its head."""
+        while True:
+            now = time.time()
+            self._entering = {
+                link: deadline
+                for link, deadline in self._entering.items()
+                if now < deadline and not services.moms.has_welcomed(link)
+            }
+            calls = [link.called_at for link in self._entering]
+            services.site.state.heard_until = int(min([self._listener.heard_until(), *calls]))
+            await asyncio.sleep(WATCH_SECONDS)
 
     async def _serve(self, link: Channel) -> None:
         assert link.peer
@@ -78,16 +97,24 @@ class Gate:
         link.send(Verdict(services.site.epoch, refusal))
         if refusal:
             log.warning("refused a daemon: %s", refusal)
+        elif link.role == MOM:
+            await self._serve_mom(services, link)
         # Its echo shows that a caller that has been waiting is still alive.
         elif await link.receive(Verdict):
-            if link.role == MOM:
-                await services.moms.serve(link)
-            elif link.role == SCHEDULER:
+            if link.role == SCHEDULER:
                 await self._schedule(services, link, peer)
             elif application := await link.receive(Application):
                 grant = self._grant(services, link.role, peer, application)
                 await services.site.durable()
                 link.send(grant)
+
+    async def _serve_mom(self, services: Services, link: Channel) -> None:
+        self._entering[link] = time.time() + HANDSHAKE_SECONDS
+        try:
+            if await link.receive(Verdict):
+                await services.moms.serve(link)
+        finally:
+            self._entering.pop(link, None)
 
     def _refusal(self, services: Services, purpose: str, peer: Peer) -> str:
         state = services.site.state

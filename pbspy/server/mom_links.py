@@ -89,6 +89,10 @@ class MomLinks:
                     log.info("lost the MOM of %s", hello.name)
                     self._site.apply(moms.on_disconnect, hello.name)
 
+    def has_welcomed(self, channel: Channel) -> bool:
+        link = self.links.get(channel.peer.name) if channel.peer else None
+        return link is not None and link.channel is channel
+
     def configure_all(self) -> None:
         for link in self.links.values():
             link.send(self._configuration())

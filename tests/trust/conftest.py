@@ -1,9 +1,11 @@
 """A real server with a TLS port on loopback. It needs no root, so its home is laid out here."""
 
 import asyncio
+import json
 import socket
 import subprocess
 import time
+from contextlib import contextmanager
 
 import pytest
 
@@ -15,15 +17,19 @@ from tests.support.cluster import SCRIPTS
 from tests.support.waiting import until
 
 
-def free_ports():
-    with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as other:
-        return str(one.getsockname()[1]), str(other.getsockname()[1])
+@contextmanager
+def reserved_port():
+    """The server can bind it, but the kernel gives it to nobody who asks for any free port."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        yield str(holder.getsockname()[1])
 
 
 class Head:
-    def __init__(self, cluster):
+    def __init__(self, cluster, port, link_port):
         self.cluster, self.trust = cluster, trust_folder(cluster.home)
-        home, (port, link_port) = Home(cluster.home), free_ports()
+        home = Home(cluster.home)
         home.lay_out()
         home.update_conf(
             {
@@ -43,6 +49,14 @@ class Head:
     def invite(self, *arguments):
         return enrolment.Token.parse(self.cluster.run("pbspy", "invite", *arguments).stdout)
 
+    def token_for(self, name):
+        """What `invite` does, without the cost of a command."""
+        token = enrolment.Token.new(MOM, self.servers, self.authority.certificate)
+        asked = {"role": MOM, "names": [name], "digest": enrolment.digest_of(token.secret), "seconds": 3600}
+        with self.cluster.connect() as client:
+            client.call("invite", json.dumps(asked))
+        return token
+
     def credentials(self, pem, role=MOM):
         home = self.cluster.folder / f"host{time.monotonic_ns()}"
         home.mkdir()
@@ -51,7 +65,7 @@ class Head:
         return Credentials(home, role)
 
     def join(self, name, token=None):
-        token, key = token or self.invite(name), certificates.new_key()
+        token, key = token or self.token_for(name), certificates.new_key()
         authority = asyncio.run(enrolment.fetch_authority(token))
         grant = asyncio.run(enrolment.join(token, authority, name, key.public))
         assert not (grant.authority_key or grant.database_url)
@@ -67,8 +81,14 @@ class Head:
 
 
 @pytest.fixture(scope="module")
-def head(make_module_cluster):
-    head = Head(make_module_cluster(start=False))
+def ports():
+    with reserved_port() as port, reserved_port() as link_port:
+        yield port, link_port
+
+
+@pytest.fixture(scope="module")
+def head(make_module_cluster, ports):
+    head = Head(make_module_cluster(start=False), *ports)
     run = head.cluster.run
     # The server's own certificate is old when it starts.
     key, holder = certificates.new_key(), certificates.holder_of(head.trust / "server.pem")

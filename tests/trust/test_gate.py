@@ -1,6 +1,7 @@
 """Who gets in at the server's port for daemons, and as what."""
 
 import asyncio
+from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from pbspy.ifl import protocol
 from pbspy.link import channel, network
 from pbspy.link.channel import Distrust
+from pbspy.link.listener import TlsListener
 from pbspy.link.tls import MOM, SCHEDULER, SERVER, Credentials, Peer, client_context
 from pbspy.model.decisions import Changes, Query
 from pbspy.model.hook import Found, Read
@@ -91,8 +93,8 @@ def test_a_node_cannot_pose_as_the_server(head):
         heard.append(link)
 
     async def call():
-        async with await channel.listen_tls(("127.0.0.1", 0), node.listening, serve) as listener:
-            await network.call_leader(listener.sockets[0].getsockname(), other.calling, MOM)
+        with closing(TlsListener(("127.0.0.1", 0), node.listening, serve)) as listener:
+            await network.call_leader(listener.address, other.calling, MOM)
 
     with pytest.raises(Distrust, match="answers with the certificate of mom c1"):
         asyncio.run(call())
@@ -167,7 +169,7 @@ def test_the_server_renews_its_own_certificate(head):
 def test_only_a_servers_host_may_schedule(head):
     async def first_changes(credentials):
         link = await head.call(credentials, SCHEDULER)
-        link.send(Query(at_once=True))
+        link.send(Query())
         try:
             return await link.receive(Changes)
         finally:
@@ -192,10 +194,8 @@ def test_a_sister_answers_only_the_moms_of_the_run(head):
 
     async def ask(holder, question, about=run_id):
         serve = Sisters(obey, {run_id: run}, None).serve
-        async with await channel.listen_tls(
-            ("127.0.0.1", 0), head.issue(sister).listening, serve
-        ) as listener:
-            address = listener.sockets[0].getsockname()
+        with closing(TlsListener(("127.0.0.1", 0), head.issue(sister).listening, serve)) as listener:
+            address = listener.address
             link = await channel.connect_tls(address, head.issue(holder).calling, "sister", lambda _: True)
             link.send(Ask(0, about, question))
             answer = await link.receive(Answer)

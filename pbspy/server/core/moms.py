@@ -52,15 +52,15 @@ def expect(txn: Txn, mom: str) -> None:
 
 def record_absent(txn: Txn) -> None:
     """Those that have not returned soon after the server's start."""
-    for mom, since in txn.state.absent_since.items():
-        if txn.now - since >= RESTART_PATIENCE:
+    for mom in txn.state.absent_since:
+        if _absent_for(txn, mom) >= RESTART_PATIENCE:
             _record_down(txn, mom)
 
 
 def give_up_on_absent(txn: Txn) -> None:
     state, limit = txn.state, txn.state.server.node_fail_requeue
     for mom in state.absent_since.keys() & state.jobs_of_mom.keys():
-        waited = txn.now - state.absent_since[mom]
+        waited = _absent_for(txn, mom)
         for job_id in list(state.jobs_of_mom.get(mom, ())):
             job = state.jobs[job_id]
             run = job.run
@@ -71,6 +71,12 @@ def give_up_on_absent(txn: Txn) -> None:
             # PBS reads 0 as "never" and a negative time as "at once".
             if (limit and waited >= limit) or (holding_up and waited >= RESTART_PATIENCE):
                 _lose(txn, job, mom, f"node {mom} was down for {waited} s")
+
+
+def _absent_for(txn: Txn, mom: str) -> int:
+    """Time that it may have spent in the queue at the server's port does not count."""
+    heard_until = txn.state.heard_until
+    return max(0, (txn.now if heard_until is None else heard_until) - txn.state.absent_since[mom])
 
 
 def _repair(txn: Txn, job: Job, mom: str, *, present: bool, remembers: bool) -> None:

@@ -1,0 +1,155 @@
+"""Many daemons call one TLS port at once."""
+
+import asyncio
+import socket
+import ssl
+import struct
+import time
+from contextlib import ExitStack, closing, suppress
+
+import pytest
+import uvloop
+
+from pbspy.link import channel, listener
+from pbspy.link.listener import HANDSHAKES_AT_ONCE, TlsListener
+from pbspy.link.tls import SCHEDULER, SERVER, Credentials, trust_folder
+from pbspy.trust import certificates
+from tests.server.sim import Site
+
+PATIENCE = 60
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    home = tmp_path_factory.mktemp("head")
+    certificates.create_authority(trust_folder(home), "head")
+    certificates.Authority(trust_folder(home)).equip("localhost")
+    return home
+
+
+class Port:
+    def __init__(self, home, stack):
+        self.served, self.handshakes = [], 0
+        self._stack, self._calling = stack, Credentials(home, SCHEDULER).calling
+        listening = Credentials(home, SERVER).listening
+        listening.sni_callback = self._count
+        self.listener = stack.enter_context(closing(TlsListener(("127.0.0.1", 0), listening, self._serve)))
+
+    def _count(self, *_):
+        self.handshakes += 1
+
+    async def _serve(self, link):
+        self.served.append(link.role)
+
+    def stay_silent(self):
+        return self._stack.enter_context(socket.create_connection(self.listener.address))
+
+    def stall(self):
+        """Begin a handshake, and never end it."""
+        caller, outgoing = self.stay_silent(), ssl.MemoryBIO()
+        with suppress(ssl.SSLWantReadError):
+            self._calling.wrap_bio(ssl.MemoryBIO(), outgoing).do_handshake()
+        caller.sendall(outgoing.read())
+        return caller
+
+    async def call(self, role="caller"):
+        link = await channel.connect_tls(self.listener.address, self._calling, role, bool, PATIENCE)
+        await until(lambda: role in self.served)
+        link.close()
+
+
+async def until(done):
+    while not done():
+        await asyncio.sleep(0.01)
+
+
+@pytest.fixture
+def tell(home, monkeypatch):
+    """Runs a story at a port where nothing times out, unless the story says so."""
+    monkeypatch.setattr(listener, "TURN_SECONDS", 1000)
+    monkeypatch.setattr(listener, "HANDSHAKE_SECONDS", 1000)
+
+    async def run(story):
+        with ExitStack() as stack:
+            await asyncio.wait_for(story(Port(home, stack)), PATIENCE)
+
+    return lambda story: uvloop.run(run(story))
+
+
+def test_a_crowd_all_gets_in_with_one_handshake_each(tell):
+    async def story(port):
+        await asyncio.gather(*(port.call(str(number)) for number in range(3 * HANDSHAKES_AT_ONCE)))
+        assert port.handshakes == len(port.served) == 3 * HANDSHAKES_AT_ONCE
+
+    tell(story)
+
+
+def test_silent_callers_hold_up_nobody_and_no_verdict_on_a_node(tell):
+    async def story(port):
+        for _ in range(3 * HANDSHAKES_AT_ONCE):
+            port.stay_silent()
+        await port.call()
+        assert time.time() <= port.listener.heard_until()
+
+    tell(story)
+
+
+def test_callers_that_stall_lose_their_turn(tell, monkeypatch):
+    async def story(port):
+        for _ in range(2 * HANDSHAKES_AT_ONCE):
+            port.stall()
+        await port.call()
+
+    monkeypatch.setattr(listener, "TURN_SECONDS", 0.05)
+    tell(story)
+
+
+def test_the_rest_wait_and_those_that_give_up_cost_no_handshake(tell):
+    async def story(port):
+        callers = [port.stall() for _ in range(3 * HANDSHAKES_AT_ONCE)]
+        all_had_called = time.time()
+        await until(lambda: port.handshakes >= HANDSHAKES_AT_ONCE)
+        assert port.listener.heard_until() < all_had_called
+        for caller in reversed(callers):
+            caller.close()
+        await port.call()
+        assert port.handshakes == HANDSHAKES_AT_ONCE + 1
+        await until(lambda: port.listener.heard_until() > all_had_called)
+
+    tell(story)
+
+
+@pytest.mark.parametrize("reset", [False, True])
+def test_a_server_that_hangs_up_at_once_is_an_ordinary_failure(home, reset):
+    def hang_up(server):
+        with server.accept()[0] as caller:
+            caller.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", reset, 0))
+
+    async def story():
+        with socket.create_server(("127.0.0.1", 0)) as server:
+            asyncio.get_running_loop().add_reader(server.fileno(), hang_up, server)
+            with pytest.raises(ConnectionError):
+                await channel.connect_tls(server.getsockname(), Credentials(home, SERVER).calling, "", bool)
+            asyncio.get_running_loop().remove_reader(server.fileno())
+
+    uvloop.run(story())
+
+
+def test_a_caller_backs_off_after_timeouts_but_not_after_refusals():
+    pause, pauses = channel.FIRST_PAUSE, []
+    for timed_out in [True] * 5 + [False] * 2:
+        pauses.append(pause := channel.next_pause(pause, 1, timed_out=timed_out))
+    assert pauses == [1, 2, 4, 8, 8, 1, 1]
+
+
+def test_a_node_is_not_given_up_while_it_may_be_in_the_queue():
+    site = Site()
+    job = site.submit()
+    site.start(job)
+    site.restart_server(reconnect=False)
+    site.state.heard_until = site.now + 309
+    site.advance(1000)
+    assert site.job(job).state == "R"
+    site.state.heard_until += 1
+    site.advance(1)
+    assert site.job(job).state == "Q"
