@@ -14,8 +14,8 @@ _OF_THE_NODE = ("PBS_JOBCOOKIE", "PBS_MOMPORT", "PBS_NODEFILE", "PBS_CONF_FILE",
 async def answer(run: NodeRun, question: list[Any], events: Events, relay: Relay | None) -> Any:
     await run.until(lambda: run.tether.in_touch or run.tether.released)
     match question:
-        case ["spawn", arguments, variables, of_the_seat]:
-            return await _spawn(run, events, arguments, variables, of_the_seat)
+        case ["spawn", ticket, arguments, variables, of_the_seat]:
+            return await _spawn(run, events, ticket, arguments, variables, of_the_seat)
         case ["obit", task]:
             return await _obit(run, task, relay)
         case ["attach", pid] if not await events.may_attach(run, pid):
@@ -24,8 +24,15 @@ async def answer(run: NodeRun, question: list[Any], events: Events, relay: Relay
 
 
 async def _spawn(
-    run: NodeRun, events: Events, arguments: list[str], given: dict[str, str], of_the_seat: dict[str, str]
+    run: NodeRun,
+    events: Events,
+    ticket: str,
+    arguments: list[str],
+    given: dict[str, str],
+    of_the_seat: dict[str, str],
 ) -> Any:
+    if (task := await run.tether.ask(["spawned", ticket])) is not None:
+        return task  # and no hook hears of it again
     if (own := await run.tether.ask(["environment"])) is None:
         return None
     fixed = (*_OF_THE_NODE, *["CUDA_VISIBLE_DEVICES"] * (run.stored.gpus is not None))
@@ -34,7 +41,7 @@ async def _spawn(
     wanted = Command(program=arguments[0], arguments=arguments, environment=environment)
     if (command := await events.launch_task(run, wanted)) is None:
         return REJECTED
-    if (task := await run.tether.ask(["spawn", command])) is not None:
+    if (task := await run.tether.ask(["spawn", ticket, command])) is not None:
         run.tether.statuses.setdefault(task, None)
         run.changed()
     return task

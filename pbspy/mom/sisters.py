@@ -83,7 +83,10 @@ class Sisters:
         self._peers: dict[str, _Peer] = {}
 
     async def ask(self, run: NodeRun, mom: str, question: list[Any]) -> Any:
-        """Ask any MOM of the run, this one too, waiting out a restart. None means no, or no answer."""
+        """Ask any MOM of the run, this one too, waiting out a restart. None means no, or no answer.
+
+        The question is repeated if the link breaks, so it must be safe to repeat.
+        """
         if mom == run.setting.name:
             return await self._answer(run.id, question)
         address = run.stored.order.addresses.get(mom, "")
@@ -94,8 +97,6 @@ class Sisters:
             with suppress(OSError):
                 if (value := await peer.ask(await peer.connection(), run.id, question)) is not None:
                     return json.loads(value)
-                if question[0] == "spawn":
-                    break  # it may have started, and must not start twice
             await asyncio.sleep(0.2)
         return None
 

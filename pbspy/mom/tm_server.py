@@ -149,7 +149,8 @@ class TmServer:
                 if not arguments:
                     raise TmError(tm.SYSTEM)
                 own = planning.seat_variables(run.job, seat) | {"PBS_VNODENUM": str(node)}
-                if (task := await ask("spawn", arguments, variables, own)) == REJECTED:
+                ticket = secrets.token_hex(8)  # one task for each, however often it is asked for
+                if (task := await ask("spawn", ticket, arguments, variables, own)) == REJECTED:
                     raise TmError(tm.HOOK)
                 return dis.integer(task)
             case tm.SIGNAL:

@@ -1,18 +1,24 @@
 """Jobs on several nodes: TM, pbsdsh, pbs_tmrsh and pbs_attach."""
 
+import asyncio
+import json
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from pbspy.ifl import protocol, tm
+from pbspy.link import channel
 from pbspy.model import orders
 from pbspy.model.record import replace
 from pbspy.model.run import Phase
+from pbspy.mom.sisters import Answer, Ask
 from tests.support.machine import unavailable
 from tests.support.waiting import until
 
@@ -61,7 +67,7 @@ def test_tasks_survive_a_restart_of_both_moms(pair):
     task = "echo before; echo up > up; until [ -e go ]; do sleep 0.05; done; echo after; exit 6"
     job = pair.start(f"pbs_tmrsh n2 '{task}'; echo $?; pbs_tmrsh n2 echo again", moms=BOTH)
     until(lambda: written(pair.home / f"n1/spool/{job.id}.OU"))
-    # A spawn whose answer is lost is not repeated, so let pbs_tmrsh have the answer first.
+    # A spawn fails if the MOM that was asked dies, so let pbs_tmrsh have the answer first.
     pair.run("pbs_tmrsh n2 true", moms=BOTH)
     for name in BOTH:
         pair.kill_mom(name)
@@ -69,6 +75,44 @@ def test_tasks_survive_a_restart_of_both_moms(pair):
     pair.start_mom(*BOTH)
     pair.finish(job)
     assert pair.output(job) == "before\nafter\n6\nagain\n"
+
+
+def test_a_spawn_that_meets_a_restart_of_the_sister_goes_through(pair):
+    job = pair.start("echo $PBS_MOMPORT $PBS_JOBCOOKIE > $PBS_JOBID; exec sleep 100", moms=BOTH)
+    port, cookie = written(pair.work / job.id).split()
+    session = tm.Session(int(port), job.id, cookie, 1)
+    session.wait(session.spawn(1, ["true"], {}))
+    pair.moms["n2"].send_signal(signal.SIGSTOP)
+    lost = session.spawn(1, ["echo", "once"], {})
+    session.wait(session.spawn(0, ["true"], {}))  # so the first MOM has passed the other on
+    pair.kill_mom("n2")
+    pair.start_mom("n2")
+    assert session.wait(session.obit(1, session.wait(lost).unsigned())).integer() == 0
+    pair.send(orders.Stop(job.run_id))
+    pair.finish(job)
+    assert pair.output(job) == "once\n"
+
+
+def test_a_spawn_that_is_repeated_because_its_answer_was_lost_starts_one_task(pair):
+    job = pair.start("exec sleep 100", moms=BOTH)
+    pair.reached(job, Phase.RUNNING)
+
+    async def ask(*question):
+        link = await channel.connect(pair.hellos["n2"].address, "sister")
+        with closing(link):
+            link.send(Ask(0, job.run_id, json.dumps(question)))
+            return json.loads((await link.receive(Answer)).value)
+
+    spawn = "spawn", "ticket", ["echo", "once"], {}, {"PBS_NODENUM": "1"}
+    task = asyncio.run(ask(*spawn))
+    pair.kill_mom("n2")
+    pair.start_mom("n2")
+    assert asyncio.run(ask(*spawn)) == task
+    assert asyncio.run(ask("tasks")) == [task]
+    assert asyncio.run(ask("obit", task)) == 0
+    pair.send(orders.Stop(job.run_id))
+    pair.finish(job)
+    assert pair.output(job) == "once\n"
 
 
 def test_releasing_a_node_rewrites_the_node_file(pair):

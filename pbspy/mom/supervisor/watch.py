@@ -35,6 +35,7 @@ class Watch:
         self.verdict: Progress = {}  # replaces the script's own status
         self.delivery_is_final: bool | None = None
         self._post = post
+        self._spawned: dict[str, int] = {}  # tasks by ticket
         self._unwritten: Progress = {}
         self._next_sample = self._next_save = time.monotonic() + SAVE_INTERVAL
 
@@ -183,8 +184,12 @@ class Watch:
                 return tasks.relay(mom, stream, offset, data)
             case ["environment"] if owner:
                 return launch.environment(self.plan, owner, self.progress["directory"])
-            case ["spawn", command] if owner:
-                return self._spawn(command, owner)
+            case ["spawn", ticket, command] if owner:
+                if ticket not in self._spawned:
+                    self._spawned[ticket] = self._spawn(command, owner)
+                return self._spawned[ticket]
+            case ["spawned", ticket]:
+                return self._spawned.get(ticket)
             case ["attach", pid] if owner:
                 self._next_sample = time.monotonic()
                 return tasks.attach(pid, owner)
