@@ -10,17 +10,13 @@ from pbspy.model import orders
 from pbspy.model.run import Exit, Phase
 from pbspy.mom.supervisor import record
 from pbspy.mom.supervisor.processes import look_up
-from tests.support.waiting import until
+from tests.support.waiting import alive, until
 
 WAITER = "echo begun; echo $$ >> pids; until [ -e go ]; do sleep 0.05; done; exit 7"
 
 
 def pid_in(path):
     return int(until(lambda: path.exists() and path.read_text().strip()))
-
-
-def alive(pid):
-    return (process := look_up(pid)) is not None and not process.dead
 
 
 def facts(rig, job):

@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -12,19 +13,14 @@ from pbspy.model import orders
 from pbspy.model.record import replace
 from pbspy.model.run import Exit, Phase
 from pbspy.model.values import Size
-from pbspy.mom.supervisor.processes import look_up
 from tests.support.machine import unavailable
-from tests.support.waiting import until
+from tests.support.waiting import alive, until
 
 BURN = f"{sys.executable} -S -c 'import time\nwhile time.process_time() < 0.35: pass'"
 
 
 def pid_in(path):
     return int(until(lambda: path.exists() and path.read_text().strip()))
-
-
-def alive(pid):
-    return (process := look_up(pid)) is not None and not process.dead
 
 
 def test_a_script_gets_its_arguments_and_its_output_is_delivered(rig):
@@ -145,24 +141,43 @@ def test_escaped_and_short_lived_processes_are_counted_and_killed(rig):
     assert report.usage.mem >= 80 << 20
 
 
-def test_walltime_gives_term_and_then_kill(rig):
-    script = "trap 'echo warned' TERM; while :; do sleep 0.1; done"
-    job, report = rig.run(script, resources={"walltime": 1}, kill_delay=1)
+def test_a_job_that_no_sample_catches_has_used_some_memory(rig):
+    _, report = rig.run("", executable="true", share={"mem": Size(1 << 30, "gb")})
+    assert report.exit_status == 0
+    assert 0 < report.usage.mem < 5 << 20  # a supervisor has over 10 MB
+
+
+def test_a_job_over_its_walltime_is_killed_and_told_why(rig):
+    job, report = rig.run("exec sleep 100", resources={"walltime": 1})
+    assert report.exit_status == Exit.OVER_WALLTIME
+    told = re.fullmatch(r"=>> PBS: job killed: walltime (\d+) exceeded limit 1\n", rig.output(job, "err"))
+    assert 1 <= int(told[1]) <= report.usage.walltime
+
+
+def lower_walltime_once_trapped(rig, trap, kill_delay):
+    script = f"trap '{trap}' TERM; sleep 1000 & touch $PBS_JOBID; while :; do wait; done"
+    job = rig.start(script, resources={"walltime": 1000}, kill_delay=kill_delay)
+    until((rig.work / job.id).exists)
+    rig.send(orders.Amend(replace(job, resources={"walltime": 1})))
+    return job, rig.finish(job)
+
+
+def test_a_lowered_walltime_gives_term(rig):
+    job, report = lower_walltime_once_trapped(rig, "echo warned; kill -9 $!; exit", kill_delay=1000)
+    assert report.exit_status == Exit.OVER_WALLTIME
+    assert rig.output(job) == "warned\n"
+
+
+def test_a_job_that_ignores_term_is_killed_after_the_delay(rig):
+    _, report = lower_walltime_once_trapped(rig, "", kill_delay=1)
     assert report.exit_status == Exit.OVER_WALLTIME
     assert report.usage.walltime >= 2
-    assert rig.output(job) == "warned\n"
-    assert "=>> PBS: job killed: walltime 1 exceeded limit 1\n" in rig.output(job, "err")
-
-
-def test_a_lowered_walltime_takes_effect(rig):
-    job = rig.start("sleep 100", resources={"walltime": 1000})
-    rig.reached(job, Phase.RUNNING)
-    rig.send(orders.Amend(replace(job, resources={"walltime": 1})))
-    assert rig.finish(job).exit_status == Exit.OVER_WALLTIME
 
 
 def test_signals_messages_suspension_and_stop(rig):
-    job = rig.start("trap 'touch caught' USR1; echo $$ > main.pid; while :; do sleep 0.05; done 2>/dev/null")
+    # It forks nothing in its loop: a shell that is stopped in a vfork does not show as stopped.
+    script = "trap '' USR1; sleep 1000 & trap ': > caught' USR1; echo $$ > main.pid; while :; do wait; done"
+    job = rig.start(script + " 2>/dev/null")
     pid = pid_in(rig.work / "main.pid")
     rig.send(orders.Signal(job.run_id, "SIGUSR1"))
     until((rig.work / "caught").exists)

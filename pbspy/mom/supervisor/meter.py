@@ -5,7 +5,7 @@ import time
 
 from pbspy.mom.supervisor.cgroup import Cgroup
 from pbspy.mom.supervisor.plan import Used
-from pbspy.mom.supervisor.processes import Process, descendants, figure
+from pbspy.mom.supervisor.processes import Process, descendants, figure, look_up
 
 
 class Meter:
@@ -16,6 +16,7 @@ class Meter:
         self._reaped_cpu = self._cpu = 0.0
         self._attached_cpu: dict[tuple[int, int], float] = {}
         self._mem = self._vmem = self._largest_process = 0
+        self._unseen_mem = 0  # an estimate, for a run that no sample has caught; no limit goes by it
 
     @property
     def walltime(self) -> float:
@@ -34,6 +35,8 @@ class Meter:
         if usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss + 1024:
             self._largest_process = max(self._largest_process, usage.ru_maxrss << 10)
             self._mem = max(self._mem, self._largest_process)
+        touched = (usage.ru_minflt + usage.ru_majflt) * resource.getpagesize()
+        self._unseen_mem = max(self._unseen_mem, min(touched, usage.ru_maxrss << 10))
 
     def sample(self, members: list[Process], attached: set[tuple[int, int]]) -> None:
         outside = {p.pid: p for p in members if (p.pid, p.started) in attached}
@@ -53,13 +56,13 @@ class Meter:
             self._mem = max(self._mem, sum(map(_proportional_memory, members)))
 
     def used(self) -> Used:
-        walltime = self.walltime
+        walltime, mem = self.walltime, self._mem or self._unseen_mem
         cpu = max(self._cpu + sum(self._attached_cpu.values()), self._cgroup.cpu if self._cgroup else 0)
         return Used(
             walltime=int(walltime),
             cput=round(cpu),
-            mem=self._mem,
-            vmem=max(self._vmem, self._mem),
+            mem=mem,
+            vmem=max(self._vmem, mem),
             cpupercent=round(100 * cpu / max(walltime, 1)),
         )
 
@@ -80,5 +83,8 @@ class Meter:
 
 
 def _proportional_memory(process: Process) -> int:
-    kilobytes = figure(process.pid, "smaps_rollup", b"Pss")
-    return process.mem if kilobytes is None else kilobytes << 10
+    if (kilobytes := figure(process.pid, "smaps_rollup", b"Pss")) is not None:
+        return kilobytes << 10
+    # Either we may not look, or it has just ended and the others are now charged with its shared pages.
+    still = look_up(process.pid)
+    return still.mem if still else 0
