@@ -12,7 +12,6 @@ from glob import escape, glob
 from typing import NamedTuple
 
 from pbspy.cli.command import Command, run
-from pbspy.cli.ids import complete_id
 from pbspy.cli.listing import visible
 from pbspy.cli.options import UsageError, illegal, parse_options
 
@@ -71,9 +70,8 @@ def tracejob(command: Command) -> int:
     logs = list(_log_files(command, options, days))
     status = 0
     for operand in operands:
-        job = complete_id(operand, command.default_server, "RSM")
+        job = command.job_id(operand)
         if job is None:
-            command.error(f"illegally formed job identifier: {operand}")
             status = 1
             continue
         entries = [entry for mark, path in logs for entry in _entries(path, mark, job[0], hidden)]

@@ -37,10 +37,7 @@ def main() -> None:
 
 
 def pbsnodes(command: Command) -> int:
-    try:
-        found, operands = parse_options(command.argv, "acC:D:F:HjlLoqrs:Sv")
-    except UsageError as error:
-        raise UsageError(error.message, status=1) from None
+    found, operands = parse_options(command.argv, "acC:D:F:HjlLoqrs:Sv", status=1)
     options = {"r" if letter == "c" else letter: value for letter, value in found}
     if "F" in options:
         options["F"] = options["F"].lower()

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 
 from pbspy.cli.command import Command, run
-from pbspy.cli.options import UsageError, parse_options
+from pbspy.cli.options import parse_options
 from pbspy.cli.qmgr.directive import Mistake, parse
 from pbspy.cli.qmgr.session import Session
 from pbspy.cli.qmgr.source import MAX_DIRECTIVE, Source
@@ -40,10 +40,7 @@ def main() -> None:
 
 
 def qmgr(command: Command) -> int:
-    try:
-        found, servers = parse_options(command.argv, "ac:enz")
-    except UsageError as error:
-        raise UsageError(error.message, status=1) from None
+    found, servers = parse_options(command.argv, "ac:enz", status=1)
     flags = "".join(letter for letter, _ in found)
     typed = "c" not in flags and sys.stdin is not None and sys.stdin.isatty()
     stdin = Source(_typed_lines() if typed else _piped_lines())

@@ -32,6 +32,23 @@ def test_a_comma_inside_a_node_range_does_not_end_the_name():
     assert [item.name for item in parse("list node n[1,3-4],gpu1").first] == ["n[1,3-4]", "gpu1"]
 
 
+@pytest.mark.parametrize(
+    ("marked", "cause"),
+    [
+        ("s q a b = ^", "stops too soon"),
+        ("s q a, ^", "stops too soon"),
+        ("s q a b = ^'open", "not closed"),
+        ("s q a b = two ^words", "separate attributes"),
+        ("s q a b = 1,^,c = 2", "separate attributes"),
+    ],
+)
+def test_a_syntax_error_points_at_its_place(marked, cause):
+    with pytest.raises(Mistake) as mistake:
+        parse(marked.replace("^", ""))
+    assert str(mistake.value).endswith(f"\n{' ' * marked.index('^')}^")
+    assert cause in mistake.value.cause
+
+
 def test_comments_semicolons_and_continuations():
     text = "# it's a note \\\nl s; l q a # more\n\ns s \\ \r\n comment='a;#b'\ns s comment=a#b"
     assert [" ".join(line.split()) for line in directives(text)] == [
