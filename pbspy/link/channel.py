@@ -76,7 +76,9 @@ class Channel:
                 if length > longest:
                     raise msgspec.DecodeError(f"a frame of {length} bytes")
                 message = decode(await self._reader.readexactly(length))
-            except (OSError, asyncio.IncompleteReadError):
+            except (OSError, asyncio.IncompleteReadError) as error:
+                # The reader keeps the error. That cycle would hold the TLS buffers until a full collection.
+                error.__traceback__ = None
                 return
             except msgspec.DecodeError as error:
                 log.error("closing a %s link after a bad message: %s", self.role, error)

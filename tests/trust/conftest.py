@@ -2,28 +2,18 @@
 
 import asyncio
 import json
-import socket
 import subprocess
 import time
-from contextlib import contextmanager
 
 import pytest
 
 from pbspy.link import network
 from pbspy.link.tls import AUTHORITY_FILE, MOM, Credentials, trust_folder
 from pbspy.local.home import Home
+from pbspy.local.port import reserve_port
 from pbspy.trust import certificates, enrolment
 from tests.support.cluster import SCRIPTS
 from tests.support.waiting import until
-
-
-@contextmanager
-def reserved_port():
-    """The server can bind it, but the kernel gives it to nobody who asks for any free port."""
-    with socket.socket() as holder:
-        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        holder.bind(("127.0.0.1", 0))
-        yield str(holder.getsockname()[1])
 
 
 class Head:
@@ -82,8 +72,11 @@ class Head:
 
 @pytest.fixture(scope="module")
 def ports():
-    with reserved_port() as port, reserved_port() as link_port:
-        yield port, link_port
+    with (
+        reserve_port("127.0.0.1", 0, or_any=False) as one,
+        reserve_port("127.0.0.1", 0, or_any=False) as other,
+    ):
+        yield str(one.getsockname()[1]), str(other.getsockname()[1])
 
 
 @pytest.fixture(scope="module")

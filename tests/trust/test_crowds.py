@@ -1,10 +1,12 @@
 """Many daemons call one TLS port at once."""
 
 import asyncio
+import gc
 import socket
 import ssl
 import struct
 import time
+import weakref
 from contextlib import ExitStack, closing, suppress
 
 import pytest
@@ -12,6 +14,7 @@ import uvloop
 
 from pbspy.link import channel, listener
 from pbspy.link.listener import HANDSHAKES_AT_ONCE, TlsListener
+from pbspy.link.network import Verdict
 from pbspy.link.tls import SCHEDULER, SERVER, Credentials, trust_folder
 from pbspy.trust import certificates
 from tests.server.sim import Site
@@ -64,7 +67,7 @@ async def until(done):
 
 
 @pytest.fixture
-def tell(home, monkeypatch):
+def at_a_port(home, monkeypatch):
     """Runs a story at a port where nothing times out, unless the story says so."""
     monkeypatch.setattr(listener, "TURN_SECONDS", 1000)
     monkeypatch.setattr(listener, "HANDSHAKE_SECONDS", 1000)
@@ -76,35 +79,35 @@ def tell(home, monkeypatch):
     return lambda story: uvloop.run(run(story))
 
 
-def test_a_crowd_all_gets_in_with_one_handshake_each(tell):
+def test_a_crowd_all_gets_in_with_one_handshake_each(at_a_port):
     async def story(port):
         await asyncio.gather(*(port.call(str(number)) for number in range(3 * HANDSHAKES_AT_ONCE)))
         assert port.handshakes == len(port.served) == 3 * HANDSHAKES_AT_ONCE
 
-    tell(story)
+    at_a_port(story)
 
 
-def test_silent_callers_hold_up_nobody_and_no_verdict_on_a_node(tell):
+def test_silent_callers_hold_up_nobody_and_no_verdict_on_a_node(at_a_port):
     async def story(port):
         for _ in range(3 * HANDSHAKES_AT_ONCE):
             port.stay_silent()
         await port.call()
         assert time.time() <= port.listener.heard_until()
 
-    tell(story)
+    at_a_port(story)
 
 
-def test_callers_that_stall_lose_their_turn(tell, monkeypatch):
+def test_callers_that_stall_lose_their_turn(at_a_port, monkeypatch):
     async def story(port):
         for _ in range(2 * HANDSHAKES_AT_ONCE):
             port.stall()
         await port.call()
 
     monkeypatch.setattr(listener, "TURN_SECONDS", 0.05)
-    tell(story)
+    at_a_port(story)
 
 
-def test_the_rest_wait_and_those_that_give_up_cost_no_handshake(tell):
+def test_the_rest_wait_and_those_that_give_up_cost_no_handshake(at_a_port):
     async def story(port):
         callers = [port.stall() for _ in range(3 * HANDSHAKES_AT_ONCE)]
         all_had_called = time.time()
@@ -116,7 +119,34 @@ def test_the_rest_wait_and_those_that_give_up_cost_no_handshake(tell):
         assert port.handshakes == HANDSHAKES_AT_ONCE + 1
         await until(lambda: port.listener.heard_until() > all_had_called)
 
-    tell(story)
+    at_a_port(story)
+
+
+def test_a_link_that_was_reset_is_freed_without_a_collection(home):
+    channels = weakref.WeakSet()
+
+    async def serve(link):
+        channels.add(link)
+        link.send(Verdict(1))
+        await link.receive(Verdict)
+
+    def call_and_reset(address):
+        with Credentials(home, SCHEDULER).calling.wrap_socket(socket.create_connection(address)) as caller:
+            caller.sendall(f"{channel.VERSION} caller\n".encode())
+            assert caller.recv(1)
+            assert channels
+            caller.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", True, 0))
+
+    async def story():
+        with closing(TlsListener(("127.0.0.1", 0), Credentials(home, SERVER).listening, serve)) as port:
+            await asyncio.to_thread(call_and_reset, port.address)
+            await asyncio.wait_for(until(lambda: not channels), PATIENCE)
+
+    gc.disable()
+    try:
+        uvloop.run(story())
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize("reset", [False, True])
