@@ -22,7 +22,6 @@ from pbspy.server import store
 from pbspy.server.store.schema import stored_format
 from pbspy.trust.layout import lease_seconds, unshared_accounting
 
-PATIENCE = 5
 MAX_SKEW_SECONDS = 30
 EXPIRY_WARNING_SECONDS = 60 * 86400
 _NAMED_AT_MOST = 10
@@ -47,7 +46,7 @@ class Examination:
 
     def server(self) -> Iterator[str]:
         try:
-            with connect(conf=self.conf, timeout=PATIENCE) as client:
+            with connect(conf=self.conf, timeout=doctor_trust.PATIENCE) as client:
                 self.health = json.loads(client.call("health"))
                 asked = time.time()
                 self._members = json.loads(client.call("members"))

@@ -14,7 +14,7 @@ from pbspy.trust import enrolment
 from pbspy.trust.certificates import DAY, holder_of, seconds_left
 
 WARNING_DAYS = 60
-PATIENCE = 5
+PATIENCE = 15
 
 _SECRET = "trust", "trust/*", "daemons", "server_priv/db_url", "server_priv/pbspy.db", "mom_priv/runs"
 # Whoever can write one of these can run code as the cluster's owner.

@@ -11,7 +11,7 @@ from pbspy.local.home import Home, add_home_option, find_home
 from pbspy.local.main import Failure
 from pbspy.local.processes import end, kill_all, look_up
 
-_PATIENCE = 5
+_PATIENCE = 15  # longer than the default kill_delay
 _POLL_INTERVAL = 0.05
 
 

@@ -11,7 +11,7 @@ from pbspy.link.network import has_many_hosts, server_hosts
 from pbspy.local.daemons import Daemon, daemons_of, last_words
 from pbspy.local.home import Home, add_home_option, find_home
 
-_PATIENCE = 5
+_PATIENCE = 15
 
 
 def _site_conf(home: Home, is_named: bool) -> dict[str, str]:
