@@ -3,6 +3,7 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
+from pbspy.trust.layout import DEFAULT_LEASE_SECONDS
 from tests.site.hosts import PBS_HOME
 from tests.support.waiting import until
 
@@ -16,11 +17,12 @@ class Site:
         self.db, self.head, self.standby, *self.nodes = network.hosts.values()
         self.tokens = []
 
-    def set_up(self):
+    def set_up(self, lease=DEFAULT_LEASE_SECONDS):
         head, standby = self.head, self.standby
         self.network.start_munge(head, standby, *self.nodes)
         url = self.network.start_postgres(self.db)
         head.run(f"{MOUNT_ACCOUNTING}; pbspy init --db {url} --secondary standby")
+        head.run(f"echo PBSPY_LEASE_SECONDS={lease} >> /etc/pbs.conf")
         head.start("server", "sched")
         until(lambda: head.attempt("qstat -B").returncode == 0, "the server")
         names = " ".join(node.name for node in self.nodes)

@@ -105,7 +105,7 @@ def revoke_and_join_again(site):
 
 def test_two_users_jobs_outlast_takeovers_and_a_mom_restart(make_network):
     site = Site(make_network("db", "head", "standby", "n1", "n2", "n3"))
-    site.set_up()
+    site.set_up(lease=7)  # so that a busy machine causes no takeover of its own
     found = site.node_status()["n2"]
     assert found["pcpus"] == int(subprocess.check_output("nproc", env={}))
     assert found["resources_available"]["mem"].endswith("kb")
