@@ -139,7 +139,8 @@ def _work(pipeline: Pipeline, descriptors: list[int]) -> None:
             signal.alarm(0)
             # After the last step the daemon may close the pipe, and must not kill what a hook left behind.
             line.die_with_daemon(message.verdict.rejection is None and bool(names := names[1:]))
-            message = replace(message, worn_out=_worn_out())
+            if _worn_out():
+                message = replace(message, worn_out=True)
         line.send(message)
 
     while run := line.receive():

@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, TextIO
 
 import pluggy
 
@@ -40,6 +40,7 @@ class Pipeline:
         self._manager.add_hookspecs(specs)
         self._names: tuple[str, ...] = ()
         self._tell: Callable[[Log | Step], None] = lambda _: None
+        self._output = _Output()
 
     def load(self, hook: Hook) -> Loaded:
         if hook.name in self._loaded:
@@ -74,19 +75,19 @@ class Pipeline:
         def guard(event: Event) -> bool | None:
             if hook.name not in self._names:
                 return None
-            step = _attempt(hook, function, event)
+            step = _attempt(hook, function, event, self._output)
             self._tell(step)
             return True if step.verdict.rejection is not None else None
 
         return hookimpl(guard)
 
 
-def _attempt(hook: Hook, function: Callable[..., object], event: Event) -> Step:
+def _attempt(hook: Hook, function: Callable[..., object], event: Event, output: "_Output") -> Step:
     draft = event._draft
     draft.begin(hook)
     before, began, failure = draft.verdict, time.monotonic(), ""
     try:
-        _call(function, event)
+        _call(function, event, output.to(draft))
     except Rejected as rejected:
         message = _fit_to_show(str(rejected), event.name) or f"{event.name} request rejected by '{hook.name}'"
         draft.verdict = replace(draft.verdict, rejection=message, rejected_by=hook.name)
@@ -114,11 +115,9 @@ def _fit_to_show(message: str, event: str) -> str:
     return message
 
 
-def _call(function: Callable[..., object], event: Event) -> None:
+def _call(function: Callable[..., object], event: Event, output: TextIO) -> None:
     pid, streams = os.getpid(), (sys.stdout, sys.stderr)
-    output = sys.stdout = sys.stderr = io.TextIOWrapper(
-        _ToLog(event._draft), "utf-8", "backslashreplace", line_buffering=True
-    )
+    sys.stdout = sys.stderr = output
     try:
         function(event)
     finally:
@@ -126,16 +125,29 @@ def _call(function: Callable[..., object], event: Event) -> None:
             # The hook has forked, and its child must not answer for it.
             os._exit(0)
         sys.stdout, sys.stderr = streams
-        output.close()
+        # A script may have detached it, to wrap it in its own way.
+        if output.buffer:
+            output.flush()
 
 
-class _ToLog(io.BufferedIOBase):
-    """What a hook prints goes to the log."""
+class _Output(io.BufferedIOBase):
+    """What a hook prints goes to the log. One stream serves all events: a library may keep hold of it."""
 
     name = "<log>"
+    closed = False
 
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self) -> None:
+        self._draft: Draft | None = None
+        self._text: TextIO | None = None
+
+    def to(self, draft: Draft) -> TextIO:
         self._draft = draft
+        if not (self._text and self._text.buffer):
+            self._text = io.TextIOWrapper(self, "utf-8", "backslashreplace", line_buffering=True)
+        return self._text
+
+    def close(self) -> None:
+        """The next hook needs it too."""
 
     def writable(self) -> bool:
         return True
@@ -144,5 +156,6 @@ class _ToLog(io.BufferedIOBase):
         return 1
 
     def write(self, data: Any) -> int:
-        self._draft.log(bytes(data).decode(errors="replace").removesuffix("\n"))
+        if self._draft:
+            self._draft.log(bytes(data).decode(errors="replace").removesuffix("\n"))
         return len(data)

@@ -3,8 +3,9 @@
     Load -> one Loaded for each hook          (the host)
     Run  -> one Step for each hook, up to the first rejection        (a worker)
 
-Log and Read may come at any point in between. A frame is a 4-byte length and JSON, written by the
-standard library because text here may hold surrogate escapes, which msgspec refuses.
+Log and Read may come at any point in between. A frame is a 4-byte length and msgpack. Text here may hold
+surrogate escapes, which msgspec refuses, so such a message goes as the standard library's JSON, which
+is several times slower (benchmarks/hooks.py).
 """
 
 import json
@@ -78,16 +79,19 @@ ToWorker = Load | Run | Found
 FromWorker = Loaded | Step | Log | Read | Born
 
 
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(ToWorker | FromWorker).decode
+
+
 def frame(message: Message) -> bytes:
-    body = json.dumps(msgspec.to_builtins(message)).encode()
+    try:
+        body = _encode(message)
+    except (UnicodeEncodeError, OverflowError):
+        body = json.dumps(msgspec.to_builtins(message)).encode()
     return len(body).to_bytes(4) + body
 
 
-class _Inbound(Record, frozen=True):
-    """msgspec works out a union anew on each call, but only once for a record that holds it."""
-
-    message: ToWorker | FromWorker
-
-
 def unframe(body: bytes) -> Any:
-    return msgspec.convert({"message": json.loads(body)}, _Inbound).message
+    if body.startswith(b"{"):
+        return msgspec.convert(json.loads(body), ToWorker | FromWorker)
+    return _decode(body)

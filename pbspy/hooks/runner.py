@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from itertools import groupby
+from itertools import takewhile
 from pathlib import Path
 
 from pbspy.hooks.calls import AS_USER_EVENTS, MOM_EVENTS, Call, Verdict
@@ -103,7 +103,7 @@ class HookRunner:
             verdict = await self._run(call, only)
             await self._fork_spare()
             return verdict
-        async with self._turns.taken():
+        async with self._turns:
             return await self._run(call, only)
 
     def count(self, hook: str, event: str, tally: Tally) -> None:
@@ -191,7 +191,7 @@ class HookRunner:
                 if worker:
                     worker.close()
                 break
-            hooks = list(next(groupby(left, lambda hook: _as_user(hook, call)))[1])
+            hooks = _as_one_user(left) if call.event in AS_USER_EVENTS else left
             verdict = await self._round(worker, call, hooks, verdict, done)
             if left[-1].name in done:
                 break
@@ -199,7 +199,8 @@ class HookRunner:
 
     async def _warm_worker(self, event: str) -> Worker | None:
         """If there is none, the host is ready to fork one."""
-        await self.ready()
+        if self._loading:
+            await self.ready()
         if event in _ALONE and (spare := self._spare):
             self._spare = None
             if spare.alive:
@@ -244,6 +245,10 @@ class HookRunner:
         else:
             self._warm.append(worker)
         return so_far
+
+
+def _as_one_user(hooks: list[Hook]) -> list[Hook]:
+    return list(takewhile(lambda hook: hook.user == hooks[0].user, hooks))
 
 
 def _as_user(hook: Hook, call: Call) -> bool:

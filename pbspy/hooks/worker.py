@@ -8,13 +8,18 @@ import socket
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
+from time import monotonic
 from typing import Any
+
+import msgspec
 
 from pbspy.hooks.protocol import DUMP_SIGNAL, MAX_FRAME, MEMORY_LIMIT, Born, Log, frame, unframe
 from pbspy.model.hook import Found, Read
 from pbspy.model.record import Message
 
 _WATCH_SECONDS = 0.2
+_DUMP_SECONDS = 10  # a process takes this long to write its stack only on a host that has stalled
+_BROKEN = (OSError, EOFError, ValueError, msgspec.DecodeError)
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 
 log = logging.getLogger(__name__)
@@ -40,6 +45,8 @@ class Worker:
         self._buffer = bytearray()
         self._closed = self._ended = False
         self._arrival: asyncio.Future[None] | None = None
+        self._awaited: tuple[float, asyncio.Timeout] | None = None  # during `receive`, with its deadline
+        self._watching = False
         self._loop = asyncio.get_running_loop()
         # Watched for good: a new watch for each answer costs more than a trivial hook (benchmarks/hooks.py).
         self._socket.setblocking(False)
@@ -57,40 +64,47 @@ class Worker:
 
     async def receive(self, seconds: float, first: Message | None = None) -> Any:
         """Send `first`, then return the next answer, or kill the process and raise WorkerLost."""
-        loop = self._loop
-        deadline = loop.time() + seconds
-
-        timer: asyncio.TimerHandle
-
-        def watch() -> None:
-            nonlocal timer
-            if loop.time() >= deadline or self.memory() > MEMORY_LIMIT:
-                limit.reschedule(0)
-            else:
-                timer = loop.call_later(_WATCH_SECONDS, watch)
-
-        timer = loop.call_later(_WATCH_SECONDS, watch)
+        deadline = monotonic() + seconds
         try:
             async with asyncio.timeout(None) as limit:
+                self._awaited = deadline, limit
+                if not self._watching:
+                    self._watch_later()
                 if first:
                     await self.send(first)
                 return await self._answer()
         except TimeoutError:
-            late = loop.time() >= deadline
+            late = monotonic() >= deadline
             cause = f"ran for more than {seconds:g} s" if late else f"used more than {MEMORY_LIMIT >> 20} MB"
             await self._ask_for_stack()
             raise self._lost(cause, late) from None
-        except (OSError, EOFError, ValueError):
+        except _BROKEN:
             raise self._lost("ended its process", late=False) from None
         except asyncio.CancelledError:
             self.kill()
             raise
         finally:
-            timer.cancel()
+            self._awaited = None
+
+    def _watch_later(self) -> None:
+        self._watching = True
+        self._loop.call_later(_WATCH_SECONDS, self._watch)
+
+    def _watch(self) -> None:
+        """One timer serves all the events that pass before it is due."""
+        self._watching = False
+        if self._awaited:
+            deadline, limit = self._awaited
+            if monotonic() >= deadline or self._memory() > MEMORY_LIMIT:
+                limit.reschedule(0)
+            else:
+                self._watch_later()
 
     async def _answer(self) -> Any:
         while True:
-            match message := await self._next():
+            while (message := self._next()) is None:
+                await self._more()
+            match message:
                 case Born():
                     self.pid = message.pid
                 case Log():
@@ -100,22 +114,22 @@ class Worker:
                 case _:
                     return message
 
-    async def _next(self) -> Any:
-        await self._fill(4)
+    def _next(self) -> Any:
+        """None until a whole frame has come."""
         end = 4 + int.from_bytes(self._buffer[:4])
         if end > MAX_FRAME:
             raise ValueError("frame too long")
-        await self._fill(end)
+        if len(self._buffer) < end:
+            return None
         body = bytes(self._buffer[4:end])
         del self._buffer[:end]
         return unframe(body)
 
-    async def _fill(self, size: int) -> None:
-        while len(self._buffer) < size:
-            if self._ended:
-                raise EOFError
-            self._arrival = self._loop.create_future()
-            await self._arrival
+    def _more(self) -> asyncio.Future[None]:
+        if self._ended:
+            raise EOFError
+        self._arrival = self._loop.create_future()
+        return self._arrival
 
     def _on_readable(self) -> None:
         try:
@@ -132,12 +146,12 @@ class Worker:
             self._arrival.set_result(None)
 
     async def _ask_for_stack(self) -> None:
-        with suppress(OSError, EOFError, ValueError):
+        with suppress(*_BROKEN):
             if self.pid:
                 os.kill(self.pid, DUMP_SIGNAL)
-                async with asyncio.timeout(_WATCH_SECONDS):
+                async with asyncio.timeout(_DUMP_SECONDS):
                     while True:
-                        await self._next()
+                        await self._more()
 
     def _lost(self, cause: str, late: bool) -> WorkerLost:
         stack = os.pread(self._dump, 1 << 14, 0).decode(errors="replace")
@@ -146,7 +160,7 @@ class Worker:
         self.kill()
         return WorkerLost("\n".join([cause, *lines]), late)
 
-    def memory(self) -> int:
+    def _memory(self) -> int:
         try:
             return int(Path(f"/proc/{self.pid}/statm").read_text().split()[1]) * _PAGE
         except OSError:

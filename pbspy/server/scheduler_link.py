@@ -255,7 +255,7 @@ class SchedulerLink:
     async def _start_after_hooks(self, order: StartJob, proposed: Job) -> None:
         state, proposals = self._site.state, self._proposals
         try:
-            async with self._starts.taken():
+            async with self._starts:
                 if proposals.stands(proposed):
                     verdict = await ask_hooks(state, self._hooks, the_server(state, "Scheduler"), order)
                     if proposals.stands(proposed):

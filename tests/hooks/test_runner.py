@@ -6,6 +6,8 @@ import os
 import signal
 import subprocess
 import sys
+import time
+from unittest import mock
 
 import pytest
 
@@ -62,7 +64,6 @@ def start(wait):
 def runner(start):
     return start(
         script("h", alarm=60, events=("queuejob", "execjob_begin")),
-        script("quick", events=("modifyjob",), alarm=1),
     )
 
 
@@ -93,10 +94,18 @@ def test_a_crash_rejects_one_job(wait, runner, statement):
 
 
 @pytest.mark.parametrize("statement", ["time.sleep(99)", "while True: print('x' * 999)"])
-def test_a_hook_that_never_ends_is_killed_and_its_line_is_logged(wait, runner, caplog, statement):
+def test_a_hook_that_never_ends_is_killed_and_its_line_is_logged(wait, runner, caplog, tmp_path, statement):
     caplog.set_level(logging.INFO)
-    assert "got an alarm call" in wait(runner.run(doing(statement, "modifyjob"))).rejection
-    assert 'File "<hook quick>", line 3' in caplog.text
+
+    async def overdue():
+        """The alarm's minute passes at once, but only when the hook has begun."""
+        event = asyncio.ensure_future(runner.run(doing(f"open('{tmp_path}/begun', 'w')\n{statement}")))
+        await asyncio.to_thread(until, (tmp_path / "begun").exists)
+        with mock.patch.object(worker, "monotonic", lambda: time.monotonic() + 60):
+            return await event
+
+    assert "got an alarm call" in wait(overdue()).rejection
+    assert 'File "<hook h>", line 3' in caplog.text
     assert len(caplog.records) < 1010
     assert wait(runner.run(doing("pass"))).rejection is None
 
@@ -119,7 +128,7 @@ def test_a_forked_child_does_not_answer_for_the_hook(wait, runner):
 
 
 def test_what_a_hook_leaves_in_the_background_outlives_its_event(wait, runner):
-    statement = "e.reject((os.getpid(), subprocess.Popen(['sleep', '60']).pid))"
+    statement = "e.reject((os.getpid(), subprocess.Popen(['sleep', '600']).pid))"
     own, child = map(
         int, wait(runner.run(doing(statement, "execjob_begin"))).rejection.strip("()").split(",")
     )
@@ -142,6 +151,9 @@ def test_a_worker_or_host_killed_while_idle_fails_no_job(wait, runner):
 def test_any_bytes_survive_the_trip(wait, runner):
     verdict = wait(runner.run(doing("e.job.Variable_List['B'] = '\\udcff'")))
     assert verdict.changes[0][2].endswith("B=\udcff")
+    echo = "B=\udcff,DO=e.reject(ascii(e.job.Variable_List[chr(66)]))"
+    call = Call("queuejob", job=Job(id="", number=0), requested=[("Variable_List", "", echo, 0)])
+    assert wait(runner.run(call)).rejection == r"'\udcff'"
 
 
 def test_hooks_run_in_order_past_one_that_only_logs_and_dies(wait, start):
@@ -229,3 +241,19 @@ def test_what_a_script_spoils_does_not_reach_the_next_event(wait, start):
     assert wait(runner.run(doing("e.reject(sys.path.count('/site'))"))).rejection == "1"
     assert wait(runner.run(doing("time.sleep = None; 1 / 0"))).failed
     assert wait(runner.run(doing("time.sleep(0)"))).rejection is None
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "sys.stdout.close()",
+        "sys.stdout.detach()",
+        "import io; sys.stdout = io.TextIOWrapper(sys.stdout.buffer)",
+        "print('no newline', end='')",
+    ],
+)
+def test_the_next_hook_can_print_whatever_the_last_did_to_its_output(wait, runner, caplog, statement):
+    caplog.set_level(logging.INFO)
+    assert wait(runner.run(doing(statement))).rejection is None
+    assert wait(runner.run(doing("print('heard')"))).rejection is None
+    assert caplog.messages[-1] == "heard"

@@ -3,10 +3,8 @@
 import logging
 import socket
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from types import ModuleType
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from pbspy.hooks.compat import constants, entities, errors, values
 from pbspy.hooks.compat.event import _event
@@ -34,11 +32,14 @@ FUNCTIONS = (
 
 
 class PbsModule(ModuleType):
+    _current: _event | None
+    _replaced: dict[str, Any]  # what the running script has assigned to, with the values from before
+    hook_config_filename: str | None
+    pbs_conf: dict[str, str]
+
     def __init__(self) -> None:
         super().__init__("pbs", "The hook interface of PBS.")
-        self._current: _event | None = None
-        self.hook_config_filename: str | None = None
-        self.pbs_conf: dict[str, str] = {}
+        self.__dict__.update(_current=None, _replaced={}, hook_config_filename=None, pbs_conf={})
         self.__dict__.update(
             _NUMBERS,
             **constants.REVERSED,
@@ -58,18 +59,28 @@ class PbsModule(ModuleType):
             module = sys.modules["pbs"] = sys.modules["pbs.v1"] = PbsModule()
         return module
 
-    @contextmanager
-    def _during(self, draft: Draft, config_file: str | None) -> Iterator[_event]:
-        """What a script does to this module ends with its event."""
-        names = dict(self.__dict__)
-        self._current, self.hook_config_filename = _event(draft), config_file
-        self.pbs_conf = dict(draft.setting.conf)
-        try:
-            yield self._current
-        finally:
-            self.__dict__.update(names)
-            # Many scripts add the same folder at each event.
-            sys.path[:] = dict.fromkeys(sys.path)
+    def _begin(self, draft: Draft, config_file: str | None) -> _event:
+        event = _event(draft)
+        self.__dict__.update(
+            _current=event, hook_config_filename=config_file, pbs_conf=dict(draft.setting.conf)
+        )
+        return event
+
+    def _end(self) -> None:
+        """What a script has done to this module's own names ends with its event."""
+        self.__dict__.update(self._replaced, _current=None, _replaced={})
+
+    def __setattr__(self, name: str, value: object) -> None:
+        self._remember(name)
+        super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        self._remember(name)
+        super().__delattr__(name)
+
+    def _remember(self, name: str) -> None:
+        if name in self.__dict__:
+            self._replaced.setdefault(name, self.__dict__[name])
 
     @property
     def _draft(self) -> Draft:

@@ -32,20 +32,33 @@ def load_script(hook: Hook, setting: Setting) -> tuple[Hook, Functions]:
         stored = _store_config(hook, setting.config_file(hook.name))
 
     def run(event: Event) -> None:
-        draft = event._draft
-        with _config_file(hook, stored) as path, pbs._during(draft, path) as classic:
-            with suppress(SystemExit):
-                # With no `__name__` of its own, the script finds "builtins", as in PBS.
-                exec(code, {"pbs": pbs})
-            draft.answered = False
-            classic._members.finish()
-        if classic._rejection is not None:
-            raise Rejected(classic._rejection)
-        # To PBS, accept(1) means that the node was provisioned without a reboot.
-        if isinstance(event, ProvisionEvent) and classic._code != 1:
-            event.expect_restart()
+        if not hook.config:
+            _execute(code, pbs, event, None)
+            return
+        with _config_file(hook, stored) as path:
+            _execute(code, pbs, event, path)
 
     return hook, dict.fromkeys(hook.events, run)
+
+
+def _execute(code: CodeType, pbs: PbsModule, event: Event, config_file: str | None) -> None:
+    classic, folders = pbs._begin(event._draft, config_file), len(sys.path)
+    try:
+        with suppress(SystemExit):
+            # With no `__name__` of its own, the script finds "builtins", as in PBS.
+            exec(code, {"pbs": pbs})
+        event._draft.answered = False
+        classic._members.finish()
+    finally:
+        pbs._end()
+        # Many scripts add the same folder at each event.
+        if len(sys.path) > folders:
+            sys.path[:] = dict.fromkeys(sys.path)
+    if classic._rejection is not None:
+        raise Rejected(classic._rejection)
+    # To PBS, accept(1) means that the node was provisioned without a reboot.
+    if isinstance(event, ProvisionEvent) and classic._code != 1:
+        event.expect_restart()
 
 
 def _import_ahead(code: CodeType) -> None:
@@ -71,10 +84,7 @@ def _store_config(hook: Hook, path: Path | None) -> Path | None:
 
 
 @contextmanager
-def _config_file(hook: Hook, stored: Path | None) -> Iterator[str | None]:
-    if not hook.config:
-        yield None
-        return
+def _config_file(hook: Hook, stored: Path | None) -> Iterator[str]:
     with open(os.memfd_create("hook-config"), "wb", buffering=0) as copy:
         path = str(stored)
         # A hook that runs as a job's owner cannot reach the daemon's folder.
