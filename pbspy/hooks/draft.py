@@ -21,6 +21,7 @@ from pbspy.model.values import parse_text
 
 MAX_LOG_LINES = 1000
 MAX_LINE = 4096
+_NO_HOOK = Hook(name="")
 SUBMIT_EVENTS = ("queuejob", "job_submit")
 MODIFY_EVENTS = ("modifyjob", "job_modify")
 _JOB_IS_WRITABLE = frozenset((*SUBMIT_EVENTS, *MODIFY_EVENTS, "postqueuejob", "runjob", *MOM_EVENTS))
@@ -43,7 +44,7 @@ class Draft:
         self.call, self.verdict, self.setting, self.catalog = call, so_far, setting, catalog
         self._ask, self._write = ask, write
         self._applied: tuple[tuple[Change, ...], Job] | None = None
-        self.begin(Hook(name=""))
+        self.begin(_NO_HOOK)
 
     def begin(self, hook: Hook) -> None:
         self.hook = hook
@@ -144,6 +145,8 @@ class Draft:
 
     def set_usage(self, name: str, text: str | None, job_id: str | None = None) -> None:
         job, resource = self._job_on_node(job_id), find_resource(self.catalog, name)
+        if resource.name in ("walltime", "ncpus"):
+            raise BadValue(f"resources_used.{resource.name} is worked out by the server, and cannot be set")
         usage = {
             name: value for name, value in self.verdict.usage.get(job.id, {}).items() if name != resource.name
         }

@@ -115,6 +115,7 @@ class NodeHooks:
         pid: int = 0,
         stdout_file: str = "",
         stderr_file: str = "",
+        for_task: bool = False,
     ) -> Outcome:
         """Never raises, and costs nothing if the event has no hook."""
         if not self.wants(event):
@@ -134,9 +135,10 @@ class NodeHooks:
             stdout_file=stdout_file,
             stderr_file=stderr_file,
         )
-        verdict = await self._run(call)
+        gates_run = event in _ON_REJECTION and not for_task
+        verdict = await self._run(call, gates_run=gates_run)
         status = None
-        if event in _ON_REJECTION:
+        if gates_run:
             status = _FATES.get(verdict.fates.get(job.id, ""))
             status = status or (None if verdict.rejection is None else _ON_REJECTION[event])
         return Outcome(
@@ -169,34 +171,22 @@ class NodeHooks:
         if self.wants(event):
             await self._run(Call(event, "pbs_mom", self._name, jobs=tuple(self._jobs())), only)
 
-    async def _run(self, call: Call, only: str | None = None) -> Verdict:
+    async def _run(self, call: Call, only: str | None = None, *, gates_run: bool = False) -> Verdict:
         verdict = await self._runner.run(call, only)
+        # A run that has not started tells its fate by its status.
+        fates = {} if gates_run else verdict.fates
         effects = []
         for job in (call.job,) if call.job else call.jobs:
             if usage := verdict.usage.get(job.id):
                 self._add_usage(job.run_id, _as_usage(usage))
             changes = verdict.changes if call.job else verdict.job_changes.get(job.id, ())
-            # What a sister sets holds only there. A run that has not started tells its fate by its status.
+            # What a sister sets holds only there.
             shared = raw(changes) if job.run and job.run.first_mom == self._name else ()
-            fate = None if call.event in _ON_REJECTION else verdict.fates.get(job.id)
-            if shared or fate:
-                effects.append(JobEffect(job.run_id, shared, fate or ""))
+            if shared or job.id in fates:
+                effects.append(JobEffect(job.run_id, shared, fates.get(job.id) or ""))
         nodes = {name: raw(changes) for name, changes in verdict.node_changes.items()}
-        hooks = self._runner.hooks_for(call.event)
-        failed = [
-            h.name
-            for h in hooks
-            if verdict.failed and h.name == verdict.rejected_by and "offline_vnodes" in h.fail_action
-        ]
-        recovered = [
-            h.name for h in hooks if "clear_vnodes_upon_recovery" in h.fail_action and not verdict.failed
-        ]
-        report = Effects(
-            tuple(effects),
-            nodes,
-            failed=failed[0] if failed and call.event in FAIL_ACTION_EVENTS else "",
-            recovered=tuple(recovered) if call.event == "exechost_startup" else (),
-        )
+        failed, recovered = _fail_actions(self._runner.hooks_for(call.event), call.event, verdict)
+        report = Effects(tuple(effects), nodes, failed=failed, recovered=recovered)
         if report != Effects():
             self._unsent.append(report)
             self._flush()
@@ -253,8 +243,18 @@ class NodeHooks:
             del self._questions[ticket]
 
 
+def _fail_actions(hooks: list[Hook], event: str, verdict: Verdict) -> tuple[str, tuple[str, ...]]:
+    """The hook whose failure takes the vnodes offline, and those whose success brings them back."""
+    if verdict.failed and event in FAIL_ACTION_EVENTS:
+        guards = [hook.name for hook in hooks if "offline_vnodes" in hook.fail_action]
+        return verdict.rejected_by if verdict.rejected_by in guards else "", ()
+    if event == "exechost_startup":
+        return "", tuple(hook.name for hook in hooks if "clear_vnodes_upon_recovery" in hook.fail_action)
+    return "", ()
+
+
 def _as_usage(used: Resources) -> Usage:
     """A hook's figure for a built-in counter stands in for the MOM's own if it is larger."""
     counters = {name: int(amount(value)) for name, value in used.items() if name in _COUNTERS}
-    extra = {name: value for name, value in used.items() if name not in (*_COUNTERS, "walltime", "ncpus")}
+    extra = {name: value for name, value in used.items() if name not in _COUNTERS}
     return Usage(**counters, extra=extra)

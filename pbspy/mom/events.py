@@ -53,7 +53,7 @@ class Events:
     async def launch_task(self, run: NodeRun, command: Command) -> Command | None:
         if not self.wants("execjob_launch"):
             return command
-        outcome = await self._call(run, "execjob_launch", launch=_as_launch(command))
+        outcome = await self._call(run, "execjob_launch", launch=_as_launch(command), for_task=True)
         return _as_command(outcome.launch) if outcome.launch and outcome.rejection is None else None
 
     async def may_attach(self, run: NodeRun, pid: int) -> bool:
@@ -106,7 +106,9 @@ class Events:
             run.store(hooked=(*run.stored.hooked, event))
         return outcome
 
-    async def _call(self, run: NodeRun, event: str, launch: Launch | None = None, pid: int = 0) -> Outcome:
+    async def _call(
+        self, run: NodeRun, event: str, launch: Launch | None = None, pid: int = 0, for_task: bool = False
+    ) -> Outcome:
         job, files = run.job, run.output_files()
         outcome = await self._hooks.run(
             event,
@@ -117,6 +119,7 @@ class Events:
             pid=pid,
             stdout_file=files[0],
             stderr_file=files[-1],
+            for_task=for_task,
         )
         # The server hears of the other changes from the hooks, and answers with an Amend.
         if outcome.job.variables != job.variables:

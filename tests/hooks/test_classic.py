@@ -99,6 +99,9 @@ def test_the_last_answer_stands(run, body, rejection):
         ("e.job.Resource_List['select'] = '1:walltime=5'", "BadResourceValueError"),
         ("e.job.Variable_List['A'] = 'a\\0b'", "BadAttributeValueError"),
         ("e.job.rerun()", "BadAttributeValueError"),
+        ("e.job.release_nodes(keep_select='ncpus=1')", "NotImplementedError: job.release_nodes()"),
+        ("pbs.server().vnode('node1').state = pbs.ND_STALE", "not ND_STALE"),
+        ("pbs.server().vnode('node1').state = pbs.ND_OFFLINE | pbs.ND_DOWN", "not ND_DOWN"),
         ("pbs.server().queue('workq').enabled = False", "BadAttributeValueError"),
         ("try: e.accept()\nexcept SystemExit: e.job.Account_Name = 'late'", "BadAttributeValueError"),
     ],
@@ -109,6 +112,43 @@ def test_a_bad_write_fails_at_its_line_and_undoes_the_rest(run, body, error):
     assert result.changes == {}
     assert error in result.traceback.splitlines()[-1]
     assert 'p.py", line 4' in result.traceback
+
+
+@pytest.mark.parametrize(
+    ("event", "body", "error"),
+    [
+        (
+            "execjob_prologue",
+            "e.job.release_nodes(keep_select='ncpus=1')",
+            "release_nodes() is not supported",
+        ),
+        ("execjob_epilogue", "e.job.resources_used['walltime'] = 5", "resources_used.walltime"),
+        ("modifyjob", "e.job_o.Variable_List.update(A=1)", "read-only"),
+        ("jobobit", "e.job.Variable_List.clear()", "cannot be changed at jobobit"),
+        ("management", "e.management.objname = 'other'", "objname is read-only"),
+    ],
+)
+def test_what_would_have_no_effect_is_refused(run, event, body, error):
+    assert error in run(body, "-v B=1", event=event).traceback.splitlines()[-1]
+
+
+def test_a_state_may_keep_the_bits_that_it_had(run):
+    body = "pbs.server().vnode('node1').state |= pbs.ND_OFFLINE"
+    result = run(body, nodes=[Node(name="node1", mom="node1", down=True)])
+    assert result.nodes == {"node1": {"state": "offline"}}
+
+
+def test_modifyjob_may_remove_a_variable_of_the_job_or_of_the_request(run):
+    result = run("e.job.Variable_List['OLD'] = None", "-v OLD=1", event="modifyjob")
+    assert result.variables == {"OLD": None}
+    result = run(
+        "del e.job.Variable_List['NEW']", event="modifyjob", change={"Variable_List": "NEW=2,KEPT=2"}
+    )
+    assert result.job.variables == b"KEPT=2"
+
+
+def test_a_provision_hook_reports_its_code(run):
+    assert run("e.reject('no image', 7)", event="provision").rejection == "no image (code 7)"
 
 
 def test_variables_keep_their_bytes_and_commas(run):

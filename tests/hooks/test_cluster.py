@@ -98,7 +98,7 @@ def site(cluster):
 def test_a_job_meets_every_event_of_its_life(site, cluster):
     names = [name for name in EVENTS if "job" in name or name in ("management", "modifyvnode")]
     site.hook("tracer", f'event="{",".join(names)}"', TRACER)
-    script = f"pbs_attach /bin/true; pbsdsh -n 1 -- /bin/true; echo up >> {site.trace}; sleep 100"
+    script = f"pbs_attach /bin/true; pbsdsh -n 1 -- /bin/true; echo up >> {site.trace}; sleep 600"
     job = site.submit(script, Hold_Types="u", l_select="2:ncpus=1", l_place="scatter")
     site.client.alter_job(job, {"Job_Name": "renamed"})
     site.client.move_job(job, "other")
@@ -137,8 +137,14 @@ def test_a_reservation_meets_every_event_of_its_life(site, cluster):
     later = (datetime.now() + timedelta(hours=1)).strftime("%Y%m%d%H%M")
     name = cluster.run("pbs_rsub", "-I", 60, "-R", later, "-D", 600).stdout.split()[0]
     site.saw("resvsub", f"resv_confirm {name}")
-    soon = (datetime.now() + timedelta(seconds=4)).strftime("%Y%m%d%H%M.%S")
-    cluster.run("pbs_ralter", "-I", 60, "-R", soon, "-D", 600, name)
+
+    def brought_forward():
+        """On a slow machine the time may have passed before the server hears of it."""
+        soon = (datetime.now() + timedelta(seconds=next(leads))).strftime("%Y%m%d%H%M.%S")
+        return cluster.run("pbs_ralter", "-I", 60, "-R", soon, "-D", 600, name, check=False).returncode == 0
+
+    leads = iter((3, 10, 30))
+    until(brought_forward)
     site.saw(f"modifyresv {name}", f"resv_begin {name}", "named 600")
     cluster.run("pbs_rdel", name)
     site.saw(f"resv_end {name}")
@@ -171,7 +177,7 @@ def test_a_job_never_runs_with_a_size_other_than_the_one_placed(site, cluster):
         e.job.Resource_List["select"] = pbs.select("ncpus=2" if e.type == pbs.RUNJOB else "ncpus=3")
         """
     site.hook("grow", 'event="runjob,modifyjob"', body)
-    job = site.submit("sleep 100", l_select="ncpus=1")
+    job = site.submit("sleep 600", l_select="ncpus=1")
     assert cluster.wait_for(job, "R")["exec_vnode"] == "(node1:ncpus=2)"
     with pytest.raises(PbsError, match="while job running"):
         site.client.alter_job(job, {"Job_Name": "renamed"})
@@ -183,9 +189,16 @@ def test_an_epilogue_may_run_the_job_again(site, cluster):
     assert (job["Exit_status"], job["run_count"]) == ("0", "2")
 
 
+def test_a_launch_hook_may_delete_the_job_of_a_task(site, cluster):
+    body = "e = pbs.event()\nif e.progname == '/bin/true': e.job.delete()"
+    site.hook("strict", "event=execjob_launch", body)
+    job = cluster.wait_for(site.submit("pbsdsh -- /bin/true; sleep 600"))
+    assert "terminated by pbs_mom" in job["comment"]
+
+
 def test_periodic_hooks_read_the_server_and_change_nodes_and_jobs(site, cluster):
     site.submit(Hold_Types="u")
-    running = site.submit("sleep 100")
+    running = site.submit("sleep 600")
     site.hook(
         "count",
         "event=periodic,freq=1",
@@ -422,7 +435,6 @@ def test_a_node_reboots_after_its_hook_has_taken_it_offline(site, cluster):
         "event=execjob_prologue",
         f"""
         e = pbs.event()
-        assert e.job.release_nodes(keep_select="ncpus=1") is e.job
         e.vnode_list["node2"].state = pbs.ND_OFFLINE
         pbs.reboot("PBS_CONF_FILE={cluster.home}/pbs.conf {SCRIPTS}/pbsnodes -l >> " + TRACE)
         e.reject("not reached")

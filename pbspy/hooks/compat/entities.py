@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
 from pbspy.hooks.compat import errors, values
 from pbspy.hooks.compat.constants import NODE_STATES, SHARING
@@ -156,6 +156,15 @@ class pbs_resource:
         return ",".join(f"{name}={self[name]}" for name in self)
 
 
+def _reported(method: Callable[..., Any]) -> Any:
+    def changing(self: "pbs_env", *arguments: object, **named: object) -> object:
+        result = method(self, *arguments, **named)
+        self._changed(self)
+        return result
+
+    return changing
+
+
 class pbs_env(dict[str, Any]):
     """Commas in values appear escaped, and may be written so. A value of None unsets."""
 
@@ -168,6 +177,10 @@ class pbs_env(dict[str, Any]):
     def __setitem__(self, name: str, value: object) -> None:
         super().__setitem__(name, None if value is None else str(value))
         self._changed(self)
+
+    __delitem__, __ior__ = _reported(dict.__delitem__), _reported(dict.__ior__)
+    pop, popitem, clear = _reported(dict.pop), _reported(dict.popitem), _reported(dict.clear)
+    update, setdefault = _reported(dict.update), _reported(dict.setdefault)
 
     def __str__(self) -> str:
         return ",".join(f"{name}={value}" for name, value in self.items() if value is not None)
@@ -224,13 +237,8 @@ class _job(Entity):
         return parse_variables(os.fsencode(self._get("Variable_List") or ""))
 
     def _keep_variables(self, variables: pbs_env) -> None:
-        if (plain := plain_variables(variables)) != self._variables():
+        if (plain := plain_variables(variables)) != self._variables() or None in variables.values():
             self._set("Variable_List", "", os.fsdecode(format_variables(plain)))
-
-    def _finish(self) -> None:
-        """Picks up `del`, `update` and the other ways in which a dict changes."""
-        if "Variable_List" in self.__dict__:
-            self._keep_variables(self.Variable_List)
 
     def _assign(self, name: str, value: object) -> None:
         if name == "Variable_List" and isinstance(value, dict):
@@ -257,20 +265,19 @@ class _job(Entity):
             self._draft.set_fate("delete", self._name)
 
     def stdout_file(self) -> str | None:
-        return self._draft.call.stdout_file or None
+        return (self._name == self._draft.call.job_id and self._draft.call.stdout_file) or None
 
     def stderr_file(self) -> str | None:
-        return self._draft.call.stderr_file or None
+        return (self._name == self._draft.call.job_id and self._draft.call.stderr_file) or None
 
     # Private in PBS, but published hooks read them.
     _stdout_file, _stderr_file = property(stdout_file), property(stderr_file)
 
-    def release_nodes(self, keep_select: object = None) -> "_job | None":
-        """As PBS treats a job without `tolerate_node_failures`, which no job here has: it keeps its nodes."""
-        if self._draft.call.event not in ("execjob_prologue", "execjob_launch") or not self.in_ms_mom():
-            return None
-        self._draft.log("release_nodes: the job does not tolerate node failures, so it keeps all its nodes")
-        return self
+    def release_nodes(self, keep_select: object = None) -> NoReturn:
+        raise NotImplementedError(
+            "job.release_nodes() is not supported: it needs tolerate_node_failures, which pbspy refuses; "
+            "run pbs_release_nodes in the job instead"
+        )
 
 
 class _resv(Entity):
@@ -293,11 +300,18 @@ class _vnode(Entity):
 
     def _assign(self, name: str, value: object) -> None:
         if name == "state" and isinstance(value, int):
-            unknown = {NODE_STATES["DOWN"]: "down", NODE_STATES["SLEEP"]: "sleep"}
-            value = "offline" if value & NODE_STATES["OFFLINE"] else unknown.get(value, "free")
+            value = self._state_word(value)
         elif name == "sharing" and isinstance(value, int):
             value = next((word.lower() for word, number in SHARING.items() if number == value), value)
         super()._assign(name, value)
+
+    def _state_word(self, bits: int) -> str:
+        """Other bits may come back as they were read, as in `state |= pbs.ND_OFFLINE`."""
+        others = bits & ~NODE_STATES["OFFLINE"]
+        if others and (new := others & ~(self.state or 0)):
+            names = ", ".join(f"ND_{name}" for name, bit in NODE_STATES.items() if bit & new)
+            raise errors.BadAttributeValueError(f"a hook may set ND_OFFLINE or ND_FREE, not {names or new}")
+        return "offline" if bits & NODE_STATES["OFFLINE"] else "free"
 
     def extract_state_ints(self) -> list[int]:
         return [bit for bit in NODE_STATES.values() if bit & (self.state or 0)] or [0]
@@ -382,4 +396,4 @@ class _server(Entity):
         return self._all(_resv, "reservation")
 
     def scheduler_restart_cycle(self) -> None:
-        """Nothing is left to do: every change reaches the scheduler and starts a cycle."""
+        """Always so: every change reaches the scheduler and starts a cycle."""

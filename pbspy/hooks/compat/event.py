@@ -17,6 +17,7 @@ from pbspy.hooks.events import overlaid
 from pbspy.hooks.tables import NODE_VIEW, node_state
 from pbspy.ifl.errors import PbsError
 from pbspy.model.attributes import ADD, REMOVE, SET, Change, Role
+from pbspy.model.environment import format_variables, parse_variables
 from pbspy.model.hook import Read
 from pbspy.model.job import Job
 from pbspy.model.job_attributes import JOB_ATTRIBUTES
@@ -48,6 +49,11 @@ MEMBERS = {
     "pid": ("execjob_attach",),
     "freq": ("periodic", "exechost_periodic"),
 }
+
+
+class _Facts(SimpleNamespace):
+    def __setattr__(self, name: str, value: object) -> None:
+        raise BadAttributeValueError(f"{name} is read-only: the request has been answered")
 
 
 class _event:
@@ -84,7 +90,9 @@ class _event:
         self._answer(None)
 
     def reject(self, emsg: object = "", ecode: int = 255) -> NoReturn:
-        self._answer(str(emsg))
+        """The code means something at `provision` only, where it is reported with the message."""
+        reported = self._draft.call.event == "provision" and ecode != 255
+        self._answer(f"{emsg} (code {ecode})" if reported else str(emsg))
 
     def _answer(self, rejection: str | None) -> NoReturn:
         """The script may catch the exit and answer again; its last answer stands."""
@@ -98,12 +106,9 @@ class _Members:
 
     def __init__(self, draft: Draft) -> None:
         self._draft, self._call = draft, draft.call
-        self._jobs: list[_job] = []
 
     def finish(self) -> None:
-        """Keep what the script changed in plain lists and dicts."""
-        for job in self._jobs:
-            job._finish()
+        """Keep what the script has changed of the program, whose arguments are a plain list."""
         if self.__dict__.keys() & {"progname", "argv", "env"}:
             words = tuple(os.fsencode(str(word)) for word in self.argv)
             with entities.writing(self._draft):
@@ -112,8 +117,7 @@ class _Members:
                 )
 
     def _writable(self, job: Job, name: str, load: Callable[[], Texts]) -> _job:
-        self._jobs.append(_job(self._draft, name, load, partial(self._change_job, job.id)))
-        return self._jobs[-1]
+        return _job(self._draft, name, load, partial(self._change_job, job.id))
 
     def _change_job(self, job_id: str, name: str, resource: str, text: str | None) -> None:
         if name == "queue":
@@ -121,12 +125,15 @@ class _Members:
         elif name == "resources_used":
             self._draft.set_usage(resource, text, job_id)
         elif name == "Variable_List" and self._call.event in MODIFY_EVENTS:
-            # The script sees only the change, but a hook's Variable_List replaces the job's.
-            self._draft.change_job(
-                name, "", ",".join(filter(None, [os.fsdecode(self._draft.job.variables), text]))
-            )
+            self._alter_variables(parse_variables(os.fsencode(text or "")))
         else:
             self._draft.change_job(name, resource, text, job_id)
+
+    def _alter_variables(self, wanted: dict[bytes, bytes]) -> None:
+        """The script sees only the change, but a hook's Variable_List replaces the job's."""
+        named = {*self.job._variables(), *map(os.fsencode, self.job.Variable_List)}
+        others = {n: v for n, v in parse_variables(self._draft.job.variables).items() if n not in named}
+        self._draft.change_job("Variable_List", "", os.fsdecode(format_variables(others | wanted)))
 
     def _used(self, job: Job) -> Iterable[Change]:
         usage = self._draft.verdict.usage.get(job.id, {})
@@ -193,10 +200,10 @@ class _Members:
         return {resv.resvid: resv for resv in entities._server(self._draft).resvs()}
 
     @cached_property
-    def management(self) -> SimpleNamespace:
+    def management(self) -> _Facts:
         request = self._call.request
         assert request
-        return SimpleNamespace(
+        return _Facts(
             cmd=request.command,
             objtype=request.kind,
             objname=request.name,
@@ -206,7 +213,7 @@ class _Members:
             reply_choice=NUMBERS["BRP_CHOICE_Text" if request.text else "BRP_CHOICE_NULL"],
             reply_text=request.text or None,
             attribs=[
-                SimpleNamespace(name=name, resource=resource or None, value=text, op=op, flags=0, sisters=[])
+                _Facts(name=name, resource=resource or None, value=text, op=op, flags=0, sisters=[])
                 for name, resource, text, op in self._call.requested
             ],
         )
