@@ -2,12 +2,17 @@ import json
 import os
 import pwd
 import signal
+from functools import partial
 
 import pytest
 
 from pbspy.ifl import PbsError, protocol
 from tests.support.machine import unavailable
 from tests.support.waiting import until
+
+RUNNING = "5"
+_CHANGING = ("server_state", "state_count", "total_jobs", "resources_assigned", "last_")
+_BACK_IN_SERVICE = ("set", "state=free"), ("unset", "comment")
 
 
 class Desk:
@@ -16,15 +21,23 @@ class Desk:
     def __init__(self, cluster):
         self.cluster, self.run = cluster, cluster.run
         self.undo = []
+        self._found = self._settings()
 
     def json(self, *argv, **options):
         return json.loads(self.run("pbspy", *argv, "--json", **options).stdout)
+
+    def why(self, job):
+        """What `pbspy why --json` prints, without the cost of a process."""
+        with self.cluster.connect() as client:
+            return json.loads(client.call("why", json.dumps({"job": job})))
 
     def submit(self, options="", script="sleep 600"):
         return self.run("qsub", *options.split(), "--", "sh", "-c", script).stdout.strip()
 
     def start(self, options="", script="exec sleep 600"):
         self.cluster.wait_for(job := self.submit(options, script), "RB")
+        # R comes first, and only then has the node something to signal.
+        until(lambda: "[]" in job or self.cluster.job(job)["substate"] == "42", f"{job} to run")
         return job
 
     def finish(self, options="", script="true"):
@@ -38,6 +51,11 @@ class Desk:
     def create(self, subject, settings):
         self.cluster.qmgr(f"create {subject} {settings}")
         self.undo.append(f"delete {subject}")
+
+    def take_offline(self, *nodes, note=None):
+        self.run("pbsnodes", "-o", *["-C", note] * bool(note), *nodes)
+        # As in PBS, the note outlasts `pbsnodes -r`.
+        self.undo += [f"{verb} node {node} {what}" for node in nodes for verb, what in _BACK_IN_SERVICE]
 
     def queue(self, name, settings=""):
         self.create(f"queue {name}", f"queue_type=execution,enabled=true,started=true,{settings}".rstrip(","))
@@ -55,7 +73,9 @@ class Desk:
         assert verdict == "CONFIRMED"
         if "-R now" in options:
             # It is confirmed up to a second before it begins.
-            until(lambda: "RESV_RUNNING" in self.run("pbs_rstat", "-f", name).stdout, f"{name} to begin")
+            with self.cluster.connect() as client:
+                shown = partial(client.status, protocol.STATUS_RESV, name)
+                until(lambda: shown()[0].as_dict()["reserve_state"] == RUNNING, f"{name} to begin")
         return name
 
     def as_stranger(self, call, **payload):
@@ -88,6 +108,17 @@ class Desk:
             self.cluster.qmgr(*reversed(self.undo))
         if hasattr(self, "_files"):
             self.configure(**dict.fromkeys(self._files, ""))
+        until(lambda: self._settings() == self._found, "the server, queues and nodes to be as they were")
+
+    def _settings(self):
+        with self.cluster.connect() as client:
+            return {
+                (request, each.name, key): value
+                for request in (protocol.STATUS_SERVER, protocol.STATUS_QUEUE, protocol.STATUS_NODE)
+                for each in client.status(request)
+                for key, value in each.as_dict().items()
+                if not key.startswith(_CHANGING)
+            }
 
 
 @pytest.fixture(scope="module")

@@ -95,8 +95,13 @@ def test_wait_gives_the_first_failure(desk):
 
 def test_wait_sees_a_job_end_while_an_earlier_one_goes_on(desk):
     held, failed = desk.submit("-h"), desk.finish(script="exit 7")
-    done = desk.run("pbspy", "wait", "--json", "--timeout", "3", held, failed, check=False)
-    assert [each["exit_code"] for each in json.loads(done.stdout)] == [124, 7]
+
+    def codes():
+        done = desk.run("pbspy", "wait", "--json", "--timeout", "1", held, failed, check=False)
+        return [each["exit_code"] for each in json.loads(done.stdout)]
+
+    # On a busy machine the second may pass before the server has said anything.
+    assert until(lambda: (found := codes()) != [124, 124] and found) == [124, 7]
 
 
 def test_wait_logs_and_run_outlast_the_server(desk, gate):
@@ -167,7 +172,9 @@ def test_run_on_a_terminal_gives_the_job_one(desk):
     terminal, device = os.openpty()
     script = "test -t 0 && echo terminal && read word && exit $word"
     with running(desk, "run", "sh", "-c", script, stdin=device, stdout=device, stderr=device) as run:
-        assert os.read(terminal, 100).startswith(b"terminal")
+        # A job that is slow to start gets a hint first.
+        with open(terminal, "rb", buffering=0, closefd=False) as screen:
+            assert next(line for line in screen if not line.startswith(b"hint:")) == b"terminal\r\n"
         os.write(terminal, b"6\r")
         assert run.wait() == 6
     os.close(device)

@@ -13,7 +13,7 @@ ALL_DAY = "YEAR {year}\nweekday all none\nsaturday all none\nsunday all none"
 
 
 def cure(desk, job, cause, remedy, *, culprit="", obstacles=None):
-    report = desk.json("why", job)
+    report = desk.why(job)
     first = report["causes"][0]
     assert cause in first["text"] and culprit in first["culprit"], report
     if first["kind"] == "scheduler":
@@ -34,7 +34,7 @@ def tally(report):
 
 
 def started(desk, job):
-    return desk.json("history", job)[0]["started"]
+    return int(desk.cluster.job(job)["stime"])
 
 
 def clock(seconds_from_now, format="%Y%m%d%H%M"):
@@ -45,7 +45,7 @@ def test_cpus_that_other_jobs_have(desk):
     short = desk.start("-l select=1:ncpus=4,walltime=1:00:00")
     desk.start("-l select=1:ncpus=4,walltime=5:00:00")
     job = desk.submit("-l select=2:ncpus=4,walltime=1:00:00")
-    behind = desk.json("why", desk.submit("-l select=2:ncpus=4,walltime=1:00:00"))
+    behind = desk.why(desk.submit("-l select=2:ncpus=4,walltime=1:00:00"))
     assert (behind["position"], behind["waiting"]) == (2, 2)
     assert behind["start"] == started(desk, short) + 2 * HOUR
     in_the_way = [("running job", short)]
@@ -88,14 +88,13 @@ def test_exclusive_use(desk):
 
 
 def test_an_offline_node_with_its_note(desk):
-    desk.run("pbsnodes", "-o", "-C", "bad dimm", "node2", "node3")
+    desk.take_offline("node2", "node3", note="bad dimm")
     job = desk.submit("-l select=1:host=node2")
-    report = desk.json("why", job)
+    report = desk.why(job)
     assert tally(report) == {"does not have host=node2": ["node1", "node3"], "offline: bad dimm": ["node2"]}
     assert report["remedies"][1] == {"commands": ["pbsnodes -r node2"], "role": "operator"}
     desk.run("pbsnodes", "-r", "node2")
     desk.cluster.wait_for(job, "R")
-    desk.run("pbsnodes", "-r", "node3")
 
 
 def test_a_resource_of_nodes(desk):
@@ -157,7 +156,7 @@ def test_a_limit_on_subjobs(desk):
     job = desk.start("-J 1-3%1")
     cure(desk, job, "running subjobs limit", "qalter -W max_run_subjobs=2 'JOB'")
     desk.cluster.wait_for(job.replace("[]", "[2]"), "R")
-    assert desk.json("why", job.replace("[]", "[3]"))["job"] == job
+    assert desk.why(job.replace("[]", "[3]"))["job"] == job
 
 
 def test_a_top_job(desk):
@@ -165,9 +164,9 @@ def test_a_top_job(desk):
     desk.start("-l select=2:ncpus=4,walltime=1:00:00")
     top = desk.submit("-l select=3:ncpus=4,walltime=1:00:00")
     job = desk.submit("-l walltime=2:00:00")
-    report = desk.json("why", job)
+    report = desk.why(job)
     assert ["qalter -l walltime=00:55:00 " + job] in [each["commands"] for each in report["remedies"]]
-    assert report["start"] == desk.json("why", top)["start"] + HOUR
+    assert report["start"] == desk.why(top)["start"] + HOUR
     remedy = "qalter -l walltime=00:55:00 JOB"
     cure(desk, job, "conflict with reservation or top job", remedy, obstacles=[("top job", top)])
 
@@ -202,7 +201,7 @@ def test_placement_sets(desk):
     cure(desk, job, "rack=left has too few", "qalter -l place=free JOB", obstacles=[("running job", holder)])
     assert (
         "can't span psets"
-        in desk.json("why", desk.submit("-l select=3:ncpus=4,place=group=rack"))["causes"][0]["text"]
+        in desk.why(desk.submit("-l select=3:ncpus=4,place=group=rack"))["causes"][0]["text"]
     )
 
 
@@ -240,7 +239,7 @@ def test_crossing_into_prime_time_and_a_queue_for_it(desk):
     report = cure(desk, desk.submit("-q p_day -l walltime=600"), "primetime only", "qmove workq JOB")
     assert time.strftime("%H%M", time.localtime(report["start"])) == morning[0]
     job = desk.submit("-l walltime=48:00:00")
-    report = desk.json("why", job)
+    report = desk.why(job)
     assert report["causes"][0]["text"] == "Job will cross into primetime"
     [command] = report["remedies"][0]["commands"]
     assert command.startswith("qalter -l walltime=")
@@ -260,7 +259,6 @@ def test_a_job_that_was_preempted(desk):
 @pytest.mark.parametrize("prefix", ["", "admin-"])
 def test_a_job_that_an_operator_suspended(desk, prefix):
     job = desk.start()
-    until(lambda: desk.cluster.job(job)["substate"] == "42")
     desk.run("qsig", "-s", f"{prefix}suspend", job)
     cure(desk, job, "suspended with qsig", f"qsig -s {prefix}resume JOB")
 
@@ -303,13 +301,26 @@ def test_jobs_take_turns_in_a_reservation_that_has_not_begun(desk):
     queue = desk.reserve(f"-I 60 -R {clock(HOUR)} -D {HOUR} -l select=1:ncpus=4").partition(".")[0]
     start = desk.json("top")["reservations"][0]["start"]
     requests = *["ncpus=4,walltime=600"] * 2, "select=2:ncpus=1,place=scatter"
-    reports = [desk.json("why", desk.submit(f"-q {queue} -l {each}")) for each in requests]
-    assert [(each["start"], each["start_after"]) for each in reports] == [
-        (start, None),
-        (start + 600, None),
-        (None, start),
+    reports = [desk.why(desk.submit(f"-q {queue} -l {each}")) for each in requests]
+    assert [(each["verdict"], each["start"], each["start_after"]) for each in reports] == [
+        ("waiting", start, None),
+        ("waiting", start + 600, None),
+        ("never", None, None),
     ]
-    assert {each["verdict"] for each in reports} == {"waiting"}
+
+
+@pytest.mark.parametrize("hold", ["", "-h"])
+def test_a_job_that_will_not_fit_in_its_reservation(desk, hold):
+    name = desk.reserve(f"-I 60 -R {clock(HOUR)} -D {HOUR} -l select=2:ncpus=2,place=scatter")
+    job = desk.submit(f"{hold} -q {name.partition('.')[0]} -l select=1:ncpus=3")
+    report = desk.why(job)
+    assert (report["verdict"], report["causes"][-1]["text"]) == (
+        "never",
+        "It does not fit in its reservation",
+    )
+    assert report["causes"][-1]["culprit"] == "Insufficient amount of resource: ncpus (R: 3 A: 2 T: 2)"
+    assert tally(report)["has less than ncpus=3"] == ["node1", "node2"]
+    assert report["remedies"][0]["commands"][-1] == f"qmove workq {job}"
 
 
 def test_the_next_occurrence_of_a_standing_reservation(desk):
@@ -322,9 +333,9 @@ def test_the_next_occurrence_of_a_standing_reservation(desk):
 
 def test_a_reservation_whose_node_is_offline(desk):
     name = desk.reserve(f"-I 60 -R now -D {HOUR} -l select=1:ncpus=4:host=node2")
-    desk.run("pbsnodes", "-o", "node2")
+    desk.take_offline("node2")
     job = desk.submit(f"-q {name.partition('.')[0]} -l select=1:host=node2")
-    report = desk.json("why", job)
+    report = desk.why(job)
     desk.run("pbsnodes", "-r", "node2")
     assert (tally(report)["offline"], report["verdict"]) == (["node2"], "waiting")
     assert ["pbsnodes -r node2"] in [each["commands"] for each in report["remedies"]]
@@ -361,8 +372,8 @@ def test_several_obstacles_at_once(desk):
 def test_a_start_time_counts_in_the_estimate(desk):
     full = desk.start("-l select=3:ncpus=4,walltime=2:00:00")
     soon, late = (desk.submit(f"-a {clock(hours * HOUR)} -l walltime=60") for hours in (1, 3))
-    assert desk.json("why", soon)["start"] == started(desk, full) + 2 * HOUR
-    assert desk.json("why", late)["start"] == int(desk.cluster.job(late)["Execution_Time"])
+    assert desk.why(soon)["start"] == started(desk, full) + 2 * HOUR
+    assert desk.why(late)["start"] == int(desk.cluster.job(late)["Execution_Time"])
 
 
 def test_a_dependency(desk):
@@ -383,7 +394,7 @@ def test_a_hook_s_refusal_is_passed_on(desk):
     desk.cluster.qmgr("import hook no application/x-python default no.py")
     job = desk.submit()
     until(lambda: "not today" in desk.cluster.job(job).get("comment", ""))
-    report = desk.json("why", job)
+    report = desk.why(job)
     assert (report["causes"][0]["culprit"], report["remedies"]) == ("not today", [])
 
 

@@ -100,6 +100,7 @@ class Served:
             if jobs := pbs.select_jobs():
                 pbs.delete_jobs(jobs)
             until(lambda: not pbs.select_jobs(), "the jobs to go")
+            until(lambda: not pbs.status(protocol.STATUS_RESV), "the reservations to go")
 
 
 def _parsed(lines):

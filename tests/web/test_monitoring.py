@@ -9,6 +9,11 @@ def scrape(web):
     return {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
 
 
+def answered(client, path):
+    """A probe gives the server only a few seconds, which a busy machine may overrun."""
+    return until(lambda: (answer := client.get(path)).status_code != 503 and answer, f"an answer to {path}")
+
+
 def probes(web):
     return [web.anybody.get(path).status_code for path in ("/livez", "/healthz", "/readyz")]
 
@@ -23,7 +28,7 @@ def test_metrics_count_jobs_resources_and_times(web):
     web.cluster.wait_for(web.submit(resources={"select": "1:ncpus=3:mem=1gb:ngpus=1"}), "R")
     web.submit_held()
 
-    found = scrape(web)
+    found = until(lambda: (found := scrape(web))["pbspy_up",] and found)
     assert [found["pbspy_jobs", "workq", state] for state in ("running", "held", "queued")] == [1, 1, 0]
     assert [found[f"pbspy_used_{name}",] for name in ("cpus", "memory_bytes", "gpus")] == [3, 1 << 30, 1]
     assert [found[f"pbspy_node_{name}",] for name in ("cpus", "memory_bytes", "gpus")] == [8, 16 << 30, 2]
@@ -37,10 +42,10 @@ def test_metrics_count_jobs_resources_and_times(web):
 
 
 def test_health_gives_details_only_for_a_token(web):
-    assert web.anybody.get("/readyz").json() == {"ok": True}
-    details = web.client(web.token, "").get("/readyz").json()["details"]
+    assert answered(web.anybody, "/readyz").json() == {"ok": True}
+    details = answered(web.client(web.token, ""), "/readyz").json()["details"]
     assert (details["scheduler"], details["usable_nodes"], details["problems"]) == (True, 2, [])
-    assert web.client("wrong", "").get("/healthz").status_code == 401
+    assert answered(web.client("wrong", ""), "/healthz").status_code == 401
 
 
 def test_the_web_process_outlasts_an_outage_and_says_what_is_down(cluster):

@@ -1,5 +1,8 @@
 import json
+import os
 import sys
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -42,9 +45,14 @@ def test_no_file_holds_a_token(web):
     token = token_command(web).stdout.strip()
     assert web.client(token).get("/whoami").status_code == 200
     web.anybody.get("/api/v1/jobs", params={"token": token})
-    files = [path for path in web.cluster.folder.rglob("*") if path.is_file()]
+    files = {}
+    # The MOMs may still be clearing up after the jobs of another test.
+    for folder, _, names in os.walk(web.cluster.folder):
+        for path in filter(Path.is_file, (Path(folder, name) for name in names)):
+            with suppress(FileNotFoundError):
+                files[path] = path.read_bytes()
     assert web.cluster.home / "server_priv/pbspy.db" in files
-    assert not [path for path in files if token.rpartition("_")[2].encode() in path.read_bytes()]
+    assert not [path for path, data in files.items() if token.rpartition("_")[2].encode() in data]
 
 
 def test_a_connection_keeps_no_rights_of_its_own_and_cannot_renew_a_token(web):

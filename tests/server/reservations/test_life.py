@@ -115,6 +115,32 @@ def test_a_denial_names_what_is_in_the_way(site):
     assert site.denial().endswith(f"in the way: reservation {other}, job {job}")
 
 
+def test_a_denial_keeps_other_users_jobs_hidden_if_the_site_wants(site):
+    site.set_server("query_other_jobs=false")
+    job = site.qsub(select=ALL, walltime=2 * HOUR)
+    site.reserve(start=HOUR, duration=60)
+    assert site.denial().endswith(f"in the way: job {job}")
+    site.reserve(by=BOB, start=HOUR, duration=60)
+    assert site.denial().endswith("in the way: other users' jobs")
+    assert site.dry_run(by=BOB, start=HOUR, duration=60).text == site.denial()
+    # The server's own check, which a proposal meets if the scheduler had not yet seen the job.
+    where = parse_placement("(n1:ncpus=1)", site.state.catalog)
+    for place, words in ("free", "beside"), ("excl", "cannot be shared with"):
+        name = site.reserve(by=BOB, start=HOUR, duration=60, place=place, decide=False)
+        assert (
+            f"{words} another user's job at"
+            in refusal(site.apply, confirm.by_hand, ROOT, name, where, 0).hint
+        )
+
+
+def test_a_job_counts_from_its_real_start(site):
+    job = site.qsub(select=ALL, walltime=HOUR, decide=False)
+    decisions = site.decisions()
+    site.advance(5)
+    site.act_on(decisions)
+    assert site.dry_run(start=0, duration=60).schedule.first.start == site.job(job).run.started + HOUR
+
+
 def test_a_dry_run_finds_the_earliest_window_and_books_nothing(site):
     site.qsub(select="1:ncpus=4", walltime=HOUR)
     other = site.reserve(start=HOUR + 30, duration=HOUR, select=ALL)
@@ -212,6 +238,36 @@ def test_a_cap_cannot_be_passed_by_an_alteration(site):
     site.set_server("resv_max_duration=1:00:00")
     name = site.reserve(start=60, duration=HOUR)
     assert refusal(site.ralter, name, duration=HOUR + 1).code == errors.EXCEEDS_LIMITS
+
+
+@pytest.mark.parametrize("place", ["scatter:excl", "scatter:exclhost"])
+def test_a_node_that_is_held_exclusively_counts_whole_against_a_cap(site, place):
+    site.set_server("resv_max_resources.ncpus=4")
+    asked = {"start": 60, "duration": 60, "select": "2:ncpus=1", "place": place}
+    assert not site.exists(site.reserve(**asked))
+    assert "resv_max_resources.ncpus of 4" in site.denial() and "takes ncpus=8" in site.denial()
+    assert site.exists(site.reserve(by=ROOT, **asked))
+    assert site.exists(site.reserve(**asked | {"select": "1:ncpus=1"}))
+
+
+def test_a_cap_counts_the_whole_nodes_of_a_running_job(site):
+    site.set_server("resv_max_resources.ncpus=3")
+    job = site.qsub(place="excl", walltime=HOUR)
+    assert "takes ncpus=4" in refusal(site.reserve, reserve_job=job).hint
+
+
+def test_an_alteration_takes_no_more_whole_nodes_than_the_cap_or_than_it_had(site):
+    site.set_node("n1", "resources_available.ncpus=2")
+    site.reserve(start=2 * HOUR, duration=HOUR, select="1:ncpus=1:vnode=n1")
+    name = site.reserve(start=HOUR, duration=120, select="1:ncpus=1", place="excl")
+    site.set_server("resv_max_resources.ncpus=1")
+    assert refusal(site.ralter, name, duration=180).code == errors.EXCEEDS_LIMITS
+    site.ralter(name, duration=60)
+    site.ralter(name, start=2 * HOUR, duration=60)
+    assert "takes ncpus=4" in site.denial()
+    assert site.state.reservations[name].schedule.first[:2] == (site.now + HOUR, site.now + HOUR + 60)
+    site.ralter(name, by=ROOT, start=2 * HOUR, duration=60)
+    assert site.nodes_of(name) == ["n2"]
 
 
 def test_what_the_server_counts_is_set_aside(site):
