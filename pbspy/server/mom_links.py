@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections import deque
 
 from pbspy.ifl.errors import PbsError
@@ -14,6 +15,8 @@ from pbspy.server.core.txn import Txn
 from pbspy.server.excerpts import Excerpts
 from pbspy.server.hooking.service import Hooking
 from pbspy.server.site import Site
+
+SAMPLING_SECONDS = 0.1
 
 log = logging.getLogger(__name__)
 
@@ -50,12 +53,30 @@ class Link:
             raise
 
 
+class Allowance:
+    """So many seconds in each turn of the event loop, from when it is first asked for."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._ends: float | None = None
+
+    def lasts(self) -> bool:
+        if self._ends is None:
+            self._ends = time.monotonic() + self._seconds
+            asyncio.get_running_loop().call_soon(self._renew)
+        return time.monotonic() < self._ends
+
+    def _renew(self) -> None:
+        self._ends = None
+
+
 class MomLinks:
     def __init__(self, site: Site, hooks: Hooking) -> None:
         self._site, self._hooks = site, hooks
         self.links: dict[str, Link] = {}
         self.excerpts = Excerpts()
         self._newest: dict[str, Channel] = {}
+        self._sampling = Allowance(SAMPLING_SECONDS)
         site.on_durable.append(self._send_orders)
 
     async def serve(self, channel: Channel) -> None:
@@ -79,7 +100,7 @@ class MomLinks:
                     if isinstance(message, Excerpt):
                         self.excerpts.receive(hello.name, message)
                     elif isinstance(message, Report):
-                        self._site.apply(runs.on_report, hello.name, message)
+                        self._on_report(hello.name, message)
                     elif not isinstance(message, Hello):
                         self._hooks.on_mom(hello.name, message, channel)
         finally:
@@ -96,6 +117,11 @@ class MomLinks:
     def configure_all(self) -> None:
         for link in self.links.values():
             link.send(self._configuration())
+
+    def _on_report(self, mom: str, report: Report) -> None:
+        """Usage comes however busy the server is. Taking it all would starve users and returning MOMs."""
+        if not moms.can_wait(self._site.state, mom, report) or self._sampling.lasts():
+            self._site.apply(runs.on_report, mom, report)
 
     async def _welcome(self, channel: Channel, hello: Hello) -> bool:
         site = self._site

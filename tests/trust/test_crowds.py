@@ -8,6 +8,7 @@ import struct
 import time
 import weakref
 from contextlib import ExitStack, closing, suppress
+from types import SimpleNamespace
 
 import pytest
 import uvloop
@@ -16,6 +17,10 @@ from pbspy.link import channel, listener
 from pbspy.link.listener import HANDSHAKES_AT_ONCE, TlsListener
 from pbspy.link.network import Verdict
 from pbspy.link.tls import SCHEDULER, SERVER, Credentials, trust_folder
+from pbspy.model.orders import Report
+from pbspy.model.run import Phase, RunId, Usage
+from pbspy.server.core import moms
+from pbspy.server.mom_links import Allowance
 from pbspy.trust import certificates
 from tests.server.sim import Site
 
@@ -183,3 +188,33 @@ def test_a_node_is_not_given_up_while_it_may_be_in_the_queue():
     site.state.heard_until += 1
     site.advance(1)
     assert site.job(job).state == "Q"
+
+
+def test_only_fresh_usage_of_a_running_job_can_wait():
+    site = Site()
+    job = site.submit()
+    site.start(job)
+    site.use(job, walltime=100)
+    run = site.job(job).run_id
+
+    def can_wait(phase, walltime, run=run, mom="n1"):
+        return moms.can_wait(site.state, mom, Report(run, phase, Usage(walltime=walltime)))
+
+    assert can_wait(Phase.RUNNING, 159)
+    assert not can_wait(Phase.RUNNING, 160)
+    assert not can_wait(Phase.EXITED, 101)
+    assert not can_wait(Phase.RUNNING, 101, mom="n2")
+    assert not can_wait(Phase.RUNNING, 101, run=RunId(run.job_id, run.attempt + 1))
+
+
+def test_the_time_for_usage_is_renewed_at_each_turn_of_the_loop(monkeypatch):
+    clock = SimpleNamespace(monotonic=iter([0, 0, 0.9, 1, 5, 5]).__next__)
+    monkeypatch.setattr("pbspy.server.mom_links.time", clock)
+
+    async def story():
+        allowance = Allowance(1)
+        assert [allowance.lasts() for _ in range(3)] == [True, True, False]
+        await asyncio.sleep(0)
+        assert allowance.lasts()
+
+    asyncio.run(story())

@@ -4,15 +4,17 @@ from pbspy.ifl import errors
 from pbspy.ifl.errors import PbsError
 from pbspy.model.job import Job
 from pbspy.model.node import Mom
-from pbspy.model.orders import Amend, Hello
+from pbspy.model.orders import Amend, Hello, Report
 from pbspy.model.record import replace
 from pbspy.model.resources import by_name
 from pbspy.model.run import Exit, Phase
 from pbspy.server.core import runs
+from pbspy.server.core.state import State
 from pbspy.server.core.txn import Txn
 
 # A MOM that is away for less than this may only be restarting or reconnecting.
 RESTART_PATIENCE = 10
+STALE_USAGE_SECONDS = 60
 
 
 def on_hello(txn: Txn, hello: Hello) -> None:
@@ -37,6 +39,15 @@ def on_hello(txn: Txn, hello: Hello) -> None:
         txn.put(replace(node, available=available, physical_cpus=cpus if isinstance(cpus, int) else None))
     state.absent_since.pop(mom, None)
     _set_down(txn, mom, False)
+
+
+def can_wait(state: State, mom: str, report: Report) -> bool:
+    """Whether it only brings recent usage up to date. The next report says all that this one does."""
+    job = state.jobs.get(report.run.job_id)
+    if not job or not job.run or job.run_id != report.run or mom not in job.run.usage:
+        return False
+    is_recent = report.usage.walltime - job.run.usage[mom].walltime < STALE_USAGE_SECONDS
+    return is_recent and report.phase == job.run.phases.get(mom) == Phase.RUNNING
 
 
 def on_disconnect(txn: Txn, mom: str) -> None:
