@@ -49,7 +49,12 @@ MOM_EVENTS = (
 EVENTS = SERVER_EVENTS + MOM_EVENTS
 PERIODIC_EVENTS = ("periodic", "exechost_periodic")
 AS_USER_EVENTS = ("execjob_prologue", "execjob_epilogue", "execjob_preterm")
-FAIL_ACTION_EVENTS = ("execjob_begin", "exechost_startup", "execjob_prologue")
+# Each with the events that heed it.
+FAIL_ACTIONS = {
+    "offline_vnodes": ("execjob_begin", "exechost_startup", "execjob_prologue"),
+    "clear_vnodes_upon_recovery": ("exechost_startup",),
+    "scheduler_restart_cycle": ("execjob_begin", "execjob_prologue"),
+}
 # These report what has already happened, so one hook's failure does not keep the next from running.
 NOTICES = frozenset(
     (

@@ -14,7 +14,7 @@ from typing import Any
 import pluggy
 
 from pbspy.hooks import specs
-from pbspy.hooks.calls import AS_USER_EVENTS, EVENTS, FAIL_ACTION_EVENTS, PERIODIC_EVENTS
+from pbspy.hooks.calls import AS_USER_EVENTS, EVENTS, FAIL_ACTIONS, PERIODIC_EVENTS
 from pbspy.hooks.settings import Settings, SettingsError, read_settings
 from pbspy.model.hook import Hook
 from pbspy.model.record import replace
@@ -70,11 +70,7 @@ def _check_options(hook: Hook, functions: Functions) -> None:
     needs = {
         "freq": (hook.freq != Hook(name="").freq, PERIODIC_EVENTS),
         "user": (hook.user == "pbsuser", AS_USER_EVENTS),
-        "offline_vnodes": ("offline_vnodes" in hook.fail_action, FAIL_ACTION_EVENTS),
-        "clear_vnodes_upon_recovery": (
-            "clear_vnodes_upon_recovery" in hook.fail_action,
-            ("exechost_startup",),
-        ),
+        **{action: (action in hook.fail_action, events) for action, events in FAIL_ACTIONS.items()},
     }
     for option, (given, events) in needs.items():
         if given and functions.keys().isdisjoint(events):

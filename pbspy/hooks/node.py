@@ -11,7 +11,7 @@ from pathlib import Path
 
 import msgspec
 
-from pbspy.hooks.calls import FAIL_ACTION_EVENTS, Call, Change, Launch, Verdict, raw
+from pbspy.hooks.calls import FAIL_ACTIONS, Call, Change, Launch, Verdict, raw
 from pbspy.hooks.runner import HookRunner
 from pbspy.hooks.timer import Timers
 from pbspy.ifl.errors import PbsError
@@ -245,12 +245,13 @@ class NodeHooks:
 
 def _fail_actions(hooks: list[Hook], event: str, verdict: Verdict) -> tuple[str, tuple[str, ...]]:
     """The hook whose failure takes the vnodes offline, and those whose success brings them back."""
-    if verdict.failed and event in FAIL_ACTION_EVENTS:
-        guards = [hook.name for hook in hooks if "offline_vnodes" in hook.fail_action]
-        return verdict.rejected_by if verdict.rejected_by in guards else "", ()
-    if event == "exechost_startup":
-        return "", tuple(hook.name for hook in hooks if "clear_vnodes_upon_recovery" in hook.fail_action)
-    return "", ()
+
+    def with_action(action: str) -> tuple[str, ...]:
+        return tuple(h.name for h in hooks if action in h.fail_action and event in FAIL_ACTIONS[action])
+
+    if verdict.failed:
+        return verdict.rejected_by if verdict.rejected_by in with_action("offline_vnodes") else "", ()
+    return "", with_action("clear_vnodes_upon_recovery")
 
 
 def _as_usage(used: Resources) -> Usage:

@@ -18,8 +18,7 @@ from pbspy.model.hook import Found, Read
 from pbspy.model.record import Message
 
 _WATCH_SECONDS = 0.2
-_DUMP_SECONDS = 10  # a process takes this long to write its stack only on a host that has stalled
-_BROKEN = (OSError, EOFError, ValueError, msgspec.DecodeError)
+_DUMP_SECONDS = 10  # to write its stack; only a process that is stuck in the kernel needs them all
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 
 log = logging.getLogger(__name__)
@@ -78,7 +77,7 @@ class Worker:
             cause = f"ran for more than {seconds:g} s" if late else f"used more than {MEMORY_LIMIT >> 20} MB"
             await self._ask_for_stack()
             raise self._lost(cause, late) from None
-        except _BROKEN:
+        except (OSError, EOFError, ValueError, msgspec.DecodeError):
             raise self._lost("ended its process", late=False) from None
         except asyncio.CancelledError:
             self.kill()
@@ -146,12 +145,13 @@ class Worker:
             self._arrival.set_result(None)
 
     async def _ask_for_stack(self) -> None:
-        with suppress(*_BROKEN):
+        """The process writes it and dies. Its socket does not tell when: a child may hold that open."""
+        deadline = self._loop.time() + _DUMP_SECONDS
+        with suppress(OSError):
             if self.pid:
                 os.kill(self.pid, DUMP_SIGNAL)
-                async with asyncio.timeout(_DUMP_SECONDS):
-                    while True:
-                        await self._more()
+            while self._memory() and self._loop.time() < deadline:
+                await asyncio.sleep(0.01)
 
     def _lost(self, cause: str, late: bool) -> WorkerLost:
         stack = os.pread(self._dump, 1 << 14, 0).decode(errors="replace")

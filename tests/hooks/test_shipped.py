@@ -243,7 +243,15 @@ def test_a_job_that_shrinks_to_fit_is_routed_by_its_maximum(pbs_hook):
         )
 
 
-@pytest.mark.parametrize("option", ["freq = 5", 'user = "pbsuser"', 'fail_action = ["offline_vnodes"]'])
+@pytest.mark.parametrize(
+    "option",
+    [
+        "freq = 5",
+        'user = "pbsuser"',
+        'fail_action = ["offline_vnodes"]',
+        'fail_action = ["scheduler_restart_cycle"]',
+    ],
+)
 def test_an_option_that_no_event_would_heed_is_refused(pbs_hook, option):
     with pytest.raises(Exception, match="counts only for a hook with"):
         pbs_hook("walltime_rules", config=f"[hook]\n{option}")

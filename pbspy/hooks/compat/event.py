@@ -9,9 +9,11 @@ from typing import Any, NoReturn
 
 from pbspy.hooks.calls import MOM_EVENTS, Launch
 from pbspy.hooks.compat import entities
+from pbspy.hooks.compat.attributes import Texts, writing
 from pbspy.hooks.compat.constants import EVENT_TYPES, NUMBERS
-from pbspy.hooks.compat.entities import Texts, _job, _queue, _resv, _vnode, pbs_env
+from pbspy.hooks.compat.entities import _job, _queue, _resv, _vnode
 from pbspy.hooks.compat.errors import BadAttributeValueError, EventIncompatibleError
+from pbspy.hooks.compat.variables import pbs_env, plain_variables
 from pbspy.hooks.draft import MODIFY_EVENTS, SUBMIT_EVENTS, Draft
 from pbspy.hooks.events import overlaid
 from pbspy.hooks.tables import NODE_VIEW, node_state
@@ -111,10 +113,8 @@ class _Members:
         """Keep what the script has changed of the program, whose arguments are a plain list."""
         if self.__dict__.keys() & {"progname", "argv", "env"}:
             words = tuple(os.fsencode(str(word)) for word in self.argv)
-            with entities.writing(self._draft):
-                self._draft.set_launch(
-                    Launch(os.fsencode(self.progname), words, entities.plain_variables(self.env))
-                )
+            with writing(self._draft):
+                self._draft.set_launch(Launch(os.fsencode(self.progname), words, plain_variables(self.env)))
 
     def _writable(self, job: Job, name: str, load: Callable[[], Texts]) -> _job:
         return _job(self._draft, name, load, partial(self._change_job, job.id))

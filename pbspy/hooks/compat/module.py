@@ -7,7 +7,9 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from pbspy.hooks.compat import constants, entities, errors, values
+from pbspy.hooks.compat.attributes import pbs_resource, writing
 from pbspy.hooks.compat.event import _event
+from pbspy.hooks.compat.variables import pbs_env
 from pbspy.hooks.draft import Draft
 
 _NUMBERS = constants.NUMBERS
@@ -46,7 +48,7 @@ class PbsModule(ModuleType):
             **values.CLASSES,
             **{name: kind for name, kind in vars(errors).items() if isinstance(kind, type)},
             **{name: getattr(self, name) for name in FUNCTIONS},
-            **{name: getattr(entities, name) for name in ("pbs_resource", "pbs_env", "exec_vnode", "vchunk")},
+            **{kind.__name__: kind for kind in (pbs_resource, pbs_env, entities.exec_vnode, entities.vchunk)},
             size_to_kbytes=values.size_to_kbytes,
             duration_to_secs=lambda text: int(values.duration(text)),
             v1=self,
@@ -119,6 +121,6 @@ class PbsModule(ModuleType):
 
     def reboot(self, command: str | None = None) -> NoReturn:
         """Ends the script. The MOM runs the command once the event's changes have reached the server."""
-        with entities.writing(self._draft):
+        with writing(self._draft):
             self._draft.reboot(str(command or "/sbin/reboot"))
         raise SystemExit(0)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pbspy.hooks.calls import AS_USER_EVENTS, EVENTS, FAIL_ACTION_EVENTS, PERIODIC_EVENTS
+from pbspy.hooks.calls import AS_USER_EVENTS, EVENTS, FAIL_ACTIONS, PERIODIC_EVENTS
 from pbspy.ifl import errors
 from pbspy.ifl.errors import PbsError
 from pbspy.model.attributes import ADD, REMOVE, SET, UNSET, Change
@@ -17,12 +17,6 @@ from pbspy.server.core.txn import Txn
 
 MAX_HOOKS = 1000
 _BLANK = Hook(name="")
-# Each action needs one of these events.
-_FAIL_ACTIONS = {
-    "offline_vnodes": FAIL_ACTION_EVENTS,
-    "clear_vnodes_upon_recovery": ("exechost_startup",),
-    "scheduler_restart_cycle": ("execjob_begin", "execjob_prologue"),
-}
 
 
 def refusal(text: str, hint: str = "") -> PbsError:
@@ -100,7 +94,7 @@ def _changed(state: State, hook: Hook, changes: Sequence[Change]) -> Hook:
         if isinstance(value, tuple):
             old = getattr(hook, field)
             chosen = {*old, *value} if op == ADD else set(old) - set(value) if op == REMOVE else set(value)
-            value = tuple(word for word in (*EVENTS, *_FAIL_ACTIONS) if word in chosen)
+            value = tuple(word for word in (*EVENTS, *FAIL_ACTIONS) if word in chosen)
         elif op in (ADD, REMOVE):
             raise refusal(f"'{name}' operator not =")
         hook = replace(hook, **{field: value})
@@ -123,10 +117,10 @@ def _check_together(state: State, hook: Hook, named: set[str]) -> None:
             f"hook event must contain at least {','.join(AS_USER_EVENTS)}"
         )
     for action in hook.fail_action if "fail_action" in named else ():
-        if not _has(hook, _FAIL_ACTIONS[action]):
+        if not _has(hook, FAIL_ACTIONS[action]):
             raise refusal(
                 f"Can't set hook fail_action value to '{action}': "
-                f"hook event must contain at least one of {', '.join(_FAIL_ACTIONS[action])}"
+                f"hook event must contain at least one of {', '.join(FAIL_ACTIONS[action])}"
             )
 
 
@@ -162,7 +156,7 @@ def _events(name: str, text: str) -> tuple[str, ...]:
 
 def _fail_actions(name: str, text: str) -> tuple[str, ...]:
     words = () if text.lower() == "none" else _words(text)
-    if not set(words) <= _FAIL_ACTIONS.keys():
+    if not set(words) <= FAIL_ACTIONS.keys():
         raise refusal(
             'fail_action value of a hook must be "none" or one or more of '
             '"offline_vnodes","clear_vnodes_upon_recovery", "scheduler_restart_cycle"'

@@ -1,0 +1,40 @@
+"""A job's `Variable_List` and a launch's `env`: a dict that tells of each change."""
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+
+def _reported(method: Callable[..., Any]) -> Any:
+    def changing(self: "pbs_env", *arguments: object, **named: object) -> object:
+        result = method(self, *arguments, **named)
+        self._changed(self)
+        return result
+
+    return changing
+
+
+class pbs_env(dict[str, Any]):
+    """Commas in values appear escaped, and may be written so. A value of None unsets."""
+
+    def __init__(
+        self, variables: Mapping[bytes, bytes], changed: Callable[["pbs_env"], None] | None = None
+    ) -> None:
+        super().__init__({os.fsdecode(n): os.fsdecode(v).replace(",", "\\,") for n, v in variables.items()})
+        self._changed = changed or (lambda _: None)
+
+    def __setitem__(self, name: str, value: object) -> None:
+        super().__setitem__(name, None if value is None else str(value))
+        self._changed(self)
+
+    __delitem__, __ior__ = _reported(dict.__delitem__), _reported(dict.__ior__)
+    pop, popitem, clear = _reported(dict.pop), _reported(dict.popitem), _reported(dict.clear)
+    update, setdefault = _reported(dict.update), _reported(dict.setdefault)
+
+    def __str__(self) -> str:
+        return ",".join(f"{name}={value}" for name, value in self.items() if value is not None)
+
+
+def plain_variables(variables: Mapping[str, object]) -> dict[bytes, bytes]:
+    given = {name: str(value) for name, value in variables.items() if value is not None}
+    return {os.fsencode(name): os.fsencode(value.replace("\\,", ",")) for name, value in given.items()}
