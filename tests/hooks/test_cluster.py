@@ -37,7 +37,8 @@ class Site:
         path = self.cluster.work / f"{name}.py"
         path.write_text(f"import os, pbs, time\nTRACE = {str(self.trace)!r}\n{textwrap.dedent(body)}")
         self.cluster.qmgr(
-            f"create hook {name} {attributes}", f"import hook {name} application/x-python default {path}"
+            f"create hook {name} alarm=600,{attributes}",
+            f"import hook {name} application/x-python default {path}",
         )
         self.hooks.append(name)
 
@@ -72,6 +73,7 @@ class Site:
             until(lambda: not client.select_jobs())
             client.manage(protocol.VERB_SET, protocol.OBJECT_NODE, "", {"state": "free"})
             client.manage(protocol.VERB_UNSET, protocol.OBJECT_NODE, "", {"comment": ""})
+            until(lambda: all(self.node(name)["state"] == "free" for name in ("node1", "node2")))
         self.client.close()
 
 
@@ -86,8 +88,9 @@ def cluster(make_module_cluster):
 
 
 @pytest.fixture
-def site(cluster):
-    trace = cluster.work / "trace"
+def site(cluster, request):
+    # One for each test: a hook of the last one may still be running.
+    trace = cluster.work / f"{request.node.name}.trace"
     trace.write_text("")
     trace.chmod(0o666)
     site = Site(cluster, trace)
@@ -104,12 +107,13 @@ def test_a_job_meets_every_event_of_its_life(site, cluster):
     site.client.move_job(job, "other")
     site.client.release_job(job)
     site.saw("up", f"execjob_launch {job} node2")
+    until(lambda: cluster.job(job)["substate"] == "42")
     site.client.signal_job(job, "suspend")
-    site.saw("execjob_postsuspend")
+    site.saw(f"execjob_postsuspend {job} node1")
     site.client.signal_job(job, "resume")
-    site.saw("execjob_preresume")
+    site.saw(f"execjob_preresume {job} node1")
     site.client.release_nodes(job, ["node2"])
-    site.saw("execjob_resize")
+    site.saw(f"execjob_resize {job} node1")
     site.client.delete_job(job)
     site.saw(f"execjob_end {job} node1", f"jobobit {job}")
     site.set(protocol.OBJECT_NODE, "node2", state="offline")
@@ -141,7 +145,10 @@ def test_a_reservation_meets_every_event_of_its_life(site, cluster):
     def brought_forward():
         """On a slow machine the time may have passed before the server hears of it."""
         soon = (datetime.now() + timedelta(seconds=next(leads))).strftime("%Y%m%d%H%M.%S")
-        return cluster.run("pbs_ralter", "-I", 60, "-R", soon, "-D", 600, name, check=False).returncode == 0
+        return (
+            "CONFIRMED"
+            in cluster.run("pbs_ralter", "-I", 60, "-R", soon, "-D", 600, name, check=False).stdout
+        )
 
     leads = iter((3, 10, 30))
     until(brought_forward)
@@ -219,7 +226,8 @@ def test_periodic_hooks_read_the_server_and_change_nodes_and_jobs(site, cluster)
         """,
     )
     until(lambda: site.node("node2").get("comment") == "1 held")
-    until(lambda: site.node("node2").get("resources_available.widgets") == "5")
+    ncpus = int(site.node("node2")["resources_available.ncpus"])
+    until(lambda: site.node("node2").get("resources_available.widgets") == str(ncpus + 1))
     until(lambda: cluster.job(running).get("resources_used.widgets") == "7")
 
 
@@ -271,7 +279,7 @@ def test_a_node_is_provisioned_before_the_job_starts(site, cluster):
     broken = site.submit(l_select="aoe=broken")
     until(lambda: site.node("node2")["state"] == "offline")
     assert "no such image" in site.node("node2")["comment"] and "current_aoe" not in site.node("node2")
-    assert cluster.job(broken)["job_state"] == "Q"
+    cluster.wait_for(broken, "Q")
 
 
 def test_status_and_running_jobs_do_not_wait_for_a_hook(site, cluster):
@@ -282,11 +290,13 @@ def test_status_and_running_jobs_do_not_wait_for_a_hook(site, cluster):
         "print('in', file=open(TRACE, 'a'))\nwhile os.path.getsize(TRACE): time.sleep(0.02)",
     )
     with subprocess.Popen(["qsub", "-zh", "--", "/bin/true"], env=cluster.env) as qsub:
-        site.saw("in")
-        site.client.release_job(held)
-        assert cluster.wait_for(held)["Exit_status"] == "0"
-        assert qsub.poll() is None
-        site.trace.write_text("")
+        try:
+            site.saw("in")
+            site.client.release_job(held)
+            assert cluster.wait_for(held)["Exit_status"] == "0"
+            assert qsub.poll() is None
+        finally:
+            site.trace.write_text("")
     assert qsub.returncode == 0
 
 
@@ -334,7 +344,7 @@ def test_plugins_are_read_on_sighup_and_reach_the_nodes(site, cluster, plugins):
     assert cluster.output(job) == f"{cluster.work}/scratch/{job}.1\n"
     assert cluster.job(job)["Resource_List.walltime"] == "00:10:00"
     until(lambda: not os.listdir(cluster.work / "scratch"))
-    assert "SyntaxError" in json.loads(site.client.call("health"))["problems"][-1]
+    assert any("SyntaxError" in problem for problem in json.loads(site.client.call("health"))["problems"])
 
 
 def test_a_sick_node_returns_and_a_stopped_one_is_woken_for_a_job(site, cluster, plugins):

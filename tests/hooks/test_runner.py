@@ -26,7 +26,7 @@ NATIVE = "from pbspy.hooks.api import hookimpl\n@hookimpl\ndef queuejob(event):\
 
 
 def script(name, source=OBEDIENT, events=("queuejob",), **options):
-    return Hook(name=name, script=source, events=events, **options)
+    return Hook(name=name, script=source, events=events, alarm=90, **options)
 
 
 def doing(statement, event="queuejob"):
@@ -63,7 +63,7 @@ def start(wait):
 @pytest.fixture(scope="module")
 def runner(start):
     return start(
-        script("h", alarm=60, events=("queuejob", "execjob_begin")),
+        script("h", events=("queuejob", "execjob_begin")),
     )
 
 
@@ -93,15 +93,15 @@ def test_a_crash_rejects_one_job(wait, runner, statement):
     assert wait(runner.run(doing("pass"))).rejection is None
 
 
-@pytest.mark.parametrize("statement", ["time.sleep(99)", "while True: print('x' * 999)"])
+@pytest.mark.parametrize("statement", ["time.sleep(600)", "while True: print('x' * 999)"])
 def test_a_hook_that_never_ends_is_killed_and_its_line_is_logged(wait, runner, caplog, tmp_path, statement):
     caplog.set_level(logging.INFO)
 
     async def overdue():
-        """The alarm's minute passes at once, but only when the hook has begun."""
+        """The alarm's time passes at once, but only when the hook has begun."""
         event = asyncio.ensure_future(runner.run(doing(f"open('{tmp_path}/begun', 'w')\n{statement}")))
         await asyncio.to_thread(until, (tmp_path / "begun").exists)
-        with mock.patch.object(worker, "monotonic", lambda: time.monotonic() + 60):
+        with mock.patch.object(worker, "monotonic", lambda: time.monotonic() + 90):
             return await event
 
     assert "got an alarm call" in wait(overdue()).rejection
@@ -112,7 +112,7 @@ def test_a_hook_that_never_ends_is_killed_and_its_line_is_logged(wait, runner, c
 
 def test_a_hook_that_takes_too_much_memory_is_killed(wait, runner, caplog, monkeypatch):
     monkeypatch.setattr(worker, "MEMORY_LIMIT", 100 << 20)
-    assert wait(runner.run(doing("x = b'x' * (120 << 20); time.sleep(99)"))).failed
+    assert wait(runner.run(doing("x = b'x' * (120 << 20); time.sleep(600)"))).failed
     assert "used more than 100 MB" in caplog.text
 
 
@@ -216,7 +216,7 @@ def test_a_pool_runs_hooks_side_by_side(wait, start, tmp_path):
 
 def test_a_looping_hook_dies_with_its_daemon(write, tmp_path):
     mark = tmp_path / "pid"
-    hook = write(f"import os, time\nopen('{mark}', 'w').write(str(os.getpid()))\ntime.sleep(99)\n")
+    hook = write(f"import os, time\nopen('{mark}', 'w').write(str(os.getpid()))\ntime.sleep(600)\n")
     command = [sys.executable, "-c", "from pbspy.local.main import main; main()", "hook", "test", hook]
     with subprocess.Popen(command, stdin=subprocess.DEVNULL) as daemon:
         pid = int(until(lambda: mark.exists() and mark.read_text()))
