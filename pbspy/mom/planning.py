@@ -113,7 +113,6 @@ def make_plan(order: Start, allotment: Allotment, setting: Setting, gated: bool)
     if commands not in environment["PATH"].split(":"):
         environment["PATH"] += f":{commands}"
     environment |= _pbs_variables(job, allotment, setting) | {"PBS_NODEFILE": node_file}
-    prologue, epilogue = _site_scripts(job, home) if first else ([], [])
     return Plan(
         record=home.record_of(job.run_id),
         job_id=job.id,
@@ -135,8 +134,8 @@ def make_plan(order: Start, allotment: Allotment, setting: Setting, gated: bool)
         tmpdir=allotment.tmpdir,
         workdir=job.workdir or (variables.get("PBS_O_WORKDIR", "") if job.sandbox == "O_WORKDIR" else ""),
         sandbox=allotment.sandbox,
-        prologue=prologue,
-        epilogue=epilogue,
+        prologue=_prologue(job, home) if first else [],
+        epilogue=_epilogue(job, home) if first else [],
         script_timeout=setting.config.prologalarm,
         copy_timeout=setting.config.stagealarm,
         caller=_caller(job, variables, setting) if first else None,
@@ -279,21 +278,17 @@ def _caller(job: Job, variables: dict[str, str], setting: Setting) -> Caller | N
     return Caller(host=host, port=job.interactive, token=token, run=run)
 
 
-def _site_scripts(job: Job, home: Home) -> tuple[list[str], list[str]]:
-    prologue, epilogue = (_trusted(f"{home.private}/{name}") for name in ("prologue", "epilogue"))
-    who = [job.id, job.user, job.group]
-    if not epilogue:
-        return [prologue, *who] if prologue else [], []
+def _prologue(job: Job, home: Home) -> list[str]:
+    path = _trusted(f"{home.private}/prologue")
+    return [path, job.id, job.user, job.group] if path else []
+
+
+def _epilogue(job: Job, home: Home) -> list[str]:
+    """The supervisor adds the session, the usage and the exit status."""
+    if not (path := _trusted(f"{home.private}/epilogue")):
+        return []
     limits = ",".join(f"{name}={format_resource(name, value)}" for name, value in job.resources.items())
-    # The supervisor adds the session, the usage and the exit status.
-    return [prologue, *who] if prologue else [], [
-        epilogue,
-        *who,
-        job.name,
-        limits,
-        job.queue,
-        job.account or "null",
-    ]
+    return [path, job.id, job.user, job.group, job.name, limits, job.queue, job.account or "null"]
 
 
 def _trusted(path: str) -> str:

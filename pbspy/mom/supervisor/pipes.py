@@ -1,23 +1,21 @@
 """The node's end of `pbspy run` without a terminal: three pipes joined to the caller's socket.
 
-After the job id and the token, both sides send frames as in `terminal`. A data frame is standard input
+After the job id and the token, both sides send `frames`. A data frame is standard input
 from the caller, where an empty one is its end, and standard output from here.
 """
 
 import os
 import select
-import struct
 from contextlib import suppress
 from functools import partial
 
+from pbspy.mom.supervisor import frames
 from pbspy.mom.supervisor.account import Account, CannotStart
+from pbspy.mom.supervisor.frames import BUFFER, DATA, ERRORS, STATUS
 from pbspy.mom.supervisor.plan import Caller
 from pbspy.mom.supervisor.post import Watches
 from pbspy.mom.supervisor.terminal import introduce
 
-_DATA, _ERRORS, _STATUS = b"d", b"e", b"x"
-_HEADER = struct.Struct("!cH")
-_BUFFER = 1 << 15
 _PATIENCE = 100  # for the caller to take the last output; the MOM replaces a supervisor that is silent longer
 
 
@@ -40,18 +38,18 @@ class Pipes:
         (self.device, feed), (output, own_output), (errors, own_errors) = os.pipe(), os.pipe(), os.pipe()
         self.outputs = own_output, own_errors
         self._feed: int | None = feed
-        self._drains = {output: _DATA, errors: _ERRORS}
+        self._drains = {output: DATA, errors: ERRORS}
         for descriptor in feed, output, errors:
             os.set_blocking(descriptor, False)
             if owner.foreign:  # or the job could not open /dev/stdout
                 os.fchown(descriptor, owner.uid, -1)
 
     def watches(self) -> Watches:
-        room = self.hung_up or len(self._shown) < _BUFFER
+        room = self.hung_up or len(self._shown) < BUFFER
         watches = {fd: (select.POLLIN, partial(self._drain, fd)) for fd in self._drains if room}
         if self.hung_up:
             return watches
-        events = (select.POLLIN if len(self._typed) < _BUFFER else 0) | (select.POLLOUT if self._shown else 0)
+        events = (select.POLLIN if len(self._typed) < BUFFER else 0) | (select.POLLOUT if self._shown else 0)
         feeding = {self._feed: (select.POLLOUT, self._feed_input)} if self._feed and self._typed else {}
         return {**watches, **feeding, self._socket.fileno(): (events | select.POLLRDHUP, self._serve_socket)}
 
@@ -60,30 +58,29 @@ class Pipes:
         return len(self._shown)
 
     def show(self, data: bytes, stream: int) -> None:
-        self._queue(_ERRORS if stream else _DATA, data)
+        self._queue(ERRORS if stream else DATA, data)
 
     def close(self, status: int, logged_out: bool) -> None:
         for descriptor in self._drains:
             while self._drain(descriptor):
                 pass
-        self._queue(_STATUS, struct.pack("!i?", status, logged_out))
+        self._queue(STATUS, frames.status_body(status, logged_out))
         with suppress(OSError), self._socket:
             self._socket.settimeout(_PATIENCE)
             self._socket.sendall(self._shown)
             # Closing with unread input would reset the connection and lose the last output.
-            while not self.hung_up and self._socket.recv(_BUFFER):
+            while not self.hung_up and self._socket.recv(BUFFER):
                 pass
         for descriptor in filter(None, (self.device, self._feed, *self.outputs, *self._drains)):
             os.close(descriptor)
 
     def _queue(self, kind: bytes, data: bytes) -> None:
-        for start in range(0, 0 if self.hung_up else len(data), _BUFFER):
-            part = data[start : start + _BUFFER]
-            self._shown += _HEADER.pack(kind, len(part)) + part
+        if not self.hung_up:
+            self._shown += frames.pack(kind, data)
 
     def _drain(self, descriptor: int) -> bool:
         try:
-            data = os.read(descriptor, _BUFFER)
+            data = os.read(descriptor, BUFFER)
         except BlockingIOError:
             return False
         self._queue(self._drains[descriptor], data)
@@ -104,19 +101,15 @@ class Pipes:
         try:
             with suppress(BlockingIOError):
                 del self._shown[: self._socket.send(self._shown)]
-            if len(self._typed) < _BUFFER:
+            if len(self._typed) < BUFFER:
                 with suppress(BlockingIOError):
-                    self._unpack(self._socket.recv(_BUFFER))
+                    self._unpack(self._socket.recv(BUFFER))
         except OSError:
             self.hung_up = True
         self._feed_input()
 
     def _unpack(self, data: bytes) -> None:
         self._inbound += data
-        while len(self._inbound) >= _HEADER.size:
-            end = _HEADER.size + _HEADER.unpack_from(self._inbound)[1]
-            if len(self._inbound) < end:
-                return
-            self._typed += self._inbound[_HEADER.size : end]
-            self._input_ended |= end == _HEADER.size
-            del self._inbound[:end]
+        for _, body in frames.take(self._inbound):
+            self._typed += body
+            self._input_ended |= not body

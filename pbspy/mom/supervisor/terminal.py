@@ -1,7 +1,7 @@
 """The node's end of an interactive job: a pseudo-terminal joined to the socket of `qsub -I`.
 
 The opening is PBS's. If qsub gave the job a token, the token follows the job id, and from then on
-both sides send frames: a kind, a 2-byte length and a body. Stock qsub gets raw bytes.
+both sides send `frames`. Stock qsub gets raw bytes.
 """
 
 import errno
@@ -13,15 +13,14 @@ import struct
 import termios
 from contextlib import suppress
 
+from pbspy.mom.supervisor import frames
 from pbspy.mom.supervisor.account import Account, CannotStart
+from pbspy.mom.supervisor.frames import BUFFER, DATA, STATUS, WINDOW
 from pbspy.mom.supervisor.plan import Caller
 from pbspy.mom.supervisor.post import Watches
 
 _ID_SIZE, _TEXT_SIZE = 276, 80
 _CONTROLS = (termios.VINTR, termios.VQUIT, termios.VERASE, termios.VKILL, termios.VEOF, termios.VSUSP)
-_DATA, _WINDOW, _STATUS = b"d", b"w", b"x"
-_HEADER = struct.Struct("!cH")
-_BUFFER = 1 << 15
 _MAX_TYPED = 16 << 20  # input that the job has not read; more is dropped, as a terminal does
 _PATIENCE = 20
 
@@ -75,7 +74,7 @@ class Terminal:
             return {self._master: (select.POLLIN, self._read_terminal)}
 
         def events(read_into: bytearray, write_from: bytearray) -> int:
-            return (select.POLLIN if len(read_into) < _BUFFER else 0) | (select.POLLOUT if write_from else 0)
+            return (select.POLLIN if len(read_into) < BUFFER else 0) | (select.POLLOUT if write_from else 0)
 
         return {
             self._socket.fileno(): (events(self._typed, self._shown) | select.POLLRDHUP, self._serve_socket),
@@ -87,21 +86,21 @@ class Terminal:
         return len(self._shown)
 
     def show(self, data: bytes, stream: int) -> None:
-        self._queue(_DATA, data.replace(b"\n", b"\r\n"))
+        self._queue(DATA, data.replace(b"\n", b"\r\n"))
 
     def close(self, status: int, logged_out: bool) -> None:
         """`logged_out` says that the job was a shell, and ended by itself."""
         while self._read_terminal():
             pass
         if self._framed:
-            self._queue(_STATUS, struct.pack("!i?", status, logged_out))
+            self._queue(STATUS, frames.status_body(status, logged_out))
         with suppress(OSError), self._socket:
             self._socket.settimeout(_PATIENCE)
             self._socket.sendall(self._shown)
             # Closing with unread input would reset the connection and lose the last output.
             self._socket.shutdown(socket.SHUT_WR)
             self._socket.settimeout(1)
-            self._socket.recv(_BUFFER, socket.MSG_WAITALL)
+            self._socket.recv(BUFFER, socket.MSG_WAITALL)
         os.close(self._master)
         os.close(self.device)
 
@@ -120,23 +119,22 @@ class Terminal:
         fcntl.ioctl(self._master, termios.TIOCSWINSZ, struct.pack("4H", *struct.unpack("!4H", window)))
 
     def _queue(self, kind: bytes, data: bytes) -> None:
-        for start in range(0, 0 if self.hung_up else len(data), _BUFFER):
-            part = data[start : start + _BUFFER]
-            self._shown += _HEADER.pack(kind, len(part)) + part if self._framed else part
+        if not self.hung_up:
+            self._shown += frames.pack(kind, data) if self._framed else data
 
     def _read_terminal(self) -> bool:
         try:
-            data = os.read(self._master, _BUFFER)
+            data = os.read(self._master, BUFFER)
         except OSError:
             return False
-        self._queue(_DATA, data)
+        self._queue(DATA, data)
         return bool(data)
 
     def _serve_terminal(self) -> None:
         if self._typed:
             with suppress(BlockingIOError):
                 del self._typed[: os.write(self._master, self._typed)]
-        if len(self._shown) < _BUFFER:
+        if len(self._shown) < BUFFER:
             self._read_terminal()
 
     def _serve_socket(self) -> None:
@@ -144,7 +142,7 @@ class Terminal:
             if self._shown:
                 with suppress(BlockingIOError):
                     del self._shown[: self._socket.send(self._shown)]
-            data = self._socket.recv(_BUFFER)
+            data = self._socket.recv(BUFFER)
         except BlockingIOError:
             return
         except OSError:
@@ -159,13 +157,8 @@ class Terminal:
 
     def _unpack(self, data: bytes) -> None:
         self._inbound += data
-        while len(self._inbound) >= _HEADER.size:
-            kind, length = _HEADER.unpack_from(self._inbound)
-            body = bytes(self._inbound[_HEADER.size : _HEADER.size + length])
-            if len(body) < length:
-                return
-            del self._inbound[: _HEADER.size + length]
-            if kind == _DATA:
+        for kind, body in frames.take(self._inbound):
+            if kind == DATA:
                 self._typed += body
-            elif kind == _WINDOW and length == 8:
+            elif kind == WINDOW and len(body) == 8:
                 self._resize(body)
