@@ -22,7 +22,7 @@ from pbspy.model.record import Message
 DEFAULT_LINK_PORT = 17001
 DEFAULT_MOM_PORT = 15002
 REFUSED_SECONDS = 10
-QUEUE_SECONDS = 300  # calling again would only lose the place in the server's queue
+QUEUE_SECONDS = 3600  # calling again would only lose the place in the server's queue
 
 log = logging.getLogger(__name__)
 
