@@ -10,7 +10,7 @@ import pytest
 
 import pbspy
 from pbspy.ifl import load_conf, protocol
-from tests.support.cluster import SCRIPTS, Cluster
+from tests.support.cluster import Cluster
 
 COMMANDS = {
     "qsub": ("-- /bin/true", 162),
@@ -33,7 +33,7 @@ COMMANDS = {
     "pbs_release_nodes": ("-j 1 -a", 162),
 }
 CHEAP_MODULES = {"__future__", "_socket", "_signal", "errno", "itertools", "pwd"}
-# Runs an installed command to its end and then lists the modules that it added.
+# Runs a command to its end and then lists the modules that it added.
 LIST_MODULES = """
 import os, sys
 before = set(sys.modules)
@@ -42,8 +42,7 @@ def leave(status, leave=os._exit):
     leave(status)
 os._exit = leave
 del sys.argv[0]
-with open(sys.argv[0]) as script:
-    exec(script.read())
+__import__("pbspy.cli." + sys.argv[0], fromlist=["main"]).main()
 """
 
 
@@ -72,8 +71,7 @@ def test_an_outage_is_called_one_and_help_needs_no_server(stopped, name):
 @pytest.mark.parametrize("argv", ["qsub -h", "qsub -W block=true -o /dev/null -j oe", "qstat", "qstat -f"])
 def test_qsub_and_qstat_load_nothing_costly(site, argv):
     root = str(Path(pbspy.__file__).parent.parent)
-    name, *words = argv.split()
-    probe = sys.executable, "-S", "-c", LIST_MODULES, SCRIPTS / name, *words
+    probe = sys.executable, "-S", "-c", LIST_MODULES, *argv.split()
     done = site.run(*probe, input="true", env={"PYTHONPATH": root})
     loaded = set(done.stderr.split())
     assert "pbspy.ifl.client" in loaded

@@ -82,7 +82,7 @@ def test_a_denial_and_a_dry_run_name_what_is_in_the_way(cluster):
     assert trial.returncode == 1
     assert f"reserve_start = {shown(cluster, name)['reserve_end']}\n" in trial.stdout
     assert "resv_nodes = (node1:ncpus=1)\n" in trial.stdout
-    assert listed(cluster) == [name]
+    until(lambda: listed(cluster) == [name], "the denied reservation to go")
 
 
 def test_recurring_maintenance_on_a_range_of_hosts_survives_a_kill_and_can_be_skipped(cluster):
@@ -90,6 +90,7 @@ def test_recurring_maintenance_on_a_range_of_hosts_survives_a_kill_and_can_be_sk
     weekly = "-R", "now", "-D", 600, "-r", "FREQ=WEEKLY;COUNT=10", "--hosts", "node[2-3]"
     assert f"reservations_in_conflict = {other}\n" in cluster.run("pbs_rsub", "--dry-run", *weekly).stdout
     name = reserve(cluster, *weekly)
+    until(lambda: shown(cluster, name)["reserve_state"] == "RESV_RUNNING", "the first occurrence")
     cluster.restart("server")
     assert cluster.run("pbs_ralter", "--skip", name).stdout == f"pbs_ralter: {name} SKIPPED\n"
     found = shown(cluster, name)

@@ -45,32 +45,9 @@ def test_nextflow(cluster):
 def test_open_ondemand(cluster):
     start = time.strftime("%Y%m%d%H%M.%S", time.localtime(time.time() + 86400))
     first = cluster.submit("true", "-h")
-    options = [
-        "-h",
-        "-N",
-        "sys/dashboard/sys/jupyter",
-        "-S",
-        "/bin/bash",
-        "-o",
-        "out",
-        "-a",
-        start,
-        "-A",
-        "lab",
-    ]
-    options += [
-        "-l",
-        "select=1:ncpus=1",
-        "-v",
-        "K=V",
-        "-j",
-        "oe",
-        "-J",
-        "1-2",
-        "-W",
-        f"depend=afterany:{first}",
-    ]
-    array = cluster.submit("true", *options)
+    options = f"-h -N sys/dashboard/sys/jupyter -S /bin/bash -o out -a {start} -A lab -l select=1:ncpus=1"
+    options += f" -v K=V -j oe -J 1-2 -W depend=afterany:{first}"
+    array = cluster.submit("true", *options.split())
     text = cluster.run("qstat", "-f", "-t", array).stdout.replace("\n\t", "")
     subjobs = [array.replace("[]", f"[{index}]") for index in (1, 2)]
     assert re.findall(r"^Job Id: (.*)", text, re.M) == [array, *subjobs]
@@ -86,6 +63,8 @@ def test_open_ondemand(cluster):
 
 def test_hyperqueue(cluster):
     script = "#PBS -l select=2\n#PBS -l place=scatter,walltime=00:10:00\n"
+    # Usage shows once the server has heard of the start, and a script can outrun that news.
+    script += "until qstat -f $PBS_JOBID | grep -q 'substate = 42'; do sleep 0.1; done\n"
     script += (
         "qstat -f $PBS_JOBID -F json > $PBS_O_WORKDIR/inside\npbsdsh -- bash -c 'echo $PBS_ENVIRONMENT'\n"
     )
@@ -122,5 +101,9 @@ def test_an_outage_never_looks_like_an_unknown_job(make_cluster):
         assert done.returncode not in (0, 35, 153)
         assert "cannot connect to server" in done.stderr
         assert "Unknown Job Id" not in done.stderr
+    done = cluster.run("qstat", "-f", "-F", "json", job, check=False)
+    assert done.returncode == 255
+    assert "cannot connect to server" in done.stderr
+    assert "Jobs" not in json.loads(done.stdout)
     cluster.up()
     until(lambda: cluster.job(job)["job_state"] == "H", "the job to be there")

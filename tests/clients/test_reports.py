@@ -84,7 +84,12 @@ def test_an_array_is_told_when_the_job_that_it_waits_for_fails(cluster):
 
 
 def test_a_job_that_can_never_fit_is_warned_of_at_submission(cluster):
-    done = cluster.run("qsub", "-l", "ncpus=9999", input="true", env=HINTS)
-    assert "can ever meet" in done.stderr
-    assert "ncpus" in done.stderr
-    cluster.run("qdel", done.stdout.strip())
+    def hints():
+        done = cluster.run("qsub", "-l", "ncpus=9999", input="true", env=HINTS)
+        cluster.run("qdel", done.stdout.strip())
+        return done.stderr
+
+    # qsub goes without advice rather than wait long for a scheduler that is busy.
+    advice = until(hints, "advice")
+    assert "can ever meet" in advice
+    assert "ncpus" in advice

@@ -78,12 +78,3 @@ def test_qstat_loads_no_costly_module(site):
         after_start = imports[imports.index("pbspy") :]
         loaded = {line.rpartition("|")[2].strip() for line in after_start.splitlines()}
         assert not loaded & {"re", "json", "typing", "socket", "dataclasses", "lark", "msgspec", "enum"}
-
-
-def test_an_outage_never_looks_like_an_unknown_job(cluster):
-    job = cluster.submit("true", "-h")
-    cluster.kill("server")
-    done = cluster.run("qstat", "-f", "-F", "json", job, check=False)
-    assert done.returncode == 255
-    assert "cannot connect to server" in done.stderr
-    assert "Jobs" not in json.loads(done.stdout)
