@@ -147,6 +147,9 @@ class Cluster(Protocol):
     def settings(self, setting: Setting[T]) -> Sequence[T]:
         """For a key that may be repeated: each line that holds in the present period."""
 
+    def line_of(self, setting: Setting[T], value: T) -> int:
+        """For a `report`: the last line of `sched_config` that gave this value, or 0."""
+
     def file(self, file: ConfigFile[T]) -> T:
         """As last read without a mistake: the same object until the files are read again."""
 
@@ -297,6 +300,13 @@ class Hooks:
     @_hookspec
     def sort_keys(self, cluster: Cluster) -> Iterable[SortKey] | None:
         """Once a cycle."""
+
+    @_hookspec
+    def steady(self, cluster: Cluster) -> bool | None:
+        """Once a cycle; it only saves time. True promises that, for as long as it is repeated, this policy's
+        answers about a shape change only with the settings and the layout, so that shapes which cannot
+        start are not asked about again. `admit` may also go by which jobs run, if no start lifts a refusal.
+        Of `victims`, only None must stay."""
 
     @_hookspec
     def admit(self, shape: JobShape, cluster: Cluster) -> Refusal | None:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from pbspy.sched.api import ConfigFile, Mistake, Setting
 
@@ -45,18 +45,37 @@ _UNSUPPORTED = {
 }
 
 
+class Line(NamedTuple):
+    number: int
+    prime: bool | None  # None if it holds in both periods
+    value: Any
+
+
 @dataclass
 class Config:
-    lines: dict[str, list[tuple[bool | None, Any]]] = field(default_factory=dict)  # by key: (prime?, value)
+    lines: dict[str, list[Line]] = field(default_factory=dict)  # by key
     files: dict[str, Any] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
 
     def values(self, setting: Setting[T], prime: bool = True) -> list[T]:
-        return [value for period, value in self.lines.get(setting.key, ()) if period in (None, prime)]
+        return [value for _, period, value in self.lines.get(setting.key, ()) if period in (None, prime)]
 
     def value(self, setting: Setting[T], prime: bool = True) -> T:
         values = self.values(setting, prime) if setting.key in self.lines else None
         return values[-1] if values else setting.default
+
+    def line_of(self, setting: Setting[T], value: T) -> int:
+        return max(
+            (line.number for line in self.lines.get(setting.key, ()) if line.value == value), default=0
+        )
+
+    def unknown(self, setting: Setting[Any], kind: str, known: Iterable[str]) -> list[str]:
+        """A problem for each name in a list that is not `known`."""
+        names = self.value(setting)
+        return [
+            f"sched_config, line {self.line_of(setting, names)}: {setting.key}: there is no {kind} {name}"
+            for name in (sorted(names.difference(map(str.lower, known))) if names else ())
+        ]
 
     def file(self, file: ConfigFile[T]) -> T:
         if file.name not in self.files:
@@ -82,7 +101,7 @@ def read_config(
         lines, mistakes = [], [f"sched_config: {error.strerror}"]
     for number, line in lines:
         try:
-            if remark := _take(line, settings, config):
+            if remark := _take(number, line, settings, config):
                 config.problems.append(f"sched_config, line {number}: {remark}")
         except Exception as error:
             mistakes.append(f"sched_config, line {number}: {_cause(error)}")
@@ -95,13 +114,14 @@ def read_config(
     return config
 
 
-def _take(line: str, settings: dict[str, Setting[Any]], config: Config) -> str:
+def _take(number: int, line: str, settings: dict[str, Setting[Any]], config: Config) -> str:
     key, value, period = _split(line)
     if key in settings:
         try:
-            config.lines.setdefault(settings[key].key, []).append((period, settings[key].parse(value)))
+            parsed = settings[key].parse(value)
         except Exception as error:
             raise ValueError(f"{key}: {_cause(error)}") from None
+        config.lines.setdefault(settings[key].key, []).append(Line(number, period, parsed))
     elif key not in _UNSUPPORTED:
         nearest = get_close_matches(key[:100], settings, n=1)
         raise ValueError(

@@ -13,6 +13,7 @@ from pbspy.sched.plans import Plans
 from pbspy.sched.plugins import Policies
 from pbspy.sched.questions import ANSWERERS, make_room
 from pbspy.sched.reservations.desk import Desk
+from pbspy.sched.resting import Resting
 from pbspy.sched.roster import holds_nodes
 from pbspy.sched.timeline import Claim
 from pbspy.sched.view import View
@@ -30,6 +31,7 @@ class Core:
         self.view = View(policies, config, folder)
         self.mirror, self._policies = self.view.mirror, policies
         self.plans = Plans(self.mirror)
+        self._resting = Resting(self.view, self.plans)
         self._reservations = Desk(self.view, self.plans)
         policies.switch_off(config.value(DISABLED))
         self._configured = False
@@ -166,7 +168,7 @@ class Core:
             if mirror.roster.backlog.shapes or self.plans.plans:
                 mirror.settle()
                 mirror.roster.backlog.split_by(self._job_fields())
-                yield from Cycle(view, self.plans, self._immune, self._owed).run(out_of_time)
+                yield from Cycle(view, self.plans, self._resting, self._immune, self._owed).run(out_of_time)
             self._policies.answers("end_cycle", view)
         while mirror.new_guesses:
             job_id, seconds = mirror.new_guesses.popitem()
@@ -220,13 +222,10 @@ class Core:
     @property
     def problems(self) -> tuple[str, ...]:
         view = self.view
-        listed, disabled = view.config.value(RESOURCES), view.config.value(DISABLED)
-        undefined = sorted(listed - {name.lower() for name in self.mirror.catalog}) if listed else ()
-        unknown = sorted(disabled - self._policies.names) if disabled else ()
         return (
             *view.config.problems,
-            *(f"sched_config: resources: there is no resource {name}" for name in undefined),
-            *(f"sched_config: disabled_plugins: there is no policy {name}" for name in unknown),
+            *view.config.unknown(RESOURCES, "resource", self.mirror.catalog),
+            *view.config.unknown(DISABLED, "policy", self._policies.names),
             *self._policies.problems.values(),
             *view.reports.values(),
         )

@@ -11,6 +11,7 @@ from pbspy.sched.mirror import Mirror
 from pbspy.sched.ordering import Turns
 from pbspy.sched.plans import Plans
 from pbspy.sched.preempt import clear_the_way, is_leaving
+from pbspy.sched.resting import Resting
 from pbspy.sched.timeline import Claim
 from pbspy.sched.trial import Slot, Trial
 from pbspy.sched.view import View
@@ -21,15 +22,17 @@ _TOO_MANY_SUBJOBS = Refusal("Number of concurrent running subjobs limit reached.
 OUT_OF_ORDER = Refusal("Job would break strict sorted order")
 _FAULT = Refusal("The scheduler failed on this job; see its log")
 _PREEMPTING = Refusal("Waiting for preempted jobs to end")
+# One turn costs about as much as finding that so many shapes need none.
+_LOOKS_PER_TURN = 32
 
 
 class Cycle:
     """`immune` are the jobs that the server would not preempt. `owed` are those for which jobs are being
     preempted: they go first, or a requeued victim could take its nodes back."""
 
-    def __init__(self, view: View, plans: Plans, immune: set[str], owed: set[str]) -> None:
+    def __init__(self, view: View, plans: Plans, resting: Resting, immune: set[str], owed: set[str]) -> None:
         self._view, self._mirror, self._policies = view, view.mirror, view.policies
-        self._plans, self._immune, self._owed = plans, immune, owed
+        self._plans, self._resting, self._immune, self._owed = plans, resting, immune, owed
         self._backfill: Backfill | None = view.policies.first("backfill", view)
         self._shapes = [shape for shape in view.mirror.roster.backlog.shapes.values() if shape.seek(0)]
         keys = sorted(view.policies.joined("sort_keys", view), key=lambda each: each.stage)
@@ -39,20 +42,24 @@ class Cycle:
             owed.clear()
         self._halted = self._reordered = False
         self._kept_clear: list[Claim] = []  # for jobs whose victims have yet to go
+        self._aside: list[Shape] = []  # those that cannot start, and so get no turn
+        self._vain_turns = 0  # since shapes were last set aside
+        self._look_now = True
+        self._open_queues: set[str] = set()  # where a job that does not fit may be planned, or hold up others
 
     def run(self, out_of_time: Callable[[], bool]) -> Iterator[Decision]:
         self._plans.begin(self._backfill)
+        self._resting.begin_cycle()
         try:
-            while shape := self._turns.pop():
+            while shape := self._next():
                 try:
                     yield from self._take_turn(shape)
                 except Exception as error:
-                    # Such as nonsense inside a policy's answer. One job must not stop the others.
-                    self._policies.failed("a job could not be tried", error)
-                    shape.verdict = _FAULT
+                    self._failed(shape, error)
                 if out_of_time():
                     self._view.wake_at(self._mirror.now)
                     break
+            self._explain_aside()
         finally:
             for claim in self._kept_clear:
                 self._mirror.ledger.planned.remove(claim)
@@ -64,14 +71,58 @@ class Cycle:
         yield from self._plans.estimates()
         yield from filter(None, map(_explain, self._shapes))
 
+    def _failed(self, shape: Shape, error: Exception) -> None:
+        """Such as on nonsense inside a policy's answer. One job must not stop the others."""
+        self._policies.failed("a job could not be tried", error)
+        shape.verdict, shape.rest = _FAULT, None
+
+    def _next(self) -> Shape | None:
+        if self._look_now or self._vain_turns * _LOOKS_PER_TURN > len(self._turns):
+            self._look_now, self._vain_turns = False, 0
+            self._set_aside()
+        return self._turns.pop()
+
+    def _set_aside(self) -> None:
+        backfill, plans, queues = self._backfill, self._plans, self._mirror.queues
+        if backfill and any(backfill.queue_depths.get(name, backfill.depth) == 0 for name in queues):
+            return  # Each comment then depends on the order.
+        self._open_queues = {
+            name
+            for name in queues
+            if not plans.all_confirmed or (backfill and plans.has_room(name, backfill))
+        }
+        self._resting.catch_up()
+        self._aside += self._turns.take_out(self._cannot_start)
+
+    def _cannot_start(self, shape: Shape) -> bool:
+        try:
+            return self._resting.cannot_start(shape, shape.job.queue in self._open_queues)
+        except Exception:
+            return False  # Its turn reports that.
+
+    def _explain_aside(self) -> None:
+        self._resting.catch_up()
+        explain, barred = self._resting.explain, self._barred
+        for shape in self._aside:
+            try:
+                explain(shape, barred)
+            except Exception as error:
+                self._failed(shape, error)
+
     def _take_turn(self, shape: Shape) -> Iterator[Decision]:
+        self._vain_turns += 1
         if refusal := self._barred(shape):
             shape.verdict = refusal
+            self._resting.note_barred(shape, refusal)
             return
+        shape.rest = None
         if self._halted and shape.verdict is OUT_OF_ORDER:
             return
         trial = Trial(shape, self._view)
-        if refusal := trial.hopeless() or self._closed(trial):
+        if refusal := trial.hopeless():
+            shape.verdict = refusal
+            self._resting.note_waiting(trial, refusal)
+        elif refusal := self._closed(trial):
             shape.verdict = refusal
         elif self._halted and trial.ledger is self._mirror.ledger:
             shape.verdict = OUT_OF_ORDER
@@ -80,6 +131,7 @@ class Cycle:
             self._planned(trial)
         elif slot := self._try_now(trial) or (yield from self._preempt_for(trial)):
             yield start(self._mirror, trial, slot)
+            self._vain_turns -= 1
             self._turns.note_start()
             if shape.seek(shape.passed):
                 self._turns.push(shape)
@@ -114,13 +166,10 @@ class Cycle:
     def _try_now(self, trial: Trial) -> Slot | None:
         if trial.ledger is self._mirror.ledger:
             self._plans.make_way_for(trial.job.id)
-        request = trial.shape.request
-        circumstances = self._mirror.relief, self._plans.withdrawn, trial.nodes, trial.length
-        if request.misfit is None or request.misfit[0] != circumstances:
-            if slot := trial.now():
-                return slot
-            request.misfit = circumstances, trial.misfit()
-        trial.shape.verdict = request.misfit[1]
+        withdrawn = self._plans.withdrawn
+        if not trial.known_misfit(withdrawn) and (slot := trial.now()):
+            return slot
+        trial.shape.verdict = trial.misfit_since(withdrawn)
         return None
 
     def _must_resume(self, job: Job) -> bool:
@@ -149,15 +198,19 @@ class Cycle:
         if self._plans.has_room(trial.job.queue, backfill):
             if shape.seek(shape.passed + 1):
                 self._turns.push(shape)
-        elif backfill.order and not self._reordered:
+            return
+        self._look_now = True
+        if backfill.order and not self._reordered:
             self._reordered = True
             self._turns.prefer(backfill.order)
 
     def _preempt_for(self, trial: Trial) -> Generator[Decision, None, Slot | None]:
         mirror = self._mirror
-        if trial.demand.pinned is not None or trial.ledger is not mirror.ledger:
-            return None
-        offered: list[Victim] | None = self._policies.first("victims", trial.shape, self._view)
+        offered: list[Victim] | None = None
+        if trial.demand.pinned is None and trial.ledger is mirror.ledger:
+            offered = self._policies.first("victims", trial.shape, self._view)
+        if offered is None:
+            self._resting.note_waiting(trial)
         clearance = offered and clear_the_way(
             trial, [v for v in offered if v.job.id not in self._immune], mirror
         )
@@ -170,6 +223,8 @@ class Cycle:
                 yield preempt(mirror, victim)
         if not slow:
             mirror.settle()
+            while self._aside:  # More may have come free than this job needs.
+                self._turns.push(self._aside.pop())
             return trial.now() or Slot(mirror.now, trial.length, clearance.fit)
         claim = Claim(trial.job.id, 0, mirror.now + trial.length.expected, clearance.fit.takes())
         mirror.ledger.planned.add(claim)

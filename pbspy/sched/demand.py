@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from pbspy.model.chunks import Chunk, charged, counted
 from pbspy.model.job import Job
@@ -35,6 +36,14 @@ class Need:
         return nodes
 
 
+class Bound(NamedTuple):
+    """An amount that the `suitable` nodes must have free, in all or on one host."""
+
+    wanted: int
+    measure: tuple[str, int, bool]  # resource, suitable nodes, on one host
+    wording: str  # of a shortage, up to the amounts that change
+
+
 class Demand:
     """`pinned` is set for a suspended job, which needs just those takes again."""
 
@@ -45,7 +54,24 @@ class Demand:
         self.needs = list(_needs(job.chunks, table))
         self.pools = pool_takes(job, table, server, queue) if pinned is None else []
         self.mismatch = next(_mismatches(job, table, server, queue), "")
+        self.bounds: list[Bound] | None = None  # worked out by `shortage`, when first needed
         self._own_vnode, self._own_host = table.exclusive_for(job.place.sharing)
+
+    def totals(self) -> dict[str, int]:
+        """Of each resource that the chunks use up."""
+        totals: dict[str, int] = {}
+        for need in self.needs:
+            for name, wanted in need.amounts:
+                totals[name] = totals.get(name, 0) + wanted * need.count
+        return totals
+
+    def lacks_room(self, free: Free, nodes: int) -> bool:
+        """A quick test: True only if it cannot fit."""
+        if self.pinned is None and not nodes & self.table.with_siblings:
+            for need in self.needs:
+                if not need.room(free, nodes):
+                    return True
+        return False
 
     def open_nodes(self, free: Free, nodes: int) -> int:
         """Those of `nodes` that no exclusive use, by this job or another, rules out."""
@@ -63,7 +89,8 @@ def _needs(chunks: tuple[Chunk, ...], table: NodeTable) -> Iterator[Need]:
     """A resource with flag `f` is used up by the first chunk only, which is then a need of its own."""
     for at, chunk in enumerate(chunks):
         later = _need(chunk, table, first=False)
-        first = later if at else _need(Chunk(1, chunk.resources), table, first=True)
+        alike = at or len(charged(later.share, table.catalog, first=False)) == len(later.share)
+        first = later if alike else _need(Chunk(1, chunk.resources), table, first=True)
         if first.amounts == later.amounts:
             yield later
         else:

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from pbspy.sched.levels import Free, least
+from pbspy.sched.shortage import Supply
 from pbspy.sched.timeline import Claim, Timeline
 
 
@@ -24,6 +25,7 @@ class Ledger:
         self.planned = Timeline(capacity, now)
         self._promised: dict[Claim, Claim] = {}  # by the claim in `planned`
         self._firm: Timeline | None = None
+        self._supplies: tuple[Free, dict[int, Supply]] = capacity, {}  # of one state, by nodes
 
     @property
     def firm(self) -> Timeline:
@@ -51,6 +53,14 @@ class Ledger:
         firm = self._promised.pop(claim)
         if self._firm:
             self._firm.remove(firm)
+
+    def supply_on(self, nodes: int) -> Supply:
+        """What is free now on those nodes."""
+        present = self.planned.present
+        if self._supplies[0] is not present:
+            self._supplies = present, {}
+        known = self._supplies[1]
+        return known.get(nodes) or known.setdefault(nodes, Supply(present, self.planned.capacity, nodes))
 
     def free_for(self, start: int, length: Length, at_start: Free | None = None) -> Free:
         """A job may overrun into a top job's time, but never into a booking."""

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from heapq import heapify, heappop, heappush
+from operator import attrgetter
 from typing import Any
 
 from pbspy.sched.api import JobShape, SortKey
@@ -11,61 +12,73 @@ from pbspy.sched.plugins import Policies
 
 Key = Callable[[JobShape], Any]
 Entry = tuple[list[Any], int, int]  # keys, shape, and the number of starts when they were computed
+# An entry of one of its shapes, and for each of the others, last first, its unshared keys and its number.
+Lane = tuple[Entry, list[tuple[Any, ...]]]
+
+_number = attrgetter("group")
 
 
 class Turns:
     """Shapes, lowest keys first. A key that raises, or whose values cannot be compared, is left out.
 
-    Shapes that share a key wait in a lane, and only its first is in the heap. When that key grows, one entry
-    is then computed again and not each of a user's: see benchmarks/shared_nodes.py.
+    Shapes that share a key wait in a lane, and only its first is in the heap. That key is then computed
+    once, and when it grows once again, and not for each of a user's shapes: see benchmarks/shared_nodes.py.
     """
 
     def __init__(self, shapes: Iterable[Shape], keys: list[SortKey], policies: Policies) -> None:
         self._keys, self._policies = [each.key for each in keys], policies
         self._shared_by = [(each.key, each.shared_by) for each in keys if each.shared_by]
         self._unshared: list[int] = []  # positions in `_keys`
-        self._behind: dict[int, list[Entry]] = {}  # by the first of each lane: the others, last first
+        self._behind: dict[int, Lane] = {}  # by the first of each lane
         self._waiting = {shape.group: shape for shape in shapes}
         self._heap: list[Entry] = []
         self._starts = 0
-        self._sort()
+        self._sorted = False  # only when needed, as most shapes may be taken out first
+
+    def __len__(self) -> int:
+        return len(self._waiting)
 
     def _entry(self, shape: Shape) -> Entry:
         return [key(shape) for key in self._keys], shape.group, self._starts
 
     def _sort(self) -> None:
-        try:
+        self._heap, self._behind, self._sorted = [], {}, True
+        if shared := {key: by for key, by in self._shared_by if key in self._keys}:
+            self._form_lanes(shared)
+        else:
             self._heap = [self._entry(shape) for shape in self._waiting.values()]
-            self._form_lanes()
             heapify(self._heap)
-        except Exception as error:
-            self._recover(error)
 
-    def _form_lanes(self) -> None:
-        self._behind = {}
-        if not (shared := {key: by for key, by in self._shared_by if key in self._keys}):
-            return
+    def _form_lanes(self, shared: dict[Key, Callable[[JobShape], Hashable]]) -> None:
         self._unshared = [at for at, key in enumerate(self._keys) if key not in shared]
-        lanes: dict[Hashable, list[Entry]] = defaultdict(list)
-        for entry in self._heap:
-            shape = self._waiting[entry[1]]
-            lanes[tuple([by(shape) for by in shared.values()])].append(entry)
-        self._heap = []
+        shapes = self._waiting.values()
+        names = zip(*[map(by, shapes) for by in shared.values()], strict=True)
+        rows = zip(*[map(self._keys[at], shapes) for at in self._unshared], map(_number, shapes), strict=True)
+        lanes: dict[Hashable, list[tuple[Any, ...]]] = defaultdict(list)
+        for name, row in zip(names, rows, strict=True):
+            lanes[name].append(row)
         for lane in lanes.values():
             lane.sort(reverse=True)
-            self._heap.append(lane.pop())
-            self._behind[self._heap[-1][1]] = lane
+            self._admit_first((self._entry(self._waiting[lane[-1][-1]]), lane))
+
+    def _admit_first(self, lane: Lane) -> None:
+        (keys, _, starts), rows = lane
+        row, keys = rows.pop(), keys.copy()
+        for at, value in zip(self._unshared, row, strict=False):
+            keys[at] = value
+        if rows:
+            self._behind[row[-1]] = lane
+        heappush(self._heap, (keys, row[-1], starts))
 
     def _admit_next(self, group: int) -> None:
         if lane := self._behind.pop(group, None):
-            self._behind[lane[-1][1]] = lane
-            heappush(self._heap, lane.pop())
+            self._admit_first(lane)
 
     def _recover(self, error: Exception) -> None:
         self._policies.failed("a policy's sort key failed", error)
         sound = [key for key in self._keys if self._can_sort(key)]
         self._keys = sound if len(sound) < len(self._keys) else self._keys[1:]
-        self._sort()
+        self._sorted = False
 
     def _can_sort(self, key: Key) -> bool:
         try:
@@ -77,7 +90,14 @@ class Turns:
     def prefer(self, key: Key) -> None:
         """Sort the rest by this first."""
         self._keys = [key, *self._keys]
-        self._sort()
+        self._sorted = False
+
+    def take_out(self, unwanted: Callable[[Shape], bool]) -> list[Shape]:
+        taken = list(filter(unwanted, self._waiting.values()))
+        for shape in taken:
+            del self._waiting[shape.group]
+        self._sorted &= not taken
+        return taken
 
     def note_start(self) -> None:
         self._starts += 1
@@ -85,13 +105,16 @@ class Turns:
     def push(self, shape: Shape) -> None:
         self._waiting[shape.group] = shape
         try:
-            heappush(self._heap, self._entry(shape))
+            if self._sorted:
+                heappush(self._heap, self._entry(shape))
         except Exception as error:
             self._recover(error)
 
     def pop(self) -> Shape | None:
-        while self._heap:
+        while self._waiting:
             try:
+                if not self._sorted:
+                    self._sort()
                 if shape := self._pop_if_first():
                     return shape
             except Exception as error:

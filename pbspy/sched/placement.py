@@ -84,12 +84,9 @@ def fit(demand: Demand, free: Free, nodes: int, order: Sequence[int] = ()) -> Fi
 
 def _could_pack(demand: Demand, free: Free, nodes: int) -> int:
     single = nodes
-    totals: dict[str, int] = {}
     for need in demand.needs:
         single &= need.suitable
-        for name, wanted in need.amounts:
-            totals[name] = totals.get(name, 0) + wanted * need.count
-    for name, wanted in totals.items():
+    for name, wanted in demand.totals().items():
         single &= at_least(free[name], wanted)
     return single | _with_some(demand.needs[0], free, nodes & demand.table.with_siblings)
 
@@ -133,7 +130,6 @@ class _Search:
         return Fit(self._demand, placed)
 
     def _could_fit(self, free: Free, nodes: int) -> bool:
-        totals: dict[str, int] = {}
         useful = 0
         for need in self._demand.needs:
             room = need.room(free, nodes)
@@ -143,9 +139,7 @@ class _Search:
             if most < need.count:
                 return False
             useful |= room
-            for name, wanted in need.amounts:
-                totals[name] = totals.get(name, 0) + wanted * need.count
-        return all(total_on(free[name], useful) >= wanted for name, wanted in totals.items())
+        return all(total_on(free[name], useful) >= wanted for name, wanted in self._demand.totals().items())
 
     def _choose(self, chunks: list[int], free: Free, nodes: int) -> list[int] | None:
         if not chunks:

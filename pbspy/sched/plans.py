@@ -52,6 +52,10 @@ class Plans:
                 self.withdraw(job_id)
                 mirror.relief += 1
 
+    @property
+    def all_confirmed(self) -> bool:
+        return not self._unconfirmed
+
     def has_room(self, queue: str, backfill: Backfill) -> bool:
         if queue in backfill.queue_depths:
             return self._counts[queue] < backfill.queue_depths[queue]

@@ -112,6 +112,19 @@ class Policies:
     def joined(self, hook: str, *arguments: object) -> list[Any]:
         return [item for result in self.answers(hook, *arguments) for item in result]
 
+    def restless_hooks(self, cluster: api.Cluster) -> set[str]:
+        """Those that some policy implements without promising to be `steady`."""
+        promised: set[str] = set()
+        declined: set[str] = set()
+        for name, function in self._calls["steady"]:
+            try:
+                (promised if function(cluster) is True else declined).add(name)
+            except (Exception, SystemExit) as error:
+                declined.add(name)
+                self.failed(f"policy {name} failed in steady", error)
+        promised -= declined
+        return {hook for hook, calls in self._calls.items() for name, _ in calls if name not in promised}
+
     def forget_failures(self) -> None:
         self.problems = dict(self._load_problems)
 

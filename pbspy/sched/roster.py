@@ -44,6 +44,7 @@ class Roster:
         self.to_claim: set[str] = set()  # whose claim on the timeline is out of date
         self.subjobs_begun: Counter[str] = Counter()
         self.news = 0  # rises with each change that a cycle could act on
+        self.turnover = 0  # rises whenever a job starts or stops
         self._notify = notify
         self._provisional: dict[str, Job | None] = {}
         self._parked: dict[str, int] = {}  # refused by the server, with the version that was
@@ -107,6 +108,7 @@ class Roster:
 
     def _count(self, job: Job, change: int) -> None:
         self.news += 1
+        self.turnover += 1
         self.to_claim.add(job.id)
         if array := job.array_id:
             self.subjobs_begun[array] += change

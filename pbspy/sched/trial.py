@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from pbspy.sched import shortage
-from pbspy.sched.api import Closure, Exclusion, Grouping, Refusal
+from pbspy.sched.api import FOREVER, Closure, Exclusion, Grouping, Refusal
 from pbspy.sched.backlog import Shape
 from pbspy.sched.demand import Demand
 from pbspy.sched.ledger import Length
@@ -27,7 +27,7 @@ class Slot:
 
 
 class Trial:
-    """Good for `shape.job` until another job starts."""
+    """Good for `shape.job` until another job starts, or for as long as the shape rests."""
 
     def __init__(self, shape: Shape, view: View) -> None:
         self.shape, self.job, self._view = shape, shape.job, view
@@ -36,7 +36,10 @@ class Trial:
         self.demand = self._demand()
         self.length = mirror.length_of(self.job)
         self.longest: int | None = None  # the most that a shrink-to-fit job would take
+        self.open_until = FOREVER  # as far as `closure` has seen, a run may start before then
         self._spans = False
+        self._too_little: Free | None = None  # the last state in which it lacked room
+        self._shortage: Refusal | None = None  # the last that `misfit` found
         self._grouping: list[Grouping | None] = []  # asked for at most once
         # The nodes that its queue may use, and those of them that it may use now.
         self.permitted = (
@@ -135,7 +138,8 @@ class Trial:
 
     def _lacks_nodes(self) -> Refusal | None:
         capacity, usable = self.ledger.planned.capacity, self._mirror.table.usable
-        if self.place(capacity, self.nodes_after_preemption):
+        nodes = self.nodes_after_preemption
+        if (nodes == self.permitted and self.demand.pinned is None) or self.place(capacity, nodes):
             return None
         if self.exclusions and self.place(capacity, self.permitted & usable):
             return self._excluded()
@@ -157,10 +161,22 @@ class Trial:
         """A closed period that a run would fall in, if any. Of several, the one that ends last."""
         found = None
         for closure in self._view.policies.answers("next_closure", self.shape, start, self._view):
-            touched = closure.start <= start or start + duration > closure.start + closure.spill
-            if touched and closure.end > max(start, found.end if found else 0):
+            closed_from = closure.start + min(0, closure.spill - duration + 1)
+            self.open_until = min(self.open_until, closed_from)
+            if closed_from <= start and closure.end > max(start, found.end if found else 0):
                 found = closure
         return found
+
+    def fits_now(self) -> bool:
+        if self._lacks_room():
+            return False
+        return self.place(self.ledger.free_for(self._mirror.now, self.length)) is not None
+
+    def _lacks_room(self) -> bool:
+        present = self.ledger.planned.present
+        if present is not self._too_little and self.demand.lacks_room(present, self.nodes):
+            self._too_little = present
+        return present is self._too_little
 
     def now(self) -> Slot | None:
         now, length = self._mirror.now, self.length
@@ -209,11 +225,26 @@ class Trial:
                 break
         return None
 
+    def known_misfit(self, withdrawn: int) -> Refusal | None:
+        """Why its request did not fit, if nothing has come free since. `withdrawn` is that of `Plans`."""
+        known = self.shape.request.misfit
+        return known[1] if known and known[0] == self._circumstances(withdrawn) else None
+
+    def misfit_since(self, withdrawn: int) -> Refusal:
+        """As `misfit`, and remembered for `known_misfit`."""
+        request, circumstances = self.shape.request, self._circumstances(withdrawn)
+        if request.misfit is None or request.misfit[0] != circumstances:
+            request.misfit = circumstances, self.misfit()
+        return request.misfit[1]
+
+    def _circumstances(self, withdrawn: int) -> tuple[object, ...]:
+        return self._mirror.relief, withdrawn, self.nodes, self.length
+
     def misfit(self) -> Refusal:
         """Why `now` found nothing."""
         timeline, demand = self.ledger.planned, self.demand
         present = timeline.present
-        if timeline.starts and self.place(present):
+        if timeline.starts and not self._lacks_room() and self.place(present):
             return Refusal(shortage.CONFLICT)
         if self.exclusions and self.place(present, self.permitted & self._mirror.table.usable):
             return self._excluded()
@@ -225,4 +256,7 @@ class Trial:
             for name, members in self._sets(timeline.capacity, self.nodes):
                 if fit(demand, timeline.capacity, self.nodes & members):
                     return Refusal(f"Placement set {name} has too few free resources")
-        return Refusal(shortage.present_shortage(demand, present, timeline.capacity, self.nodes))
+        reason = self.ledger.supply_on(self.nodes).shortage(demand)
+        if self._shortage is None or self._shortage.reason != reason:
+            self._shortage = Refusal(reason)
+        return self._shortage

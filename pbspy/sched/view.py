@@ -98,13 +98,20 @@ class View:
             return by_value | {0: self.nodes - self.nodes_with(resource)}
         levels = self.mirror.ledger.planned.present[resource]
         fractional = self.catalog[resource].type == "float"
-        return {level / FLOAT_UNITS if fractional else level: NodeSet(mask) for level, mask in levels.items()}
+        return {
+            level / FLOAT_UNITS if fractional else level: NodeSet(mask)
+            for level, mask in levels.items()
+            if mask
+        }
 
     def setting(self, setting: Setting[T]) -> T:
         return self.config.value(setting, self.prime) if setting.key in self.config.lines else setting.default
 
     def settings(self, setting: Setting[T]) -> Sequence[T]:
         return self.config.values(setting, self.prime) if setting.key in self.config.lines else ()
+
+    def line_of(self, setting: Setting[T], value: T) -> int:
+        return self.config.line_of(setting, value)
 
     def file(self, file: ConfigFile[T]) -> T:
         return self.config.file(file)

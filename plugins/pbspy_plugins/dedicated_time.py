@@ -60,6 +60,10 @@ class DedicatedTime:
         self._edges, self._prefix = cluster.file(PERIODS), cluster.setting(PREFIX)
 
     @hookimpl
+    def steady(self) -> bool:
+        return True
+
+    @hookimpl
     def next_closure(self, shape: JobShape, after: int) -> Closure | None:
         edges = self._edges
         passed = bisect_right(edges, after)

@@ -124,8 +124,10 @@ class DynamicResources:
     def begin_cycle(self, cluster: Cluster) -> None:
         for name, gauge in self._gauges.items():
             resource = cluster.catalog.get(name)
-            problem = gauge.failure if resource else f"there is no resource {name}"
-            cluster.report(f"server_dyn_res {name}", f"server_dyn_res: {problem}" if problem else None)
+            if problem := gauge.failure if resource else f"there is no resource {name}":
+                line = cluster.line_of(PROGRAMS, (name, gauge.program.command))
+                problem = f"sched_config, line {line}: server_dyn_res: {problem}"
+            cluster.report(f"server_dyn_res {name}", problem or None)
             wanted = any(name in shape.job.resources for shape in cluster.shapes)
             if not wanted or cluster.now > gauge.expires:
                 gauge.value = None
@@ -134,6 +136,10 @@ class DynamicResources:
                 gauge.due |= not cluster.following_up
                 if gauge.due and not gauge.reading:
                     _start_reading(gauge, resource, cluster)
+
+    @hookimpl
+    def steady(self) -> bool:
+        return not self._gauges
 
     @hookimpl
     def admit(self, shape: JobShape, cluster: Cluster) -> Refusal | None:

@@ -1,8 +1,10 @@
 """First in, first out, among jobs that no other policy tells apart."""
 
+from operator import attrgetter
+
 from pbspy.sched.api import SortKey, Stage, hookimpl
 
 
 @hookimpl
 def sort_keys() -> list[SortKey]:
-    return [SortKey(Stage.ARRIVAL, lambda shape: (shape.job.rank, shape.job.number))]
+    return [SortKey(Stage.ARRIVAL, attrgetter("job.rank", "job.number"))]

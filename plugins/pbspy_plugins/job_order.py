@@ -57,7 +57,7 @@ class JobOrder:
         self._threshold = cluster.scheduler.job_sort_formula_threshold
         keys = [SortKey(Stage.SCORE, lambda shape: -score(shape))] if score else []
         readers = [
-            (sign, self._reader(name, cluster, "job_sort_key"))
+            (sign, self._reader(name, cluster, _subject(cluster.line_of(JOB_SORT_KEY, (name, sign)))))
             for name, sign in cluster.settings(JOB_SORT_KEY)
             if name != "preempt_priority"  # an earlier stage has sorted by it
         ]
@@ -66,6 +66,10 @@ class JobOrder:
                 SortKey(Stage.JOB, lambda shape: tuple([sign * read(shape) for sign, read in readers]))
             )
         return keys
+
+    @hookimpl
+    def steady(self) -> bool:
+        return self._threshold is None or self._score is None
 
     @hookimpl
     def admit(self, shape: JobShape) -> Refusal | None:
@@ -99,6 +103,10 @@ class JobOrder:
             return reader
         self._problems[subject] = f"{name} is neither a numeric resource nor one of {', '.join(KEYWORDS)}"
         return lambda shape: 0
+
+
+def _subject(line: int) -> str:
+    return f"sched_config, line {line}: job_sort_key"
 
 
 def _formula(cluster: Cluster) -> Formula | None:

@@ -63,6 +63,10 @@ class NodeLimits:
         self._count(job, -1)
 
     @hookimpl
+    def steady(self) -> bool:
+        return not self._limited
+
+    @hookimpl
     def job_fields(self, cluster: Cluster) -> tuple[str, ...]:
         self._refresh(cluster)
         return ("user", "group") if self._limited else ()

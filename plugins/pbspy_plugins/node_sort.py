@@ -45,9 +45,13 @@ class NodeSort:
 
     @hookimpl
     def begin_cycle(self, cluster: Cluster) -> None:
-        names = (key.resource for key in cluster.settings(NODE_SORT_KEY) if key.resource != PRIORITY)
-        bad = next((name for name in names if not _numeric(name, cluster)), None)
-        cluster.report("node_sort_key", bad and f"sched_config: node_sort_key: {bad} is no numeric resource")
+        problems = (
+            f"sched_config, line {cluster.line_of(NODE_SORT_KEY, key)}: "
+            f"node_sort_key: {key.resource} is no numeric resource"
+            for key in cluster.settings(NODE_SORT_KEY)
+            if key.resource != PRIORITY and not _numeric(key.resource, cluster)
+        )
+        cluster.report("node_sort_key", next(problems, None))
 
     @hookimpl
     def order_nodes(self, shape: JobShape, cluster: Cluster) -> Sequence[NodeSet] | None:

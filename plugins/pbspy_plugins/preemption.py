@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from operator import attrgetter
 from typing import Literal
 
 from pbspy.model.job import Job
@@ -29,6 +30,7 @@ class Levels:
         self.normal = self._levels.index(frozenset({NORMAL}))
         self.lowest = len(self._levels) - 1
         self.traits = frozenset().union(*self._levels)
+        self.by_queue = self.traits <= {EXPRESS, NORMAL}  # nothing else decides a job's level
 
     def of(self, job: Job, cluster: Cluster) -> int:
         traits = set()
@@ -72,7 +74,7 @@ class Preemption:
     @hookimpl
     def job_fields(self, cluster: Cluster) -> tuple[str, ...]:
         levels = _levels(cluster.scheduler.preempt_prio)
-        if not cluster.setting(PREEMPTIVE) or levels.traits <= {EXPRESS, NORMAL}:
+        if not cluster.setting(PREEMPTIVE) or levels.by_queue:
             return ()
         return "user", "group", "project", "attempts"
 
@@ -81,9 +83,18 @@ class Preemption:
         if not cluster.setting(PREEMPTIVE):
             return [SortKey(Stage.PREEMPTION, lambda shape: shape.job.state != "S")]
         levels = _levels(cluster.scheduler.preempt_prio)
+
+        def key(shape: JobShape) -> tuple[int, bool]:
+            return levels.of(shape.job, cluster), shape.job.state != "S"
+
         return [
-            SortKey(Stage.PREEMPTION, lambda shape: (levels.of(shape.job, cluster), shape.job.state != "S"))
+            SortKey(Stage.PREEMPTION, key, attrgetter("job.queue", "job.state") if levels.by_queue else None)
         ]
+
+    @hookimpl
+    def steady(self, cluster: Cluster) -> bool:
+        levels = _levels(cluster.scheduler.preempt_prio)
+        return not cluster.setting(PREEMPTIVE) or (levels.by_queue and levels.normal == levels.lowest)
 
     @hookimpl
     def victims(self, shape: JobShape, cluster: Cluster) -> Iterable[Victim] | None:

@@ -122,6 +122,10 @@ class PrimeTime:
             cluster.wake_at(self._until)
 
     @hookimpl
+    def steady(self) -> bool:
+        return True
+
+    @hookimpl
     def next_closure(self, shape: JobShape, after: int, cluster: Cluster) -> Closure | None:
         for prefix, prime in self._prefixes.items():
             if shape.queue.name.startswith(prefix):

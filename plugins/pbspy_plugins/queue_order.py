@@ -1,6 +1,7 @@
 """Queues with a higher priority go first: one after another (`by_queue`), or in turns (`round_robin`)."""
 
 from itertools import count
+from operator import attrgetter
 
 from pbspy.model.job import Job
 from pbspy.model.values import parse_boolean
@@ -8,6 +9,7 @@ from pbspy.sched.api import Cluster, JobShape, Setting, SortKey, Stage, hookimpl
 
 BY_QUEUE = Setting("by_queue", parse_boolean, True)
 ROUND_ROBIN = Setting("round_robin", parse_boolean, False)
+_QUEUE = attrgetter("job.queue")
 
 
 class QueueOrder:
@@ -25,8 +27,8 @@ class QueueOrder:
         if len(cluster.queues) < 2:
             return None
         if cluster.setting(ROUND_ROBIN):
-            return [SortKey(Stage.QUEUE, self._in_turns)]
-        return [SortKey(Stage.QUEUE, _one_after_another)] if cluster.setting(BY_QUEUE) else None
+            return [SortKey(Stage.QUEUE, self._in_turns, _QUEUE)]
+        return [SortKey(Stage.QUEUE, _one_after_another, _QUEUE)] if cluster.setting(BY_QUEUE) else None
 
     @hookimpl
     def job_started(self, job: Job) -> None:

@@ -62,19 +62,21 @@ class RunLimits:
         self._count(job, -1)
 
     @hookimpl
+    def steady(self) -> bool:
+        return True
+
+    @hookimpl
     def admit(self, shape: JobShape) -> Refusal | None:
         if not self._hard:
             return None
         job = shape.job
         for queue in (SERVER, job.queue):
             for rule, used in self._hard.get(queue, ()):
-                limit, demand = rule.limit(job), rule.demand(job)
-                if (
-                    demand
-                    and limit is not None
-                    and used[rule.entity(job)] + demand - amount(limit) > _ROUNDING
-                ):
-                    return _refusal(rule, rule.entity(job), limit)
+                entity = rule.entity(job)
+                if (limit := rule.by_name.get(entity, rule.generic)) is None:
+                    continue
+                if (demand := rule.demand(job)) and used[entity] + demand - amount(limit) > _ROUNDING:
+                    return _refusal(rule, entity, limit)
         return None
 
     @hookimpl

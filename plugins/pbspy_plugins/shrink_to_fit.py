@@ -8,6 +8,11 @@ LONGEST = 5 * 365 * 86400
 
 
 @hookimpl
+def steady() -> bool:
+    return True
+
+
+@hookimpl
 def walltime_range(shape: JobShape, cluster: Cluster) -> tuple[int, int] | None:
     if "min_walltime" not in shape.job.resources:
         return None

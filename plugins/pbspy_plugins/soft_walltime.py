@@ -6,6 +6,11 @@ from pbspy.sched.api import Cluster, hookimpl
 
 
 @hookimpl
+def steady() -> bool:
+    return True
+
+
+@hookimpl
 def expected_duration(job: Job, cluster: Cluster) -> int | None:
     if "soft_walltime" not in job.resources:
         return None

@@ -28,7 +28,7 @@ def test_keys_that_follow_the_load_change_within_a_cycle():
 def test_a_key_that_is_no_resource_is_reported():
     site = Site(config='node_sort_key: "ncpu HIGH unused"')
     assert site.where(site.submit()) == "n1"
-    assert site.core.problems == ("sched_config: node_sort_key: ncpu is no numeric resource",)
+    assert site.core.problems == ("sched_config, line 1: node_sort_key: ncpu is no numeric resource",)
 
 
 @pytest.fixture

@@ -1,7 +1,10 @@
+from importlib import import_module
+
 import pytest
 
 from pbspy.sched.api import ConfigFile, Mistake
 from pbspy.sched.config import read_config
+from pbspy.sched.testing import Site
 from pbspy_plugins.backfill import STRICT_ORDERING
 from pbspy_plugins.node_sort import NODE_SORT_KEY, Key
 
@@ -85,3 +88,21 @@ def test_a_policys_own_file_keeps_its_last_good_content(tmp_path):
     (tmp_path / "numbers").write_text("1\n\nx\n")
     bad = read_config(tmp_path, [file], previous=good)
     assert (bad.problems, bad.file(file)) == (["numbers, line 3: not a number"], ["1", "3"])
+
+
+@pytest.mark.parametrize(
+    ("policy", "line"),
+    [
+        ("fifo", 'resources: "ncpus, memm"'),
+        ("node_sort", 'node_sort_key: "memm HIGH"'),
+        ("job_order", 'job_sort_key: "memm HIGH"'),
+        ("fairshare", "fairshare_usage_res: memm\nfair_share: true"),
+        ("dynamic_resources", 'server_dyn_res: "memm !/bin/true"'),
+    ],
+)
+def test_an_unknown_resource_is_reported_with_its_line(policy, line):
+    site = Site(config=f"# ours\n\n{line}\n", policies={policy: import_module(f"pbspy_plugins.{policy}")})
+    site.submit()
+    site.cycle()
+    [problem] = site.core.problems
+    assert problem.startswith(f"sched_config, line 3: {line.partition(':')[0]}: ") and "memm" in problem

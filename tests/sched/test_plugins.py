@@ -40,7 +40,7 @@ def test_a_policy_can_be_switched_off_by_name():
     site = Site(config='disabled_plugins: "node_sort, nonesuch"\nnode_sort_key: "sort_priority HIGH"')
     site.node("n3", priority=9)
     assert site.where(site.submit()) == "n1"
-    assert site.core.problems == ("sched_config: disabled_plugins: there is no policy nonesuch",)
+    assert site.core.problems == ("sched_config, line 1: disabled_plugins: there is no policy nonesuch",)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Charge running jobs to their entities, and order waiting jobs by where their entities stand."""
 
 from collections.abc import Callable, Iterable, Mapping
+from operator import attrgetter
 from typing import Any
 
 from pbspy.model.job import Job
@@ -27,6 +28,7 @@ class Fairshare:
         self._fields = settings.ENTITY.default
         self._active = False
         self._in_cycle = False
+        self._enforcing = False  # jobs without shares are refused, and there may be some
         # Until they report usage, the jobs that this cycle starts count as if they had run to their end.
         self._advances: list[tuple[str, float]] = []
 
@@ -50,19 +52,26 @@ class Fairshare:
     def begin_cycle(self, cluster: Cluster) -> None:
         # Once on, usage is kept all day, even if it counts in one period only.
         self._active = self._in_cycle = self._active or _is_wanted(cluster)
+        self._enforcing = (
+            cluster.setting(settings.FAIR_SHARE)
+            and cluster.setting(settings.ENFORCE_NO_SHARES)
+            and bool(cluster.file(settings.TREE))
+        )
         if self._active:
             self._catch_up(cluster)
             unknown = ", ".join(sorted(self._usage.names - cluster.catalog.keys()))
-            problem = f"fairshare_usage_res: there is no resource {unknown}" if unknown else None
-            cluster.report("fairshare_usage_res", problem)
-            for shape in cluster.shapes:  # each newcomer changes the others' part of `unknown`
+            line = cluster.line_of(settings.USAGE, cluster.setting(settings.USAGE))
+            problem = f"sched_config, line {line}: fairshare_usage_res: there is no resource {unknown}"
+            cluster.report("fairshare_usage_res", problem if unknown else None)
+            # Each newcomer changes the others' part of `unknown`.
+            for shape in dict(zip(map(self._entity, cluster.shapes), cluster.shapes, strict=True)).values():
                 self._vertex(shape.job)
 
     @hookimpl
     def sort_keys(self, cluster: Cluster) -> list[SortKey] | None:
         if not cluster.setting(settings.FAIR_SHARE):
             return None
-        return [SortKey(Stage.FAIRSHARE, lambda shape: self._vertex(shape.job).rank, self._vertex_of)]
+        return [SortKey(Stage.FAIRSHARE, lambda shape: self._vertex(shape.job).rank, self._entity)]
 
     @hookimpl
     def job_terms(self, cluster: Cluster) -> Mapping[str, Callable[[Job], float]]:
@@ -76,11 +85,12 @@ class Fairshare:
         return terms
 
     @hookimpl
-    def admit(self, shape: JobShape, cluster: Cluster) -> Refusal | None:
-        if not (self._active and cluster.setting(settings.FAIR_SHARE)):
-            return None
-        vertex = self._vertex(shape.job)
-        if vertex.fraction or not cluster.setting(settings.ENFORCE_NO_SHARES):
+    def steady(self) -> bool:
+        return True
+
+    @hookimpl
+    def admit(self, shape: JobShape) -> Refusal | None:
+        if not self._enforcing or (vertex := self._vertex(shape.job)).fraction:
             return None
         culprit = f"resource_group and unknown_shares give {vertex.name} no shares"
         return Refusal("Job has zero shares for fairshare", never=True, culprit=culprit)
@@ -118,8 +128,9 @@ class Fairshare:
     def _vertex(self, job: Job) -> Vertex:
         return self._standings.of(":".join([getattr(job, field) or "none" for field in self._fields]))
 
-    def _vertex_of(self, shape: JobShape) -> Vertex:
-        return self._vertex(shape.job)
+    @property
+    def _entity(self) -> Callable[[JobShape], object]:
+        return attrgetter(*[f"job.{field}" for field in self._fields])
 
     def _cost(self, resources: Resources) -> float:
         values = {name: resources.get(name) for name in self._usage.names}
