@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -35,11 +36,12 @@ class Daemon:
         self._network, self._folder, self._log = network, home / "sched_priv", daily_log
         self._config: Config | None = None
         self._channel: Channel | None = None
-        self._reread = self._quit = False
+        self._quit = False
         self._load()
 
     def _load(self) -> None:
         """Start afresh: new instances of the policies, and an empty mirror."""
+        self._reread = False  # before any file is read, or a SIGHUP meanwhile would be lost
         self._sources = self._read_sources()
         self._policies = load_policies(self._folder)
         self._core = Core(self._policies, self._read_config(), self._folder)
@@ -52,15 +54,18 @@ class Daemon:
         return sources
 
     def _read_config(self) -> Config:
-        self._reread = False
         self._config = read_config(self._folder, self._policies.declared, previous=self._config)
         for problem in self._config.problems:
             log.error("%s", problem)
         return self._config
 
     async def run(self) -> None:
-        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self._hang_up)
+        # Not through the loop, which could first handle a job that was submitted after the signal.
+        signal.signal(signal.SIGHUP, partial(self._hang_up, asyncio.get_running_loop()))
+        # Until now SIGHUP was ignored.
         self._core.configure(self._read_config())
+        if self._read_sources() != self._sources:
+            self._load()
         async for channel in self._network.server_connections():
             self._channel = channel
             try:
@@ -75,9 +80,10 @@ class Daemon:
                 return
             self._load()
 
-    def _hang_up(self) -> None:
+    def _hang_up(self, loop: asyncio.AbstractEventLoop, *_: object) -> None:
         self._reread = True
-        self._hurry()
+        with suppress(RuntimeError):  # The loop has closed.
+            loop.call_soon_threadsafe(self._hurry)
 
     def _hurry(self) -> None:
         """Have the server answer now. Its answer comes first, so that no cycle works on old news."""
@@ -110,6 +116,7 @@ class Daemon:
     def _reconfigure(self) -> bool:
         """False if the policies themselves have changed, and must be shown everything anew."""
         log.info("reading sched_priv again")
+        self._reread = False
         disabled = self._core.view.config.value(DISABLED)
         if self._read_sources() != self._sources or self._read_config().value(DISABLED) != disabled:
             return False
