@@ -3,13 +3,23 @@
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
+from functools import cache
+from typing import TYPE_CHECKING, NamedTuple
 
-# Loading a parser library would take twice as long as all the rest of qmgr.
-_NAME = re.compile(r"""(?:\[[0-9,-]*\]|[^\s,=+"'-]|[+-](?!=))+""")
-_OPERATOR = re.compile(r"[+-]?=")
-_VALUE = re.compile(r"""\[[^\]]*\](?:\s*,\s*\[[^\]]*\])*(?![^\s,])|(?:"[^"]*"|'[^']*'|[^\s,"'])+""")
-_NOT_BLANK = re.compile(r"\S")
+if TYPE_CHECKING:
+    from lark import Lark, Token, Tree
+
+# Whether the first list names objects or attributes depends on the verb and on what is active.
+_GRAMMAR = r"""
+start: list list?
+list: item ("," item)*
+item: NAME (OPERATOR VALUE)?
+
+NAME: /(?:\[[0-9,-]*\]|[^\s,=+"'-]|[+-](?!=))+/
+OPERATOR: /[+-]?=/
+VALUE: /\[[^\]]*\](?:\s*,\s*\[[^\]]*\])*(?![^\s,])|(?:"[^"]*"|'[^']*'|[^\s,"'])+/
+%ignore /\s+/
+"""
 _VERBS = (
     *("active", "create", "delete", "set", "unset", "list", "print", "import", "export"),
     *("quit", "exit", "help", "history"),
@@ -64,11 +74,7 @@ def parse(text: str) -> Directive:
     if verb in ("import", "export"):
         words = re.findall(r"""(?:"[^"]*"|'[^']*'|\S)+""", text[found.end() :])
         return Directive(text, verb, kind, words=tuple(map(_unquote, words)))
-    # Whether the first list names objects or attributes depends on the verb and on what is active.
-    first, at = _read_list(text, _skip_blanks(text, found.end()))
-    second, at = _read_list(text, at)
-    if at < len(text):
-        raise _unexpected(text, at)
+    first, second, *_ = *_lists(text, found.end()), (), ()
     return Directive(text, verb, kind, first, second)
 
 
@@ -77,47 +83,43 @@ def _complete(word: str, choices: tuple[str, ...]) -> str:
     return next((choice for choice in choices if word and choice.startswith(word.lower())), "")
 
 
-def _skip_blanks(text: str, at: int) -> int:
-    found = _NOT_BLANK.search(text, at)
-    return found.start() if found else len(text)
+@cache
+def _parser() -> Lark:
+    from lark import Lark
+
+    return Lark(_GRAMMAR, parser="lalr")
 
 
-def _read_list(text: str, at: int) -> tuple[tuple[Item, ...], int]:
-    """The items `NAME [OPERATOR VALUE], ...`, and where the text after them starts."""
-    if at == len(text):
-        return (), at
-    items = []
-    while True:
-        column, operator, value = at, "", ""
-        name, at = _read(_NAME, text, at)
-        if _OPERATOR.match(text, at):
-            operator, at = _read(_OPERATOR, text, at)
-            value, at = _read(_VALUE, text, at)
-        items.append(Item(name, operator, _unquote(value), column))
-        if not text.startswith(",", at):
-            return tuple(items), at
-        at = _skip_blanks(text, at + 1)
+def _lists(text: str, start: int) -> list[tuple[Item, ...]]:
+    if not text[start:].strip():
+        return []
+    # Loading lark takes longer than all the rest of a directive such as `print server`.
+    from lark import Tree, UnexpectedCharacters, UnexpectedToken
+
+    try:
+        tree = _parser().parse(" " * start + text[start:])
+    except UnexpectedCharacters as error:
+        column = error.pos_in_stream or 0
+        raise syntax_error(text, column, "this quote is not closed, or stands outside a value") from None
+    except UnexpectedToken as error:
+        if error.token.type == "$END":
+            raise syntax_error(text, len(text), "the directive stops too soon") from None
+        cause = "separate attributes with commas, and quote a value that holds spaces or commas"
+        raise syntax_error(text, error.token.start_pos or 0, cause) from None
+    return [tuple(map(_item, items.children)) for items in tree.children if isinstance(items, Tree)]
 
 
-def _read(token: re.Pattern[str], text: str, at: int) -> tuple[str, int]:
-    found = token.match(text, at)
-    if not found:
-        raise _unexpected(text, at)
-    return found[0], _skip_blanks(text, found.end())
+def _item(node: Tree[Token] | Token) -> Item:
+    from lark import Token, Tree
 
-
-def _unexpected(text: str, at: int) -> Mistake:
-    if at == len(text):
-        return syntax_error(text, at, "the directive stops too soon")
-    if text[at] in "\"'" and not _QUOTED.match(text, at):
-        return syntax_error(text, at, "this quote is not closed, or stands outside a value")
-    return syntax_error(
-        text, at, "separate attributes with commas, and quote a value that holds spaces or commas"
-    )
+    assert isinstance(node, Tree)
+    name, *assignment = (child for child in node.children if isinstance(child, Token))
+    operator, value = map(str, assignment or ("", ""))
+    return Item(str(name), operator, _unquote(value), name.start_pos or 0)
 
 
 def _unquote(value: str) -> str:
-    return _QUOTED.sub(lambda found: found[1] or found[2] or "", value)
+    return _QUOTED.sub(lambda found: found[1] or found[2] or "", str(value))
 
 
 def quote(value: str) -> str:
