@@ -47,6 +47,8 @@ MOM_EVENTS = (
     "exechost_startup",
 )
 EVENTS = SERVER_EVENTS + MOM_EVENTS
+SUBMIT_EVENTS = ("queuejob", "job_submit")
+MODIFY_EVENTS = ("modifyjob", "job_modify")
 PERIODIC_EVENTS = ("periodic", "exechost_periodic")
 AS_USER_EVENTS = ("execjob_prologue", "execjob_epilogue", "execjob_preterm")
 # Each with the events that heed it.

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Literal
 
 from pbspy.hooks import tables
-from pbspy.hooks.calls import AS_USER_EVENTS, MOM_EVENTS, Call, Launch, Verdict
+from pbspy.hooks.calls import AS_USER_EVENTS, MODIFY_EVENTS, MOM_EVENTS, SUBMIT_EVENTS, Call, Launch, Verdict
 from pbspy.hooks.protocol import Log, Setting
 from pbspy.ifl.errors import BadValue, PbsError
 from pbspy.model.attributes import SET, UNSET, Change
@@ -22,8 +22,6 @@ from pbspy.model.values import parse_text
 MAX_LOG_LINES = 1000
 MAX_LINE = 4096
 _NO_HOOK = Hook(name="")
-SUBMIT_EVENTS = ("queuejob", "job_submit")
-MODIFY_EVENTS = ("modifyjob", "job_modify")
 _JOB_IS_WRITABLE = frozenset((*SUBMIT_EVENTS, *MODIFY_EVENTS, "postqueuejob", "runjob", *MOM_EVENTS))
 
 

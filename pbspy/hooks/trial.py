@@ -13,9 +13,9 @@ from typing import Any
 
 from pbspy.hooks import tables
 from pbspy.hooks.answers import answer
-from pbspy.hooks.calls import MOM_EVENTS, Call, Launch, Request, Verdict
+from pbspy.hooks.calls import MODIFY_EVENTS, MOM_EVENTS, Call, Launch, Request, Verdict
 from pbspy.hooks.discovery import GROUP
-from pbspy.hooks.draft import MODIFY_EVENTS, Draft
+from pbspy.hooks.draft import Draft
 from pbspy.hooks.protocol import Log, Setting
 from pbspy.model.attributes import SET, Change, Role, View
 from pbspy.model.chunks import Chunk, Share, counted, sum_of

@@ -14,8 +14,7 @@ from pbspy.cli import command as cli
 from pbspy.cli.job_options import Origin
 from pbspy.cli.options import UsageError
 from pbspy.cli.submission import prepare, read_script
-from pbspy.hooks.calls import EVENTS, Call
-from pbspy.hooks.draft import SUBMIT_EVENTS
+from pbspy.hooks.calls import EVENTS, SUBMIT_EVENTS, Call
 from pbspy.hooks.pipeline import Pipeline
 from pbspy.hooks.protocol import Log, Run, Step
 from pbspy.hooks.runner import HookRunner

@@ -124,6 +124,8 @@ class SchedulerLink:
     @asynccontextmanager
     async def acting_on(self, question: Question, patience: float = 60) -> AsyncIterator[Answer]:
         """As `ask`. Until the block ends, the scheduler assumes that the start in its answer is made."""
+        if question.kind == "run" and question.job_id in self._proposals.jobs:
+            raise PbsError(errors.BAD_STATE, hint="it is about to start, and waits for its runjob hooks")
         number = next(self._numbers)
         try:
             yield await self._answer_to(replace(question, number=number), patience)

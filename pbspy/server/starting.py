@@ -14,6 +14,7 @@ from pbspy.server.core import alter, start
 from pbspy.server.core.access import Caller, the_server
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Txn
+from pbspy.server.hooking import effects
 from pbspy.server.hooking.service import Hooking
 from pbspy.server.site import Site
 
@@ -31,16 +32,26 @@ async def ask_hooks(state: State, hooks: Hooking, caller: Caller, order: StartJo
 
 def conclude(site: Site, order: StartJob, verdict: Verdict | None, *, by_hand: bool = False) -> None:
     """The rule checks the free resources again, however long the hooks have taken."""
-    state, version = site.state, order.version
-    if verdict:
-        if start.startable(state, order.job_id).version != version:
-            raise PbsError(errors.BAD_STATE, hint="the job changed while its runjob hooks ran")
-        if verdict.changes:
-            site.apply(alter.alter, the_server(state), order.job_id, (), verdict.changes)
-            version += 1
-        if verdict.rejection is not None:
-            raise PbsError(errors.HOOK_ERROR, verdict.rejection)
+    version = _obey(site, order, verdict) if verdict else order.version
     site.apply(start.start, order.job_id, None if by_hand else version, order.placement, order.walltime)
+
+
+def _obey(site: Site, order: StartJob, verdict: Verdict) -> int:
+    """Make the hooks' changes, which count with a rejection too. Returns the version that may start."""
+    state = site.state
+    job = start.startable(state, order.job_id)
+    if job.version != order.version:
+        raise PbsError(errors.BAD_STATE, hint="the job changed while its runjob hooks ran")
+    resized = verdict.changes and effects.resized(state, job, verdict.changes)
+    if verdict.changes:
+        site.apply(alter.alter, the_server(state), job.id, (), verdict.changes)
+    if verdict.rejection is not None:
+        raise PbsError(errors.HOOK_ERROR, verdict.rejection)
+    if resized:
+        raise PbsError(
+            errors.BAD_STATE, hint=f"a runjob hook changed its {resized}, so it must be placed anew"
+        )
+    return job.version + bool(verdict.changes)
 
 
 def _as_started(state: State, order: StartJob) -> Job:

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from pbspy.ifl import protocol
+from pbspy.ifl import PbsError, protocol
 from tests.support.waiting import until
 
 # It waits while a file is named after the job, and then rejects if another one says so.
@@ -86,6 +86,8 @@ def test_other_jobs_start_and_none_is_given_what_the_slow_one_was(gate, cluster)
     cluster.wait_for(small, "R")
     gate.passed_over(too_big)
     assert gate.states(slow, too_big) == "QQ"
+    with pytest.raises(PbsError, match="invalid for state"):
+        gate.client.run_job(slow)
     gate.open(slow)
     cluster.wait_for(slow, "R")
     assert (gate.times_asked(slow), gate.times_asked(too_big)) == (1, 0)
@@ -159,3 +161,12 @@ def test_the_scheduler_goes_on_while_qrun_waits_for_the_hook(gate, cluster):
         finally:
             gate.open(slow)
     assert qrun.returncode == 0 and gate.states(slow) == "R" and gate.times_asked(slow) == 1
+
+
+def test_a_waiting_start_is_given_up_with_its_node(gate, cluster):
+    cluster.qmgr("create node spare Mom=node1,resources_available.ncpus=8")
+    slow = gate.stuck(ncpus=8)
+    cluster.qmgr("delete node spare")
+    cluster.wait_for(gate.submit(), "R")
+    gate.open(slow)
+    until(lambda: "Can Never Run" in cluster.job(slow).get("comment", ""))

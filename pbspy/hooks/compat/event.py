@@ -7,14 +7,14 @@ from functools import cached_property, partial
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
-from pbspy.hooks.calls import MOM_EVENTS, Launch
+from pbspy.hooks.calls import MODIFY_EVENTS, MOM_EVENTS, SUBMIT_EVENTS, Launch
 from pbspy.hooks.compat import entities
 from pbspy.hooks.compat.attributes import Texts, writing
 from pbspy.hooks.compat.constants import EVENT_TYPES, NUMBERS
 from pbspy.hooks.compat.entities import _job, _queue, _resv, _vnode
 from pbspy.hooks.compat.errors import BadAttributeValueError, EventIncompatibleError
 from pbspy.hooks.compat.variables import pbs_env, plain_variables
-from pbspy.hooks.draft import MODIFY_EVENTS, SUBMIT_EVENTS, Draft
+from pbspy.hooks.draft import Draft
 from pbspy.hooks.events import overlaid
 from pbspy.hooks.tables import NODE_VIEW, node_state
 from pbspy.ifl.errors import PbsError

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from pbspy.hooks.calls import MOM_EVENTS, Call, Request, Verdict, from_raw
+from pbspy.hooks.calls import MODIFY_EVENTS, MOM_EVENTS, Call, Request, Verdict, from_raw
 from pbspy.hooks.outcome import in_order
 from pbspy.hooks.runner import HookRunner
 from pbspy.hooks.timer import Timers
@@ -19,8 +19,7 @@ from pbspy.ifl.errors import PbsError
 from pbspy.link.channel import Channel
 from pbspy.model.attributes import UNSET, Change
 from pbspy.model.hook import Effects, Found, Hook, Read, Tally
-from pbspy.server.core import alter
-from pbspy.server.core.access import Caller, the_server
+from pbspy.server.core.access import Caller
 from pbspy.server.core.txn import Txn
 from pbspy.server.hooking import effects, files, manage
 from pbspy.server.hooking.node_states import NodeStates
@@ -75,13 +74,8 @@ class Hooking:
         verdict = await self._runner.run(call, only)
         for node, changes in verdict.node_changes.items():
             self._attempt(f"node {node}", effects.change_node, node, changes)
-        if call.job and verdict.changes and verdict.rejection is None:
-            if call.event in ("modifyjob", "job_modify"):
-                effects.require_same_size(self._state, call.job, verdict.changes)
-            elif call.event == "runjob" and effects.resized(self._state, call.job, verdict.changes):
-                # The placement no longer fits: the caller sees a new version and gives it up.
-                self._site.apply(alter.alter, the_server(self._state), call.job.id, (), verdict.changes)
-                return Verdict()
+        if call.job and call.event in MODIFY_EVENTS and verdict.changes and verdict.rejection is None:
+            effects.require_same_size(self._state, call.job, verdict.changes)
         return verdict
 
     def notify(self, call: Call) -> None:
