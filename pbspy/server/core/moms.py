@@ -72,6 +72,10 @@ def give_up_on_absent(txn: Txn) -> None:
     state, limit = txn.state, txn.state.server.node_fail_requeue
     for mom in state.absent_since.keys() & state.jobs_of_mom.keys():
         waited = _absent_for(txn, mom)
+        # PBS reads 0 as "never" and a negative time as "at once".
+        is_overdue = limit != 0 and waited >= limit
+        if not is_overdue and waited < RESTART_PATIENCE:
+            continue
         for job_id in list(state.jobs_of_mom.get(mom, ())):
             job = state.jobs[job_id]
             run = job.run
@@ -79,8 +83,7 @@ def give_up_on_absent(txn: Txn) -> None:
             if run.provisioning:  # the node may be rebooting for it
                 continue
             holding_up = mom != run.first_mom and (run.phase >= Phase.EXITED or not run.launched)
-            # PBS reads 0 as "never" and a negative time as "at once".
-            if (limit and waited >= limit) or (holding_up and waited >= RESTART_PATIENCE):
+            if is_overdue or holding_up:
                 _lose(txn, job, mom, f"node {mom} was down for {waited} s")
 
 
