@@ -108,7 +108,7 @@ class HookRunner:
 
     def count(self, hook: str, event: str, tally: Tally) -> None:
         tallies = self.tallies.setdefault(hook, {})
-        tallies[event] = tallies.get(event, Tally()) + tally
+        tallies[event] = tallies[event] + tally if event in tallies else tally
 
     def close(self) -> None:
         self._closed = True

@@ -44,7 +44,8 @@ class Worker:
         self._buffer = bytearray()
         self._closed = self._ended = False
         self._arrival: asyncio.Future[None] | None = None
-        self._awaited: tuple[float, asyncio.Timeout] | None = None  # during `receive`, with its deadline
+        self._alarm: tuple[float, float] | None = None  # during `receive`: the seconds allowed, and their end
+        self._overstep: WorkerLost | None = None
         self._watching = False
         self._loop = asyncio.get_running_loop()
         # Watched for good: a new watch for each answer costs more than a trivial hook (benchmarks/hooks.py).
@@ -63,27 +64,19 @@ class Worker:
 
     async def receive(self, seconds: float, first: Message | None = None) -> Any:
         """Send `first`, then return the next answer, or kill the process and raise WorkerLost."""
-        deadline = monotonic() + seconds
+        self._alarm = seconds, monotonic() + seconds
+        if not self._watching:
+            self._watch_later()
         try:
-            async with asyncio.timeout(None) as limit:
-                self._awaited = deadline, limit
-                if not self._watching:
-                    self._watch_later()
-                if first:
-                    await self.send(first)
-                return await self._answer()
-        except TimeoutError:
-            late = monotonic() >= deadline
-            cause = f"ran for more than {seconds:g} s" if late else f"used more than {MEMORY_LIMIT >> 20} MB"
-            await self._ask_for_stack()
-            raise self._lost(cause, late) from None
-        except (OSError, EOFError, ValueError, msgspec.DecodeError):
-            raise self._lost("ended its process", late=False) from None
+            try:
+                return await self._answer(first)
+            except (OSError, EOFError, ValueError, msgspec.DecodeError):
+                raise await self._lost() from None
         except asyncio.CancelledError:
             self.kill()
             raise
         finally:
-            self._awaited = None
+            self._alarm = None
 
     def _watch_later(self) -> None:
         self._watching = True
@@ -92,14 +85,28 @@ class Worker:
     def _watch(self) -> None:
         """One timer serves all the events that pass before it is due."""
         self._watching = False
-        if self._awaited:
-            deadline, limit = self._awaited
-            if monotonic() >= deadline or self._memory() > MEMORY_LIMIT:
-                limit.reschedule(0)
-            else:
-                self._watch_later()
+        if not self._alarm or self._closed:
+            return
+        seconds, deadline = self._alarm
+        if monotonic() >= deadline:
+            self._stop(WorkerLost(f"ran for more than {seconds:g} s", late=True))
+        elif self._memory() > MEMORY_LIMIT:
+            self._stop(WorkerLost(f"used more than {MEMORY_LIMIT >> 20} MB", late=False))
+        else:
+            self._watch_later()
 
-    async def _answer(self) -> Any:
+    def _stop(self, overstep: WorkerLost) -> None:
+        """Have the process write its stack and die, and end every wait for it."""
+        self._overstep = overstep
+        with suppress(OSError):
+            if self.pid:
+                os.kill(self.pid, DUMP_SIGNAL)
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+
+    async def _answer(self, first: Message | None) -> Any:
+        if first:
+            await self.send(first)
         while True:
             while (message := self._next()) is None:
                 await self._more()
@@ -115,6 +122,8 @@ class Worker:
 
     def _next(self) -> Any:
         """None until a whole frame has come."""
+        if self._overstep:
+            raise EOFError
         end = 4 + int.from_bytes(self._buffer[:4])
         if end > MAX_FRAME:
             raise ValueError("frame too long")
@@ -144,21 +153,16 @@ class Worker:
         if self._arrival and not self._arrival.done():
             self._arrival.set_result(None)
 
-    async def _ask_for_stack(self) -> None:
-        """The process writes it and dies. Its socket does not tell when: a child may hold that open."""
+    async def _lost(self) -> WorkerLost:
         deadline = self._loop.time() + _DUMP_SECONDS
-        with suppress(OSError):
-            if self.pid:
-                os.kill(self.pid, DUMP_SIGNAL)
-            while self._memory() and self._loop.time() < deadline:
-                await asyncio.sleep(0.01)
-
-    def _lost(self, cause: str, late: bool) -> WorkerLost:
+        while self._overstep and self._memory() and self._loop.time() < deadline:
+            await asyncio.sleep(0.01)
+        cause = self._overstep or WorkerLost("ended its process", late=False)
         stack = os.pread(self._dump, 1 << 14, 0).decode(errors="replace")
         own_frames = (str(Path(__file__).parent), "/pluggy/", "<frozen runpy>")
         lines = [line for line in stack.splitlines() if line and not any(own in line for own in own_frames)]
         self.kill()
-        return WorkerLost("\n".join([cause, *lines]), late)
+        return WorkerLost("\n".join([str(cause), *lines]), cause.late)
 
     def _memory(self) -> int:
         try:

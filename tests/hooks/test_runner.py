@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from itertools import count
 from unittest import mock
 
 import pytest
@@ -93,7 +94,9 @@ def test_a_crash_rejects_one_job(wait, runner, statement):
     assert wait(runner.run(doing("pass"))).rejection is None
 
 
-@pytest.mark.parametrize("statement", ["time.sleep(600)", "while True: print('x' * 999)"])
+@pytest.mark.parametrize(
+    "statement", ["time.sleep(600)", "while True: print('x' * 999)", "os.fork(); time.sleep(600)"]
+)
 def test_a_hook_that_never_ends_is_killed_and_its_line_is_logged(wait, runner, caplog, tmp_path, statement):
     caplog.set_level(logging.INFO)
 
@@ -108,6 +111,16 @@ def test_a_hook_that_never_ends_is_killed_and_its_line_is_logged(wait, runner, c
     assert 'File "<hook h>", line 3' in caplog.text
     assert len(caplog.records) < 1010
     assert wait(runner.run(doing("pass"))).rejection is None
+
+
+def test_a_worker_that_reads_no_more_is_given_up_at_the_alarm(wait, start, monkeypatch):
+    runner = start(script("h"))
+    os.kill(pid := pid_of_worker(wait, runner), signal.SIGSTOP)
+    monkeypatch.setattr(worker, "_DUMP_SECONDS", 0)
+    monkeypatch.setattr(worker, "monotonic", count(step=90).__next__)
+    too_long_for_the_socket = Call("queuejob", job=Job(id="", number=0), script=bytes(10 << 20))
+    assert "got an alarm call" in wait(runner.run(too_long_for_the_socket)).rejection
+    until(lambda: not alive(pid))
 
 
 def test_a_hook_that_takes_too_much_memory_is_killed(wait, runner, caplog, monkeypatch):
