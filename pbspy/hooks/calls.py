@@ -134,6 +134,12 @@ class Verdict(Record, frozen=True):
     launch: Launch | None = None
 
 
+def node_state(node: Node, use: tuple[str, ...] = ()) -> tuple[str, ...]:
+    """`use` has the words that the record does not tell, such as job-busy."""
+    flags = {"offline": node.offline, "down": node.down, "maintenance": node.maintenance}
+    return (*(word for word, on in flags.items() if on), *use) or ("free",)
+
+
 def raw(changes: Iterable[Change]) -> tuple[RawAttribute, ...]:
     """For the link between daemons, which cannot carry surrogate escapes."""
     return tuple(

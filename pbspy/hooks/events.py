@@ -5,9 +5,8 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NoReturn
 
-from pbspy.hooks.calls import Request
+from pbspy.hooks.calls import Request, node_state
 from pbspy.hooks.draft import Draft, Rejected
-from pbspy.hooks.tables import node_state
 from pbspy.model.attributes import UNSET, Change
 from pbspy.model.chunks import Chunk, format_select
 from pbspy.model.environment import parse_variables

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+from pbspy.hooks.calls import node_state
 from pbspy.ifl import errors
 from pbspy.ifl.errors import BadValue, PbsError
 from pbspy.model.attributes import UNSET, Change, Role
@@ -46,12 +47,6 @@ def with_chunks(job: Job, catalog: Catalog) -> Job:
         if place := str(job.resources.get("place", place)):
             job = replace(job, place=parse_place(place, catalog))
     return job
-
-
-def node_state(node: Node, use: tuple[str, ...] = ()) -> tuple[str, ...]:
-    """`use` has the words that the record does not tell, such as job-busy."""
-    flags = {"offline": node.offline, "down": node.down, "maintenance": node.maintenance}
-    return (*(word for word, on in flags.items() if on), *use) or ("free",)
 
 
 NODE_VIEW = NODE_ATTRIBUTES.view(Role.SERVER, live={"state": node_state})

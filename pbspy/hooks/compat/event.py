@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
-from pbspy.hooks.calls import MODIFY_EVENTS, MOM_EVENTS, SUBMIT_EVENTS, Launch
+from pbspy.hooks.calls import MODIFY_EVENTS, MOM_EVENTS, SUBMIT_EVENTS, Launch, node_state
 from pbspy.hooks.compat import entities
 from pbspy.hooks.compat.attributes import Texts, writing
 from pbspy.hooks.compat.constants import EVENT_TYPES, NUMBERS
@@ -16,7 +16,7 @@ from pbspy.hooks.compat.errors import BadAttributeValueError, EventIncompatibleE
 from pbspy.hooks.compat.variables import pbs_env, plain_variables
 from pbspy.hooks.draft import Draft
 from pbspy.hooks.events import overlaid
-from pbspy.hooks.tables import NODE_VIEW, node_state
+from pbspy.hooks.tables import NODE_VIEW
 from pbspy.ifl.errors import PbsError
 from pbspy.model.attributes import ADD, REMOVE, SET, Change, Role
 from pbspy.model.environment import format_variables, parse_variables

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from pbspy.hooks.calls import Call
-from pbspy.hooks.tables import node_state as state_words
+from pbspy.hooks.calls import node_state as state_words
 from pbspy.model.node import Node
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Txn
