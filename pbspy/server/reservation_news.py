@@ -19,8 +19,8 @@ from pbspy.server.core.submit import Account
 from pbspy.server.core.txn import Txn
 from pbspy.server.mail import Letter
 from pbspy.server.requests.reservations import terms_after_hooks
-from pbspy.server.reservation_view import reservation_view
 from pbspy.server.session import Services
+from pbspy.server.status.reservation_view import reservation_view
 
 DEFAULT_MAIL_POINTS = "ac"
 # The hook event, the mail point and the words of each notice.

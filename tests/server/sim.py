@@ -17,7 +17,7 @@ from pbspy.server.core import alter, delete, manage, moms, nodes, runs, start, s
 from pbspy.server.core.access import Caller
 from pbspy.server.core.lookup import find_job
 from pbspy.server.core.transact import transact
-from pbspy.server.job_view import job_view
+from pbspy.server.status.job_view import job_view
 
 ROOT = Caller("root", "head", Role.MANAGER)
 ALICE = Caller("alice", "head", Role.USER)

@@ -7,7 +7,7 @@ from pbspy.hooks.calls import node_state as state_words
 from pbspy.model.node import Node
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Txn
-from pbspy.server.site_view import node_state
+from pbspy.server.status.site_view import node_state
 
 _USES = ("job-busy", "job-exclusive", "resv-exclusive")
 

@@ -14,9 +14,9 @@ from pbspy.model.record import replace
 from pbspy.server.core.access import the_server
 from pbspy.server.core.lookup import find_job
 from pbspy.server.core.state import State
-from pbspy.server.job_view import job_view
-from pbspy.server.reservation_view import reservation_view
-from pbspy.server.site_view import node_view, queue_view, server_view
+from pbspy.server.status.job_view import job_view
+from pbspy.server.status.reservation_view import reservation_view
+from pbspy.server.status.site_view import node_view, queue_view, server_view
 
 PAGE = 500
 _OPEN_LISTINGS = 64

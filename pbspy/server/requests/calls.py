@@ -9,14 +9,14 @@ from pbspy.ifl import errors, protocol
 from pbspy.ifl.errors import PbsError
 from pbspy.model.decisions import Question
 from pbspy.model.indices import IndexSet
-from pbspy.server import listing
 from pbspy.server.core.lookup import find_job
 from pbspy.server.endings import Outcome
 from pbspy.server.requests import insight, members, reservations
 from pbspy.server.requests.payload import parsed
 from pbspy.server.requests.web import CALLS as WEB_CALLS
 from pbspy.server.session import Session
-from pbspy.server.site_view import node_state
+from pbspy.server.status import listing
+from pbspy.server.status.site_view import node_state
 
 ADVICE_SECONDS = 2
 

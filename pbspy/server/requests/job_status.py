@@ -10,12 +10,12 @@ from pbspy.ifl.errors import PbsError
 from pbspy.model.attributes import SET, Change, View
 from pbspy.model.indices import IndexSet
 from pbspy.model.job import Job, JobName
-from pbspy.server import listing
 from pbspy.server.archive import PAGE
 from pbspy.server.core.admit import queue_meant
-from pbspy.server.job_view import job_view, remaining
-from pbspy.server.selection import selector
 from pbspy.server.session import Session
+from pbspy.server.status import listing
+from pbspy.server.status.job_view import job_view, remaining
+from pbspy.server.status.selection import selector
 
 # In the short form an array and its started subjobs must share one part.
 MAX_SHORT_FORM = 5000

@@ -11,7 +11,6 @@ from pbspy.model.attributes import Change, Role
 from pbspy.model.decisions import Question, StartJob
 from pbspy.model.job import Job
 from pbspy.model.job_attributes import JOB_ATTRIBUTES
-from pbspy.server import listing
 from pbspy.server.core import alter, delete, release, route, runs, start, suspend
 from pbspy.server.core.access import Caller, require, require_control
 from pbspy.server.core.lookup import find_job
@@ -19,6 +18,7 @@ from pbspy.server.core.txn import Txn
 from pbspy.server.requests.submission import finished_targets
 from pbspy.server.session import Session
 from pbspy.server.starting import start_job
+from pbspy.server.status import listing
 
 DEFAULT_REQUEUE_TIMEOUT = 45
 DELETED_AT_ONCE = 200

@@ -20,8 +20,8 @@ from pbspy.server.core.reservations import alter, caps, confirm, maintenance, pe
 from pbspy.server.core.reservations.index import Notice
 from pbspy.server.core.txn import Txn
 from pbspy.server.requests.payload import parsed
-from pbspy.server.reservation_view import reservation_view
 from pbspy.server.session import Services, Session
+from pbspy.server.status.reservation_view import reservation_view
 
 _VERDICTS = {"confirmed": "CONFIRMED", "altered": "CONFIRMED", "denied": "DENIED", "deleted": "DENIED"}
 

@@ -6,12 +6,12 @@ from pbspy.ifl import errors, protocol
 from pbspy.ifl.errors import PbsError
 from pbspy.model.resources import BUILT_IN, Resource, find_resource
 from pbspy.model.site_attributes import SCHEDULER_ATTRIBUTES
-from pbspy.server import site_view
 from pbspy.server.archive import PAGE
 from pbspy.server.core.admit import find_queue
 from pbspy.server.core.nodes import find_nodes
-from pbspy.server.job_view import hidden_resources
 from pbspy.server.session import Session
+from pbspy.server.status import site_view
+from pbspy.server.status.job_view import hidden_resources
 
 # The stock qmgr takes the resources after this one for the site's own.
 _END_OF_BUILT_IN = Resource("|unknown|")

@@ -13,10 +13,10 @@ from pbspy.model.attributes import Change
 from pbspy.model.job import Job
 from pbspy.model.record import replace
 from pbspy.model.values import amount
-from pbspy.server import listing
 from pbspy.server.core import submit
 from pbspy.server.core.paths import with_paths
 from pbspy.server.session import Draft, Session
+from pbspy.server.status import listing
 
 DEFAULT_MAX_SCRIPT = 100 << 20
 _SCRIPT_CHUNK = 65536  # a shorter one is the last

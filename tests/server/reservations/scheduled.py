@@ -15,7 +15,7 @@ from pbspy.sched.plugins import load_policies
 from pbspy.server.core import nodes, start
 from pbspy.server.core.reservations import alter, confirm, periods, submit
 from pbspy.server.core.submit import Account
-from pbspy.server.reservation_view import reservation_view
+from pbspy.server.status.reservation_view import reservation_view
 from tests.server import sim
 from tests.server.sim import ALICE, ROOT, changes
 

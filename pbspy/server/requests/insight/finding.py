@@ -9,10 +9,10 @@ from pbspy.ifl.errors import PbsError
 from pbspy.model.attributes import Role
 from pbspy.model.indices import IndexSet
 from pbspy.model.job import Job
-from pbspy.server import listing
 from pbspy.server.core.access import Caller
 from pbspy.server.core.state import State
 from pbspy.server.session import Session
+from pbspy.server.status import listing
 
 Json = dict[str, Any]
 

@@ -20,7 +20,7 @@ from pbspy.model.values import amount
 from pbspy.server.core.state import State
 from pbspy.server.requests.insight.finding import Json, Payload
 from pbspy.server.session import Session
-from pbspy.server.site_view import node_state
+from pbspy.server.status.site_view import node_state
 
 _RESOURCES = ("ncpus", "mem", "ngpus")
 MAX_RESERVATIONS = 200

@@ -13,7 +13,6 @@ from pbspy.model.decisions import Question
 from pbspy.model.inquiry import Findings, Inquiry, Obstacle
 from pbspy.model.job import Job
 from pbspy.model.record import replace
-from pbspy.server import listing
 from pbspy.server.core import depend
 from pbspy.server.core.lookup import by_number, recorded_subjobs
 from pbspy.server.core.txn import Txn
@@ -24,6 +23,7 @@ from pbspy.server.requests.insight.variants import Variant
 from pbspy.server.requests.submission import finished_targets
 from pbspy.server.scheduler_link import bare
 from pbspy.server.session import Session
+from pbspy.server.status import listing
 
 MAX_REMEDIES = 3
 MAX_NODES_NAMED = 100

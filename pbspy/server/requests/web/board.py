@@ -12,11 +12,11 @@ from pbspy.model.chunks import Placement
 from pbspy.model.job import Job
 from pbspy.model.node import Node
 from pbspy.model.values import amount
-from pbspy.server import listing
 from pbspy.server.core.state import State
 from pbspy.server.requests.payload import as_json
 from pbspy.server.requests.web.metrics import condition
 from pbspy.server.session import Session
+from pbspy.server.status import listing
 
 # More than a screen could tell apart. The jobs with the most cpus are kept.
 MAX_RUNNING = 3000

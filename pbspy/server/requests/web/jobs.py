@@ -11,10 +11,10 @@ from pbspy.model.job import Job
 from pbspy.model.record import Record
 from pbspy.model.values import LARGEST, amount
 from pbspy.server.core.state import State
-from pbspy.server.job_view import comment
 from pbspy.server.requests.insight.finding import sees_all_jobs, visible_job
 from pbspy.server.requests.payload import as_json, parsed
 from pbspy.server.session import Session
+from pbspy.server.status.job_view import comment
 
 JOBS_PER_TURN = 5000
 

@@ -7,7 +7,7 @@ from pbspy.model.reservation import Reservation
 from pbspy.model.reservation_attributes import RESERVATION_ATTRIBUTES
 from pbspy.server.core.access import Caller
 from pbspy.server.core.state import State
-from pbspy.server.job_view import hidden_resources
+from pbspy.server.status.job_view import hidden_resources
 
 
 def reservation_view(state: State, caller: Caller, wanted: Sequence[Change] = ()) -> View[Reservation]:

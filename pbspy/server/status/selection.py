@@ -15,7 +15,7 @@ from pbspy.model.values import Size, parse_boolean, parse_words
 from pbspy.server.core.access import Caller, admits
 from pbspy.server.core.admit import queue_meant
 from pbspy.server.core.state import State
-from pbspy.server.job_view import hidden_resources, job_view
+from pbspy.server.status.job_view import hidden_resources, job_view
 
 MAX_CRITERIA = 100
 

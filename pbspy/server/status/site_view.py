@@ -12,7 +12,7 @@ from pbspy.model.values import Resources, Size, amount
 from pbspy.server.core.access import Caller
 from pbspy.server.core.reservations import shares
 from pbspy.server.core.state import State
-from pbspy.server.job_view import hidden_resources
+from pbspy.server.status.job_view import hidden_resources
 
 _LICENSES = "Avail_Global:1000000 Avail_Local:1000000 Used:0 High_Use:0"
 # PBS lists these for every node, assigned or not.

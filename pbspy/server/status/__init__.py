@@ -1,0 +1,1 @@
+"""Finding records, and showing them as a caller may see them. Nothing here changes the state."""
