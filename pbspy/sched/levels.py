@@ -85,6 +85,8 @@ class _Many(dict[int, int]):
             if node & self.moved:
                 result.recent[level] ^= node
             result.recent[level + change] = result.recent.get(level + change, 0) | node
+        else:
+            result.searches = self.searches  # Each of a series of starts searches just once.
         return result
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pbspy.sched.api import FOREVER, Refusal
 from pbspy.sched.backlog import Shape
 from pbspy.sched.plans import Plans
+from pbspy.sched.shortage import CONFLICT
 from pbspy.sched.trial import Trial
 from pbspy.sched.view import View
 
@@ -28,6 +29,7 @@ class Rest:
     admission: int
     lacked_room: int
     explained: int
+    short: bool = False  # when it was explained, no plan was what kept it out
 
 
 class Resting:
@@ -38,7 +40,8 @@ class Resting:
         self._era = 0  # rises when what a trial keeps may be out of date
         self._admission = 0  # when `admit` may answer otherwise
         self._room = 0  # when a job that did not fit might
-        self._seen: tuple[object, ...] = (None, None, None)
+        self._relieved = 0  # `_room` when more than a plan last came free
+        self._seen: tuple[object, ...] = (None,) * 4
         self._steady_trials = self._steady_admission = False
 
     def begin_cycle(self) -> None:
@@ -53,10 +56,12 @@ class Resting:
         """After anything that may have started or stopped a job, or withdrawn a plan."""
         mirror, seen = self._mirror, self._seen
         site = mirror.settings, mirror.layout, mirror.table.usable
-        self._seen = site, mirror.roster.turnover, (mirror.relief, self._plans.withdrawn)
+        self._seen = site, mirror.roster.turnover, mirror.relief, self._plans.withdrawn
         self._era += self._seen[0] != seen[0]
         self._admission += self._seen[1] != seen[1]
-        self._room += self._seen[2] != seen[2]
+        self._room += self._seen[2:] != seen[2:]
+        if self._seen[2] != seen[2]:
+            self._relieved = self._room
 
     def note_barred(self, shape: Shape, refusal: Refusal) -> None:
         rest = shape.rest
@@ -80,6 +85,7 @@ class Resting:
             until = trial.open_until if trial else FOREVER
             room = self._room
             shape.rest = Rest(self._era, until, trial, hopeless, barred, self._admission, room, room)
+            shape.rest.short = trial is not None and not hopeless and _is_short(trial)
 
     def cannot_start(self, shape: Shape, may_be_planned: bool) -> bool:
         """Whether a turn would change nothing but the shape's comment. In doubt, False."""
@@ -90,7 +96,7 @@ class Resting:
             return True
         if may_be_planned or rest.trial is None:
             return False
-        if rest.lacked_room != self._room:
+        if rest.lacked_room != self._room and not (rest.short and rest.explained >= self._relieved):
             if rest.trial.fits_now():
                 return False
             rest.lacked_room = self._room
@@ -104,5 +110,11 @@ class Resting:
             rest.admission, rest.barred = self._admission, barred(shape)
         if refusal := rest.barred or rest.hopeless:
             shape.verdict, rest.explained = refusal, -1
-        elif rest.trial and rest.explained != self._room:
+        elif rest.trial and rest.explained < (self._relieved if rest.short else self._room):
             shape.verdict, rest.explained = rest.trial.misfit_since(self._plans.withdrawn), self._room
+            rest.short = _is_short(rest.trial)
+
+
+def _is_short(trial: Trial) -> bool:
+    verdict = trial.shape.verdict
+    return verdict is not None and verdict.reason != CONFLICT and trial.lacks_room()

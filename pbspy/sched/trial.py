@@ -168,11 +168,12 @@ class Trial:
         return found
 
     def fits_now(self) -> bool:
-        if self._lacks_room():
+        if self.lacks_room():
             return False
         return self.place(self.ledger.free_for(self._mirror.now, self.length)) is not None
 
-    def _lacks_room(self) -> bool:
+    def lacks_room(self) -> bool:
+        """A quick test: True only if it cannot fit now, whatever is planned."""
         present = self.ledger.planned.present
         if present is not self._too_little and self.demand.lacks_room(present, self.nodes):
             self._too_little = present
@@ -244,7 +245,7 @@ class Trial:
         """Why `now` found nothing."""
         timeline, demand = self.ledger.planned, self.demand
         present = timeline.present
-        if timeline.starts and not self._lacks_room() and self.place(present):
+        if timeline.starts and not self.lacks_room() and self.place(present):
             return Refusal(shortage.CONFLICT)
         if self.exclusions and self.place(present, self.permitted & self._mirror.table.usable):
             return self._excluded()

@@ -114,7 +114,7 @@ def cause(comment):
     return re.sub(f"(?<=Not Running: )({lack}).*", "no room", comment or "")
 
 
-@pytest.mark.parametrize("seed", range(18))
+@pytest.mark.parametrize("seed", range(len(CONFIGS)))
 def test_decisions_and_comments_are_those_of_giving_every_shape_its_turn(seed, tmp_path):
     config = CONFIGS[seed % len(CONFIGS)]
     (quick, few), (slow, many) = (twin(tmp_path / str(steady), config, steady) for steady in (True, False))
