@@ -4,6 +4,7 @@ A ticket is random and never shown, so whoever has it may learn the id.
 """
 
 import time
+from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -18,16 +19,19 @@ TICKETS = range(1, 1 << 63)
 # The clock may have been set back, or be another server's.
 CLOCK_SLACK_SECONDS = 60
 MAX_AGE_SECONDS = 86400
+REDEEMED_KEPT = 10_000
 
 
 class Tickets:
     def __init__(self, site: Site) -> None:
         self._site = site
         self._in_hand: dict[int, Connection] = {}
+        # The question can overtake the submission, which came on another connection.
+        self._redeemed: OrderedDict[int, None] = OrderedDict()
 
     @contextmanager
     def in_hand(self, ticket: int, connection: Connection) -> Iterator[None]:
-        if ticket not in TICKETS or ticket in self._in_hand:
+        if ticket not in TICKETS or ticket in self._in_hand or ticket in self._redeemed:
             raise BadValue("each submission needs a ticket of its own, from 1 to 2^63 - 1")
         self._in_hand[ticket] = connection
         try:
@@ -39,6 +43,9 @@ class Tickets:
         """The id of the job that was submitted `age` seconds ago. If it is empty, no job will be made."""
         if ticket not in TICKETS or not 0 <= age <= MAX_AGE_SECONDS:
             raise BadValue(f"a ticket is from 1 to 2^63 - 1, and good for {MAX_AGE_SECONDS} s")
+        self._redeemed[ticket] = None
+        if len(self._redeemed) > REDEEMED_KEPT:
+            self._redeemed.popitem(last=False)
         if connection := self._in_hand.get(ticket):
             # It is still with the hooks, on a connection whose loss the server has not noticed.
             connection.abort()

@@ -57,3 +57,11 @@ def test_a_job_that_was_said_not_to_exist_is_never_made(cluster):
         # Hooks run in turn, so the first submission is over by the time that this one is.
         assert submit(cluster, 22, HELD) == redeem(cluster, 22)
     assert redeem(cluster, 21) == ""
+
+
+def test_a_submission_that_is_overtaken_by_the_question_about_it_makes_no_job(cluster):
+    """A packet that TCP has to send again can come after those of a later connection."""
+    assert redeem(cluster, 31) == ""
+    with pytest.raises(PbsError):
+        submit(cluster, 31, HELD)
+    assert redeem(cluster, 31) == ""
