@@ -110,14 +110,16 @@ class Proposals:
             now = self._state.jobs.get(key)
             if not now or (now.state, now.version) != ("Q", job.version):
                 yield job
-        elif kind == "job":
-            array = self._state.jobs.get(key)
-            for index in self._indices.get(key, ()):
-                subjob = self.jobs[key.replace("[]", f"[{index}]")]
-                # They all have one version, and each start changes the array: one look must do.
-                if array and array.version == subjob.version:
-                    return
-                yield subjob
+        elif kind == "job" and (indices := self._indices.get(key)):
+
+            def subjob(index: int) -> Job:
+                return self.jobs[key.replace("[]", f"[{index}]")]
+
+            # They all have one version, and each start changes the array: one look must do.
+            whole = self._state.jobs.get(key)
+            if whole and whole.array and whole.version == subjob(next(iter(indices))).version:
+                indices -= whole.array.pending  # deleting a range leaves the version as it is
+            yield from map(subjob, indices)
 
 
 def _index_of(subjob: Job) -> IndexSet:

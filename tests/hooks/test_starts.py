@@ -110,6 +110,16 @@ def test_a_job_that_is_taken_back_frees_it_before_its_hook_ends(gate, cluster, u
     cluster.wait_for(waiting, "R")
 
 
+@pytest.mark.parametrize("part", ["[1]", "[1-2]"])
+def test_a_subjob_that_is_deleted_from_its_array_frees_it_too(gate, cluster, part):
+    slow, waiting = gate.stuck(ncpus=4, index=1, array_indices_submitted="1-3"), gate.submit(ncpus=4)
+    gate.passed_over(waiting)
+    gate.client.delete_job(slow.replace("[1]", part))
+    until(
+        lambda: gate.times_asked(slow.replace("[1]", "[2]")) or gate.times_asked(slow.replace("[1]", "[3]"))
+    )
+
+
 def test_a_slow_subjob_holds_up_neither_its_array_nor_its_limit(gate, cluster):
     slow = gate.stuck(index=1, array_indices_submitted="1-3", max_run_subjobs="2")
     second, third = (slow.replace("[1]", f"[{index}]") for index in (2, 3))
