@@ -108,13 +108,21 @@ class PrimeTime:
 
     @hookimpl
     def is_prime(self, cluster: Cluster) -> bool:
+        self._catch_up(cluster)
+        return self._prime
+
+    @hookimpl
+    def begin_cycle(self, cluster: Cluster) -> None:
+        # `is_prime` is not asked where a site's policy answers first.
+        self._catch_up(cluster)
+
+    def _catch_up(self, cluster: Cluster) -> None:
         if not self._since <= cluster.now < self._until:
             self._since = cluster.now
             self._prime, self._until = self._period_at(cluster.now)
             calendar = cluster.file(CALENDAR)
             old = calendar.holidays and calendar.year < date.fromtimestamp(cluster.now).year
             cluster.report("holidays", f"holidays: the file is for {calendar.year}" if old else None)
-        return self._prime
 
     @hookimpl
     def end_cycle(self, cluster: Cluster) -> None:

@@ -2,6 +2,7 @@ from datetime import datetime
 
 import pytest
 
+from pbspy.sched.api import hookimpl
 from pbspy.sched.testing import Site
 from pbspy_plugins import dedicated_time, job_order, prime_time
 
@@ -90,3 +91,14 @@ def test_a_mistake_is_reported_and_jobs_still_run(make_site, name, text, problem
     site = make_site(**{name: text})
     assert site.states(site.submit()) == "R"
     assert problem in site.core.problems[0]
+
+
+def test_a_waiting_job_causes_no_cycles_where_a_site_policy_says_when_prime_time_is():
+    class Never:
+        @hookimpl
+        def is_prime(self):
+            return False
+
+    site = Site(1, policies={"prime_time": prime_time, "never": Never})
+    assert site.states(site.submit("1:ncpus=4"), site.submit("1:ncpus=4")) == "RQ"
+    assert site.core.next_wake == site.now + site.server.scheduler_iteration
