@@ -21,7 +21,7 @@ from pbspy.server.starting import start_job
 from pbspy.server.status import listing
 
 DEFAULT_REQUEUE_TIMEOUT = 45
-DELETED_AT_ONCE = 200
+DELETED_AT_ONCE = 256
 
 
 @asynccontextmanager

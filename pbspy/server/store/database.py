@@ -9,8 +9,8 @@ from pbspy.server.store.interface import StoreError
 
 Row = tuple[Any, ...]
 
-# Both databases take at least 32,766 parameters in a statement.
-_ROWS_PER_STATEMENT = 500
+# Each length of statement is compiled and kept, so with any length allowed memory would grow for hours.
+_ROWS_PER_STATEMENT = (256, 128, 64, 32, 16, 8, 7, 6, 5, 4, 3, 2, 1)
 
 
 class Database(ABC):
@@ -57,8 +57,15 @@ class Database(ABC):
         Each statement waits for the GIL, so a few long ones beat `executemany`.
         """
         results: list[Row] = []
-        for start in range(0, len(rows), _ROWS_PER_STATEMENT):
-            part = rows[start : start + _ROWS_PER_STATEMENT]
+        for part in _parts(rows):
             marks = ",".join([f"({','.join('?' * len(part[0]))})"] * len(part))
             results += self.run(statement.format(rows=f"VALUES {marks}"), [v for row in part for v in row])
         return results
+
+
+def _parts(rows: Sequence[Row]) -> Iterator[Sequence[Row]]:
+    start = 0
+    while left := len(rows) - start:
+        size = next(size for size in _ROWS_PER_STATEMENT if size <= left)
+        yield rows[start : start + size]
+        start += size
