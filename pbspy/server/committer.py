@@ -17,6 +17,9 @@ from pbspy.server.store import NO_INDEX, Batch, Finished, Store, StoreError
 from pbspy.server.timings import Histogram
 
 LAZY_SECONDS = 1
+# A commit first waits for the loop to turn this often with nothing new, but no longer than this. Clients
+# that were just answered then share the next commit: see `benchmarks/submit.py`.
+QUIET_TURNS, GATHER_SECONDS = 3, 0.004
 
 log = logging.getLogger(__name__)
 _encode = msgspec.msgpack.Encoder().encode
@@ -80,11 +83,20 @@ class Committer:
     def _flush_soon(self) -> None:
         if not self._hurry:
             self._hurry = True
-            self._loop.call_soon(self._flush)
+            if self._writing is None:
+                self._begin_gathering()
+
+    def _begin_gathering(self) -> None:
+        self._loop.call_soon(self._gather, time.monotonic() + GATHER_SECONDS, len(self._staged), 1)
+
+    def _gather(self, deadline: float, staged: int, quiet_turns: int) -> None:
+        quiet_turns = quiet_turns + 1 if staged == len(self._staged) else 1
+        if quiet_turns <= QUIET_TURNS and time.monotonic() < deadline:
+            self._loop.call_soon(self._gather, deadline, len(self._staged), quiet_turns)
+        elif not self._closed:
+            self._flush()
 
     def _flush(self) -> None:
-        if self._writing is not None or self._closed:
-            return
         if self._timer:
             self._timer.cancel()
         txns, self._staged, self._hurry, self._timer = self._staged, [], False, None
@@ -110,7 +122,7 @@ class Committer:
             if not future.done():
                 future.set_result(None)
         if self._hurry:
-            self._flush()
+            self._begin_gathering()
         for txn in txns:
             self._on_durable(txn)
 
