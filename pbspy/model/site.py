@@ -111,6 +111,11 @@ class Server(Rules, frozen=True, kw_only=True):
     resv_post_processing_time: int | None = None
     max_concurrent_provision: int = 5
 
+    def frees_on_suspend(self, resource: str) -> bool:
+        """Never a GPU: the stopped processes still have its memory, so their MOM gives it to nobody else."""
+        only = self.restrict_res_to_release_on_suspend
+        return resource != "ngpus" and (not only or resource in only)
+
 
 class Scheduler(Record, frozen=True, kw_only=True):
     """The attributes of `sched default`. The rest of its settings are in `sched_config`."""

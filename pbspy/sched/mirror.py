@@ -161,8 +161,7 @@ class Mirror:
         return tuple(take for take in takes if take[0] in counted)
 
     def kept_when_suspended(self, take: Take) -> bool:
-        released = self.server.restrict_res_to_release_on_suspend
-        return bool(released and take[0] and take[0].partition("@")[0] not in released)
+        return bool(take[0]) and not self.server.frees_on_suspend(take[0].partition("@")[0])
 
     def time_run(self, job: Job) -> int:
         """For a job that is or was suspended, by the time of its suspension."""

@@ -132,7 +132,7 @@ def _offered(waiting: Job, level: int, ranked: list[tuple[int, Job]], cluster: C
             continue
         if grace and cluster.now < _started(job) + grace:
             cluster.wake_at(_started(job) + grace)
-        elif how := _method(job, cluster):
+        elif how := _method(job, waiting, cluster):
             # The record may be older than this cycle's own decisions.
             yield Victim(cluster.running[job.id], how)
 
@@ -152,7 +152,7 @@ def _is_target(job: Job, target: str, cluster: Cluster) -> bool:
         return False
 
 
-def _method(job: Job, cluster: Cluster) -> How | None:
+def _method(job: Job, waiting: Job, cluster: Cluster) -> How | None:
     """preempt_order is letters, then pairs: a percentage of walltime left, and the letters below it."""
     letters, *rest = cluster.scheduler.preempt_order.strip('"').upper().split()
     if rest and (walltime := job.walltime):
@@ -160,6 +160,9 @@ def _method(job: Job, cluster: Cluster) -> How | None:
         for percent, later in zip(rest[::2], rest[1::2], strict=False):
             if left <= int(percent):
                 letters = later
+    # A suspended job keeps its GPUs.
+    if all(any(chunk.resources.get("ngpus") for chunk in each.chunks) for each in (job, waiting)):
+        letters = letters.replace("S", "")
     possible = (
         _METHODS[letter] for letter in letters if letter in _METHODS and (letter != "R" or job.rerunnable)
     )

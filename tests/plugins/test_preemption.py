@@ -114,6 +114,24 @@ def test_a_suspended_job_keeps_what_the_server_does_not_release():
     assert site.states(victim) == "R"
 
 
+@pytest.mark.parametrize(
+    ("order", "wanted", "states"),
+    [("SCR", "1:ngpus=1", "QR"), ("S", "1:ngpus=1", "RQ"), ("SCR", NODE, "SR")],
+)
+def test_a_gpu_is_freed_by_requeueing_and_not_by_suspension(order, wanted, states):
+    site = express_site(preempt_order=order)
+    site.node("n1", ncpus=4, ngpus=1)
+    victim = run(site, "1:ncpus=1:ngpus=1")
+    assert site.states(victim, site.submit(wanted, queue="express")) == states
+
+
+def test_a_job_waits_for_the_gpu_of_a_suspended_one():
+    site = express_site()
+    site.node("n1", ncpus=4, ngpus=1)
+    victim, urgent = run(site, "1:ncpus=2:ngpus=1"), site.submit("1:ncpus=3", queue="express")
+    assert site.states(victim, urgent, site.submit("1:ncpus=1:ngpus=1", queue="express")) == "SRQ"
+
+
 @pytest.mark.parametrize(("enforced", "state"), [(True, "Q"), (False, "R")])
 def test_resumption_can_be_enforced(enforced, state):
     site = express_site(sched_preempt_enforce_resumption=enforced)

@@ -4,7 +4,7 @@ import pytest
 
 from pbspy.ifl import errors
 from pbspy.model.attributes import Role
-from pbspy.server.core import alter, definitions, manage, route, runs, suspend
+from pbspy.server.core import alter, definitions, manage, nodes, route, runs, suspend
 from pbspy.server.core.access import Caller, admits
 from tests.server.sim import ALICE, BOB, ROOT, changes, refusal
 
@@ -234,3 +234,13 @@ def test_a_preempt_target_that_can_name_no_job_is_refused(site):
         with pytest.raises(errors.PbsError) as refused:
             site.submit(*asking(f"preempt_targets={bad}"))
         assert refused.value.code == code
+
+
+def test_a_suspended_job_frees_its_cpus_but_not_its_gpus(site):
+    site.apply(nodes.set_nodes, ROOT, "n1", changes("resources_available.ngpus=1"))
+    job = site.submit(*asking("select=1:ncpus=4:ngpus=1"))
+    site.start(job)
+    site.apply(suspend.send_signal, ROOT, job, "suspend")
+    assert site.state.ledger.on_node["n1"] == {"ncpus": 0, "ngpus": 1}
+    site.apply(suspend.send_signal, ROOT, job, "resume")
+    assert site.job(job).state == "R"

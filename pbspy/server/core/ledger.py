@@ -38,9 +38,8 @@ def claim_of(job: Job, nodes: Mapping[str, Node], catalog: Catalog, server: Serv
     on_nodes = {node: sum_of(shares) for node, shares in parts.items()}
     on_server = {name: value for name, value in job.resources.items() if catalog[name].counted_on_server}
     if run.suspended_by:
-        released = server.restrict_res_to_release_on_suspend or catalog
         for resources in (*on_nodes.values(), on_server):
-            for name in [name for name in resources if name in released]:
+            for name in list(filter(server.frees_on_suspend, resources)):
                 del resources[name]
     used = [] if run.suspended_by else [nodes[name] for name in on_nodes]
     levels = [(node, node.is_exclusive_for(job.place.sharing)) for node in used]
