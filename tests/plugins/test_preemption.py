@@ -121,8 +121,11 @@ def test_a_suspended_job_keeps_what_the_server_does_not_release():
 def test_a_gpu_is_freed_by_requeueing_and_not_by_suspension(order, wanted, states):
     site = express_site(preempt_order=order)
     site.node("n1", ncpus=4, ngpus=1)
-    victim = run(site, "1:ncpus=1:ngpus=1")
-    assert site.states(victim, site.submit(wanted, queue="express")) == states
+    victim, urgent = run(site, "1:ncpus=1:ngpus=1"), site.submit(wanted, queue="express")
+    site.cycle()
+    if site.job(victim).run.stopping:
+        site.let_go(victim)
+    assert site.states(victim, urgent) == states
 
 
 def test_a_job_waits_for_the_gpu_of_a_suspended_one():
