@@ -20,13 +20,22 @@ TIMED_RULES = (periods.keep_time, alter.wake_waiting, route.retry, moms.record_a
 async def each_second(site: Site, also: Callable[[], None]) -> None:
     while True:
         await asyncio.sleep(1.001 - time.time() % 1)
+        site.work_left.set()
+        site.disk.refill()
+        also()
+
+
+async def run_timed_rules(site: Site) -> None:
+    """Each second, and for as long as a long task has portions left."""
+    while True:
+        await site.work_left.wait()
+        site.work_left.clear()
         for rule in TIMED_RULES:
             try:
                 site.apply(rule)
             except Exception:
                 log.exception("internal error in %s", rule.__name__)
-        site.disk.refill()
-        also()
+            await site.committer.keep_pace()
 
 
 async def keep_history_short(site: Site) -> None:

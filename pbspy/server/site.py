@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections import Counter
 from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -39,6 +40,8 @@ class Site:
         # and these once it is stored.
         self.on_durable: list[Callable[[Txn], None]] = []
         self.hints: list[str] = []  # of the last rule
+        self.faults: Counter[str] = Counter()  # since the start, by the kind of record
+        self.work_left = asyncio.Event()  # a rule has left a part of its task to the timed rules
         self.numbers_stored = 0  # job numbers below this are safe to tell
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -47,6 +50,11 @@ class Site:
         txn, result = transact(self.state, time.time(), rule, *args, **kwargs)
         self.committer.stage(txn)
         self.hints = txn.hints
+        for kind, key, error in txn.faults:
+            self.faults[kind] += 1
+            log.error("set %s %s aside after an internal error", kind, key, exc_info=error)
+        if txn.unfinished:
+            self.work_left.set()
         for listener in self.on_change if txn.before else ():
             listener(txn)
         return result

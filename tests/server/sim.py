@@ -96,6 +96,7 @@ class Site:
     def __init__(self, node_count=2, ncpus=4):
         self.now = 1_800_000_000
         self.rows, self.history, self.entries, self.executed, self.hints = {}, {}, [], [], []
+        self.faults, self.work_left = [], False
         self.moms = {f"n{n}": Mom(self, f"n{n}") for n in range(1, node_count + 1)}
         self.state = loading.load_state([], "head", "root")
         self.apply(loading.on_start)
@@ -114,6 +115,8 @@ class Site:
         self.history |= {job.id: job for job in txn.finished}
         self.entries += txn.entries
         self.hints = txn.hints
+        self.faults += txn.faults
+        self.work_left |= txn.unfinished
         for name, order in txn.orders:
             if self.moms[name].connected:
                 self.moms[name].inbox.append(order)
@@ -192,11 +195,16 @@ class Site:
     def settle(self):
         while any([mom.step() for mom in self.moms.values()]):  # noqa: C419
             pass
+        if self.work_left:
+            self.advance(0)
 
     def advance(self, seconds):
         self.now += seconds
-        for rule in housekeeping.TIMED_RULES:
-            self.apply(rule)
+        self.work_left = True
+        while self.work_left:
+            self.work_left = False
+            for rule in housekeeping.TIMED_RULES:
+                self.apply(rule)
         self.settle()
 
     def job(self, job_id):
@@ -215,6 +223,8 @@ class Site:
 
     def check(self):
         """What holds after every rule."""
+        for fault in self.faults:  # a test that expects some takes them out
+            raise fault.error
         assert len(set(self.executed)) == len(self.executed), "an attempt started twice"
         cpus = Counter()
         for job in self.state.jobs.values():

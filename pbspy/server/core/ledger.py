@@ -79,11 +79,12 @@ class Ledger:
             unchanged = old.queue == job.queue and old.suspended == bool(run.suspended_by)
             if unchanged:
                 return
+        new = claim_of(job, nodes, catalog, server) if job and run else None
         if old:
             self._book(job_id, self.claims.pop(job_id), -1)
-        if job and run:
-            self.claims[job_id] = claim_of(job, nodes, catalog, server)
-            self._book(job_id, self.claims[job_id], 1)
+        if new:
+            self.claims[job_id] = new
+            self._book(job_id, new, 1)
 
     def forget_resource(self, name: str) -> None:
         for totals in (self.on_server, *self.in_queue.values(), *self.on_node.values()):

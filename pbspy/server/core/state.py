@@ -29,6 +29,19 @@ class Numbers(Record, frozen=True):
     reserved: int = 0
 
 
+class Quarantine(Record, frozen=True):
+    """A record that was set aside after an unexpected error: see `core.quarantine`."""
+
+    kind: str
+    key: str
+    cause: str
+    since: int
+
+    @property
+    def id(self) -> str:
+        return f"{self.kind} {self.key}"
+
+
 # The names are part of the store's format.
 KINDS: dict[type[Record], str] = {
     Numbers: "numbers",
@@ -43,6 +56,7 @@ KINDS: dict[type[Record], str] = {
     Token: "token",
     Reservation: "reservation",
     Job: "job",
+    Quarantine: "quarantine",
 }
 
 
@@ -69,6 +83,7 @@ class State:
         self.reservations: dict[str, Reservation] = self.tables["reservation"]
         self.jobs: dict[str, Job] = self.tables["job"]
 
+        self.quarantined: dict[str, Quarantine] = self.tables["quarantine"]
         self.catalog: Catalog = BUILT_IN
         self.settings_version = 0  # rises with anything that a job's admission depends on
         self.settled: dict[bytes, dict[str, Any]] = {}  # what `demand` has worked out since then
@@ -103,21 +118,27 @@ class State:
     def is_own_host(self, host: str) -> bool:
         return host == self.server.name or host in self.server_hosts
 
+    def quarantine_of(self, kind: str, key: str) -> Quarantine | None:
+        return self.quarantined.get(f"{kind} {key}") if self.quarantined else None
+
     def set(self, kind: str, key: str, new: Any) -> Any:
-        """Store a record, or remove one if `new` is None. Returns the one before."""
+        """Store a record, or remove one if `new` is None. Returns the one before.
+
+        If the record cannot be indexed, nothing has changed: whatever can fail comes first.
+        """
         table = self.tables[kind]
         old = table.get(key)
+        if kind == "job":
+            self._index_job(key, old, new)
+        elif kind == "reservation":
+            self.reserved.update(old, new, self.nodes, self.catalog)
         if new is None:
             table.pop(key, None)
         else:
             table[key] = new
-        if kind == "job":
-            self._index_job(key, old, new)
-        elif kind == "node":
+        if kind == "node":
             _move(self.nodes_of_mom, key, (old.mom,) if old else (), (new.mom,) if new else ())
             _move(self.nodes_of_host, key, (old.host,) if old else (), (new.host,) if new else ())
-        elif kind == "reservation":
-            self.reserved.update(old, new, self.nodes, self.catalog)
         elif kind == "numbers":
             self.numbers = new or Numbers()
         elif kind == "scheduler":
@@ -136,15 +157,15 @@ class State:
         return old
 
     def _index_job(self, job_id: str, old: Job | None, new: Job | None) -> None:
+        if (old and old.run) or (new and new.run):
+            self.ledger.update(job_id, new, self.nodes, self.catalog, self.server)
+            if not (old and new and old.run and new.run and old.run.attempt == new.run.attempt):
+                _move(self.jobs_of_mom, job_id, _moms(old), _moms(new))
         for job, step in (old, -1), (new, 1):
             if job:
                 self.census[job.queue][job.state] += step
                 if self._tally is not None:
                     self._tally.count(job, step)
-        if (old and old.run) or (new and new.run):
-            self.ledger.update(job_id, new, self.nodes, self.catalog, self.server)
-            if not (old and new and old.run and new.run and old.run.attempt == new.run.attempt):
-                _move(self.jobs_of_mom, job_id, _moms(old), _moms(new))
         if (old and old.in_routing_queue) or (new and new.in_routing_queue):
             _move(self.in_routing, job_id, _routing(old), _routing(new))
         if (old.depend if old else ()) is not (new.depend if new else ()):

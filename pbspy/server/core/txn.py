@@ -1,12 +1,18 @@
 """A transaction: the changes that one rule makes, and what must follow once they are durable."""
 
-from typing import Any, Literal, NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from pbspy.model.job import Job
 from pbspy.model.orders import Order
 from pbspy.model.record import Record
 from pbspy.server.core.reservations.index import Notice
 from pbspy.server.core.state import KINDS, State, key_of
+
+# How many records one transaction takes on from a long task. Everybody else waits meanwhile.
+PORTION = 200
+
+T = TypeVar("T")
 
 
 class Event(NamedTuple):
@@ -27,6 +33,21 @@ class Entry(NamedTuple):
     text: str
 
 
+class Fault(NamedTuple):
+    """An unexpected error that put a record into quarantine, for the shell to log and count."""
+
+    kind: str
+    key: str
+    error: Exception
+
+
+class Savepoint(NamedTuple):
+    """How long each of a transaction's lists was."""
+
+    changes: int
+    outputs: tuple[int, ...]
+
+
 class Txn:
     """Changes show in `state` at once, so a rule reads its own writes; `roll_back` undoes them all."""
 
@@ -44,6 +65,10 @@ class Txn:
         self.events: list[Event] = []
         self.notices: list[Notice] = []
         self.hints: list[str] = []
+        self.faults: list[Fault] = []
+        self.unfinished = False
+        self._taken_on = 0
+        self._undo: list[tuple[str, str, Record | None]] = []
 
     def put(self, record: Record, *, lazily: bool = False) -> None:
         """`lazily` is for usage samples and the like, which the scheduler need not wake for."""
@@ -58,13 +83,41 @@ class Txn:
     def send(self, mom: str, order: Order) -> None:
         self.orders.append((mom, order))
 
+    def portion(self, items: Iterable[T]) -> Iterator[T]:
+        """As many of `items` as this transaction still has room for.
+
+        If any are left, `unfinished` makes the server run its timed rules again at once. One of those
+        must find the rest from stored records, because the server may die in between.
+        """
+        for item in items:
+            if self._taken_on >= PORTION:
+                self.unfinished = True
+                return
+            self._taken_on += 1
+            yield item
+
+    def savepoint(self) -> Savepoint:
+        return Savepoint(len(self._undo), tuple(map(len, self._outputs())))
+
+    def roll_back_to(self, savepoint: Savepoint) -> None:
+        """The records stay in `before`, so they are stored again as they are."""
+        self._undo_after(savepoint.changes)
+        for output, length in zip(self._outputs(), savepoint.outputs, strict=True):
+            del output[length:]
+
     def roll_back(self) -> None:
-        # A job refers to nodes and resources, so those come back first.
-        for (kind, key), record in sorted(self.before.items(), key=lambda item: item[0][0] == "job"):
-            self.state.set(kind, key, record)
+        self._undo_after(0)
+
+    def _outputs(self) -> tuple[list[Any], ...]:
+        return self.finished, self.erased, self.entries, self.orders, self.events, self.notices, self.hints
+
+    def _undo_after(self, kept: int) -> None:
+        while len(self._undo) > kept:
+            self.state.set(*self._undo.pop())
 
     def _set(self, kind: str, key: str, record: Record | None, lazily: bool) -> None:
-        self.before.setdefault((kind, key), self.state.tables[kind].get(key))
-        self.state.set(kind, key, record)
+        old = self.state.set(kind, key, record)
+        self._undo.append((kind, key, old))
+        self.before.setdefault((kind, key), old)
         if not lazily:
             self.urgent.add((kind, key))

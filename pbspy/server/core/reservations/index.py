@@ -62,6 +62,10 @@ class ReservationIndex:
     def update(
         self, old: Reservation | None, new: Reservation | None, nodes: Mapping[str, Node], catalog: Catalog
     ) -> None:
+        running = None
+        if new and new.phase == "running":
+            placement, resources = new.schedule.first.placement, new.extent.resources
+            running = hold_of(placement, new.place.sharing, resources, nodes, catalog)
         if old and old.booked:
             _leave(self.booked_on, _all_nodes(old), old.id)
         if old and (hold := self.holds.pop(old.queue, None)):
@@ -69,11 +73,10 @@ class ReservationIndex:
             _leave(self.on_host, hold.hosts, old.queue)
         if new and new.booked:
             _join(self.booked_on, _all_nodes(new), new.id)
-        if new and new.phase == "running":
-            placement, resources = new.schedule.first.placement, new.extent.resources
-            hold = self.holds[new.queue] = hold_of(placement, new.place.sharing, resources, nodes, catalog)
-            _join(self.on_node, hold.nodes, new.queue)
-            _join(self.on_host, hold.hosts, new.queue)
+        if new and running:
+            self.holds[new.queue] = running
+            _join(self.on_node, running.nodes, new.queue)
+            _join(self.on_host, running.hosts, new.queue)
 
 
 def _all_nodes(reservation: Reservation) -> set[str]:
