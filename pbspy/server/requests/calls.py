@@ -1,7 +1,6 @@
 """pbspy's own requests, which travel as a name and a payload."""
 
 import json
-from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
@@ -11,12 +10,11 @@ from pbspy.model.decisions import Question
 from pbspy.model.indices import IndexSet
 from pbspy.server.core.lookup import find_job
 from pbspy.server.endings import Outcome
-from pbspy.server.requests import insight, members, reservations
+from pbspy.server.requests import health, insight, members, reservations
 from pbspy.server.requests.payload import parsed
 from pbspy.server.requests.web import CALLS as WEB_CALLS
 from pbspy.server.session import Session
 from pbspy.server.status import listing
-from pbspy.server.status.site_view import node_state
 
 ADVICE_SECONDS = 2
 
@@ -79,19 +77,6 @@ async def outcome_of(session: Session, job_id: str) -> Outcome:
             return Outcome.of(stopped)
 
 
-async def health(session: Session, _: str) -> str:
-    state, scheduler = session.state, session.services.scheduler
-    return json.dumps(
-        {
-            "scheduler": scheduler.connected,
-            "problems": [*scheduler.problems, *session.hooks.problems, *session.site.disk.problems()],
-            "store": session.services.store_kind,
-            "nodes": {name: ",".join(node_state(state, node)) for name, node in state.nodes.items()},
-            "jobs": sum(state.census.values(), Counter()),
-        }
-    )
-
-
 async def hook_report(session: Session, _: str) -> str:
     return json.dumps(session.hooks.report(session.caller))
 
@@ -100,7 +85,7 @@ CALLS: dict[str, Callable[[Session, str], Awaitable[str]]] = {
     "hints": hints,
     "ticket": ticket,
     "wait": wait,
-    "health": health,
+    "health": health.health,
     "invite": members.invite,
     "revoke": members.revoke,
     "members": members.report,

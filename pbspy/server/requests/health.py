@@ -1,0 +1,28 @@
+"""What `pbspy status`, `pbspy doctor` and /readyz are told."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Iterable
+
+from pbspy.server.session import Session
+from pbspy.server.status.site_view import node_state
+
+# Each gives one line for each problem: what is wrong, and what to do about it. Any user may ask.
+PROBLEMS: tuple[Callable[[Session], Iterable[str]], ...] = (
+    lambda session: session.services.scheduler.problems,
+    lambda session: session.hooks.problems,
+    lambda session: session.site.disk.problems(),
+)
+
+
+async def health(session: Session, _: str) -> str:
+    state = session.state
+    return json.dumps(
+        {
+            "scheduler": session.services.scheduler.connected,
+            "problems": [line for source in PROBLEMS for line in source(session)],
+            "store": session.services.store_kind,
+            "nodes": {name: ",".join(node_state(state, node)) for name, node in state.nodes.items()},
+            "jobs": sum(state.census.values(), Counter()),
+        }
+    )
