@@ -9,7 +9,7 @@ from pbspy.ifl import errors, protocol
 from pbspy.ifl.dis import DisError
 from pbspy.ifl.errors import PbsError
 from pbspy.server.connection import IDLE_SECONDS, MAX_PACKET, MAX_STRANGERS_PACKET, STALL_SECONDS, Connection
-from pbspy.server.core.access import admits_host, identify
+from pbspy.server.core.access import identify, require_host
 from pbspy.server.core.tokens import bearer_of
 from pbspy.server.identity import Identities, Peer
 from pbspy.server.requests import HANDLERS
@@ -128,19 +128,9 @@ class Clients:
         return request if request and request.type != protocol.DISCONNECT else None
 
     def _user(self, peer: Peer, request: protocol.Request) -> str:
-        server = self._services.site.state.server
         if not peer.user or (peer.address and request.user != peer.user):
             raise PbsError(errors.BAD_CREDENTIAL)
-        if (
-            server.acl_host_enable
-            and not self._services.site.state.is_own_host(peer.host)
-            and not admits_host(server.acl_hosts, peer.host)
-        ):
-            nodes = self._services.site.state.nodes_of_mom
-            if not (
-                server.acl_host_moms_enable and (peer.host in nodes or peer.host.partition(".")[0] in nodes)
-            ):
-                raise PbsError(errors.BAD_HOST)
+        require_host(self._services.site.state, peer.host)
         return peer.user
 
     async def _answer(self, session: Session, user: str, host: str, request: protocol.Request) -> None:

@@ -26,6 +26,16 @@ def owns_server(state: State, user: str, host: str) -> bool:
     return state.is_own_host(host) and user in ("root", state.owner)
 
 
+def require_host(state: State, host: str) -> None:
+    """The server's host ACL."""
+    server = state.server
+    if not server.acl_host_enable or state.is_own_host(host) or admits_host(server.acl_hosts, host):
+        return
+    is_node = host in state.nodes_of_mom or host.partition(".")[0] in state.nodes_of_mom
+    if not (server.acl_host_moms_enable and is_node):
+        raise PbsError(errors.BAD_HOST, hint=f"{host} is not in the server's acl_hosts")
+
+
 def identify(state: State, user: str, host: str) -> Caller:
     server = state.server
     if owns_server(state, user, host) or admits(server.managers, [user], host):

@@ -8,7 +8,7 @@ from pbspy.ifl.errors import BadValue, PbsError
 from pbspy.model.attributes import Role
 from pbspy.model.token import Token
 from pbspy.model.values import parse_text
-from pbspy.server.core.access import Caller, admits_host, identify
+from pbspy.server.core.access import Caller, identify, require_host
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Txn
 
@@ -61,10 +61,7 @@ def bearer_of(state: State, text: str, now: float) -> Caller:
     token: Token | None = state.tables["token"].get(text.removeprefix("pbspy_").partition("_")[0])
     if not token or not hmac.compare_digest(token.digest, _digest(text)) or token.expires <= now:
         raise PbsError(errors.BAD_CREDENTIAL, "The token is wrong, expired or revoked")
-    server = state.server
-    is_admitted = state.is_own_host(token.host) or admits_host(server.acl_hosts, token.host)
-    if server.acl_host_enable and not is_admitted:
-        raise PbsError(errors.BAD_HOST)
+    require_host(state, token.host)
     return identify(state, token.user, token.host)
 
 
