@@ -11,8 +11,8 @@ from contextlib import suppress
 from typing import Any
 
 from pbspy.ifl import dis, protocol, tm
+from pbspy.ifl.loopback import caller_uid
 from pbspy.ifl.tm import TmError
-from pbspy.link.loopback import caller_uid
 from pbspy.model.chunks import sum_of
 from pbspy.model.resources import format_resource
 from pbspy.model.run import Phase

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pbspy.ifl import errors, protocol
 from pbspy.ifl.authenticate import proof_of_server_host
 from pbspy.ifl.errors import PbsError
-from pbspy.link.loopback import caller_uid
+from pbspy.ifl.loopback import caller_uid
 from pbspy.server.accounts import Accounts
 from pbspy.server.connection import MAX_STRANGERS_PACKET, STALL_SECONDS, Connection
 from pbspy.server.core.access import admits_host
