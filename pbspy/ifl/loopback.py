@@ -64,7 +64,18 @@ def listener_uid(address: Address) -> int | None:
 
 def is_local(own: Address, other: Address) -> bool:
     """Whether a connection with these two ends stays within this host."""
-    return other[0] == own[0] or other[0].startswith("127.")
+    if other[0] == own[0] or other[0].startswith("127."):
+        return True
+    # It may be another of this host's addresses. Binding is no proof where `ip_nonlocal_bind` is set.
+    probe = _socket.socket(_socket.AF_INET, _socket.SOCK_DGRAM)
+    try:
+        probe.bind((other[0], 0))
+        probe.connect(probe.getsockname())  # which sends nothing
+    except OSError as error:
+        return error.errno not in (errno.EADDRNOTAVAIL, errno.ENETUNREACH, errno.EINVAL)
+    finally:
+        probe.close()
+    return True
 
 
 def peer_uid(connection: _socket.socket, patience: float = 0) -> int | None:
