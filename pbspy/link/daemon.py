@@ -1,7 +1,6 @@
 """What the three daemons do alike: hold a lock, keep a log, and run until told to stop."""
 
 import asyncio
-import fcntl
 import logging
 import os
 import signal
@@ -15,6 +14,8 @@ from typing import Any, TextIO
 
 import uvloop
 
+from pbspy.link.locks import take_for_daemon
+
 # PBS's event classes, which `log_events` selects from.
 _ERROR, _ADMIN, _JOB, _DEBUG = 0x1, 0x4, 0x8, 0x800
 _CONTROL_CHARACTERS = {code: f"\\x{code:02x}" for code in (*range(32), 127)}
@@ -25,17 +26,10 @@ def server_address(home: Path) -> str:
 
 
 def hold_lock(path: Path) -> None:
-    """Exit if another daemon has this home. The lock lasts as long as the process."""
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o644)
-    # `pbspy status` takes the lock for an instant to see whether it is free.
-    for _ in range(20):
-        with suppress(BlockingIOError):
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            os.ftruncate(descriptor, 0)
-            os.write(descriptor, f"{os.getpid()}\n".encode())
-            return
-        time.sleep(0.01)
-    sys.exit(f"{Path(sys.argv[0]).name}: another daemon holds {path}")
+    """Exit if another daemon has this home. From here on, no other user can write what the daemon makes."""
+    os.umask(0o022)
+    if not take_for_daemon(path):
+        sys.exit(f"{Path(sys.argv[0]).name}: another daemon holds {path}")
 
 
 @lru_cache(maxsize=4)

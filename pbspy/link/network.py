@@ -121,7 +121,13 @@ class Network:
         """Also returns what to tell the server: a socket's path, or a port."""
         if self.credentials:
             port = port_in(self._conf, "PBS_MOM_SERVICE_PORT", DEFAULT_MOM_PORT)
-            return str(port), TlsListener(("0.0.0.0", port), self.credentials.listening, serve)
+            try:
+                listener = TlsListener(("0.0.0.0", port), self.credentials.listening, serve)
+            except OSError as error:
+                # Any user of the node can take the port while the MOM is down.
+                listener = TlsListener(("0.0.0.0", 0), self.credentials.listening, serve)
+                log.error("%s; sisters must call port %d instead", error.strerror, listener.address[1])
+            return str(listener.address[1]), listener
         path = self._home / "daemons" / f"mom-{name}.sock"
         path.parent.mkdir(0o700, exist_ok=True)
         return str(path), await channel.listen(str(path), serve)

@@ -7,13 +7,13 @@ from contextlib import closing
 from pathlib import Path
 
 from pbspy.ifl.conf import find_conf, read_conf
-from pbspy.local.home import Home
+from pbspy.local.home import Home, make_folder
 from pbspy.local.main import Failure
 from pbspy.server.store import StoreError, connect
 from pbspy.server.store.copy import copy_store
 
 _LEFT_OUT = shutil.ignore_patterns(
-    "pbspy.db*", "db_url", "reserve", "server.lock", "sched.lock", "__pycache__"
+    "pbspy.db*", "db_url", "reserve", "server.lock", "sched.lock", "*.guard", "__pycache__"
 )
 
 
@@ -47,7 +47,7 @@ def _copy_files(source: Home, target: Home) -> None:
     paths += [mom.with_name("pbs_environment") for mom in moms]
     for path in filter(Path.exists, paths):
         copy = target.path / path.relative_to(source.path)
-        copy.parent.mkdir(0o750, parents=True, exist_ok=True)
+        make_folder(copy.parent, 0o750)
         if path.is_dir():
             shutil.copytree(path, copy, ignore=_LEFT_OUT, dirs_exist_ok=True, ignore_dangling_symlinks=True)
         else:
@@ -71,7 +71,7 @@ def copy_home(source: Home, folder: Path, url: str | None, mode: int) -> None:
         raise Failure(f"{folder} is not empty; name a new folder")
     if folder.is_relative_to(source.path):
         raise Failure(f"{folder} is inside {source.path}; name a folder elsewhere")
-    folder.parent.mkdir(parents=True, exist_ok=True)
+    make_folder(folder.parent, 0o755)
     draft = Home(Path(tempfile.mkdtemp(prefix=f".{folder.name}.", dir=folder.parent)))
     try:
         draft.lay_out()

@@ -1,11 +1,11 @@
 """The daemons of a home: whether they run, and starting them."""
 
-import fcntl
 import os
 import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
+from pbspy.link.locks import holder
 from pbspy.local.home import Home, Nodes, make_folder, scripts_folder
 
 # In the environment of the daemons, and so of their workers and supervisors. `pbspy down` looks for it.
@@ -19,16 +19,7 @@ class Daemon(NamedTuple):
     logs: Path
 
     def pid(self) -> int | None:
-        """None unless the lock is held: the file of a killed daemon still names a pid."""
-        try:
-            with self.lock.open("rb") as file:
-                try:
-                    fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-                except BlockingIOError:
-                    return int(file.read() or 0) or None
-        except FileNotFoundError:
-            pass
-        return None
+        return holder(self.lock)
 
 
 def _mom(home: Home, node: str) -> Daemon:
@@ -51,8 +42,7 @@ def _output_file(home: Home, daemon: Daemon) -> Path:
 
 
 def start(home: Home, daemon: Daemon) -> subprocess.Popen[bytes]:
-    for folder in daemon.logs.parent.parent, daemon.logs.parent, daemon.logs:
-        make_folder(folder, 0o755)
+    make_folder(daemon.logs, 0o755)
     make_folder(daemon.lock.parent, 0o750)
     # PBS variables would override pbs.conf, and may come from another cluster or from a job.
     environment = {name: value for name, value in os.environ.items() if not name.startswith("PBS_")}
@@ -60,6 +50,7 @@ def start(home: Home, daemon: Daemon) -> subprocess.Popen[bytes]:
     environment.pop("PBSPY_LISTEN", None)
     output_file = _output_file(home, daemon)
     output_file.unlink(missing_ok=True)
+    output_file.touch(0o600)
     with output_file.open("ab") as output:
         return subprocess.Popen(
             [scripts_folder() / daemon.command[0], *daemon.command[1:]],

@@ -1,7 +1,6 @@
 """A cluster's home folder: its layout, pbs.conf, and the settings that `pbspy up` remembers."""
 
 import argparse
-import fcntl
 import json
 import os
 import shlex
@@ -13,9 +12,11 @@ from typing import NamedTuple
 
 from pbspy.ifl import Client, connect
 from pbspy.ifl.conf import find_conf, read_conf
+from pbspy.link.locks import in_turn
 from pbspy.local.main import Failure
 
 FORMAT = 1
+COMMANDS_GUARD = ".guard"
 _FOLDERS = {
     "daemons": 0o700,
     "server_priv": 0o750,
@@ -55,7 +56,8 @@ def scripts_folder() -> Path:
 def replace_file(path: Path, text: str, mode: int) -> None:
     """A reader, or a crash, finds the old text or the new."""
     draft = path.with_name(f".{path.name}.new")
-    with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+    draft.unlink(missing_ok=True)
+    with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
         os.fchmod(file.fileno(), mode)
         file.write(os.fsencode(text))
         file.flush()
@@ -64,8 +66,10 @@ def replace_file(path: Path, text: str, mode: int) -> None:
 
 
 def make_folder(path: Path, mode: int) -> None:
+    """Whatever the umask, users can pass through the folders made above it, and write in none."""
     if not path.is_dir():
-        path.mkdir(mode, parents=True, exist_ok=True)
+        make_folder(path.parent, 0o755)
+        path.mkdir(mode, exist_ok=True)
         path.chmod(mode)
 
 
@@ -85,12 +89,8 @@ class Home:
         """Make the commands that change this home take turns."""
         if self.path.stat().st_uid != os.geteuid():
             raise Failure(f"{self.path} belongs to another user; run this command as its owner")
-        descriptor = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        with in_turn(self.path / COMMANDS_GUARD):
             yield
-        finally:
-            os.close(descriptor)
 
     def conf(self) -> dict[str, str]:
         """The file alone: the environment may describe another cluster."""

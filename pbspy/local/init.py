@@ -74,7 +74,7 @@ def main(argv: list[str]) -> int:
         if options.db:
             home.set_database_url(options.db)
         if options.secondary:
-            (home.server_priv / SHARED_MARK).touch()
+            (home.server_priv / SHARED_MARK).touch(0o644)
         trust = trust_folder(home.path)
         if not (trust / AUTHORITY_FILE).exists():
             certificates.create_authority(trust, values["PBS_SERVER"])

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pbspy.ifl.conf import load_conf, read_conf
 from pbspy.link.network import has_many_hosts
-from pbspy.local.home import Home, make_folder, replace_file, scripts_folder
+from pbspy.local.home import COMMANDS_GUARD, Home, make_folder, replace_file, scripts_folder
 from pbspy.local.main import Failure
 
 DEFAULT_HOME = "/var/spool/pbs"
@@ -50,7 +50,7 @@ def claim_home(option: str) -> Home:
     if not is_ours and any((home.path / name).exists() for name in ("pbs.conf", "server_priv", "mom_priv")):
         # The shared accounting folder may have been mounted beforehand.
         found = {path.name for path in [*home.path.iterdir(), *home.server_priv.glob("*")]}
-        if found - {"server_priv", "accounting", "lost+found"}:
+        if found - {"server_priv", "accounting", "lost+found", COMMANDS_GUARD}:
             raise Failure(f"{home.path} holds another cluster; move it away, or choose another --home")
     if system.exists() and Home(Path(read_conf(str(system)).get("PBS_HOME", "/"))).path != home.path:
         raise Failure(f"{system} belongs to another cluster; move it away")

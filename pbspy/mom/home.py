@@ -44,7 +44,7 @@ class Home:
 
     def create(self) -> None:
         for name, mode in _FOLDERS.items():
-            (self.path / name).mkdir(parents=True, exist_ok=True)
+            (self.path / name).mkdir(mode, parents=True, exist_ok=True)
             (self.path / name).chmod(mode)
 
     def record_of(self, run: RunId) -> str:

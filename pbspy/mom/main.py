@@ -89,6 +89,7 @@ def main() -> None:
         if "PBS_HOME" not in conf:
             raise UnusableHome(f"{conf['PBS_CONF_FILE']} does not set PBS_HOME")
         home = Home((options.home or Path(conf["PBS_HOME"])).absolute())
+        os.umask(0o022)
         home.create()
         hold_lock(home.private / "mom.lock")
         name = options.name or conf.get("PBS_MOM_NODE_NAME") or os.uname().nodename.partition(".")[0]

@@ -144,6 +144,7 @@ class Supervisors:
         ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         encoding = f"utf8={int(sys.getfilesystemencoding() == 'utf-8')}"
         with theirs, (self._home.private / "supervisors.err").open("ab") as errors:
+            os.fchmod(errors.fileno(), 0o600)  # an error may quote a job's variables
             self._zygote = subprocess.Popen(
                 [sys.executable, "-IS", "-X", encoding, "-c", _ZYGOTE],
                 cwd=Path(pbspy.__file__).parent.parent,

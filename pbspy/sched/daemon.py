@@ -170,7 +170,7 @@ def serve() -> int:
     try:
         conf = load_conf()
         home, network = Path(conf["PBS_HOME"]), Network(conf, "sched")
-        (home / "sched_priv").mkdir(exist_ok=True)
+        (home / "sched_priv").mkdir(0o750, exist_ok=True)
         hold_lock(home / "sched_priv" / "sched.lock")
         daily_log = start_log(home / "sched_logs", "pbs_sched")
     except KeyError:

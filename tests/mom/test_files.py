@@ -211,3 +211,11 @@ def test_a_delivery_that_hangs_holds_up_no_other_job(rig):
         assert rig.reports["n1", stuck.run_id].phase == Phase.EXITED
         assert end.read(499_999) == bytes(499_999)
     assert rig.finish(stuck).copied
+
+
+def test_a_user_cannot_take_the_name_of_a_jobs_tmpdir(public_rig):
+    planted = public_rig.home / "n1/tmp/pbs.1.srv"
+    planted.symlink_to(public_rig.work)
+    os.chown(planted, 12345, -1, follow_symlinks=False)
+    job, report = public_rig.run('stat -c "%F %u" "$TMPDIR"')
+    assert (report.exit_status, public_rig.output(job)) == (0, "directory 0\n")

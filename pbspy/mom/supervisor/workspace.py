@@ -28,6 +28,7 @@ def create(plan: Plan, owner: Account) -> None:
     if plan["script_path"]:
         with open(owner.create(plan["script_path"], 0o700), "wb") as file:
             file.write(plan["script"].encode("latin-1"))
+    _move_aside_if_foreign(plan["tmpdir"], owner)
     _make_private(plan["tmpdir"], owner)
     if plan["sandbox"] and plan["first"]:
         try:
@@ -35,6 +36,13 @@ def create(plan: Plan, owner: Account) -> None:
                 _make_private(job_directory(plan, owner), owner)
         except OSError as error:
             raise CannotStart(f"cannot make the sandbox {error.filename}: {error.strerror}") from None
+
+
+def _move_aside_if_foreign(path: str, owner: Account) -> None:
+    """In a `$tmpdir` that anyone can write in, a user could take the names of the jobs to come."""
+    with suppress(OSError):
+        if os.lstat(path).st_uid != owner.uid:
+            os.rename(path, f"{path}.{os.urandom(8).hex()}")
 
 
 def _make_private(path: str, owner: Account) -> None:

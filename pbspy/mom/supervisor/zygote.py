@@ -10,6 +10,7 @@ import gc
 import os
 import signal
 import socket
+import sys
 import traceback
 from contextlib import suppress
 
@@ -34,6 +35,7 @@ def _supervise(listener: socket.socket, libc: ctypes.CDLL) -> None:
 
 
 def main() -> None:
+    sys.path.remove(".")  # a supervisor works in users' folders
     os.chdir("/")
     os.umask(0)  # every file is made with its mode spelled out
     # A job must not inherit the signals that whoever started the MOM had ignored or blocked.

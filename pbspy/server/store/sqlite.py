@@ -37,8 +37,8 @@ class Sqlite(Database):
         return bool(self.run("SELECT 1 FROM sqlite_master WHERE name = ?", [name]))
 
     def become_writer(self) -> None:
-        # The lock is on the folder: closing any descriptor of the file would drop SQLite's own locks.
-        self._lock = os.open(self._path.parent, os.O_RDONLY)
+        # Not on the database: closing any descriptor of that file would drop SQLite's own locks.
+        self._lock = os.open(self._path.with_name("store.guard"), os.O_RDWR | os.O_CREAT, 0o600)
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:

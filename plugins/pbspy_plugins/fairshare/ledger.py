@@ -64,7 +64,7 @@ def _from_openpbs(data: bytes) -> Ledger:
 
 def save(folder: Path, ledger: Ledger) -> None:
     draft = folder / f"{FILE}.new"
-    with open(draft, "wb") as file:
+    with open(draft, "wb", opener=lambda name, flags: os.open(name, flags | os.O_NOFOLLOW, 0o644)) as file:
         file.write(msgspec.json.encode(ledger))
         file.flush()
         os.fsync(file.fileno())
@@ -83,7 +83,8 @@ def stamp(folder: Path) -> tuple[int, int] | None:
 @contextmanager
 def locked(folder: Path, *, wait: bool) -> Iterator[None]:
     """Without `wait`, raises BlockingIOError if another has the lock."""
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    # Whoever can read a file can lock it.
+    descriptor = os.open(folder / f"{FILE}.guard", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
         yield

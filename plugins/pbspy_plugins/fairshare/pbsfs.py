@@ -4,6 +4,7 @@ import argparse
 import signal
 import sys
 from collections.abc import Iterator
+from contextlib import nullcontext
 from pathlib import Path
 
 from pbspy.ifl.conf import load_conf
@@ -72,11 +73,13 @@ def _read_config(folder: Path) -> Config:
 
 
 def _run(options: argparse.Namespace, folder: Path) -> None:
-    with ledger.locked(folder, wait=True):
+    changes = options.s or options.d or options.e
+    # The file is replaced whole, so reading it needs no lock.
+    with ledger.locked(folder, wait=True) if changes else nullcontext():
         config, book = _read_config(folder), ledger.load(folder)
         tree = config.file(settings.TREE)
         standings = Standings(tree, config.value(settings.UNKNOWN_SHARES), book.usage)
-        if options.s or options.d or options.e:
+        if changes:
             _change(options, book, standings, config)
             ledger.save(folder, book)
             return
