@@ -5,7 +5,7 @@ from typing import Any
 
 from pbspy.hooks.calls import Change, raw
 from pbspy.model.hook import Found, Read
-from pbspy.model.record import replace
+from pbspy.model.job_attributes import JOB_ATTRIBUTES
 
 
 def answer(question: Read, records: Mapping[str, Any], show: Callable[[Any], Iterable[Change]]) -> Found:
@@ -20,4 +20,4 @@ def answer(question: Read, records: Mapping[str, Any], show: Callable[[Any], Ite
             return Found(queues=chosen)
         case "node":
             return Found(nodes=chosen)
-    return Found(jobs=tuple(replace(job, variables=b"") for job in chosen))
+    return Found(jobs=tuple(map(JOB_ATTRIBUTES.without_secrets, chosen)))

@@ -61,7 +61,7 @@ class Site:
         return next((node for found in self._read(Read("node", name)) for node in found.nodes), None)
 
     def jobs(self, queue: str | None = None) -> Iterator[Job]:
-        """Those that have not finished, without their variables."""
+        """Those that have not finished, without their variables and arguments."""
         return (job for found in self._read(Read("job", within=queue)) for job in found.jobs)
 
     def job(self, job_id: str) -> Job | None:

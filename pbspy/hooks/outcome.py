@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from pbspy.hooks.calls import NOTICES, Change, Verdict
 from pbspy.model.hook import Hook
+from pbspy.model.job_attributes import JOB_ATTRIBUTES
 from pbspy.model.record import replace
 from pbspy.model.resources import format_resource
 
@@ -45,10 +46,9 @@ def summary(verdict: Verdict, before: Verdict) -> Iterator[str]:
 def _changes(prefix: str, changes: tuple[Change, ...], earlier: tuple[Change, ...]) -> Iterator[str]:
     for name, resource, text, _ in (change for change in changes if change not in earlier):
         label = f"{prefix}{name}.{resource}" if resource else prefix + name
-        # A job's variables may hold secrets, which do not belong in a log.
         yield (
             f"{label} changed"
-            if name == "Variable_List"
+            if JOB_ATTRIBUTES.is_secret(name)
             else f"{label} = {text}"
             if text
             else f"{label} unset"

@@ -4,11 +4,12 @@ Every change to a record, from a client or a hook, goes through `AttributeTable.
 and every status reply through `View.show`.
 """
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from difflib import get_close_matches
 from enum import IntEnum
 from functools import cached_property
+from itertools import filterfalse
 from operator import attrgetter
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -19,12 +20,15 @@ from pbspy.ifl.errors import BadValue, PbsError
 from pbspy.model.kinds import ByResource, Kind
 from pbspy.model.record import Record, replace
 from pbspy.model.resources import Catalog, by_name, find_resource
-from pbspy.model.values import Size, amount, bounded, plus
+from pbspy.model.values import LARGEST, Size, amount, plus, too_long
 
 # Name, resource (or ""), value and operation, as on the wire.
 Change = tuple[str, str, str, int]
 SET, UNSET, ADD, REMOVE = range(4)
 
+MAX_ATTRIBUTES = 1000  # in one request
+# Characters and entries that one request may go through again, by naming an attribute more than once.
+MAX_REPEATED = 250_000
 _REMEMBERED, _LONGEST_REMEMBERED = 1000, 2000
 
 R = TypeVar("R", bound=Record)
@@ -50,10 +54,23 @@ class Attribute:
     on_request: bool = False  # PBS lacks it, so it is shown only when asked for by name
     inert: str = ""  # it is stored and shown, but has nothing to act on: why
     refused: str = ""  # why it cannot be honoured; only "false" and "none" are accepted
+    # It often holds a password. Only the owner, operators, managers and the job's own nodes get it,
+    # and it is never logged.
+    secret: bool = False
 
     @cached_property
     def stored_as_text(self) -> bool:
         return bool(self.inert or self.refused)
+
+    @property
+    def is_request(self) -> bool:
+        """A user gives it, and it has an effect."""
+        return (self.write == Role.USER or self.at_creation) and not self.stored_as_text
+
+
+def require_few(attributes: Sized) -> None:
+    if len(attributes) > MAX_ATTRIBUTES:
+        raise PbsError(errors.INVALID_REQUEST, hint=f"a request may have at most {MAX_ATTRIBUTES} attributes")
 
 
 class AttributeTable(Generic[R]):
@@ -65,6 +82,14 @@ class AttributeTable(Generic[R]):
         self._fields = {field.name: field for field in msgspec.structs.fields(record_type)}
         self._plain: dict[Change, tuple[Role, str, Any]] = {}
         self._getters = {attribute.name: self._getter(attribute) for attribute in attributes}
+        self._checked = [
+            (each.name, each.field or each.name, each.kind.check)
+            for each in attributes
+            if isinstance(each.kind, Kind) and each.kind.check and each.is_request
+        ]
+        self._secret = [attribute for attribute in attributes if attribute.secret]
+        secret_fields = [each.field or each.name for each in self._secret if not each.compute]
+        self._blank_secrets = {field: self._default(field) for field in secret_fields}
 
     def find(self, name: str) -> Attribute:
         """Names match in any letter case, as in PBS."""
@@ -72,17 +97,38 @@ class AttributeTable(Generic[R]):
             return attribute
         nearest = get_close_matches(name.lower()[:100], list(self._by_name), n=1)
         advice = f"; did you mean {self._by_name[nearest[0]].name}?" if nearest else ""
-        raise PbsError(errors.UNKNOWN_ATTRIBUTE, hint=f"there is no attribute {name!r}{advice}")
+        raise PbsError(errors.UNKNOWN_ATTRIBUTE, hint=f"there is no attribute {name[:100]!r}{advice}")
 
     def getter(self, attribute: Attribute) -> Callable[[R], Any]:
         """Reads the typed value; a false one other than 0 and False means unset."""
         return self._getters[attribute.name]
 
+    def is_secret(self, name: str) -> bool:
+        attribute = self._by_name.get(name.lower())
+        return attribute is not None and attribute.secret
+
+    def without_secrets(self, record: R) -> R:
+        return replace(record, **self._blank_secrets)
+
+    def why_out_of_bounds(self, record: R) -> str | None:
+        """For what a user asked for in a stored record, apart from resources."""
+        for name, field, check in self._checked:
+            if value := getattr(record, field):
+                try:
+                    check(value)
+                except BadValue as error:
+                    return f"{name}: {error.hint}"
+        return None
+
     def apply(
         self, record: R, changes: Iterable[Change], role: Role, catalog: Catalog, *, creating: bool = False
     ) -> R:
         """The record with all the changes made, or a refusal that names the first bad one."""
+        changes = list(changes)
+        require_few(changes)
         fields: dict[str, Any] = {}
+        named: set[tuple[str, str]] = set()
+        repeated = 0
         for change in changes:
             if (known := self._plain.get(change)) and role >= known[0]:
                 fields[known[1]] = known[2]
@@ -95,7 +141,12 @@ class AttributeTable(Generic[R]):
             old = fields[field] if field in fields else getattr(record, field)
             try:
                 if len(text) > attribute.kind.longest:
-                    raise BadValue(f"it is longer than the limit of {attribute.kind.longest} characters")
+                    raise too_long(attribute.kind.longest)
+                if (key := (attribute.name, resource.lower())) in named:
+                    repeated += len(text) + _entries(old)
+                    if repeated > MAX_REPEATED:
+                        raise BadValue("it is too long to be given so often in one request")
+                named.add(key)
                 if attribute.stored_as_text:
                     fields[field] = _changed_text(attribute, old, resource, text, op)
                 elif isinstance(attribute.kind, ByResource):
@@ -108,7 +159,7 @@ class AttributeTable(Generic[R]):
                     fields[field] = _changed(attribute.kind, old, text, op)
                     self._remember(change, attribute.write, field, fields[field])
             except PbsError as error:
-                subject = f"{attribute.name}.{resource}" if resource else attribute.name
+                subject = f"{attribute.name}.{resource[:100]}" if resource else attribute.name
                 error.hint = error.hint and f"{subject}: {error.hint}"
                 raise (error.about(subject) if resource else error) from None
         return replace(record, **fields)
@@ -124,11 +175,14 @@ class AttributeTable(Generic[R]):
         wanted: Sequence[Change] = (),
         hidden: Collection[str] = (),
         live: Mapping[str, Callable[[R], Any]] | None = None,
+        sees_secrets: Callable[[R], bool] | None = None,
     ) -> "View[R]":
         """What `role` sees of the `wanted` attributes, or of all.
 
         `hidden` names resources. `live` has getters for what the record does not hold; they win.
+        Secret attributes are shown only of records that pass `sees_secrets`, if that is given.
         """
+        require_few(wanted)
         chosen = []
         for name, resource, _, _ in wanted:
             try:
@@ -136,6 +190,8 @@ class AttributeTable(Generic[R]):
             except PbsError as error:
                 raise error.about(name[:100]) from None
         getters = self._getters | dict(live or {})
+        if sees_secrets:
+            getters |= {each.name: _only_if(sees_secrets, getters[each.name]) for each in self._secret}
         columns = [
             Column(
                 attribute.name,
@@ -230,10 +286,29 @@ def _nothing(_: object) -> None:
     return None
 
 
+def _only_if(allowed: Callable[[R], bool], get: Callable[[R], Any]) -> Callable[[R], Any]:
+    return lambda record: get(record) if allowed(record) else None
+
+
+def _entries(value: Any) -> int:
+    if isinstance(value, dict):
+        return sum([1 + _entries(entry) for entry in value.values()])
+    return len(value) if isinstance(value, tuple) else 0
+
+
 def _changed(kind: Kind, old: Any, text: str, op: int) -> Any:
     value = _combined(old, kind.parse(text), op)
-    # A sum must be in range too.
-    return kind.parse(kind.format(value)) if op in (ADD, REMOVE) and isinstance(value, int) else value
+    if op in (ADD, REMOVE) and isinstance(value, int | Size):
+        # A sum must be in range too.
+        value = kind.parse(kind.format(value))
+    if kind.check and not _shortens(op, value):
+        kind.check(value)
+    return value
+
+
+def _shortens(op: int, value: Any) -> bool:
+    """A list that an earlier release let grow past its bounds may still lose entries."""
+    return op == REMOVE and isinstance(value, tuple | dict)
 
 
 def _changed_text(attribute: Attribute, old: dict[str, str], resource: str, text: str, op: int) -> Any:
@@ -264,6 +339,8 @@ def _changed_entry(
         value = _combined(before, kind.parse(resource, text), op)
         if op == REMOVE and resource.numeric and amount(value) < 0 and resource.type != "float":
             raise BadValue("the result would be negative")
+        if not _shortens(op, value):
+            kind.check(resource, value)
         if value not in ((), {}):
             entries[resource.name] = value
     return by_name(entries)
@@ -275,12 +352,14 @@ def _combined(old: Any, new: Any, op: int) -> Any:
     if op not in (ADD, REMOVE):
         return new
     if isinstance(new, tuple):
-        kept = tuple(word for word in old or () if op == ADD or word not in new)
-        return tuple(dict.fromkeys(kept + new)) if op == ADD else kept
+        if op == ADD:
+            return tuple(dict.fromkeys((old or ()) + new))
+        return tuple(filterfalse(set(new).__contains__, old or ()))
     if isinstance(new, dict):
         return (old or {}) | new if op == ADD else {k: v for k, v in (old or {}).items() if k not in new}
     if isinstance(new, Size | int | float) and not isinstance(new, bool):
         total = plus(old, new, 1 if op == ADD else -1)
-        bounded(int(amount(total)), "the sum")
+        if abs(amount(total)) > LARGEST:
+            raise BadValue(f"the sum is too large; the limit is {LARGEST}")
         return total
     raise BadValue("+= and -= work on numbers, sizes, durations and lists only")

@@ -1,13 +1,21 @@
 """What a job asks of nodes (chunks, place), and what it was given (a placement)."""
 
-from collections.abc import Iterable
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from typing import Literal
 
-from pbspy.model.record import Record
-from pbspy.model.resources import Catalog, format_resource
-from pbspy.model.values import Resources, Size, plus
+import msgspec
 
-MAX_CHUNKS = 100_000
+from pbspy.ifl.errors import BadValue
+from pbspy.model.record import Record
+from pbspy.model.resources import MAX_CHUNKS as MAX_CHUNKS
+from pbspy.model.resources import Catalog, format_resource
+from pbspy.model.values import Resources, Size, Value, total_of
+
+MAX_SELECT = 1 << 20  # bytes, once `nodes=` is converted and defaults are filled in
+_NEEDS_QUOTES = re.compile("[:+=() ]")
+_encode = msgspec.msgpack.Encoder().encode
 
 
 class Chunk(Record, frozen=True):
@@ -38,6 +46,10 @@ class Share(Record, frozen=True):
 Placement = tuple[tuple[Share, ...], ...]
 
 
+def select_too_long() -> BadValue:
+    return BadValue(f"with everything filled in, select is longer than the limit of {MAX_SELECT} bytes")
+
+
 def counted(resources: Resources, catalog: Catalog) -> Resources:
     """The part of a chunk that a share holds. PBS gives its sizes in kb."""
     return {
@@ -55,22 +67,40 @@ def charged(share: Resources, catalog: Catalog, *, first: bool) -> Resources:
 
 
 def sum_of(parts: Iterable[Resources]) -> Resources:
-    total: Resources = {}
+    found: defaultdict[str, list[Value]] = defaultdict(list)
     for resources in parts:
         for name, value in resources.items():
-            total[name] = plus(total.get(name), value)
-    return total
+            found[name].append(value)
+    return {name: total_of(values) for name, values in found.items()}
 
 
 def format_select(chunks: Iterable[Chunk]) -> str:
-    return "+".join(map(str, chunks))
+    spell = _speller()
+    return "+".join([f"{chunk.count}{spell(chunk.resources)}" for chunk in chunks])
 
 
 def format_placement(placement: Placement) -> str:
     """As `exec_vnode`."""
-    return "+".join(
-        "(" + "+".join([share.node + _spell(share.resources) for share in chunk]) + ")" for chunk in placement
-    )
+    spell, texts = _speller(), []
+    for chunk in placement:
+        if len(chunk) == 1:
+            texts.append(f"({chunk[0].node}{spell(chunk[0].resources)})")
+        else:
+            texts.append(f"({'+'.join([share.node + spell(share.resources) for share in chunk])})")
+    return "+".join(texts)
+
+
+def _speller() -> Callable[[Resources], str]:
+    """As `_spell`, for many chunks, most of which are alike (benchmark: limits, "Chunks")."""
+    known: dict[bytes, str] = {}
+
+    def spell(resources: Resources) -> str:
+        key = _encode(resources)
+        if key not in known:
+            known[key] = _spell(resources)
+        return known[key]
+
+    return spell
 
 
 def _spell(resources: Resources) -> str:
@@ -78,6 +108,6 @@ def _spell(resources: Resources) -> str:
 
 
 def quoted(text: str) -> str:
-    if any(mark in text for mark in ":+=() "):
+    if _NEEDS_QUOTES.search(text):
         return f"'{text}'" if '"' in text else f'"{text}"'
     return text

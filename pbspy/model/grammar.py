@@ -1,36 +1,32 @@
-"""The `select`, `place` and `exec_vnode` statements. Importing this costs 0.1 s, for lark."""
+"""The `select`, `place` and `exec_vnode` statements.
 
+    select      CHUNK+CHUNK...      where a chunk is COUNT[:SETTING...] or SETTING[:SETTING...]
+    place       WORD:WORD...        where a word is NAME or NAME=NAME
+    exec_vnode  HOST+HOST...        where a host is SHARE or (SHARE+SHARE...), and a share NODE[:SETTING...]
+
+A setting is NAME=VALUE, and the value may be quoted. Blanks may stand between any two of these. A long
+statement mostly repeats itself, so each distinct piece is read once (benchmark: limits, "select").
+"""
+
+import re
 from collections.abc import Iterable
-from functools import cache
 from typing import Any, Literal
-
-import lark
 
 from pbspy.ifl import errors
 from pbspy.ifl.errors import BadValue, PbsError
-from pbspy.model.chunks import MAX_CHUNKS, Chunk, Place, Placement, Share
-from pbspy.model.resources import Catalog, find_resource
-from pbspy.model.values import Resources
+from pbspy.model.chunks import Chunk, Place, Placement, Share
+from pbspy.model.resources import MAX_CHUNKS, Catalog, find_resource
+from pbspy.model.values import Resources, Value
 
-_GRAMMAR = r"""
-select: chunk ("+" chunk)*
-chunk: COUNT (":" setting)* | setting (":" setting)*
-setting: NAME "=" (VALUE | QUOTED)
+_BLANKS = " \t"
+_NAME = r"([A-Za-z][-\w.]*)"
+_COUNT = re.compile(r"[0-9]{1,18}")
+_NODE = re.compile(r"[-\w.\[\]]+")
+_SETTING = re.compile(rf"""{_NAME}[ \t]*=[ \t]*([^:+()"'\s][^:+()"']*|"[^"]*"|'[^']*')""")
+_WORD = re.compile(rf"{_NAME}(?:[ \t]*=[ \t]*{_NAME})?")
+_PIECES = {mark: re.compile(rf"""[{mark}]((?:[^{mark}"']+|"[^"]*"|'[^']*'|["'])*)""") for mark in "+:"}
+_SELECT, _PLACE, _PLACEMENT = "2:ncpus=4:mem=8gb", "scatter:excl", "(node1:ncpus=2)+(node2:ncpus=2)"
 
-place: word (":" word)*
-word: NAME ["=" NAME]
-
-placement: host ("+" host)*
-host: "(" share ("+" share)* ")" | share
-share: NODE (":" setting)*
-
-COUNT: /[0-9]{1,18}/
-NAME: /[A-Za-z][-\w.]*/
-NODE: /[-\w.\[\]]+/
-VALUE: /[^:+()"'\s][^:+()"']*/
-QUOTED: /"[^"]*"|'[^']*'/
-%ignore /[ \t]+/
-"""
 _ARRANGEMENTS = ("free", "pack", "scatter", "vscatter")
 _SHARINGS = ("excl", "shared", "exclhost")
 _PLACE_FIELDS = {
@@ -40,44 +36,28 @@ _PLACE_FIELDS = {
 }
 
 
-class _ToTuples(lark.Transformer[Any, Any]):
-    def select(self, children: list[Any]) -> tuple[Any, ...]:
-        return tuple(str(child) if isinstance(child, lark.Token) else child for child in children)
-
-    chunk = setting = place = word = placement = host = share = select
-
-
-@cache
-def _parser() -> lark.Lark:
-    return lark.Lark(_GRAMMAR, parser="lalr", start=["select", "place", "placement"], transformer=_ToTuples())
-
-
-def _parse(text: str, start: str, example: str) -> Any:
-    try:
-        return _parser().parse(text, start)
-    except lark.UnexpectedInput as error:
-        raise BadValue(
-            f"{text[:200]!r} goes wrong at column {error.column}; write it like {example}"
-        ) from None
-
-
 def check_syntax(text: str, statement: Literal["select", "place"]) -> None:
     """For callers that do not know the site's resources."""
-    _parse(text, statement, "2:ncpus=4:mem=8gb" if statement == "select" else "scatter:excl")
+    if statement == "place":
+        _words(text)
+        return
+    for part in dict.fromkeys(_split(text, "+")):
+        for setting in _count_and_settings(part, 1)[1]:
+            _match(_SETTING, setting, _SELECT)
 
 
 def parse_select(text: str, catalog: Catalog, default_count: int = 1) -> tuple[Chunk, ...]:
+    parts, settings = _split(text, "+"), _Settings(catalog, _SELECT)
+    distinct = {}
     try:
-        parts = _parse(text, "select", "2:ncpus=4:mem=8gb")
-    except PbsError as error:
+        for part in dict.fromkeys(parts):
+            count, given = _count_and_settings(part, default_count)
+            distinct[part] = Chunk(count, settings.read(given))
+    except _Malformed as error:
         raise error.about("Resource_List.select") from None
-    chunks = tuple(
-        Chunk(int(part[0]), _settings(part[1:], catalog))
-        if isinstance(part[0], str)
-        else Chunk(default_count, _settings(part, catalog))
-        for part in parts
-    )
-    if not all(chunk.count for chunk in chunks) or sum(chunk.count for chunk in chunks) > MAX_CHUNKS:
+    chunks = tuple(map(distinct.__getitem__, parts))
+    counts = [chunk.count for chunk in chunks]
+    if min(counts) < 1 or sum(counts) > MAX_CHUNKS:
         raise BadValue(f"each part of select needs 1 chunk or more, and all may have at most {MAX_CHUNKS}")
     return chunks
 
@@ -85,7 +65,7 @@ def parse_select(text: str, catalog: Catalog, default_count: int = 1) -> tuple[C
 def parse_place(text: str, catalog: Catalog) -> Place:
     try:
         fields: dict[str, Any] = {}
-        for word, value in _parse(text, "place", "scatter:excl"):
+        for word, value in _words(text):
             word = word.lower()
             field = _PLACE_FIELDS.get(word)
             if not field or field in fields or (field == "group") != bool(value):
@@ -100,8 +80,55 @@ def parse_place(text: str, catalog: Catalog) -> Place:
 
 
 def parse_placement(text: str, catalog: Catalog) -> Placement:
-    hosts = _parse(text, "placement", "(node1:ncpus=2)+(node2:ncpus=2)")
-    return tuple(tuple(Share(share[0], _settings(share[1:], catalog)) for share in host) for host in hosts)
+    settings = _Settings(catalog, _PLACEMENT)
+    hosts: list[tuple[Share, ...]] = []
+    shares: list[Share] = []
+    in_brackets = False
+    for part in _split(text, "+"):
+        part = part.strip(_BLANKS)
+        if part.startswith("(") and not in_brackets:
+            part = part[1:]
+            in_brackets = True
+        if part.endswith(")") and in_brackets:
+            part = part[:-1]
+            in_brackets = False
+        node, *given = _split(part, ":")
+        shares.append(Share(_match(_NODE, node, _PLACEMENT)[0], settings.read(given)))
+        if not in_brackets:
+            hosts.append(tuple(shares))
+            shares = []
+    if in_brackets:
+        raise BadValue(f"a bracket is not closed; write it like {_PLACEMENT}")
+    return tuple(hosts)
+
+
+class _Malformed(BadValue):
+    """The syntax is wrong, whatever the site's resources are."""
+
+
+def _split(text: str, mark: str) -> list[str]:
+    """At each `mark` outside quotes."""
+    if '"' in text or "'" in text:
+        return _PIECES[mark].findall(mark + text)
+    return text.split(mark)
+
+
+def _match(pattern: re.Pattern[str], piece: str, example: str) -> re.Match[str]:
+    if match := pattern.fullmatch(piece.strip(_BLANKS)):
+        return match
+    problem = f"{piece[:200]!r} cannot be read" if piece else "a part is empty"
+    raise _Malformed(f"{problem}; write it like {example}")
+
+
+def _count_and_settings(part: str, default_count: int) -> tuple[int, list[str]]:
+    pieces = _split(part, ":")
+    if "=" in pieces[0]:
+        return default_count, pieces
+    return int(_match(_COUNT, pieces[0], _SELECT)[0]), pieces[1:]
+
+
+def _words(text: str) -> list[tuple[str, ...]]:
+    return [_match(_WORD, piece, _PLACE).groups("") for piece in text.split(":")]
 
 
 def _group(name: str, catalog: Catalog) -> str:
@@ -111,20 +138,35 @@ def _group(name: str, catalog: Catalog) -> str:
     return resource.name
 
 
-def _settings(settings: Iterable[tuple[str, str]], catalog: Catalog) -> Resources:
-    resources: Resources = {}
-    for name, text in settings:
+class _Settings:
+    """Reads the settings of one statement."""
+
+    def __init__(self, catalog: Catalog, example: str) -> None:
+        self._catalog = catalog
+        self._example = example
+        self._known: dict[str, tuple[str, Value]] = {}
+
+    def read(self, settings: Iterable[str]) -> Resources:
+        resources: Resources = {}
+        for setting in settings:
+            if setting not in self._known:
+                self._known[setting] = self._read_one(setting)
+            name, value = self._known[setting]
+            if name in resources:
+                raise PbsError(errors.DUPLICATE_RESOURCE).about(name, ": ")
+            resources[name] = value
+        return resources
+
+    def _read_one(self, setting: str) -> tuple[str, Value]:
+        name, text = _match(_SETTING, setting, self._example).groups()
         try:
-            resource = find_resource(catalog, name)
+            resource = find_resource(self._catalog, name)
         except PbsError as error:
             raise error.about(name, ": ") from None
         if not resource.in_chunk:
             hint = f"{name} is for the whole job; ask for it as -l {name}={text}"
             raise PbsError(errors.NOT_A_CHUNK_RESOURCE, hint=hint).about(name, ": ")
-        if resource.name in resources:
-            raise PbsError(errors.DUPLICATE_RESOURCE).about(name, ": ")
         try:
-            resources[resource.name] = resource.parse(text[1:-1] if text[0] in "\"'" else text.strip())
+            return resource.name, resource.parse(text[1:-1] if text[0] in "\"'" else text.strip())
         except PbsError as error:
             raise error.about(f"select.{name}") from None
-    return resources

@@ -1,5 +1,6 @@
 """The attributes of a job."""
 
+from collections.abc import Sized
 from functools import partial
 
 from pbspy.ifl.errors import BadValue
@@ -9,7 +10,6 @@ from pbspy.model.indices import IndexSet
 from pbspy.model.job import Array, Dependency, Job, JobName
 from pbspy.model.kinds import (
     BOOLEAN,
-    COUNT,
     DURATION,
     INTEGER,
     POSITIVE,
@@ -17,20 +17,29 @@ from pbspy.model.kinds import (
     RESOURCES,
     TEXT,
     TIME,
+    VARIABLES,
     WORDS,
     Kind,
     integer,
     list_of,
     matching,
     one_of,
+    text_of,
 )
 from pbspy.model.run import Phase, format_seats
-from pbspy.model.values import Resources, parse_words
+from pbspy.model.values import MAX_HOST, MAX_TEXT, Resources, check_length, parse_text, parse_words
 
 AFTER_KINDS = ("after", "afterok", "afternotok", "afterany", "aftercorr")
 BEFORE_KINDS = ("before", "beforeok", "beforenotok", "beforeany")
 DEPENDENCY_KINDS = (*AFTER_KINDS, *BEFORE_KINDS, "on", "runone")
 MAX_DEPENDENCIES = 50_000
+MAX_NAME = 236  # characters
+MAX_PATH = 4096
+MAX_PROJECT = 1024  # PostgreSQL indexes it, and takes 2,704 bytes
+MAX_RECIPIENTS = 100
+MAX_ADDRESS = 320
+MAX_STAGED = 5000
+MAX_SHELLS = 1000
 
 
 def parse_holds(text: str) -> str:
@@ -40,7 +49,7 @@ def parse_holds(text: str) -> str:
 
 
 def parse_depend(text: str) -> tuple[Dependency, ...]:
-    found = []
+    found: list[Dependency] = []
     for clause in parse_words(text):
         word, *targets = clause.replace("\\:", "\0").split(":")
         # Torque has a second set of words for arrays.
@@ -52,8 +61,7 @@ def parse_depend(text: str) -> tuple[Dependency, ...]:
             if not name or name.is_range or (kind == "on" and not target.isdigit()):
                 raise BadValue(f"{target!r} is not {'a count' if kind == 'on' else 'one job'}")
             found.append(Dependency(kind, target))
-    if len(found) > MAX_DEPENDENCIES:
-        raise BadValue(f"a job may depend on at most {MAX_DEPENDENCIES} others")
+            _check_depend(found)
     return tuple(found)
 
 
@@ -85,18 +93,48 @@ def _resources_used(job: Job) -> Resources | None:
 
 def _parse_executable(text: str) -> str:
     bare = text.removeprefix("<jsdl-hpcpa:Executable>").removesuffix("</jsdl-hpcpa:Executable>")
-    return str(matching(".+", "a program").parse(bare))
+    if not bare:
+        raise BadValue("it names no program")
+    return parse_text(bare)
+
+
+def _parse_path(text: str) -> str:
+    if not text:
+        raise BadValue("it is no path")
+    return parse_text(text)
+
+
+def split_path(text: str) -> tuple[str, str]:
+    """Of [HOST:]PATH."""
+    host, colon, path = text.partition(":")
+    return (host, path) if colon and "/" not in host else ("", text)
+
+
+def check_path(text: str) -> None:
+    if 4 * len(text) > MAX_HOST:
+        host, path = split_path(text)
+        check_length(host, MAX_HOST)
+        check_length(path, MAX_PATH)
+
+
+def _check_depend(depend: Sized) -> None:
+    if len(depend) > MAX_DEPENDENCIES:
+        raise BadValue(f"a job may depend on at most {MAX_DEPENDENCIES} others")
 
 
 HOLDS = Kind(parse_holds)
-DEPEND = Kind(parse_depend, format_depend, 4 << 20)
-NAME = matching(r"\S(.{0,234}\S)?", "a name of 1 to 236 characters")
-PATH = matching(r".{1,4096}", "a path")
+DEPEND = Kind(parse_depend, format_depend, 4 << 20, _check_depend)
+NAME = matching(rf"\S(.{{0,{MAX_NAME - 2}}}\S)?", f"a name of 1 to {MAX_NAME} characters")
+PATH = Kind(_parse_path, check=check_path)
 PORT = integer(0, 65535)
-MAIL_POINTS = matching(r"n|[abej]*[abe][abej]*", "n, or letters of a, b, e and j")
-ADDRESSES = list_of(matching(r"[^-\s|/<>][^\s|<>]{0,319}", "a mail address"))
-STAGED_FILES = list_of(matching(r"[^@]+@[^:]+:.+", "LOCAL@HOST:REMOTE"))
-SHELLS = list_of(matching(r"/.*", "the full path of a shell"))
+MAIL_POINTS = matching(r"n|j*[abe][abej]*", "n, or letters of a, b, e and j")
+# NAME[@HOST], but nothing that a mailer takes for an option, a file or a pipe, nor a header's encoded word.
+_ADDRESS = r"(?![-/.]|.*=\?)[-\w.!#$%&'*+/=?^`{}~]+(@([\w${][-\w.${}]*|\[[0-9.]+\]))?"
+ADDRESSES = list_of(
+    matching(_ADDRESS, "a mail address such as alice@example.org", MAX_ADDRESS), MAX_RECIPIENTS
+)
+STAGED_FILES = list_of(matching(r"[^@]+@[^:]+:.+", "LOCAL@HOST:REMOTE"), MAX_STAGED)
+SHELLS = list_of(matching(r"/.*", "the full path of a shell"), MAX_SHELLS)
 _NO_X11 = "X11 forwarding is not available; use ssh -X to the job's node"
 
 _shown = Attribute
@@ -152,7 +190,7 @@ JOB_ATTRIBUTES = AttributeTable(
     _users("stageout", STAGED_FILES),
     _shown("substate", INTEGER),
     _users("User_List", WORDS, field="user_list"),
-    _users("Variable_List", RAW, field="variables"),
+    _users("Variable_List", VARIABLES, field="variables", secret=True),
     _managers_see("euser", TEXT, field="user"),
     _managers_see("egroup", TEXT, field="group"),
     _managers_see("hashname", TEXT, compute=lambda job: job.run and job.id),
@@ -165,14 +203,14 @@ JOB_ATTRIBUTES = AttributeTable(
     _users("gridname", TEXT, inert="there is no grid interface"),
     _users("umask", Kind(_parse_umask)),
     _shown("block", PORT, at_creation=True),
-    _live("run_count", COUNT),
+    _live("run_count", integer(0, 2**31 - 1)),
     _shown("eligible_time", DURATION, Role.OPERATOR, "accrued", while_running=True),
     _managers_see("accrue_type", INTEGER),
     _shown("Stageout_status", INTEGER, field="stageout_status"),
     _shown("Exit_status", INTEGER, field="exit_status"),
-    _users("Submit_arguments", RAW, field="submit_arguments"),
-    _users("executable", Kind(_parse_executable)),
-    _users("argument_list", RAW, field="arguments"),
+    _users("Submit_arguments", RAW, field="submit_arguments", secret=True),
+    _users("executable", text_of(MAX_TEXT, _parse_executable)),
+    _users("argument_list", RAW, field="arguments", secret=True),
     _shown("array", BOOLEAN, compute=lambda job: job.array and True),
     _shown("array_id", TEXT, compute=lambda job: job.array_id),
     _shown("array_index", INTEGER, field="index"),
@@ -186,7 +224,7 @@ JOB_ATTRIBUTES = AttributeTable(
     _shown("array_indices_remaining", TEXT),
     _shown("estimated", RESOURCES, Role.MANAGER, while_running=True),
     _shown("history_timestamp", TIME, field="ended"),
-    _users("project", matching(r".{1,1024}", "a project name")),
+    _users("project", matching(r".+", "a project name", MAX_PROJECT)),
     _shown("forward_x11_cookie", TEXT, Role.USER, refused=_NO_X11),
     _shown("forward_x11_port", PORT, at_creation=True, refused=_NO_X11),
     _managers_see("run_version", INTEGER, compute=lambda job: job.attempts or None),
@@ -198,5 +236,5 @@ JOB_ATTRIBUTES = AttributeTable(
     _users("credential_id", TEXT, refused="Kerberos credentials are not renewed"),
     _users("create_resv_from_job", BOOLEAN),
     _live("max_run_subjobs", POSITIVE),
-    _users("init_work_dir", matching(r"/.{0,4095}", "a full path"), field="workdir"),
+    _users("init_work_dir", matching(r"/.*", "a full path", MAX_PATH), field="workdir"),
 )

@@ -1,26 +1,34 @@
-"""The kinds of value that an attribute can have: how each is read from text and shown."""
+"""The kinds of value that an attribute can have: how each is read from text, bounded and shown."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
 from pbspy.ifl.errors import BadValue
 from pbspy.model import values
+from pbspy.model.environment import count_variables
 from pbspy.model.resources import Resource, format_resource
 from pbspy.model.site import Limit
-from pbspy.model.values import Value
+from pbspy.model.values import MAX_TEXT, Value
 
-MAX_TEXT = 65536
+MAX_LIST = 1 << 20
+MAX_ENTRIES = 250_000
+MAX_LIMIT_ENTRIES = 50_000
 MAX_RAW = 4 << 20
-_LIMIT_ENTRY = re.compile(r"\[\s*([ugpo])\s*:\s*([^\s=\[\]]+)\s*(?:=\s*([^\s\]]+)\s*)?\]\s*,?\s*")
+MAX_VARIABLES = 100_000
+_LIMIT_ENTRY = re.compile(r"\[\s*([ugpo])\s*:\s*([^\s=\[\]]+)\s*(?:=\s*([^\s\[\]]+)\s*)?\]\s*,?\s*")
 
 
 @dataclass(frozen=True)
 class Kind:
+    """`check` refuses a value that is out of bounds. It gets each new value, also one that `+=` has made,
+    and the values in a store that an earlier release wrote."""
+
     parse: Callable[[str], Any]
     format: Callable[[Any], str] = str
-    longest: int = MAX_TEXT
+    longest: int = MAX_TEXT  # of the text that is parsed
+    check: Callable[[Any], None] | None = None
 
 
 @dataclass(frozen=True)
@@ -30,19 +38,23 @@ class ByResource:
     parse: Callable[[Resource, str], Any]
     format: Callable[[str, Any], str]
     longest: int = MAX_TEXT
+    check: Callable[[Resource, Any], None] = Resource.check
 
 
 def integer(least: int = -values.LARGEST, most: int = values.LARGEST) -> Kind:
     def parse(text: str) -> int:
         number = values.parse_integer(text)
-        if not least <= number <= most:
-            raise BadValue(f"{number} is not between {least} and {most}")
+        values.check_range(number, least, most)
         return number
 
     return Kind(parse)
 
 
-def matching(pattern: str, expected: str) -> Kind:
+def text_of(longest: int, parse: Callable[[str], str] = values.parse_text) -> Kind:
+    return Kind(parse, str, longest, lambda text: values.check_length(text, longest))
+
+
+def matching(pattern: str, expected: str, longest: int = MAX_TEXT) -> Kind:
     compiled = re.compile(pattern)
 
     def parse(text: str) -> str:
@@ -50,7 +62,7 @@ def matching(pattern: str, expected: str) -> Kind:
             raise BadValue(f"{text[:80]!r} is not {expected}")
         return text
 
-    return Kind(parse)
+    return text_of(longest, parse)
 
 
 def one_of(*words: str) -> Kind:
@@ -66,8 +78,29 @@ def one_of(*words: str) -> Kind:
     return Kind(parse)
 
 
-def list_of(entry: Kind) -> Kind:
-    return Kind(lambda text: tuple(map(entry.parse, values.parse_words(text))), ",".join)
+def list_of(entry: Kind, most: int = 10_000) -> Kind:
+    def parse(text: str) -> tuple[str, ...]:
+        words = values.parse_words(text)
+        check(words)
+        return words
+
+    def check(words: tuple[str, ...]) -> None:
+        _check_words(words, most)
+        for word in words:
+            values.check_length(word, entry.longest)
+            entry.parse(word)
+
+    return Kind(parse, ",".join, MAX_LIST, check)
+
+
+def _check_words(words: Collection[str], most: int = MAX_ENTRIES) -> None:
+    if len(words) > most:
+        raise BadValue(f"it has {len(words)} entries, and may have {most}")
+    values.check_length(",".join(words), MAX_LIST)
+
+
+def _check_limit(limit: Limit) -> None:
+    _check_words(limit, MAX_LIMIT_ENTRIES)
 
 
 def _parse_limit(text: str, parse: Callable[[str], Value]) -> Limit:
@@ -91,17 +124,47 @@ def _parse_raw(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
 
 
-TEXT = Kind(values.parse_text)
-RAW = Kind(_parse_raw, lambda data: data.decode(errors="surrogateescape"), MAX_RAW)
-WORDS = Kind(values.parse_words, ",".join, 1 << 20)
+def _check_raw(data: bytes) -> None:
+    if len(data) > MAX_RAW:
+        raise values.too_long(MAX_RAW)
+
+
+def _parse_variables(text: str) -> bytes:
+    wire = _parse_raw(text)
+    _check_variables(wire, MAX_RAW, MAX_VARIABLES)
+    # A backslash at the end escapes nothing, but would swallow a variable that the server adds.
+    backslashes = len(wire) - len(wire.rstrip(b"\\"))
+    return wire[:-1] if backslashes % 2 else wire
+
+
+def _check_variables(wire: bytes, longest: int = MAX_RAW + 1024, most: int = MAX_VARIABLES + 2) -> None:
+    """The defaults leave room for the two variables that the server adds."""
+    if len(wire) > longest:
+        raise values.too_long(MAX_RAW)
+    if len(wire) >= most and count_variables(wire) > most:
+        raise BadValue(f"there may be at most {MAX_VARIABLES} variables")
+
+
+TEXT = text_of(MAX_TEXT)
+RAW = Kind(_parse_raw, lambda data: data.decode(errors="surrogateescape"), MAX_RAW, _check_raw)
+VARIABLES = Kind(_parse_variables, RAW.format, MAX_RAW, _check_variables)
+WORDS = Kind(values.parse_words, ",".join, MAX_LIST, _check_words)
 BOOLEAN = Kind(values.parse_boolean)
 INTEGER = integer()
 COUNT = integer(0)
 POSITIVE = integer(1)
-TIME = integer(0, 2**35)
+SECONDS = integer(0, values.MAX_DURATION)
+POSITIVE_SECONDS = integer(1, values.MAX_DURATION)
+TIME = integer(0, values.LAST_TIME)
 FLOAT = Kind(values.parse_float, values.format_value)
 SIZE = Kind(values.parse_size)
-DURATION = Kind(values.parse_duration, values.format_duration)
-LIMIT = Kind(lambda text: _parse_limit(text, COUNT.parse), lambda limit: _format_limit("", limit))
-RESOURCES = ByResource(Resource.parse, format_resource)
-RESOURCE_LIMITS = ByResource(lambda resource, text: _parse_limit(text, resource.parse), _format_limit)
+DURATION = Kind(values.parse_duration, values.format_duration, check=values.check_duration)
+LIMIT = Kind(
+    lambda text: _parse_limit(text, COUNT.parse), lambda limit: _format_limit("", limit), check=_check_limit
+)
+RESOURCES = ByResource(Resource.read, format_resource)
+RESOURCE_LIMITS = ByResource(
+    lambda resource, text: _parse_limit(text, resource.read),
+    _format_limit,
+    check=lambda _, limit: _check_limit(limit),
+)

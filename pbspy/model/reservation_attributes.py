@@ -11,16 +11,18 @@ from pbspy.model.job_attributes import ADDRESSES
 from pbspy.model.kinds import (
     DURATION,
     INTEGER,
-    RAW,
     RESOURCES,
     TEXT,
     TIME,
+    VARIABLES,
     WORDS,
     ByResource,
     Kind,
     integer,
     matching,
+    text_of,
 )
+from pbspy.model.record import replace
 from pbspy.model.reservation import Reservation, Terms
 from pbspy.model.values import Resources
 
@@ -64,12 +66,16 @@ TERMS = AttributeTable(
     _alterable("delete_idle_time", DURATION, "idle_time"),
     _fixed("User_List", WORDS, "user_list"),
     _fixed("group_list", WORDS, "group_list"),
-    _fixed("Variable_List", Kind(RAW.parse, RAW.format), "variables"),
-    _fixed("reserve_rrule", Kind(TEXT.parse, longest=2000), "rule"),
-    _fixed("reserve_timezone", Kind(TEXT.parse, longest=100), "zone"),
+    Attribute("Variable_List", VARIABLES, field="variables", at_creation=True, secret=True),
+    _fixed("reserve_rrule", text_of(2000), "rule"),
+    _fixed("reserve_timezone", text_of(100), "zone"),
     _fixed("qmove", TEXT, "queued_job"),
     _fixed("reserve_job", TEXT, "running_job"),
 )
+
+
+def without_secrets(reservation: Reservation) -> Reservation:
+    return replace(reservation, terms=TERMS.without_secrets(reservation.terms))
 
 
 def state_of(reservation: Reservation) -> Status:
@@ -117,7 +123,9 @@ def _shown(
 
 def _term(name: str) -> Attribute:
     attribute = TERMS.find(name)
-    return _shown(name, attribute.kind, f"terms.{attribute.field}")
+    return Attribute(
+        name, attribute.kind, compute=attrgetter(f"terms.{attribute.field}"), secret=attribute.secret
+    )
 
 
 RESERVATION_ATTRIBUTES = AttributeTable(

@@ -7,7 +7,10 @@ from pbspy.ifl import errors
 from pbspy.ifl.errors import BadValue, PbsError
 from pbspy.model import values
 from pbspy.model.record import Record
-from pbspy.model.values import Resources, Value
+from pbspy.model.values import Resources, Size, Value
+
+MAX_CHUNKS = 100_000
+MAX_FLOAT = 1e100  # so that no total is infinite
 
 _PARSERS: dict[str, Callable[[str], Value]] = {
     "long": values.parse_integer,
@@ -18,6 +21,16 @@ _PARSERS: dict[str, Callable[[str], Value]] = {
     "string": values.parse_text,
     "string_array": values.parse_words,
 }
+_CLASSES: dict[str, type] = {
+    "long": int,
+    "duration": int,
+    "float": float,
+    "size": Size,
+    "boolean": bool,
+    "string": str,
+    "string_array": tuple,
+}
+_RANGES = {"nchunk": (1, MAX_CHUNKS), "start_time": (0, values.LAST_TIME)}
 
 
 class Resource(Record, frozen=True):
@@ -45,14 +58,49 @@ class Resource(Record, frozen=True):
     def numeric(self) -> bool:
         return self.type in ("long", "duration", "float", "size")
 
+    @property
+    def longest_duration(self) -> int:
+        """`cput` adds up over a job's cpus."""
+        return 1000 * values.MAX_DURATION if self.name == "cput" else values.MAX_DURATION
+
     def parse(self, text: str) -> Value:
+        value = self.read(text)
+        self.check(value)
+        return value
+
+    def read(self, text: str) -> Value:
+        """Without the bounds: for a value that is only shown or compared."""
         if not text:
             raise BadValue(f"{self.name} needs a value")
         value = _PARSERS[self.type](text)
-        counted = self.counted_on_nodes or self.counted_on_server or self.name == "ompthreads"
-        if counted and values.amount(value) < 0:
-            raise BadValue(f"{self.name} cannot be negative")
+        self._check_sign(value)
         return value
+
+    def fits(self, value: Value) -> bool:
+        """Whether the value is of this resource's type, which a manager may have changed."""
+        return type(value) is _CLASSES[self.type]
+
+    def check(self, value: Value) -> None:
+        """Refuses a value that is out of bounds."""
+        if isinstance(value, str):
+            values.check_length(value, values.MAX_HOST if self.name == "host" else values.MAX_TEXT)
+        elif isinstance(value, tuple):
+            values.check_length(",".join(value), values.MAX_TEXT)
+        elif isinstance(value, float):
+            values.check_range(value, -MAX_FLOAT, MAX_FLOAT)
+            self._check_sign(value)
+        elif isinstance(value, Size):
+            values.check_range(value.bytes, 0, values.LARGEST)
+        elif self.type == "duration":
+            values.check_duration(value, self.longest_duration)
+        elif self.name in _RANGES:
+            values.check_range(value, *_RANGES[self.name])
+
+    def _check_sign(self, value: Value) -> None:
+        if values.amount(value) < 0 and (
+            self.counted_on_nodes or self.counted_on_server or self.name == "ompthreads"
+        ):
+            raise BadValue(f"{self.name} cannot be negative")
 
 
 Catalog = Mapping[str, Resource]
@@ -120,12 +168,14 @@ def find_resource(catalog: Catalog, name: str) -> Resource:
     if resource := catalog.get(name):
         return resource
     lowered = name.lower()
+    if resource := catalog.get(lowered):
+        return resource
     for resource in catalog.values():
         if resource.name.lower() == lowered:
             return resource
     nearest = get_close_matches(lowered[:100], list(catalog), n=1)
     advice = f"did you mean {nearest[0]}?" if nearest else 'a manager defines one with "create resource"'
-    raise PbsError(errors.UNKNOWN_RESOURCE, hint=f"there is no resource {name!r}; {advice}")
+    raise PbsError(errors.UNKNOWN_RESOURCE, hint=f"there is no resource {name[:100]!r}; {advice}")
 
 
 def format_resource(name: str, value: Value) -> str:

@@ -3,6 +3,7 @@
 from functools import partial
 
 from pbspy.model.attributes import Attribute, AttributeTable, Role
+from pbspy.model.job_attributes import MAX_ADDRESS, MAX_PATH
 from pbspy.model.kinds import (
     BOOLEAN,
     COUNT,
@@ -11,8 +12,10 @@ from pbspy.model.kinds import (
     INTEGER,
     LIMIT,
     POSITIVE,
+    POSITIVE_SECONDS,
     RESOURCE_LIMITS,
     RESOURCES,
+    SECONDS,
     SIZE,
     TEXT,
     TIME,
@@ -24,6 +27,7 @@ from pbspy.model.kinds import (
 )
 from pbspy.model.node import Node
 from pbspy.model.site import Queue, Scheduler, Server
+from pbspy.model.values import MAX_DURATION, MAX_HOST
 
 # Clients choose what to send by it.
 PBS_VERSION = "23.06.06"
@@ -97,7 +101,7 @@ QUEUE_ATTRIBUTES = AttributeTable(
     _operators("default_chunk", RESOURCES),
     _operators("resources_available", RESOURCES),
     _shown("resources_assigned", RESOURCES),
-    _operators("kill_delay", COUNT),
+    _operators("kill_delay", SECONDS),
     *_OLD_JOB_LIMITS,
     *_RUN_LIMITS,
     _shown("hasnodes", BOOLEAN),
@@ -108,8 +112,8 @@ QUEUE_ATTRIBUTES = AttributeTable(
     _managers("alt_router", BOOLEAN, refused="route with a queuejob hook instead"),
     _operators("route_held_jobs", BOOLEAN),
     _operators("route_waiting_jobs", BOOLEAN),
-    _operators("route_retry_time", COUNT),
-    _operators("route_lifetime", COUNT),
+    _operators("route_retry_time", SECONDS),
+    _operators("route_lifetime", SECONDS),
     _operators("enabled", BOOLEAN),
     _operators("started", BOOLEAN),
     *_THRESHOLDS,
@@ -145,8 +149,8 @@ SERVER_ATTRIBUTES = AttributeTable(
     _managers("operators", _PEOPLE),
     _operators("default_queue", TEXT),
     _operators("log_events", COUNT),
-    _managers("mailer", matching("/.+", "the full path of a program")),
-    _managers("mail_from", matching(r"[^-\s]\S*", "a mail address, or never")),
+    _managers("mailer", matching("/.+", "the full path of a program", MAX_PATH)),
+    _managers("mail_from", matching(r"[^-\s]\S*", "a mail address, or never", MAX_ADDRESS)),
     _managers("query_other_jobs", BOOLEAN),
     _operators("resources_available", RESOURCES),
     _operators("resources_default", RESOURCES),
@@ -155,13 +159,13 @@ SERVER_ATTRIBUTES = AttributeTable(
     _shown("resources_assigned", RESOURCES),
     _managers("resources_cost", RESOURCES, refused="PBS itself no longer uses it"),
     _obsolete("system_cost", INTEGER),
-    _operators("scheduler_iteration", POSITIVE),
+    _operators("scheduler_iteration", POSITIVE_SECONDS),
     _operators("comment", TEXT),
     _obsolete("default_node", TEXT),
     _obsolete("node_pack", BOOLEAN),
     _managers("flatuid", BOOLEAN, inert="a user name always means the same person on every trusted host"),
     _managers("resv_enable", BOOLEAN),
-    _operators("node_fail_requeue", INTEGER),
+    _operators("node_fail_requeue", integer(-MAX_DURATION, MAX_DURATION)),
     _operators("max_array_size", COUNT),
     _operators("resend_term_delay", COUNT, inert="a job gets one TERM, and KILL after kill_delay"),
     _kerberos("require_cred_enable", BOOLEAN),
@@ -180,8 +184,8 @@ SERVER_ATTRIBUTES = AttributeTable(
     _shown("pbs_version", TEXT, compute=lambda _: PBS_VERSION),
     _managers("job_sort_formula", TEXT),
     _managers("eligible_time_enable", BOOLEAN),
-    _managers("reserve_retry_time", POSITIVE, read=Role.MANAGER),
-    _managers("reserve_retry_init", POSITIVE, read=Role.MANAGER),
+    _managers("reserve_retry_time", POSITIVE_SECONDS, read=Role.MANAGER),
+    _managers("reserve_retry_init", POSITIVE_SECONDS, read=Role.MANAGER),
     _managers("job_history_enable", BOOLEAN),
     _managers("job_history_duration", DURATION),
     _managers("max_concurrent_provision", POSITIVE),
@@ -217,7 +221,7 @@ SERVER_ATTRIBUTES = AttributeTable(
 
 NODE_ATTRIBUTES = AttributeTable(
     Node,
-    _managers("Mom", matching(r"[-\w.]+", "the name of a node's host"), field="mom"),
+    _managers("Mom", matching(r"[-\w.]+", "the name of a node's host", MAX_HOST), field="mom"),
     _operators("Port", integer(1, 65535), read=Role.OPERATOR, inert="MOMs call the server, not the reverse"),
     _shown("pbs_version", TEXT, read=Role.OPERATOR, compute=lambda _: PBS_VERSION),
     _shown("ntype", TEXT, compute=lambda _: "PBS"),
@@ -273,7 +277,7 @@ SCHEDULER_ATTRIBUTES = AttributeTable(
     _shown("sched_log", TEXT),
     # These two are the server's.
     _managers("scheduling", BOOLEAN),
-    _managers("scheduler_iteration", POSITIVE),
+    _managers("scheduler_iteration", POSITIVE_SECONDS),
     _managers("sched_user", TEXT, refused="the scheduler runs as the server's user"),
     _managers("comment", TEXT),
     _shown("state", TEXT),
@@ -283,6 +287,6 @@ SCHEDULER_ATTRIBUTES = AttributeTable(
     _managers("preempt_sort", one_of("min_time_since_start")),
     _operators("log_events", COUNT),
     _managers("job_sort_formula", TEXT),
-    _managers("server_dyn_res_alarm", COUNT),
+    _managers("server_dyn_res_alarm", SECONDS),
     _managers("attr_update_period", COUNT, inert="comments are sent only when they change"),
 )

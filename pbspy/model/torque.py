@@ -2,9 +2,9 @@
 
 from pbspy.ifl import errors
 from pbspy.ifl.errors import PbsError
-from pbspy.model.chunks import quoted
-from pbspy.model.resources import Catalog, find_resource, format_resource
-from pbspy.model.values import Resources, Size, amount
+from pbspy.model.chunks import MAX_SELECT, quoted, select_too_long
+from pbspy.model.resources import MAX_CHUNKS, Catalog, find_resource, format_resource
+from pbspy.model.values import Resources, Size, Value, amount
 
 _PLACES = {"": "scatter", "excl": "scatter:excl", "shared": "free"}
 
@@ -14,23 +14,39 @@ def convert_nodes(text: str, job_wide: Resources, catalog: Catalog) -> tuple[str
     spec, *suffixes = text.split("#")
     sharing = next((word for word in suffixes if word in _PLACES), "")
     everywhere = [word for word in suffixes if word not in _PLACES]
-    parts = [_read_part([*part.split(":"), *everywhere], catalog) for part in spec.split("+")]
-    nodes = sum(count for count, _, _ in parts)
-    chunks = []
-    for count, ranks, given in parts:
-        settings = dict(given)
-        for name, value in job_wide.items():
-            if name in settings:
-                _check_total(name, value, parts, catalog)
-            elif isinstance(value, Size) and catalog[name].counted_on_nodes:
-                settings[name] = f"{-(-value.bytes // (1024 * nodes))}KB"  # PBS writes capitals here
-            elif isinstance(value, int) and catalog[name].counted_on_server:
-                settings[name] = str(-(-value // nodes))
-            else:
-                settings[name] = quoted(format_resource(name, value))
-        settings = {"ncpus": "1"} | settings | ({"mpiprocs": str(ranks)} if ranks > 1 else {})
-        chunks.append(":".join([str(count), *(f"{name}={value}" for name, value in settings.items())]))
-    return "+".join(chunks), _PLACES[sharing]
+    written = spec.split("+")
+    if len(written) * len(everywhere) > MAX_CHUNKS:
+        raise select_too_long()
+    # Each distinct part is read once.
+    parts = {part: _read_part([*part.split(":"), *everywhere], catalog) for part in dict.fromkeys(written)}
+    for name, value in job_wide.items():
+        if any(name in given for _, _, given in parts.values()):
+            _check_total(name, value, [parts[part] for part in written], catalog)
+    nodes = sum([parts[part][0] for part in written])
+    divided = {name: _divided(name, value, nodes, catalog) for name, value in job_wide.items()}
+    room, chunks = MAX_SELECT, dict[str, str]()
+    for part in written:
+        if part not in chunks:
+            chunks[part] = _as_chunk(*parts[part], divided)
+        room -= len(chunks[part]) + 1
+        if room < 0:
+            raise select_too_long()
+    return "+".join([chunks[part] for part in written]), _PLACES[sharing]
+
+
+def _divided(name: str, value: Value, nodes: int, catalog: Catalog) -> str:
+    if isinstance(value, Size) and catalog[name].counted_on_nodes:
+        return f"{-(-value.bytes // (1024 * nodes))}KB"  # PBS writes capitals here
+    if isinstance(value, int) and catalog[name].counted_on_server:
+        return str(-(-value // nodes))
+    return quoted(format_resource(name, value))
+
+
+def _as_chunk(count: int, ranks: int, given: dict[str, str], divided: dict[str, str]) -> str:
+    settings = {"ncpus": "1", **given, **divided, **given}
+    if ranks > 1:
+        settings["mpiprocs"] = str(ranks)
+    return ":".join([str(count), *[f"{name}={value}" for name, value in settings.items()]])
 
 
 def convert_procs(count: int, job_wide: Resources, catalog: Catalog) -> tuple[str, str]:

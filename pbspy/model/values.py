@@ -2,13 +2,20 @@
 
 import math
 import re
+from collections.abc import Sequence
 from fractions import Fraction
 from functools import lru_cache
+from typing import Any
 
 from pbspy.ifl.errors import BadValue
 from pbspy.model.record import Record
 
 LARGEST = 2**63 - 1
+# The limits are listed in docs/jobs.md. Lengths are in bytes.
+MAX_TEXT = 65536
+MAX_HOST = 255
+MAX_DURATION = 1_000_000 * 3600  # 114 years, so that a time plus a duration is still a date
+LAST_TIME = 2**35  # in the year 3058
 _PREFIXES = ("", "k", "m", "g", "t", "p")
 _UNIT_BYTES = {
     prefix + unit: 1024**power * width
@@ -20,6 +27,7 @@ _SIZE = re.compile(rf"\+?({_NUMBER}) ?(?:([kmgtp])i?)?([bw]?)", re.ASCII)
 _CLOCK = re.compile(rf"(?:\d{{1,19}}:){{0,3}}{_NUMBER}", re.ASCII)
 _DAYS_AND_CLOCK = re.compile(r"(\d{1,9})-(\d{1,9})(?::(\d{1,9})(?::(\d{1,9}))?)?", re.ASCII)
 _WITH_UNITS = re.compile("".join(f"(?:({_NUMBER}){unit})?" for unit in "dhms"), re.ASCII)
+_INTEGER = re.compile(r"[-+]?\d{1,19}", re.ASCII)
 _DAY_HOUR_MINUTE_SECOND = (86400, 3600, 60, 1)
 
 
@@ -83,17 +91,28 @@ def plus(total: Value | None, value: Value, times: int = 1) -> Value:
     return amount(total) + amount(value) * times
 
 
+def total_of(parts: Sequence[Any]) -> Value:
+    """As `plus` over one or more values of one counted resource, but quick for many."""
+    if isinstance(parts[0], Size):
+        unit = min({part.unit for part in parts}, key=_UNIT_BYTES.__getitem__)
+        return Size(sum([part.bytes for part in parts]), unit)
+    return sum(parts) if isinstance(parts[0], int | float) else 0
+
+
 @lru_cache(maxsize=1024)
 def parse_size(text: str) -> Size:
     match = _SIZE.fullmatch(text.strip().lower())
     if not match:
         raise BadValue(f"{text!r} is not a size; write it like 512mb or 1.5gb")
-    number, power, width = Fraction(match[1]), _PREFIXES.index(match[2] or ""), match[3] or "b"
+    number = _exact(match[1])
+    power = _PREFIXES.index(match[2] or "")
+    width = match[3] or "b"
     # Stock clients read whole numbers only, so 1.5gb becomes 1536mb.
     while number.denominator != 1 and power > 0:
-        number, power = number * 1024, power - 1
+        number *= 1024
+        power -= 1
         if power == 1:
-            number = Fraction(math.ceil(number))
+            number = math.ceil(number)
     if number.denominator != 1:
         raise BadValue(f"{text!r} is not a whole number of bytes; add a unit, as in {match[1]}gb")
     unit = _PREFIXES[power] + width
@@ -110,8 +129,12 @@ def parse_duration(text: str) -> int:
         fields = list(match.groups("0"))
     else:
         raise BadValue(f"{text!r} is not a duration; write it like 01:30:00 or 90m")
-    exact = sum(Fraction(field) * unit for field, unit in zip(fields, _DAY_HOUR_MINUTE_SECOND, strict=True))
+    exact = sum(_exact(field) * unit for field, unit in zip(fields, _DAY_HOUR_MINUTE_SECOND, strict=True))
     return bounded(math.floor(exact + Fraction(1, 2)), text)
+
+
+def _exact(number: str) -> int | Fraction:
+    return Fraction(number) if "." in number else int(number)
 
 
 def format_duration(seconds: int) -> str:
@@ -119,7 +142,7 @@ def format_duration(seconds: int) -> str:
 
 
 def parse_integer(text: str) -> int:
-    if not re.fullmatch(r"[-+]?\d{1,19}", text.strip(), re.ASCII):
+    if not _INTEGER.fullmatch(text.strip()):
         raise BadValue(f"{text!r} is not a whole number")
     return bounded(int(text), text)
 
@@ -152,7 +175,7 @@ def parse_text(text: str) -> str:
 
 
 def parse_words(text: str) -> tuple[str, ...]:
-    return tuple(word for part in parse_text(text).split(",") if (word := part.strip()))
+    return tuple(filter(None, map(str.strip, parse_text(text).split(","))))
 
 
 def format_value(value: Value) -> str:
@@ -162,6 +185,26 @@ def format_value(value: Value) -> str:
     if isinstance(value, float):
         return f"{value:.15g}"
     return str(value)
+
+
+def check_length(text: str, longest: int) -> None:
+    """In bytes, of which a character has up to four."""
+    if 4 * len(text) > longest and len(text.encode(errors="replace")) > longest:
+        raise too_long(longest)
+
+
+def too_long(longest: int) -> BadValue:
+    return BadValue(f"it is longer than the limit of {longest} bytes")
+
+
+def check_duration(seconds: int, longest: int = MAX_DURATION) -> None:
+    if seconds > longest:
+        raise BadValue(f"{format_duration(seconds)} is longer than the limit of {format_duration(longest)}")
+
+
+def check_range(number: int | float, least: int | float, most: int | float) -> None:
+    if not least <= number <= most:
+        raise BadValue(f"{number} is not between {least} and {most}")
 
 
 def bounded(number: int, text: str) -> int:

@@ -3,7 +3,6 @@
 import argparse
 import asyncio
 import gc
-import importlib
 import logging
 import os
 import resource
@@ -159,7 +158,7 @@ async def _lead(
     site.spawn(housekeeping.each_second(site, clients.drop_overdue))
     site.spawn(housekeeping.run_timed_rules(site))
     site.spawn(housekeeping.keep_history_short(site))
-    site.spawn(_warm_up())
+    gc.freeze()
     log.info(
         "started with %d job(s) and %d node(s), on %s", len(site.state.jobs), len(site.state.nodes), kind
     )
@@ -199,10 +198,3 @@ async def _reload(services: Services) -> None:
     services.hooks.reload()
     await services.hooks.ready()
     services.moms.configure_all()
-
-
-async def _warm_up() -> None:
-    """Load the grammar now, so that the first job does not wait for it."""
-    grammar = await asyncio.to_thread(importlib.import_module, "pbspy.model.grammar")
-    await asyncio.to_thread(grammar.check_syntax, "1", "select")
-    gc.freeze()

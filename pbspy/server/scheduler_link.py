@@ -25,8 +25,10 @@ from pbspy.model.decisions import (
     StartJob,
 )
 from pbspy.model.job import Job
+from pbspy.model.job_attributes import JOB_ATTRIBUTES
 from pbspy.model.record import replace
 from pbspy.model.reservation import Confirm
+from pbspy.model.reservation_attributes import without_secrets
 from pbspy.server.core import decisions
 from pbspy.server.core.access import the_server
 from pbspy.server.core.explanations import Explanations
@@ -214,7 +216,9 @@ class SchedulerLink:
             usage_changed=tuple(bare(job) for job in sampled if job and job.run),
             gone_queues=tuple(key for key in keys["queue"] if key not in state.queues),
             gone_nodes=tuple(key for key in keys["node"] if key not in state.nodes),
-            reservations=tuple(filter(None, map(state.reservations.get, keys["reservation"]))),
+            reservations=tuple(
+                map(without_secrets, filter(None, map(state.reservations.get, keys["reservation"])))
+            ),
             gone_reservations=tuple(key for key in keys["reservation"] if key not in state.reservations),
             questions=tuple(backlog.questions),
             refused=backlog.refused,
@@ -291,4 +295,4 @@ class SchedulerLink:
 
 
 def bare(job: Job) -> Job:
-    return replace(job, variables=b"", arguments=b"", submit_arguments=b"", output_path="", error_path="")
+    return replace(JOB_ATTRIBUTES.without_secrets(job), output_path="", error_path="")

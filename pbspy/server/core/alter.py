@@ -165,8 +165,7 @@ def _checked_while_running(
 
 
 def _account(txn: Txn, job: Job, changes: Sequence[Change]) -> None:
-    # Variables and arguments may hold secrets.
-    public = [change for change in changes if change[0].lower() not in ("variable_list", "argument_list")]
+    public = [change for change in changes if not JOB_ATTRIBUTES.is_secret(change[0])]
     public.sort(key=lambda change: _ORDER[JOB_ATTRIBUTES.find(change[0]).name])
     if public:
         shown = JOB_ATTRIBUTES.view(Role.MANAGER, public).show(job)

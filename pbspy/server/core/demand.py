@@ -1,5 +1,7 @@
 """Complete what a job asks for: defaults, a select statement, chunks and totals."""
 
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -7,17 +9,19 @@ import msgspec
 from pbspy.ifl import errors
 from pbspy.ifl.errors import BadValue, PbsError
 from pbspy.model import torque
-from pbspy.model.chunks import Chunk
+from pbspy.model.chunks import MAX_SELECT, Chunk, select_too_long
+from pbspy.model.grammar import parse_place, parse_select
 from pbspy.model.job import Job
 from pbspy.model.record import replace
 from pbspy.model.resources import Catalog, by_name, find_resource
 from pbspy.model.site import Queue
-from pbspy.model.values import Resources, amount, bounded, plus
+from pbspy.model.values import LARGEST, Resources, amount, total_of
 from pbspy.server.core.state import State
 
-_REMEMBERED, _LONGEST_REMEMBERED = 1000, 1000
+_REMEMBERED, _REMEMBERED_IF_LONG, _LONG_KEY = 2000, 16, 1000
 MAX_RANKS = 10_000_000
 _SIZE_STATEMENTS = ("select", "nodes", "procs")
+_NO_DEFAULT_FROM_MAXIMUM = ("min_walltime", "max_walltime", "soft_walltime", "nodect", "procs")
 
 
 def own_resources(job: Job) -> Resources:
@@ -29,33 +33,25 @@ def settle(state: State, job: Job, queue: Queue) -> Job:
     own = own_resources(job)
     # Most jobs ask for what an earlier one did. They then share its records, too.
     key = msgspec.msgpack.encode((own, queue.name, job.array is None))
-    fields = state.settled.get(key) or _worked_out(state, job, own, queue)
-    if len(key) < _LONGEST_REMEMBERED:
-        if len(state.settled) >= _REMEMBERED:
-            state.settled.clear()
-        state.settled[key] = fields
+    fields = state.settled.get(key) or _remember(state, key, _worked_out(state, job, own, queue))
     return replace(job, **fields)
 
 
-def _worked_out(state: State, job: Job, own: Resources, queue: Queue) -> dict[str, Any]:
-    # Loaded on first use: lark would otherwise be a third of the server's start-up.
-    from pbspy.model.grammar import parse_place, parse_select
+def _remember(state: State, key: bytes, fields: dict[str, Any]) -> dict[str, Any]:
+    if len(state.settled) >= (_REMEMBERED if len(key) < _LONG_KEY else _REMEMBERED_IF_LONG):
+        state.settled.clear()
+    state.settled[key] = fields
+    return fields
 
+
+def _worked_out(state: State, job: Job, own: Resources, queue: Queue) -> dict[str, Any]:
     catalog, defaults = state.catalog, _defaults(state, queue)
+    _require_defined(own, catalog)
     own, select, place = _statements(own, defaults, catalog)
-    chunk_defaults = queue.default_chunk | {
-        name: value for name, value in state.server.default_chunk.items() if name not in queue.default_chunk
-    }
-    count = int(amount(chunk_defaults.pop("nchunk", 1)))
-    chunks = tuple(
-        Chunk(
-            chunk.count,
-            chunk.resources | {n: v for n, v in chunk_defaults.items() if n not in chunk.resources},
-        )
-        for chunk in parse_select(select, catalog, count)
-    )
+    chunks, total = _chunks(state, select, queue)
     place = str(own.get("place") or place)
-    resources = by_name(defaults | own | totals(chunks, catalog) | {"select": select, "place": place})
+    _check_defaults({name: value for name, value in defaults.items() if name not in own}, catalog)
+    resources = by_name(defaults | own | total | {"select": select, "place": place})
     if own.get("nodect", resources["nodect"]) != resources["nodect"]:
         hint = "nodect follows from the number of chunks; ask with select=N"
         raise PbsError(errors.READ_ONLY, hint=hint).about("Resource_List.nodect")
@@ -67,6 +63,55 @@ def _worked_out(state: State, job: Job, own: Resources, queue: Queue) -> dict[st
     if parsed.sharing != "exclhost" and any("aoe" in chunk.resources for chunk in chunks):
         parsed = replace(parsed, sharing="excl")
     return {"resources": resources, "derived": derived, "chunks": chunks, "place": parsed}
+
+
+def _chunks(state: State, select: str, queue: Queue) -> tuple[tuple[Chunk, ...], Resources]:
+    """With their totals. A job that is routed tries many queues, which mostly have the same defaults."""
+    defaults = _filled(queue.default_chunk, state.server.default_chunk)
+    key = msgspec.msgpack.encode((select, defaults))
+    if key not in state.settled:
+        _check_defaults(defaults, state.catalog)
+        count = int(amount(defaults.pop("nchunk", 1)))
+        asked = parse_select(select, state.catalog, count)
+        # Parts that are written alike are one object, and stay so.
+        distinct = {id(chunk): chunk for chunk in asked}
+        filled = {at: Chunk(each.count, _filled(each.resources, defaults)) for at, each in distinct.items()}
+        chunks = tuple([filled[id(chunk)] for chunk in asked])
+        check_expansion(chunks)
+        _remember(state, key, {"chunks": chunks, "totals": totals(chunks, state.catalog)})
+    return state.settled[key]["chunks"], state.settled[key]["totals"]
+
+
+def _filled(given: Resources, defaults: Resources) -> Resources:
+    """What is given comes first, and wins."""
+    return {**given, **defaults, **given}
+
+
+def check_expansion(chunks: Iterable[Chunk]) -> None:
+    """As they are stored, which is about as long as they are written."""
+    size, encode = 0, msgspec.msgpack.Encoder().encode
+    for chunk in chunks:
+        size += len(encode(chunk.resources))
+        if size > MAX_SELECT:
+            raise select_too_long()
+
+
+def _require_defined(own: Resources, catalog: Catalog) -> None:
+    """A manager may delete or change a resource while a job is being submitted."""
+    for name, value in own.items():
+        if name not in catalog or not catalog[name].fits(value):
+            hint = f"the resource {name} has been deleted or changed"
+            raise PbsError(errors.UNKNOWN_RESOURCE, hint=hint).about(f"Resource_List.{name}")
+
+
+def _check_defaults(defaults: Resources, catalog: Catalog) -> None:
+    """An earlier release may have stored them."""
+    for name, value in defaults.items():
+        try:
+            catalog[name].check(value)
+        except BadValue as error:
+            error.hint = f"the site's default for {name} is out of bounds: {error.hint}"
+            raise error.about(f"Resource_List.{name}") from None
 
 
 def _check_targets(own: Resources, catalog: Catalog) -> None:
@@ -82,12 +127,20 @@ def _check_targets(own: Resources, catalog: Catalog) -> None:
 
 
 def totals(chunks: tuple[Chunk, ...], catalog: Catalog) -> Resources:
-    total: Resources = {"nodect": sum(chunk.count for chunk in chunks)}
+    # Chunks that are alike mostly share their resources, which are then gone through once.
+    counts: Counter[int] = Counter()
     for chunk in chunks:
-        for name, value in chunk.resources.items():
-            if catalog[name].counted_on_nodes or catalog[name].counted_on_server:
-                total[name] = plus(total.get(name), value, chunk.count)
-                bounded(int(amount(total[name])), f"the total of {name}")
+        counts[id(chunk.resources)] += chunk.count
+    parts: defaultdict[str, list[Any]] = defaultdict(list)
+    for at, resources in {id(chunk.resources): chunk.resources for chunk in chunks}.items():
+        for name, value in resources.items():
+            parts[name].append((value, counts[at]))
+    total: Resources = {"nodect": counts.total()}
+    for name, found in parts.items():
+        if catalog[name].counted_on_nodes or catalog[name].counted_on_server:
+            total[name] = total_of([value if count == 1 else value * count for value, count in found])
+            if amount(total[name]) > LARGEST:
+                raise BadValue(f"the total of {name} is too large; the limit is {LARGEST}")
     if amount(total.get("mpiprocs")) > MAX_RANKS:
         raise BadValue(f"a job may have at most {MAX_RANKS} mpiprocs in all: each is a line of its node file")
     return total
@@ -95,16 +148,21 @@ def totals(chunks: tuple[Chunk, ...], catalog: Catalog) -> Resources:
 
 def _defaults(state: State, queue: Queue) -> Resources:
     """A maximum serves as the default where there is none."""
-    server = state.server
-    if queue.routes:
-        return server.resources_default | queue.resources_default
-    maxima = {
-        n: v for n, v in (server.resources_max | queue.resources_max).items() if state.catalog[n].numeric
-    }
-    for name in "min_walltime", "max_walltime", "soft_walltime", "nodect", "procs":
-        maxima.pop(name, None)
+    server, catalog = state.server, state.catalog
+    maxima: Resources = {}
     # A reservation's maxima are its whole size, which few of its jobs want.
-    return ({} if queue.reservation else maxima) | server.resources_default | queue.resources_default
+    if not queue.routes and not queue.reservation:
+        maxima = {
+            name: value
+            for name, value in (server.resources_max | queue.resources_max).items()
+            if catalog[name].numeric and name not in _NO_DEFAULT_FROM_MAXIMUM
+        }
+    defaults = maxima | server.resources_default | queue.resources_default
+    # An earlier release took any duration, and a huge one only ever meant "no limit".
+    for name, value in defaults.items():
+        if catalog[name].type == "duration":
+            defaults[name] = min(amount(value), catalog[name].longest_duration)
+    return defaults
 
 
 def _statements(own: Resources, defaults: Resources, catalog: Catalog) -> tuple[Resources, str, str]:
@@ -135,8 +193,6 @@ def _statements(own: Resources, defaults: Resources, catalog: Catalog) -> tuple[
 
 def _with_job_wide(select: str, job_wide: Resources, catalog: Catalog) -> str:
     """Beside a single chunk, a job-wide resource has only one reading."""
-    from pbspy.model.grammar import parse_select
-
     if not job_wide:
         return select
     chunks = parse_select(select, catalog)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from pbspy.ifl import errors
 from pbspy.ifl.errors import BadValue, PbsError
-from pbspy.model.attributes import Change, Role
+from pbspy.model.attributes import Change, Role, require_few
 from pbspy.model.job import Job
 from pbspy.model.job_attributes import JOB_ATTRIBUTES
 from pbspy.model.record import replace
@@ -29,6 +29,7 @@ class Account(NamedTuple):
 
 def draft(state: State, caller: Caller, attributes: Sequence[Change]) -> Job:
     """The client's attributes and nothing else."""
+    require_few(attributes)
     # Clients send these two, but the server knows better.
     given = [change for change in attributes if change[0] not in ("Submit_Host", "array")]
     job = JOB_ATTRIBUTES.apply(_BLANK, given, caller.role, state.catalog, creating=True)
@@ -39,7 +40,7 @@ def draft(state: State, caller: Caller, attributes: Sequence[Change]) -> Job:
 def prepare(state: State, job: Job, destination: str, account: Account | None) -> Job:
     """The job as its queue would take it now, or the refusal."""
     job = with_identity(state, job, account)
-    if job.max_run_subjobs and not job.array:
+    if job.max_run_subjobs is not None and not job.array:
         raise PbsError(errors.NOT_AN_ARRAY).about("max_run_subjobs")
     if job.interactive is not None:
         if job.array:
@@ -128,7 +129,9 @@ def with_hook_changes(state: State, job: Job, changes: Sequence[Change]) -> Job:
 
 def advice(job: Job, attributes: Sequence[Change]) -> list[str]:
     """Warnings about a job that was accepted."""
-    notes = JOB_ATTRIBUTES.warnings([each for each in attributes if each[::2] != ("Checkpoint", "u")])
+    # Every qsub sends this one.
+    given = [each for each in attributes if not (each[0] == "Checkpoint" and each[2] == "u")]
+    notes = JOB_ATTRIBUTES.warnings(given)
     if "pmem" in job.resources and "mem" not in job.resources:
         notes.append("pmem limits each process but sets no memory aside; ask for mem as well")
     return notes
@@ -136,5 +139,8 @@ def advice(job: Job, attributes: Sequence[Change]) -> list[str]:
 
 def _for_this_host(entries: tuple[str, ...], host: str) -> str | None:
     """Of NAME[@HOST] entries, the one for `host`, else the one for any."""
-    names = {entry.partition("@")[2].partition(".")[0]: entry.partition("@")[0] for entry in entries}
+    names = {}
+    for entry in entries:
+        name, _, place = entry.partition("@")
+        names[place and place.partition(".")[0]] = name
     return names.get(host, names.get("", names.get("*")))

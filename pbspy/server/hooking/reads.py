@@ -10,7 +10,10 @@ from pbspy.ifl.errors import PbsError
 from pbspy.model.attributes import Change
 from pbspy.model.hook import Found, Read
 from pbspy.model.job import Job
+from pbspy.model.job_attributes import JOB_ATTRIBUTES
 from pbspy.model.record import replace
+from pbspy.model.reservation import Reservation
+from pbspy.model.reservation_attributes import without_secrets
 from pbspy.server.core.access import the_server
 from pbspy.server.core.lookup import find_job
 from pbspy.server.core.state import State
@@ -23,9 +26,11 @@ _OPEN_LISTINGS = 64
 
 
 def _as_seen_by(mom: str, record: Any) -> Any:
-    """Variables and arguments may hold secrets, which only the job's own nodes get."""
+    """Only a job's own nodes get its secret attributes, and none gets a reservation's."""
     if isinstance(record, Job) and not (record.run and mom in record.run.phases):
-        return replace(record, variables=b"", arguments=b"", submit_arguments=b"")
+        return JOB_ATTRIBUTES.without_secrets(record)
+    if isinstance(record, Reservation):
+        return without_secrets(record)
     return record
 
 

@@ -12,7 +12,8 @@ from pbspy.model.attributes import SET, UNSET, Change, Role
 from pbspy.model.decisions import Question
 from pbspy.model.record import Record, replace
 from pbspy.model.reservation import Reservation, Terms
-from pbspy.model.reservation_attributes import reserved_nodes
+from pbspy.model.reservation_attributes import reserved_nodes, without_secrets
+from pbspy.model.values import LAST_TIME
 from pbspy.server.archive import PAGE
 from pbspy.server.core.access import Caller, the_server
 from pbspy.server.core.admit import require_this_server
@@ -99,7 +100,7 @@ async def decide(session: Session, request: protocol.Request) -> bytes:
     decision = request.extension.partition(":")[0]
     if decision not in ("PBS_RESV_CONFIRM_SUCCESS", "PBS_RESV_CONFIRM_FAIL"):
         raise PbsError(errors.INVALID_REQUEST, hint="say PBS_RESV_CONFIRM_SUCCESS or PBS_RESV_CONFIRM_FAIL")
-    if start > submit.LAST_MOMENT:
+    if start > LAST_TIME:
         raise PbsError(errors.BAD_TIME, hint="the start is after the year 3000")
     placement = parse_placement(where, session.state.catalog) if decision.endswith("SUCCESS") else None
     session.apply(confirm.by_hand, name, placement, start)
@@ -115,7 +116,9 @@ async def dry_run(session: Session, payload: str) -> str:
     draft = await _prepare(session, terms, hosts=hosts)
     reason = ""
     if not draft.schedule.first.placement:
-        answer = await session.services.scheduler.ask(Question(0, "reserve", reservation=draft))
+        answer = await session.services.scheduler.ask(
+            Question(0, "reserve", reservation=without_secrets(draft))
+        )
         if answer.schedule is None:
             return json.dumps({"reason": answer.text})
         placed, reason = replace(draft, schedule=answer.schedule), answer.text

@@ -19,6 +19,7 @@ from pbspy.server.session import Draft, Session
 from pbspy.server.status import listing
 
 DEFAULT_MAX_SCRIPT = 100 << 20
+MAX_SCRIPT = 500 << 20  # PostgreSQL gives back 1 GB at most, at two characters for each byte
 _SCRIPT_CHUNK = 65536  # a shorter one is the last
 
 
@@ -87,7 +88,8 @@ async def _open_draft(session: Session, destination: str, attributes: Sequence[C
 
 
 def _add_to_script(session: Session, draft: Draft, data: bytes) -> None:
-    longest = amount(session.state.server.jobscript_max_size) or DEFAULT_MAX_SCRIPT
+    setting = session.state.server.jobscript_max_size
+    longest = DEFAULT_MAX_SCRIPT if setting is None else min(amount(setting), MAX_SCRIPT)
     if len(draft.script) + len(data) > longest:
         raise PbsError(errors.SCRIPT_TOO_LARGE, hint=f"a script may have {longest} bytes")
     session.site.disk.require_room(len(draft.script) + len(data))

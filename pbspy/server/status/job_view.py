@@ -1,12 +1,13 @@
 """A job as status shows it: its record, and what the server knows besides."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from pbspy.model.attributes import Change, Role, View
 from pbspy.model.indices import IndexSet
 from pbspy.model.job import Job
 from pbspy.model.job_attributes import JOB_ATTRIBUTES
+from pbspy.model.reservation import Reservation
 from pbspy.model.run import Phase, Run
 from pbspy.server.core import depend
 from pbspy.server.core.access import Caller
@@ -23,10 +24,16 @@ def hidden_resources(state: State, caller: Caller) -> frozenset[str]:
     return frozenset(name for name, resource in state.resources.items() if "i" in resource.flags)
 
 
+def sees_secrets(caller: Caller) -> Callable[[Job | Reservation], bool] | None:
+    """Whose secret attributes the caller is shown. None means everybody's."""
+    if caller.role > Role.USER:
+        return None
+    return lambda record: record.owner == caller.user
+
+
 def job_view(state: State, caller: Caller, wanted: Sequence[Change]) -> View[Job]:
     now, timed = int(time.time()), state.server.eligible_time_enable
     dependents, estimates = state.dependents, state.explanations.estimates
-    trusted = caller.role > Role.USER
     return JOB_ATTRIBUTES.view(
         caller.role,
         wanted,
@@ -39,13 +46,9 @@ def job_view(state: State, caller: Caller, wanted: Sequence[Change]) -> View[Job
             "accrue_type": lambda job: _accrue_type(job) if timed else None,
             "array_state_count": lambda job: job.array and _subjob_counts(state, job),
             "array_indices_remaining": lambda job: job.array and str(remaining(state, job)),
-            # They often hold secrets.
-            "Variable_List": lambda job: job.variables if trusted or job.owner == caller.user else None,
-            "Submit_arguments": lambda job: (
-                job.submit_arguments if trusted or job.owner == caller.user else None
-            ),
             "reserve_ID": lambda job: (queue := state.queues.get(job.queue)) and queue.reservation,
         },
+        sees_secrets(caller),
     )
 
 

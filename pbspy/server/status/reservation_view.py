@@ -2,23 +2,14 @@
 
 from collections.abc import Sequence
 
-from pbspy.model.attributes import Change, Role, View
+from pbspy.model.attributes import Change, View
 from pbspy.model.reservation import Reservation
 from pbspy.model.reservation_attributes import RESERVATION_ATTRIBUTES
 from pbspy.server.core.access import Caller
 from pbspy.server.core.state import State
-from pbspy.server.status.job_view import hidden_resources
+from pbspy.server.status.job_view import hidden_resources, sees_secrets
 
 
 def reservation_view(state: State, caller: Caller, wanted: Sequence[Change] = ()) -> View[Reservation]:
-    trusted = caller.role > Role.USER
-    return RESERVATION_ATTRIBUTES.view(
-        caller.role,
-        wanted,
-        hidden_resources(state, caller),
-        {
-            "Variable_List": lambda each: (
-                each.terms.variables if trusted or each.owner == caller.user else None
-            )
-        },
-    )
+    hidden = hidden_resources(state, caller)
+    return RESERVATION_ATTRIBUTES.view(caller.role, wanted, hidden, sees_secrets=sees_secrets(caller))

@@ -13,7 +13,7 @@ from pbspy.model.reservation import ENDLESS, Extent, Occurrence, Reservation, Sc
 from pbspy.model.reservation_attributes import TERMS
 from pbspy.model.resources import by_name
 from pbspy.model.site import Queue
-from pbspy.model.values import Resources, amount
+from pbspy.model.values import LAST_TIME, MAX_DURATION, Resources, amount, format_duration
 from pbspy.server.core import demand, submit
 from pbspy.server.core.access import Caller, admits, admits_host, require, require_control, the_server
 from pbspy.server.core.lookup import find_job
@@ -23,7 +23,6 @@ from pbspy.server.core.txn import Txn
 
 # A start is given to the minute, and the minute that is passing still counts.
 LATENESS = 60
-LAST_MOMENT = 2**35
 ASAP_IDLE_TIME = 600
 # Clients send these, but the server knows better.
 _WORKED_OUT = ("Submit_Host", "reserve_standing", "reserve_count")
@@ -133,7 +132,8 @@ def window(now: int, start: int | None, end: int | None, duration: int | None) -
         (duration not in (None, end - start), "the duration is not the time from the start to the end"),
         (end <= start, "the end is not after the start"),
         (end <= now, "the end has passed"),
-        (end > LAST_MOMENT, "the end is after the year 3000"),
+        (end > LAST_TIME, "the end is after the year 3000"),
+        (end - start > MAX_DURATION, f"a reservation may last {format_duration(MAX_DURATION)}"),
     ):
         if wrong:
             raise PbsError(errors.BAD_TIME, hint=hint)
