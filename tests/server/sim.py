@@ -13,7 +13,7 @@ from pbspy.model.job import JobName
 from pbspy.model.run import Exit, Phase, Usage
 from pbspy.model.values import amount
 from pbspy.server import housekeeping, loading
-from pbspy.server.core import alter, delete, manage, moms, nodes, runs, start, submit
+from pbspy.server.core import alter, delete, manage, moms, nodes, runs, start, submit, suspend
 from pbspy.server.core.access import Caller
 from pbspy.server.core.lookup import find_job
 from pbspy.server.core.transact import transact
@@ -108,6 +108,10 @@ class Site:
 
     def apply(self, rule, *args, **kwargs):
         txn, result = transact(self.state, self.now, rule, *args, **kwargs)
+        self.commit(txn)
+        return result
+
+    def commit(self, txn):
         for kind, key in txn.before:
             self.rows.pop((kind, key), None)
             if record := self.state.tables[kind].get(key):
@@ -120,7 +124,6 @@ class Site:
         for name, order in txn.orders:
             if self.moms[name].connected:
                 self.moms[name].inbox.append(order)
-        return result
 
     def reloaded(self):
         return loading.load_state([(kind, body) for (kind, _), body in self.rows.items()], "head", "root")
@@ -163,6 +166,9 @@ class Site:
     def delete(self, job_id, by=ALICE, **options):
         self.apply(delete.delete, by, job_id, **options)
         self.settle()
+
+    def signal(self, job_id, name, by=ROOT):
+        self.apply(suspend.send_signal, by, job_id, name)
 
     def start(self, job_id, *on, settle=True):
         """On those nodes, a chunk on each; by default on the first ones."""

@@ -1,18 +1,22 @@
 """The fake-clock site, with the real scheduler attached as the server's link attaches it."""
 
+import re
 from collections import Counter
+from contextlib import suppress
 from importlib import import_module
 
 import msgspec
 
+from pbspy.ifl import errors
 from pbspy.ifl.errors import PbsError
-from pbspy.model.decisions import Answer, Changes, Question, StartJob
+from pbspy.model.decisions import Answer, Changes, Estimate, Explain, Question, StartJob
 from pbspy.model.reservation import Confirm
 from pbspy.model.values import amount
 from pbspy.sched.config import read_config
 from pbspy.sched.core import Core
 from pbspy.sched.plugins import load_policies
-from pbspy.server.core import nodes, start
+from pbspy.server.core import decisions, nodes, start
+from pbspy.server.core.explanations import Explanations
 from pbspy.server.core.reservations import alter, confirm, periods, submit
 from pbspy.server.core.submit import Account
 from pbspy.server.status.reservation_view import reservation_view
@@ -37,33 +41,27 @@ _SHORT = {
 class Site(sim.Site):
     """Three nodes of 4 cpus. `start` and `end` are given in seconds from now."""
 
+    policy_modules = POLICIES
+    sched_config = "strict_ordering: true"
+
     def __init__(self, node_count=3, folder=None):
         self.changed, self.ended, self.notices, self.folder = {}, [], [], folder
         self.refused, self.questions, self.answer, self.core = {}, [], None, None
         super().__init__(node_count)
         self.restart_scheduler()
 
-    def apply(self, rule, *args, **kwargs):
-        seen = []
-
-        def watched(txn):
-            seen.append(txn)
-            return rule(txn, *args, **kwargs)
-
-        result = super().apply(watched)
-        self.changed |= dict.fromkeys(seen[0].before)
-        self.ended += seen[0].finished
-        self.notices += seen[0].notices
-        return result
+    def commit(self, txn):
+        super().commit(txn)
+        self.changed |= dict.fromkeys(txn.before)
+        self.ended += txn.finished
+        self.notices += txn.notices
 
     def restart_scheduler(self):
-        self.policies = load_policies(self.folder, POLICIES, installed=False)
-        self.core = Core(
-            self.policies,
-            read_config(self.folder, self.policies.declared, "strict_ordering: true"),
-            self.folder,
-        )
+        self.policies = load_policies(self.folder, self.policy_modules, installed=False)
+        config = read_config(self.folder, self.policies.declared, self.sched_config)
+        self.core = Core(self.policies, config, self.folder)
         self.changed, self.ended, self.refused = dict.fromkeys([*self.rows, ("resource", "")]), [], {}
+        self.state.explanations = Explanations()
 
     def restart_server(self, reconnect=True):
         super().restart_server(reconnect)
@@ -80,6 +78,7 @@ class Site(sim.Site):
 
         news = Changes(
             server=state.server if any(of("server")) else None,
+            scheduler=state.scheduler if any(of("scheduler")) else None,
             resources=tuple(state.resources.values()) if any(of("resource")) else None,
             jobs=of("job")[0],
             ended_jobs=tuple(self.ended),
@@ -94,25 +93,48 @@ class Site(sim.Site):
         self.ended, self.questions, self.refused = [], [], {}
         self.core.apply(msgspec.msgpack.decode(msgspec.msgpack.encode(news), type=Changes), self.now)
         found = list(self.core.cycle(self.now))
-        assert not self.core.problems
+        assert not self.policies.problems and not self.core.view.config.problems, self.core.problems
         return found
 
     def act_on(self, decisions):
         for decision in decisions:
-            if isinstance(decision, Confirm):
-                self.changed["reservation", decision.reservation_id] = None
-                self.apply(confirm.on_decision, decision)
-            elif isinstance(decision, Answer):
-                self.answer = decision
-            elif isinstance(decision, StartJob):
-                self.changed["job", decision.job_id] = None
-                try:
-                    self.apply(
-                        start.start, decision.job_id, decision.version, decision.placement, decision.walltime
-                    )
-                except PbsError as error:
-                    self.refused[decision.job_id] = error.hint
+            self.take(decision)
         self.settle()
+
+    def take(self, decision):
+        if isinstance(decision, Explain):
+            self.apply(decisions.explain, decision)
+        elif isinstance(decision, Estimate):
+            self.apply(decisions.estimate, decision)
+        elif isinstance(decision, Confirm):
+            self.changed["reservation", decision.reservation_id] = None
+            self.apply(confirm.on_decision, decision)
+        elif isinstance(decision, Answer):
+            self.answer = decision
+            if order := decision.start:
+                self._tell_again(order.job_id)
+                with suppress(PbsError):
+                    self.apply(start.start, order.job_id, None, order.placement, order.walltime)
+        elif isinstance(decision, StartJob):
+            self._start(decision)
+        else:
+            self._tell_again(decision.job_id)
+            with suppress(PbsError):
+                self.apply(decisions.interrupt, decision)
+
+    def _start(self, order):
+        try:
+            self.apply(start.start, order.job_id, order.version, order.placement, order.walltime)
+        except PbsError as error:
+            self._tell_again(order.job_id)
+            if error.code in (errors.RESOURCES_UNAVAILABLE, errors.BAD_VALUE):
+                self.refused[order.job_id] = error.hint
+                self.apply(decisions.note_refusal, order.job_id, error.hint)
+
+    def _tell_again(self, job_id):
+        """A subjob goes with its array."""
+        self.changed["job", job_id] = None
+        self.changed["job", re.sub(r"\[\d+\]", "[]", job_id)] = None
 
     def schedule(self):
         for _ in range(50):
