@@ -20,6 +20,7 @@ import msgspec
 from pbspy.local.home import Home
 from pbspy.model.record import replace
 from pbspy.server.archive import decode_job
+from pbspy.server.core.state import Numbers
 from pbspy.server.store import NO_INDEX, Batch, Finished, open_store
 
 SPAN = 10 * 86400
@@ -46,6 +47,8 @@ def fill(home: Path, url: str | None, count: int) -> None:
                 body = msgspec.msgpack.encode(job)
                 batch.history[job.key] = Finished(job.owner, job.project, job.queue, ended, status, body)
             store.commit(batch)
+        numbers = Numbers(reserved=10**7 + count)
+        store.commit(Batch({("numbers", numbers.name): msgspec.msgpack.encode(numbers)}))
 
 
 def first_page(query: str) -> float:

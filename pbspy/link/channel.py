@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from pbspy.link.encoding import UNENCODABLE, encode_nearest
 from pbspy.link.tls import Peer
 from pbspy.model.record import Message
 
@@ -56,7 +57,11 @@ class Channel:
         """Never waits. A message to a peer that is gone is dropped: reconnection repairs that."""
         if self._writer.is_closing():
             return
-        body = _encode(message)
+        try:
+            body = _encode(message)
+        except UNENCODABLE:
+            # One record must not hold up the rest. The server sets it aside when it stores it.
+            body = encode_nearest(message)
         self._writer.write(len(body).to_bytes(4) + body)
         if self._writer.transport.get_write_buffer_size() > MAX_UNSENT:
             self.close()

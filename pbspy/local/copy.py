@@ -11,6 +11,7 @@ from pbspy.local.home import Home, make_folder
 from pbspy.local.main import Failure
 from pbspy.server.store import StoreError, connect
 from pbspy.server.store.copy import copy_store
+from pbspy.server.store.usage import mark_used
 
 _LEFT_OUT = shutil.ignore_patterns(
     "pbspy.db*", "db_url", "reserve", "server.lock", "sched.lock", "*.guard", "__pycache__"
@@ -78,6 +79,7 @@ def copy_home(source: Home, folder: Path, url: str | None, mode: int) -> None:
         # The store goes first, so that the accounting files have every line that it no longer holds.
         _copy_store(source, draft, url)
         _copy_files(source, draft)
+        mark_used(draft.server_priv)
         draft.update_conf({"PBS_HOME": str(folder)})
         draft.path.chmod(mode)
         _sync([*draft.path.rglob("*"), draft.path])

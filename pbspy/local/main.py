@@ -19,6 +19,7 @@ COMMANDS = {
     "join": ("pbspy.local.join", "make this host a node or the standby, with a token"),
     "revoke": ("pbspy.local.revoke", "withdraw the certificates of nodes"),
     "doctor": ("pbspy.local.doctor", "check this host and its cluster, and say what to fix"),
+    "quarantine": ("pbspy.local.quarantine", "list, release or remove what was set aside after an error"),
     "why": ("pbspy.insight.why", "say why a job waits, when it will start, and what would start it now"),
     "top": ("pbspy.insight.top", "show nodes, queues, reservations and your fair share on one screen"),
     "history": ("pbspy.insight.history", "list finished jobs, with what they asked for and used"),

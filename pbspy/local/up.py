@@ -26,6 +26,7 @@ from pbspy.local.home import (
 )
 from pbspy.local.main import Failure
 from pbspy.local.port import reserve_port
+from pbspy.server.store.usage import mark_used, was_used
 
 MAX_NODES = 256
 # Long, because a server loads all its jobs before it answers. A daemon that exits is noticed at once.
@@ -232,6 +233,8 @@ def main(argv: list[str]) -> int:
         port = _choose_port(home, settings, options.port, held)
         home.remember(settings)
         home.lay_out()
+        if settings.created:
+            mark_used(home.server_priv)
         _write_conf(home, port)
         if options.db:
             home.set_database_url(options.db)
@@ -239,7 +242,7 @@ def main(argv: list[str]) -> int:
             started = _start_missing(home, settings)
         except Failure:
             # A database that never worked must not bind the next attempt.
-            if options.db and home.settings().created is None:
+            if options.db and not was_used(home.server_priv):
                 (home.server_priv / "db_url").unlink()
             raise
     _report(home, settings.wanted, started)

@@ -96,15 +96,16 @@ class Clients:
                     counted = peer.user
                 if not (request := await self._next_request(connection, peer)):
                     return
-                if self._leading:
-                    await self._leading()
-                if request.type == protocol.CONNECT:
-                    session.caches_settings = request.extension == "qsub-daemon"
-                    await connection.send(protocol.reply_none(aux=int(request.extension == "pbspy")))
-                elif request.type == protocol.AUTHENTICATE:
-                    await self._identities.authenticate(connection, peer, request)
-                else:
-                    await self._answer(session, self._user(peer, request), peer.host, request)
+                with self._services.site.store_watch.attending(connection, request):
+                    if self._leading:
+                        await self._leading()
+                    if request.type == protocol.CONNECT:
+                        session.caches_settings = request.extension == "qsub-daemon"
+                        await connection.send(protocol.reply_none(aux=int(request.extension == "pbspy")))
+                    elif request.type == protocol.AUTHENTICATE:
+                        await self._identities.authenticate(connection, peer, request)
+                    else:
+                        await self._answer(session, self._user(peer, request), peer.host, request)
         except PbsError as error:
             log.info("closing a connection from %s: %s %s", peer.host, error.text, error.hint)
             bare = error.code == errors.BAD_DIS

@@ -1,59 +1,74 @@
 """Group commit: whatever gathered during one commit goes into the next."""
 
 import asyncio
-import logging
-import os
-import sys
 import time
+from collections import deque
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import NoReturn
 
-import msgspec
-
-from pbspy.link.daemon import day_and_stamp
+from pbspy.server.batches import Misfit, Records, batch_of
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Txn
-from pbspy.server.store import NO_INDEX, Batch, Finished, Store, StoreError
+from pbspy.server.halt import halt
+from pbspy.server.store import Store, StoreError
+from pbspy.server.store_thread import StoreThread
 from pbspy.server.timings import Histogram
 
 LAZY_SECONDS = 1
 # A commit first waits for the loop to turn this often with nothing new, but no longer than this. Clients
 # that were just answered then share the next commit: see `benchmarks/submit.py`.
 QUIET_TURNS, GATHER_SECONDS = 3, 0.004
-
-log = logging.getLogger(__name__)
-_encode = msgspec.msgpack.Encoder().encode
+ANNOUNCING_SECONDS = 0.02  # in one turn of the loop
+USUAL_RECORD_BYTES = 1024
 
 
 class Committer:
-    """Stores transactions in the order in which they ran, and then passes each to `on_durable`."""
+    """Stores transactions in the order in which they ran, and then passes each to `on_durable`.
 
-    def __init__(self, store: Store, state: State, on_durable: Callable[[Txn], None]) -> None:
-        self._store, self._state, self._on_durable = store, state, on_durable
+    One that only changed records lazily is not passed on. Neither callback may raise.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        state: State,
+        on_durable: Callable[[Txn], None],
+        on_misfit: Callable[[Misfit], None],
+    ) -> None:
+        self._store = store
+        self._state = state
+        self._on_durable = on_durable
+        self._on_misfit = on_misfit
         self._loop = asyncio.get_running_loop()
-        self._writer = ThreadPoolExecutor(1, "writer")
+        self.writer = StoreThread("writer")
         self._staged: list[Txn] = []
-        self._waiting: list[asyncio.Future[None]] = []  # for `_staged`
+        self._records: Records = {}
+        self._script_bytes = 0
+        self._waiting: list[asyncio.Future[None]] = []  # for what is staged
         self._writing: list[asyncio.Future[None]] | None = None  # for the commit under way
         self.times = Histogram()
         self._hurry = self._closed = False
         self._timer: asyncio.TimerHandle | None = None
 
     def stage(self, txn: Txn) -> None:
-        urgent = txn.urgent or txn.entries or txn.orders or txn.erased
-        if urgent or txn.before:
+        tables = self._state.tables
+        for place in txn.before:
+            self._records[place] = tables[place[0]].get(place[1])
+        if txn.urgent or txn.entries or txn.orders or txn.erased or txn.events or txn.notices:
             self._staged.append(txn)
-        if urgent:
+            self._script_bytes += sum(map(len, txn.scripts.values()))
             self._flush_soon()
         elif txn.before and not self._timer:
             self._timer = self._loop.call_later(LAZY_SECONDS, self._flush_soon)
 
     async def durable(self) -> None:
-        """Wait until all that has happened so far is stored."""
-        waiters = self._waiting if self._staged else self._writing
+        """Wait until all that has happened so far is stored, and `on_durable` has been told of it."""
+        is_behind = bool(self._staged or self._records)
+        waiters = self._waiting if is_behind else self._writing
         if waiters is not None:
             waiters.append(future := self._loop.create_future())
-            if self._staged:
+            if is_behind:
                 self._flush_soon()
             await future
 
@@ -69,16 +84,19 @@ class Committer:
 
     async def purge(self, ended_before: int, limit: int) -> int:
         await self.durable()
+        return await self.writer.run(partial(self._store.purge, ended_before, limit))
+
+    async def ping(self) -> None:
+        """An idle server, too, must notice that its database is frozen or gone."""
         try:
-            return await self._loop.run_in_executor(self._writer, self._store.purge, ended_before, limit)
-        except Exception as error:
+            await self.writer.run(self._store.ping)
+        except StoreError as error:
             _give_up(error)
-            raise
 
     def close(self) -> None:
         """What is staged from now on, as connections close, is never stored or acknowledged."""
         self._closed = True
-        self._writer.shutdown()
+        self.writer.close()
 
     def _flush_soon(self) -> None:
         if not self._hurry:
@@ -99,55 +117,48 @@ class Committer:
     def _flush(self) -> None:
         if self._timer:
             self._timer.cancel()
-        txns, self._staged, self._hurry, self._timer = self._staged, [], False, None
-        if txns:
-            self._writing, self._waiting = self._waiting, []
-            try:
-                self._writer.submit(self._write, self._batch(txns), txns)
-            except Exception as error:
-                _give_up(error)
-
-    def _write(self, batch: Batch, txns: list[Txn]) -> None:
-        began = time.monotonic()
+        self._timer = None
+        self._hurry = False
+        if not (self._staged or self._records):
+            return
+        write = partial(self._write, self._records, self._staged, bool(self._state.server.job_history_enable))
+        size = self._script_bytes + USUAL_RECORD_BYTES * len(self._records)
+        self._staged = []
+        self._records = {}
+        self._script_bytes = 0
+        self._writing, self._waiting = self._waiting, []
         try:
+            self.writer.submit(write, size)
+        except RuntimeError as error:  # its thread cannot be started
+            _give_up(error)
+
+    def _write(self, records: Records, txns: list[Txn], with_history: bool) -> None:
+        try:
+            batch, misfits = batch_of(records, txns, with_history=with_history)
+            began = time.monotonic()
             self._store.commit(batch)
         except Exception as error:
             _give_up(error)
         self.times.add(time.monotonic() - began)
-        self._loop.call_soon_threadsafe(self._written, txns)
+        for misfit in misfits:
+            self._loop.call_soon_threadsafe(self._on_misfit, misfit)
+        self._loop.call_soon_threadsafe(self._announce, deque(txns))
 
-    def _written(self, txns: list[Txn]) -> None:
+    def _announce(self, txns: deque[Txn]) -> None:
+        deadline = time.monotonic() + ANNOUNCING_SECONDS
+        while txns:
+            if time.monotonic() > deadline:
+                self._loop.call_soon(self._announce, txns)
+                return
+            self._on_durable(txns.popleft())
         waiters, self._writing = self._writing or [], None
         for future in waiters:
             if not future.done():
                 future.set_result(None)
         if self._hurry:
             self._begin_gathering()
-        for txn in txns:
-            self._on_durable(txn)
-
-    def _batch(self, txns: list[Txn]) -> Batch:
-        batch, tables, history = Batch(), self._state.tables, self._state.server.job_history_enable
-        for kind, key in {place for txn in txns for place in txn.before}:
-            record = tables[kind].get(key)
-            batch.records[kind, key] = None if record is None else _encode(record)
-        for txn in txns:
-            batch.scripts.update(txn.scripts)
-            batch.erased += txn.erased
-            for job in txn.finished:
-                if history and not job.unrecorded:
-                    row = Finished(job.owner, job.project, job.queue, txn.now, job.exit_status, _encode(job))
-                    batch.history[job.key] = row
-                elif job.index is None:
-                    batch.erased.append((job.number, NO_INDEX))
-            day, stamp = day_and_stamp(txn.now)
-            batch.accounting += [(day, f"{stamp};{';'.join(entry)}") for entry in txn.entries]
-        return batch
 
 
-def _give_up(error: Exception) -> None:
-    """Memory is now ahead of the store. Nothing of that was acknowledged, so a restart loses nothing."""
-    bug = None if isinstance(error, StoreError) else error
-    log.critical("stopping, because the store cannot be written: %s", error, exc_info=bug)
-    print(f"pbs_server: the store cannot be written: {error}", file=sys.stderr, flush=True)
-    os._exit(1)
+def _give_up(error: Exception) -> NoReturn:
+    """Memory is now ahead of the store, and only a new start can tell by how much."""
+    halt(f"the store cannot be written: {error}", None if isinstance(error, StoreError) else error)

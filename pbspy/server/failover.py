@@ -6,8 +6,6 @@ second, and the standby ends a session that has been silent for the length of th
 
 import asyncio
 import logging
-import os
-import sys
 import threading
 import time
 from collections.abc import Mapping
@@ -18,7 +16,8 @@ from typing import NoReturn
 import psycopg
 from psycopg.conninfo import make_conninfo
 
-from pbspy.server.store import Batch, Store, StoreError, StoreInUse, open_store
+from pbspy.server.halt import halt
+from pbspy.server.store import Batch, Store, StoreError, StoreInUse, StoreLost, open_store
 from pbspy.server.store.postgres import Postgres
 from pbspy.trust.layout import lease_seconds, unshared_accounting
 
@@ -68,6 +67,8 @@ class Election:
                 return await asyncio.to_thread(open_store, self._server_priv, self._url)
             except StoreInUse:
                 pass
+            except StoreLost:
+                raise
             except StoreError as error:
                 if complaint != (complaint := str(error)):
                     log.error("waiting for the database: %s", error)
@@ -115,13 +116,10 @@ class Election:
                     store.commit(Batch())
                     self._confirmed = asked
                     self._resigned.wait(BEAT_SECONDS)
-        except StoreError as error:
+        except Exception as error:
             if not self._resigned.is_set():
                 _step_down(str(error))
 
 
 def _step_down(reason: str) -> NoReturn:
-    """At once: nothing that is not yet durable has been acknowledged."""
-    log.critical("stopping, because this server no longer holds the database: %s", reason)
-    print(f"pbs_server: lost the database: {reason}", file=sys.stderr, flush=True)
-    os._exit(1)
+    halt(f"lost the database: {reason}")

@@ -1,18 +1,17 @@
 """What happens because time passes. Every deadline follows from stored records."""
 
 import asyncio
-import logging
 import time
 from collections.abc import Callable
 
-from pbspy.server.core import alter, moms, route
+from pbspy.server.core import alter, moms, quarantine, route
 from pbspy.server.core.reservations import periods
+from pbspy.server.faults import name_of
 from pbspy.server.site import Site
 
 DEFAULT_HISTORY_SECONDS = 14 * 86400
 PURGED_AT_ONCE = 500
-
-log = logging.getLogger(__name__)
+PING_SECONDS = 2
 
 TIMED_RULES = (periods.keep_time, alter.wake_waiting, route.retry, moms.record_absent, moms.give_up_on_absent)
 
@@ -21,8 +20,9 @@ async def each_second(site: Site, also: Callable[[], None]) -> None:
     while True:
         await asyncio.sleep(1.001 - time.time() % 1)
         site.work_left.set()
-        site.disk.refill()
-        also()
+        for chore in site.store_watch.tick, site.disk.refill, also:
+            with site.faults.survived(name_of(chore)):
+                chore()
 
 
 async def run_timed_rules(site: Site) -> None:
@@ -31,21 +31,28 @@ async def run_timed_rules(site: Site) -> None:
         await site.work_left.wait()
         site.work_left.clear()
         for rule in TIMED_RULES:
-            try:
+            with site.faults.survived(name_of(rule)):
                 site.apply(rule)
-            except Exception:
-                log.exception("internal error in %s", rule.__name__)
             await site.committer.keep_pace()
 
 
+async def keep_in_touch(site: Site) -> None:
+    while True:
+        await asyncio.sleep(PING_SECONDS)
+        with site.faults.survived("asking the database whether it is there"):
+            await site.committer.ping()
+
+
 async def keep_history_short(site: Site) -> None:
-    waited = 0
+    store, waited = site.archive.store, 0
     while True:
         await asyncio.sleep(1)
         waited += 1
-        if waited >= min(60, _history_seconds(site) or 0) and any(site.archive.store.history_counts.values()):
+        is_due = waited >= min(60, _history_seconds(site) or 0) and any(store.history_counts.values())
+        if is_due or store.erasing:
             waited = 0
-            await purge_history(site)
+            with site.faults.survived("purging the history"):
+                await purge_history(site)
 
 
 async def purge_history(site: Site) -> None:
@@ -53,8 +60,17 @@ async def purge_history(site: Site) -> None:
     while True:
         kept = _history_seconds(site)
         cutoff = 2**40 if kept is None else int(time.time()) - kept
-        if await site.committer.purge(cutoff, PURGED_AT_ONCE) < PURGED_AT_ONCE:
-            return
+        if not await site.committer.purge(cutoff, PURGED_AT_ONCE):
+            break
+    if site.state.quarantined:
+        await _forget_purged(site)
+
+
+async def _forget_purged(site: Site) -> None:
+    """A damaged row is set aside for as long as the history has it."""
+    for aside in [each for each in site.state.quarantined.values() if each.kind == quarantine.HISTORY]:
+        if (key := quarantine.history_key(aside)) and not await site.archive.has_row(key):
+            site.apply(quarantine.lift, aside)
 
 
 def _history_seconds(site: Site) -> int | None:

@@ -23,6 +23,7 @@ from pbspy.server.accounts import Accounts, user_name
 from pbspy.server.clients import Clients
 from pbspy.server.core import members, submit
 from pbspy.server.endings import Endings
+from pbspy.server.halt import halt
 from pbspy.server.hooking.service import Hooking
 from pbspy.server.mail import Mail
 from pbspy.server.mom_links import MomLinks
@@ -31,6 +32,7 @@ from pbspy.server.scheduler_link import SchedulerLink
 from pbspy.server.session import Services
 from pbspy.server.site import Site
 from pbspy.server.store import Store, StoreError, open_store
+from pbspy.server.store.usage import mark_used
 from pbspy.server.tickets import Tickets
 
 if TYPE_CHECKING:
@@ -54,13 +56,16 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 1 << 20), most))
     try:
         conf = load_conf()
+        for key in "PBS_HOME", "PBS_SERVER":
+            if key not in conf:
+                halt(f"pbs.conf does not set {key}")
         home = Path(conf["PBS_HOME"])
         daemon.hold_lock(home / "server_priv" / "server.lock")
         daemon.run_until_stopped(_serve(conf, home))
-    except KeyError as error:
-        sys.exit(f"pbs_server: pbs.conf does not set {error.args[0]}")
     except (PbsError, StoreError, OSError) as error:
-        sys.exit(f"pbs_server: {error}")
+        halt(str(error))
+    except Exception as error:
+        halt(f"internal error: {error!r}; the server's log has the details", error)
 
 
 async def _serve(conf: dict[str, str], home: Path) -> None:
@@ -76,7 +81,9 @@ async def _serve(conf: dict[str, str], home: Path) -> None:
             from pbspy.server.gate import Gate
 
             gate = Gate(conf, home, url)
-            stack.callback(asyncio.create_task(gate.keep_renewed()).cancel)
+            renewing = asyncio.create_task(gate.keep_renewed())
+            renewing.add_done_callback(_log_failure)
+            stack.callback(renewing.cancel)
             stack.callback((await gate.listen()).close)
         if conf.get("PBS_SECONDARY"):
             from pbspy.server.failover import Election
@@ -84,7 +91,8 @@ async def _serve(conf: dict[str, str], home: Path) -> None:
             if not gate:
                 raise StoreError("PBS_SECONDARY is set, but only a cluster from `pbspy init` has a standby")
             election = Election(conf, home / "server_priv", url)
-        store = await election.win() if election else open_store(home / "server_priv", url)
+        opening = election.win() if election else asyncio.to_thread(open_store, home / "server_priv", url)
+        store = await opening
         await _lead(conf, port, store, "PostgreSQL" if url else "SQLite", handler, gate, election)
 
 
@@ -105,6 +113,17 @@ def _hold_port(conf: dict[str, str]) -> socket.socket:
     return holder
 
 
+def _log_failure(task: asyncio.Task[None]) -> None:
+    if not task.cancelled() and (error := task.exception()):
+        log.error("this host's certificates are not renewed until the server starts again", exc_info=error)
+
+
+def _halt_if_failed(task: asyncio.Task[None]) -> None:
+    """For work that the server cannot do without. A new start begins it again."""
+    if not task.cancelled() and (error := task.exception()):
+        halt(f"internal error: {error!r}", error)
+
+
 def _limit_stopping() -> None:
     """A name service or a database may hang. The server is built to be killed at any moment."""
     timer = threading.Timer(STOP_SECONDS, os._exit, [0])
@@ -122,11 +141,12 @@ async def _lead(
     election: "Election | None",
 ) -> None:
     home = Path(conf["PBS_HOME"])
-    site = Site(home, loading.load_state(store.load(), conf["PBS_SERVER"], user_name(os.geteuid())), store)
+    state = loading.load_state(store.load(), conf["PBS_SERVER"], user_name(os.geteuid()), store.last_number())
+    site = Site(home, state, store)
     site.state.server_hosts = tuple(network.server_hosts(conf)) if gate else ()
     is_new = not site.state.tables["server"]
     if election:
-        site.spawn(election.lead(store))
+        site.spawn(election.lead(store)).add_done_callback(_halt_if_failed)
     hooks = Hooking(site)
     moms, scheduler = MomLinks(site, hooks), SchedulerLink(site, hooks)
     services = Services(
@@ -145,6 +165,9 @@ async def _lead(
     site.apply(loading.on_start)
     if is_new and gate:
         site.apply(members.set_up_cluster)
+    await site.durable()
+    mark_used(home / "server_priv")
+    site.disk.refill()
     await hooks.start()
     ReservationNews(services).start()
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, lambda: site.spawn(_reload(services)))
@@ -157,6 +180,7 @@ async def _lead(
         listeners.append(await _listen_for_daemons(services))
     site.spawn(housekeeping.each_second(site, clients.drop_overdue))
     site.spawn(housekeeping.run_timed_rules(site))
+    site.spawn(housekeeping.keep_in_touch(site))
     site.spawn(housekeeping.keep_history_short(site))
     gc.freeze()
     log.info(

@@ -1,27 +1,30 @@
 """The running server as its parts see it: the state, and the one way to change it."""
 
 import asyncio
-import logging
 import time
-from collections import Counter
 from collections.abc import Callable, Coroutine
+from functools import partial
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+import msgspec
+
 from pbspy.server.archive import Archive
+from pbspy.server.batches import Misfit
 from pbspy.server.committer import Committer
+from pbspy.server.core import quarantine
 from pbspy.server.core.state import State
 from pbspy.server.core.transact import transact
-from pbspy.server.core.txn import Txn
+from pbspy.server.core.txn import Fault, Txn
 from pbspy.server.disk import Disk
+from pbspy.server.faults import Faults, name_of
 from pbspy.server.feed import Feed
-from pbspy.server.store import Store
+from pbspy.server.store import NO_INDEX, JobKey, Store
+from pbspy.server.store_watch import StoreWatch
 from pbspy.server.timings import Timings
 
 P = ParamSpec("P")
 T = TypeVar("T")
-
-log = logging.getLogger(__name__)
 
 
 class Site:
@@ -29,10 +32,11 @@ class Site:
         self.home = home
         self.state = state
         self.epoch = store.epoch
-        self.archive = Archive(store)
+        self.archive = Archive(store, self._on_damaged_history)
         self.disk = Disk(home / "server_priv")
         store.before_write = self.disk.make_room
-        self.committer = Committer(store, state, self._announce)
+        self.committer = Committer(store, state, self._announce, self._on_misfit)
+        self.store_watch = StoreWatch(self.committer.writer, [self.archive.lookups, self.archive.scans])
         self.durable = self.committer.durable
         self.feed, self.timings = Feed(), Timings()
         # Told of each transaction: these at once, and so must reveal nothing of it yet,
@@ -40,7 +44,7 @@ class Site:
         # and these once it is stored.
         self.on_durable: list[Callable[[Txn], None]] = []
         self.hints: list[str] = []  # of the last rule
-        self.faults: Counter[str] = Counter()  # since the start, by the kind of record
+        self.faults = Faults()
         self.work_left = asyncio.Event()  # a rule has left a part of its task to the timed rules
         self.numbers_stored = 0  # job numbers below this are safe to tell
         self._tasks: set[asyncio.Task[None]] = set()
@@ -50,20 +54,19 @@ class Site:
         txn, result = transact(self.state, time.time(), rule, *args, **kwargs)
         self.committer.stage(txn)
         self.hints = txn.hints
-        for kind, key, error in txn.faults:
-            self.faults[kind] += 1
-            log.error("set %s %s aside after an internal error", kind, key, exc_info=error)
+        for fault in txn.faults:
+            self.faults.note(fault)
         if txn.unfinished:
             self.work_left.set()
-        for listener in self.on_change if txn.before else ():
-            listener(txn)
+        if txn.before:
+            self._tell(self.on_change, txn)
         return result
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Run `work` beside the rest, and log it if it fails."""
         task = asyncio.ensure_future(work)
         self._tasks.add(task)
-        task.add_done_callback(self._reap)
+        task.add_done_callback(partial(self._reap, name_of(work)))
         return task
 
     async def close(self) -> None:
@@ -75,13 +78,38 @@ class Site:
         self.archive.store.close()
 
     def _announce(self, txn: Txn) -> None:
-        for listener in self.on_durable:
+        self._tell(self.on_durable, txn)
+
+    def _tell(self, listeners: list[Callable[[Txn], None]], txn: Txn) -> None:
+        for listener in listeners:
             try:
                 listener(txn)
-            except Exception:
-                log.exception("internal error after a commit")
+            except Exception as error:
+                self.faults.about_task(name_of(listener), error)
 
-    def _reap(self, task: asyncio.Task[None]) -> None:
+    def _reap(self, name: str, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)
         if not task.cancelled() and (error := task.exception()):
-            log.error("internal error", exc_info=error)
+            self.faults.about_task(name, error)
+
+    def _on_misfit(self, misfit: Misfit) -> None:
+        with self.faults.survived("setting aside what cannot be stored"):
+            self.apply(_set_misfit_aside, misfit)
+
+    def _on_damaged_history(self, key: JobKey, error: Exception) -> None:
+        name = str(key[0]) if key[1] == NO_INDEX else f"{key[0]}[{key[1]}]"
+        with self.faults.survived("setting damaged history aside"):
+            self.apply(quarantine.blame, quarantine.HISTORY, name, error, "its row in the store is damaged")
+
+
+def _set_misfit_aside(txn: Txn, misfit: Misfit) -> None:
+    """It goes on as it was stored, so that it can be listed and sent to the other daemons."""
+    kind, key, record, body, error = misfit
+    live = txn.state.tables[kind].get(key)
+    if live is None:
+        txn.faults.append(Fault(kind, key, error))
+        return
+    if live is record:
+        with quarantine.contained(txn, kind, key):
+            txn.put(msgspec.msgpack.decode(body, type=type(record)))
+    quarantine.blame(txn, kind, key, error, "one of its values could not be stored as it was")

@@ -7,10 +7,8 @@ import time
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 
 from pbspy.ifl.errors import BadValue
-from pbspy.server.archive import PAGE, decode_job
 from pbspy.server.connection import Connection
 from pbspy.server.site import Site
 from pbspy.server.store.search import Search
@@ -55,9 +53,9 @@ class Tickets:
         await self._site.durable()
         archive, last = self._site.archive, 1 << 62
         wanted = Search(int(time.time() - age - CLOCK_SLACK_SECONDS), (last, last, last))
-        while rows := await archive.read(partial(archive.store.search, wanted, PAGE)):
-            for job in (decode_job(body) for _, body in rows if body):
-                if job.ticket == ticket:
-                    return job.id
+        while rows := await archive.search(wanted):
+            for _, finished in rows:
+                if finished and finished.ticket == ticket:
+                    return finished.id
             wanted = wanted._replace(before=rows[-1][0])
         return ""

@@ -34,6 +34,7 @@ class Scrape(Collector):
         if self._found:
             yield from _levels(self._found)
             yield from _times(self._found)
+            yield from _faults(self._found)
 
 
 def _levels(found: dict[str, Any]) -> Iterator[Metric]:
@@ -68,6 +69,17 @@ def _times(found: dict[str, Any]) -> Iterator[Metric]:
         for event, tally in found["hooks"].items():
             counter.add_metric([event], tally[name])
         yield counter
+
+
+def _faults(found: dict[str, Any]) -> Iterator[Metric]:
+    aside = GaugeMetricFamily("pbspy_quarantined", "Records that are set aside", labels=["kind"])
+    for kind, count in ({"job": 0} | found["quarantined"]).items():
+        aside.add_metric([kind], count)
+    yield aside
+    faults = CounterMetricFamily("pbspy_faults", "Internal errors and damaged rows", labels=["kind"])
+    for kind, count in ({"job": 0} | found["faults"]).items():
+        faults.add_metric([kind], count)
+    yield faults
 
 
 def _buckets(report: dict[str, Any]) -> list[tuple[str, float]]:

@@ -126,7 +126,7 @@ class Site:
                 self.moms[name].inbox.append(order)
 
     def reloaded(self):
-        return loading.load_state([(kind, body) for (kind, _), body in self.rows.items()], "head", "root")
+        return loading.load_state([(*place, body) for place, body in self.rows.items()], "head", "root")
 
     def restart_server(self, reconnect=True):
         for mom in self.moms.values():

@@ -36,6 +36,15 @@ class Quarantine(Record, frozen=True):
     key: str
     cause: str
     since: int
+    unreadable: bool = False  # its row is in the store, but the state does not have it
+    is_stand_in: bool = False  # its row was damaged or missing, and a blank record has taken its place
+    # What a release brings back.
+    was_stopped: bool = False  # the job had a system hold, or the node was offline
+    comment_before: str | None = None
+
+    @property
+    def comment(self) -> str:
+        return f"Set aside: {self.cause}"
 
     @property
     def id(self) -> str:
@@ -101,6 +110,7 @@ class State:
 
         # None of the following survives a restart.
         self.explanations = Explanations()
+        self.damage: dict[tuple[str, str], Exception] = {}  # by kind and key, from loading until the start
         self.absent_since: dict[str, int] = {}  # of each MOM that is not connected
         self.heard_until: int | None = None  # a MOM that called after this may still be waiting to get in
         self.next_routing: dict[str, int] = {}

@@ -9,7 +9,7 @@ from pbspy.model.attributes import Change, Role, require_few
 from pbspy.model.job import Job
 from pbspy.model.job_attributes import JOB_ATTRIBUTES
 from pbspy.model.record import replace
-from pbspy.server.core import accounting, admit, depend, lifecycle, route
+from pbspy.server.core import accounting, admit, depend, lifecycle, quarantine, route
 from pbspy.server.core.access import Caller, admits, require_holds
 from pbspy.server.core.paths import with_paths
 from pbspy.server.core.state import Numbers, State
@@ -78,6 +78,7 @@ def with_identity(state: State, job: Job, account: Account | None) -> Job:
 def take_number(txn: Txn) -> int:
     """Numbers are stored a block ahead, so that none is reused after a crash."""
     state = txn.state
+    quarantine.require_numbers(state)
     if state.next_number >= state.numbers.reserved:
         txn.put(Numbers(reserved=state.next_number + NUMBERS_AT_ONCE))
     state.next_number += 1
@@ -86,7 +87,8 @@ def take_number(txn: Txn) -> int:
 
 def return_numbers(txn: Txn) -> None:
     """At a clean stop, so that the next job's number follows on."""
-    txn.put(Numbers(reserved=txn.state.next_number))
+    if not txn.state.quarantine_of("numbers", Numbers().name):
+        txn.put(Numbers(reserved=txn.state.next_number))
 
 
 def numbered(state: State, job: Job, number: int) -> Job:

@@ -34,7 +34,10 @@ class Entry(NamedTuple):
 
 
 class Fault(NamedTuple):
-    """An unexpected error that put a record into quarantine, for the shell to log and count."""
+    """An unexpected error that put a record into quarantine, for the shell to log and count.
+
+    If no record is to blame, the kind is "task" and the key names that.
+    """
 
     kind: str
     key: str
@@ -76,6 +79,10 @@ class Txn:
 
     def remove(self, record: Record) -> None:
         self._set(KINDS[type(record)], key_of(record), None, False)
+
+    def drop(self, kind: str, key: str) -> None:
+        """Delete a row of the store, whether or not the state has its record."""
+        self._set(kind, key, None, False)
 
     def account(self, kind: str, subject: str, text: str) -> None:
         self.entries.append(Entry(kind, subject, text))

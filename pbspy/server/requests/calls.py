@@ -10,7 +10,7 @@ from pbspy.model.decisions import Question
 from pbspy.model.indices import IndexSet
 from pbspy.server.core.lookup import find_job
 from pbspy.server.endings import Outcome
-from pbspy.server.requests import health, insight, members, reservations
+from pbspy.server.requests import health, insight, members, quarantine, reservations
 from pbspy.server.requests.payload import parsed
 from pbspy.server.requests.web import CALLS as WEB_CALLS
 from pbspy.server.session import Session
@@ -92,5 +92,6 @@ CALLS: dict[str, Callable[[Session, str], Awaitable[str]]] = {
     "try_reservation": reservations.dry_run,
     "hooks": hook_report,
     **insight.CALLS,
+    **quarantine.CALLS,
     **WEB_CALLS,
 }

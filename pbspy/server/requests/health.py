@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterable
 
+from pbspy.server.requests import quarantine
 from pbspy.server.session import Session
 from pbspy.server.status.site_view import node_state
 
@@ -12,6 +13,8 @@ PROBLEMS: tuple[Callable[[Session], Iterable[str]], ...] = (
     lambda session: session.services.scheduler.problems,
     lambda session: session.hooks.problems,
     lambda session: session.site.disk.problems(),
+    lambda session: session.site.faults.problems(),
+    quarantine.problems,
 )
 
 

@@ -11,7 +11,7 @@ from pbspy.model.attributes import Change, Role
 from pbspy.model.decisions import Question, StartJob
 from pbspy.model.job import Job
 from pbspy.model.job_attributes import JOB_ATTRIBUTES
-from pbspy.server.core import alter, delete, release, route, runs, start, suspend
+from pbspy.server.core import alter, delete, recovery, release, route, runs, start, suspend
 from pbspy.server.core.access import Caller, require, require_control
 from pbspy.server.core.lookup import find_job
 from pbspy.server.core.txn import Txn
@@ -56,6 +56,9 @@ async def _delete(session: Session, ids: list[str], options: str) -> list[tuple[
         codes = {}
         for job_id in ids:
             try:
+                if "force" in options and (aside := recovery.find(txn.state, "job", job_id)):
+                    recovery.remove(txn, caller, aside)
+                    continue
                 delete.delete(
                     txn, caller, job_id, force="force" in options, mail="nomail" not in options, forget=forget
                 )
@@ -84,7 +87,9 @@ async def hold_or_release(session: Session, request: protocol.Request) -> bytes:
         raise BadValue("a hold or release takes only Hold_Types")
     letters = attributes[-1][2] if attributes else "u"
     async with _about(session, job_id):
-        session.apply(alter.hold, job_id, letters, release=request.type == protocol.RELEASE_JOB)
+        session.apply(
+            recovery.release_holds if request.type == protocol.RELEASE_JOB else alter.hold, job_id, letters
+        )
     return protocol.reply_none()
 
 

@@ -15,6 +15,7 @@ from pbspy.model.reservation import Reservation, Terms
 from pbspy.model.reservation_attributes import reserved_nodes, without_secrets
 from pbspy.model.values import LAST_TIME
 from pbspy.server.archive import PAGE
+from pbspy.server.core import recovery
 from pbspy.server.core.access import Caller, the_server
 from pbspy.server.core.admit import require_this_server
 from pbspy.server.core.reservations import alter, caps, confirm, maintenance, periods, records, submit
@@ -75,7 +76,10 @@ async def modify(session: Session, request: protocol.Request) -> bytes:
 
 
 async def delete(session: Session, request: protocol.Request) -> bytes:
-    session.apply(periods.cancel, request.body[2])
+    if aside := recovery.find(session.state, "reservation", request.body[2]):
+        session.apply(recovery.remove, aside)
+    else:
+        session.apply(periods.cancel, request.body[2])
     return protocol.reply_none()
 
 

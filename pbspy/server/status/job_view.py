@@ -53,6 +53,8 @@ def job_view(state: State, caller: Caller, wanted: Sequence[Change]) -> View[Job
 
 
 def comment(state: State, job: Job) -> str | None:
+    if state.quarantined and (aside := state.quarantine_of("job", job.id)):
+        return aside.comment
     if job.dependent and job.state == "H":
         return depend.comment(job)
     group = state.explanations.group_of.get(job.id)

@@ -3,11 +3,31 @@
 from pathlib import Path
 
 from pbspy.server.store.database import Database
-from pbspy.server.store.interface import NO_INDEX, Batch, Finished, JobKey, Store, StoreError, StoreInUse
+from pbspy.server.store.interface import (
+    NO_INDEX,
+    Batch,
+    Finished,
+    JobKey,
+    Store,
+    StoreError,
+    StoreInUse,
+    StoreLost,
+)
 from pbspy.server.store.sql import SqlStore
 from pbspy.server.store.sqlite import Sqlite
+from pbspy.server.store.usage import refuse_if_used
 
-__all__ = ["NO_INDEX", "Batch", "Finished", "JobKey", "Store", "StoreError", "StoreInUse", "open_store"]
+__all__ = [
+    "NO_INDEX",
+    "Batch",
+    "Finished",
+    "JobKey",
+    "Store",
+    "StoreError",
+    "StoreInUse",
+    "StoreLost",
+    "open_store",
+]
 
 
 def connect(server_priv: Path, url: str | None) -> Database:
@@ -21,4 +41,15 @@ def connect(server_priv: Path, url: str | None) -> Database:
 
 def open_store(server_priv: Path, url: str | None) -> Store:
     """Become the only writer, bring the format up to date, and complete the accounting files."""
-    return SqlStore(lambda: connect(server_priv, url), server_priv / "accounting")
+    path = server_priv / "pbspy.db"
+    # Opening would create the file, or delete the write-ahead log of an empty one.
+    if url is None and not path.exists():
+        refuse_if_used(server_priv, f"{path} is missing, and so is a db_url beside it")
+    elif url is None and path.stat().st_size == 0:
+        refuse_if_used(server_priv, f"{path} is empty")
+    name = path if url is None else f"the database that {server_priv / 'db_url'} names"
+    return SqlStore(
+        lambda: connect(server_priv, url),
+        server_priv / "accounting",
+        if_empty=lambda: refuse_if_used(server_priv, f"{name} is empty"),
+    )

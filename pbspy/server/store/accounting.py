@@ -13,6 +13,14 @@ class Entry(NamedTuple):
     start: int
     lines: bytes
 
+    @property
+    def is_sound(self) -> bool:
+        """Whether it can be trusted, as it comes from the outbox, to name a place in an accounting file."""
+        match self:
+            case (str(day), int(start), bytes()):
+                return day.isascii() and day.isdigit() and len(day) == 8 and start >= 0
+        return False
+
 
 def lines_by_day(lines: Iterable[tuple[str, str]]) -> dict[str, bytes]:
     days: dict[str, list[str]] = {}

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 
+from pbspy.server.store.columns import name_column
 from pbspy.server.store.database import Database, Row
 from pbspy.server.store.interface import StoreError
 from pbspy.server.store.schema import MIGRATIONS, migrate, stored_format
@@ -27,6 +28,13 @@ def _pages(database: Database, table: str) -> Iterator[list[Row]]:
         rows = database.run(f"SELECT * FROM {table} WHERE {after} {order}", rows[-1][: len(key)])
 
 
+def _fitted(row: Row) -> Row:
+    """SQLite may hold what PostgreSQL would refuse: a long name, or a damaged body that has become text."""
+    *columns, body = row
+    fitted = [name_column(value) if isinstance(value, str) else value for value in columns]
+    return *fitted, body if isinstance(body, bytes) else str(body).encode()
+
+
 def copy_store(source: Database, target: Database) -> None:
     """Fill `target`, which no server may have used, wholly or not at all. The copy keeps the format."""
     source.begin_snapshot()
@@ -42,5 +50,5 @@ def copy_store(source: Database, target: Database) -> None:
         target.run("UPDATE pbspy SET epoch = ?", [max(epoch, time.time_ns() // 1_000_000)])
         for table in filter(source.has_table, _TABLES):
             for rows in _pages(source, table):
-                target.run_on_rows(f"INSERT INTO {table} {{rows}}", rows)
+                target.run_on_rows(f"INSERT INTO {table} {{rows}}", [_fitted(row) for row in rows])
     source.run("COMMIT")

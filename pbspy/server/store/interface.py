@@ -20,6 +20,10 @@ class StoreInUse(StoreError):
     """Another server is the writer. A standby tries again."""
 
 
+class StoreLost(StoreError):
+    """The store is missing or empty, and should not be. Waiting will not help."""
+
+
 class Finished(NamedTuple):
     owner: str
     project: str
@@ -42,14 +46,22 @@ class Batch:
 
 
 class Store(Protocol):
-    """One thread calls `load`, `commit` and `purge`; one other thread calls the readers."""
+    """There are four connections, each for one thread at a time: one for `script`, one for `finished`,
+    one for `history` and `search`, and one for the rest."""
 
     epoch: int  # higher at each opening
     before_write: Callable[[], None]  # also before those that the store makes by itself, on any thread
     history_counts: dict[str, int]  # finished jobs and subjobs by queue; replaced, never changed
+    erasing: frozenset[int]  # erased arrays, whose subjobs were too many for one commit; `purge` goes on
 
-    def load(self) -> list[tuple[str, bytes]]:
-        """The kind and body of every record."""
+    def load(self) -> list[tuple[str, str, bytes]]:
+        """The kind, key and body of every record. In a damaged row they may be anything."""
+
+    def last_number(self) -> int | None:
+        """The highest of any finished job."""
+
+    def ping(self) -> None:
+        """Return once the database has answered the writer. Raise if a commit could no longer succeed."""
 
     def commit(self, batch: Batch) -> None:
         """Durable on return, whole or not at all, with its accounting lines in their files.
@@ -58,7 +70,10 @@ class Store(Protocol):
         """
 
     def purge(self, ended_before: int, limit: int) -> int:
-        """Erase up to `limit` finished jobs and subjobs; say how many. A job's script goes with it."""
+        """Erase up to `limit` finished jobs and subjobs; say how many. A job's script goes with it.
+
+        Unlike a commit, one that fails does no harm.
+        """
 
     def script(self, number: int) -> bytes | None: ...
 

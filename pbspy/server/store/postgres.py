@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-from pbspy.server.store.database import Database, Row
+from pbspy.server.store.database import PIECE_BYTES, Database, Row
 from pbspy.server.store.interface import StoreError, StoreInUse
 
 _WRITER_LOCK = int.from_bytes(b"pbspy")
@@ -19,6 +19,12 @@ SET enable_hashjoin = off; SET enable_mergejoin = off; SET jit = off;
 SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 2; SET tcp_keepalives_count = 5
 """
 
+# The concatenation unpacks the script once, and not again for each piece.
+_SCRIPT_IN_PIECES = """
+SELECT start, substring(body FROM start FOR %(size)s)
+FROM (SELECT body || ''::bytea AS body FROM scripts WHERE number = %(number)s OFFSET 0) AS script,
+    generate_series(1, length(body), %(size)s) AS start"""
+
 
 def _failure(error: psycopg.Error) -> StoreError:
     if isinstance(error, psycopg.errors.LockNotAvailable):
@@ -29,6 +35,7 @@ def _failure(error: psycopg.Error) -> StoreError:
 class Postgres(Database):
     blob_type = "BYTEA"
     key_type = "BIGINT"
+    max_parameters = 65535
 
     def __init__(self, url: str) -> None:
         try:
@@ -54,6 +61,24 @@ class Postgres(Database):
             return cursor.fetchall() if cursor.description else []
         except psycopg.Error as error:
             raise _failure(error) from error
+
+    def insert_long_script(self, number: int, script: bytes) -> None:
+        try:
+            with self._connection.cursor().copy("COPY scripts FROM STDIN") as row:
+                row.write(f"{number}\t\\\\x")
+                for start in range(0, len(script), PIECE_BYTES):
+                    row.write(script[start : start + PIECE_BYTES].hex())
+                row.write("\n")
+        except psycopg.Error as error:
+            raise _failure(error) from error
+
+    def read_long_script(self, number: int) -> bytes | None:
+        try:
+            cursor = self._connection.cursor(binary=True)
+            pieces = sorted(cursor.stream(_SCRIPT_IN_PIECES, {"number": number, "size": PIECE_BYTES}))
+        except psycopg.Error as error:
+            raise _failure(error) from error
+        return b"".join(piece for _, piece in pieces) if pieces else None
 
     def has_table(self, name: str) -> bool:
         return self.run("SELECT to_regclass(?)", [name]) != [(None,)]

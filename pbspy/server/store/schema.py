@@ -37,7 +37,16 @@ MIGRATIONS: tuple[Migration, ...] = (_create_tables,)
 
 def stored_format(database: Database, newest: int = len(MIGRATIONS)) -> int:
     """0 for an empty database. A format that this release cannot read is refused."""
-    found: int = database.run("SELECT format FROM pbspy")[0][0] if database.has_table("pbspy") else 0
+    if not database.has_table("pbspy"):
+        return 0
+    match database.run("SELECT format, epoch FROM pbspy"):
+        case [(int(found), int())]:
+            pass
+        case _:
+            raise StoreError(
+                "the store's table `pbspy`, which has its format, is damaged; "
+                "make a new home from a backup with `pbspy restore`"
+            )
     if found > newest:
         raise StoreError(
             f"the store has format {found}, from a newer pbspy; this one reads formats up to {newest}. "

@@ -2,6 +2,7 @@
 
 from typing import Literal, NamedTuple
 
+from pbspy.server.store.columns import name_column
 from pbspy.server.store.database import Database
 
 # When a job ended, its number, and its subjob index.
@@ -23,7 +24,7 @@ class Search(NamedTuple):
 def search(database: Database, wanted: Search, rows: int) -> list[tuple[Cursor, bytes | None]]:
     """The next `rows` of the best index, newest first. One that does not match has no body.
 
-    Filtering in the WHERE clause could read the whole table for one page, while jobs wait for their scripts.
+    Filtering in the WHERE clause could read the whole table for one page, while other users wait for theirs.
     """
     named = [(name, value) for name in ("owner", "project", "queue") if (value := getattr(wanted, name))]
     filters = [f"{name} = ?" for name, _ in named[1:]] + [_KINDS[wanted.kinds]]
@@ -35,6 +36,6 @@ def search(database: Database, wanted: Search, rows: int) -> list[tuple[Cursor, 
             AND (ended < ? OR number + 0 < ? OR (number + 0 = ? AND subjob < ?))
         ORDER BY ended DESC, number DESC, subjob DESC LIMIT ?"""
     ended, number, subjob = wanted.before
-    values = [value for _, value in named[1:] + named[:1]]
+    values = [name_column(value) for _, value in named[1:] + named[:1]]
     found = database.run(statement, [*values, wanted.since, ended, ended, number, number, subjob, rows])
     return [(row[:3], row[3]) for row in found]

@@ -36,7 +36,7 @@ def test_kill_9_at_any_moment_leaves_each_line_once(tmp_path, database_url):
             writer.kill()
             acknowledged = int([first, *writer.stdout][-1])
     with closing(open_store(tmp_path, database_url)) as store:
-        numbers = sorted(int(body) for _, body in store.load())
+        numbers = sorted(int(body) for _, _, body in store.load())
     assert numbers == list(range(len(numbers)))
     assert acknowledged in numbers
     for day, kind in (DAY, "Q"), ("20300102", "E"):

@@ -28,7 +28,11 @@ def test_what_is_committed_is_there_at_the_next_opening(tmp_path, database_url):
         first.commit(Batch({("job", "1"): b"new", ("job", "2"): None, ("queue", awkward): b"q"}))
         first.commit(Batch(history={(1 << 40, 0): ended_at(1 << 40, b"h", owner=awkward)}))
     with closing(open_store(tmp_path, database_url)) as second:
-        assert sorted(second.load()) == [("job", b"new"), ("node", b"\0\xff"), ("queue", b"q")]
+        assert sorted(second.load()) == [
+            ("job", "1", b"new"),
+            ("node", "2", b"\0\xff"),
+            ("queue", ascii(awkward), b"q"),
+        ]
         assert (second.script(1), second.script(2)) == (b"", None)
         assert second.finished([(1 << 40, 0), (10**30, 0)]) == {(1 << 40, 0): b"h"}
         assert second.history_counts == {"workq": 1}
@@ -95,7 +99,7 @@ def test_there_is_one_writer(tmp_path, database_url):
             open_store(tmp_path, database_url)
         store.commit(Batch({("job", "1"): b""}))
     with closing(open_store(tmp_path, database_url)) as store:
-        assert store.load() == [("job", b"")]
+        assert store.load() == [("job", "1", b"")]
 
 
 def test_a_deposed_leader_writes_nothing(tmp_path, postgres_url):

@@ -16,12 +16,16 @@ T = TypeVar("T")
 Call = Callable[[Session, str], Awaitable[str]]
 
 
-def _typed(handler: Callable[[Session, T], Awaitable[Any]], request: type[T]) -> Call:
+def _typed(
+    handler: Callable[[Session, T], Awaitable[Any]],
+    request: type[T],
+    encode: Callable[[Any], str] = json.dumps,
+) -> Call:
     async def call(session: Session, payload: str) -> str:
         if len(payload) > MAX_PAYLOAD:
             raise PbsError(errors.INVALID_REQUEST, f"A call may carry {MAX_PAYLOAD} characters")
         # Not msgspec: a job's variables may hold bytes that are not UTF-8.
-        return json.dumps(await handler(session, parsed(payload, request)))
+        return encode(await handler(session, parsed(payload, request)))
 
     return call
 
@@ -31,7 +35,7 @@ CALLS: dict[str, Call] = {
     "dry_run": _typed(why.dry_run, why.DryRun),
     "history": _typed(history.page, history.Request),
     "summary": _typed(history.summary, history.SummaryRequest),
-    "resubmission": _typed(retry.resubmission, retry.Request),
+    "resubmission": _typed(retry.resubmission, retry.Request, str),
     "output": _typed(output.excerpt, output.Request),
     "overview": _typed(overview.overview, overview.Request),
     "share": _typed(overview.share, overview.ShareRequest),

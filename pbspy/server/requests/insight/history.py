@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections import Counter
-from functools import partial
 from itertools import islice
 from typing import Annotated, Literal
 
@@ -14,14 +13,14 @@ from pbspy.ifl.errors import PbsError
 from pbspy.model.indices import IndexSet
 from pbspy.model.job import Job
 from pbspy.model.values import amount
-from pbspy.server.archive import decode_job
+from pbspy.server.archive import PAGE
 from pbspy.server.core.lookup import recorded_subjobs
 from pbspy.server.requests.insight.finding import Json, Payload, sees_all_jobs, visible_job
 from pbspy.server.session import Session
 from pbspy.server.store.search import Cursor, Search
 
-ROWS_PER_READ = 500
 ROWS_PER_TURN = 10  # of the event loop: see `benchmarks/history.py`
+SPANS_PER_TURN = 1000
 PAGE_SECONDS = 0.3
 FAILURES_SHOWN = 100
 _LAST = 2**62
@@ -38,7 +37,7 @@ class Request(Payload, frozen=True):
     queue: Name = ""
     failed: bool = False
     arrays: Literal["whole", "subjobs"] = "whole"
-    limit: Annotated[int, Meta(ge=1, le=ROWS_PER_READ)] = 100
+    limit: Annotated[int, Meta(ge=1, le=PAGE)] = 100
     after: tuple[Number, Number, Number] | None = None  # `next` of the page before
 
 
@@ -62,11 +61,12 @@ async def page(session: Session, asked: Request) -> Json:
     deadline = time.monotonic() + PAGE_SECONDS
     while cursor and len(rows) < asked.limit and time.monotonic() < deadline:
         wanted = Search(asked.since, cursor, owner, asked.project, asked.queue, asked.failed, kinds)
-        found = await archive.read(partial(archive.store.search, wanted, ROWS_PER_READ))
-        cursor = found[-1][0] if len(found) == ROWS_PER_READ else None
-        for place, body in found:
-            if body and not ((job := decode_job(body)).array and kinds == "all"):
-                rows.append(row_of(job))
+        async with archive.turn_of(caller.user):
+            found = await archive.search(wanted)
+        cursor = found[-1][0] if len(found) == PAGE else None
+        for place, job in found:
+            if job and not (job.array and kinds == "all"):
+                rows.append(await _row_in_good_time(job))
                 if len(rows) == asked.limit:
                     cursor = place
                     break
@@ -78,7 +78,7 @@ async def page(session: Session, asked: Request) -> Json:
 async def summary(session: Session, asked: SummaryRequest) -> Json:
     """One job's row, live or finished. An array's also lists its first failures."""
     job = await visible_job(session, asked.job)
-    row = row_of(job)
+    row = await _row_in_good_time(job)
     if job.array:
         live = Counter(bool(subjob.run) for subjob in recorded_subjobs(session.state, job))
         counts = row["array"]
@@ -88,6 +88,13 @@ async def summary(session: Session, asked: SummaryRequest) -> Json:
         stored = await session.site.archive.finished(keys)
         row["failures"] = [row_of(stored[key]) for key in keys if key in stored]
     return row
+
+
+async def _row_in_good_time(job: Job) -> Json:
+    """An array's failures may be scattered over a million indices."""
+    if job.array and len(job.array.failed.spans) + len(job.array.deleted.spans) > SPANS_PER_TURN:
+        return await asyncio.to_thread(row_of, job)
+    return row_of(job)
 
 
 def outcome_of(job: Job) -> str | None:

@@ -1,8 +1,10 @@
 """What to submit to run a job's failures again. The client submits it, so every check and hook applies."""
 
+import asyncio
+import json
 from base64 import b64encode
 
-from pbspy.ifl import errors
+from pbspy.ifl import errors, protocol
 from pbspy.ifl.errors import PbsError
 from pbspy.model.attributes import Role
 from pbspy.model.environment import parse_variables
@@ -13,12 +15,13 @@ from pbspy.model.record import replace
 from pbspy.server.core.demand import own_resources
 from pbspy.server.core.paths import with_paths
 from pbspy.server.core.state import State
-from pbspy.server.requests.insight.finding import Json, Payload, own_job
+from pbspy.server.requests.insight.finding import Payload, own_job
 from pbspy.server.requests.insight.history import outcome_of
 from pbspy.server.session import Session
 
 # These are about the first submission only.
 _NOT_REPEATED = ("depend", "Execution_Time", "Hold_Types", "run_count", "create_resv_from_job")
+_PIECE = 3 << 18  # of a script; base64 joins up at multiples of 3
 
 
 class Request(Payload, frozen=True):
@@ -26,7 +29,8 @@ class Request(Payload, frozen=True):
     deleted: bool = False  # also the subjobs that were deleted before they ran
 
 
-async def resubmission(session: Session, asked: Request) -> Json:
+async def resubmission(session: Session, asked: Request) -> str:
+    """JSON that ends with the script. A long one goes ahead in parts, and only the rest is returned."""
     job = await own_job(session, asked.job)
     indices = _to_repeat(job, asked.deleted)
     if job.interactive is not None:
@@ -35,13 +39,20 @@ async def resubmission(session: Session, asked: Request) -> Json:
     attributes = _attributes(session.state, job)
     if indices:
         attributes["array_indices_submitted"] = str(indices)
-    return {
+    facts = {
         "job": job.id,
         "indices": str(indices) if indices else None,
         "queue": _queue(session.state, job),
         "attributes": attributes,
-        "script": b64encode(script).decode(),
     }
+    text = json.dumps(facts).removesuffix("}") + ', "script": "'
+    for start in range(0, len(script), _PIECE):
+        if start:
+            await session.connection.send(protocol.reply_text(text, more=True))
+            await asyncio.sleep(0)
+            text = ""
+        text += b64encode(script[start : start + _PIECE]).decode()
+    return text + '"}'
 
 
 def _to_repeat(job: Job, deleted: bool) -> IndexSet | None:

@@ -22,6 +22,8 @@ async def snapshot(session: Session, _: str) -> str:
             "commits": session.site.committer.times.report(),
             "cycles": timings.cycles.report(),
             "waits": {queue: waits.report() for queue, waits in timings.waits.items()},
+            "quarantined": Counter(aside.kind for aside in state.quarantined.values()),
+            "faults": session.site.faults.counts,
             "hooks": _hook_totals(session),
         }
     )
