@@ -1,83 +1,49 @@
 """Mail about jobs, through the server's `mailer` program. It is best effort."""
 
-import asyncio
 import logging
 import os
-from collections import deque
-from email.message import EmailMessage
-from typing import NamedTuple
 
 from pbspy.model.job import Job
 from pbspy.model.resources import format_resource
 from pbspy.server.core.txn import Event, Txn
+from pbspy.server.mailer import Envelope, Letter, Mailer
 from pbspy.server.site import Site
 
-MAX_SUBJECT = 120
-MAX_UNSENT = 10_000
-MAILER_SECONDS = 30
+__all__ = ["Letter", "Mail"]
 
 log = logging.getLogger(__name__)
-
-
-class Letter(NamedTuple):
-    recipients: tuple[str, ...]
-    subject: str
-    lines: list[str]
 
 
 class Mail:
     def __init__(self, site: Site) -> None:
         self._site = site
-        self._unsent: deque[Letter] = deque()
+        self._mailer = Mailer()
         self._missing = ""
         site.on_durable.append(self._on_events)
 
     def send(self, letter: Letter) -> None:
         server = self._site.state.server
-        if server.mail_from.lower() == "never" or len(self._unsent) >= MAX_UNSENT:
+        if server.mail_from.lower() == "never":
             return
         if not os.access(server.mailer, os.X_OK):
             if self._missing != server.mailer:
                 log.warning("no mail is sent: the mailer %s cannot be run", server.mailer)
             self._missing = server.mailer
             return
-        self._unsent.append(letter)
-        if len(self._unsent) == 1:
-            self._site.spawn(self._send_in_turn())
+        self._mailer.post(Envelope(server.mailer, server.mail_from, letter))
 
     def _on_events(self, txn: Txn) -> None:
         for event in txn.events:
-            job = event.job
-            if (job.index is None or "j" in job.mail_points) and (news := _news(event)):
-                lines = [f"PBS Job Id: {job.id}", f"Job Name:   {job.name}", *news]
-                self.send(Letter(job.mail_users or (_address(job),), f"PBS JOB {job.id}", lines))
-
-    async def _send_in_turn(self) -> None:
-        while self._unsent:
             try:
-                await self._run_mailer(self._unsent[0])
-            except (OSError, ValueError) as error:
-                log.warning("could not send %r: %r", self._unsent[0].subject, error)
-            finally:
-                self._unsent.popleft()
+                self._write_about(event)
+            except Exception as error:
+                self._site.faults.about_task("writing mail", error)
 
-    async def _run_mailer(self, letter: Letter) -> None:
-        server, message = self._site.state.server, EmailMessage()
-        message["To"] = ", ".join(letter.recipients)
-        message["Subject"] = letter.subject[:MAX_SUBJECT]
-        # The margin keeps a line of a user's text from being a lone dot, which ends a message.
-        message.set_content("\n".join(line if line != "." else " ." for line in letter.lines))
-        mailer = await asyncio.create_subprocess_exec(
-            *(server.mailer, "-f", server.mail_from, *letter.recipients),
-            stdin=asyncio.subprocess.PIPE,
-            stdout=asyncio.subprocess.DEVNULL,
-            stderr=asyncio.subprocess.DEVNULL,
-        )
-        try:
-            await asyncio.wait_for(mailer.communicate(message.as_bytes()), MAILER_SECONDS)
-        finally:
-            if mailer.returncode is None:
-                mailer.kill()
+    def _write_about(self, event: Event) -> None:
+        job = event.job
+        if (job.index is None or "j" in job.mail_points) and (news := _news(event)):
+            lines = [f"PBS Job Id: {job.id}", f"Job Name:   {job.name}", *news]
+            self.send(Letter(job.owner, job.mail_users or (_address(job),), f"PBS JOB {job.id}", lines))
 
 
 def _address(job: Job) -> str:

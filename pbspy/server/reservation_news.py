@@ -69,7 +69,9 @@ class ReservationNews:
         if point in (terms.mail_points or DEFAULT_MAIL_POINTS) and notice.text != owner:
             address = owner.removesuffix(f"@{self._state.server.name}")
             lines = [f"PBS Reservation Id: {reservation.id}", f"Reservation Name:   {terms.name}", line]
-            letter = Letter(terms.mail_users or (address,), f"PBS RESERVATION {reservation.id}", lines)
+            letter = Letter(
+                reservation.owner, terms.mail_users or (address,), f"PBS RESERVATION {reservation.id}", lines
+            )
             self._services.mail.send(letter)
 
     def _consider(self, job: Job) -> None:
