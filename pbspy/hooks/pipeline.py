@@ -6,6 +6,7 @@ import os
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from types import SimpleNamespace
 from typing import Any, TextIO
 
@@ -17,7 +18,7 @@ from pbspy.hooks.calls import EVENTS, MOM_EVENTS, Verdict
 from pbspy.hooks.compat.script import load_script
 from pbspy.hooks.draft import MAX_LINE, Draft, Rejected
 from pbspy.hooks.events import Event
-from pbspy.hooks.loading import Functions, describe_failure, load_plugin
+from pbspy.hooks.loading import Functions, NotLoaded, describe_failure, load_plugin
 from pbspy.hooks.outcome import after_failure, in_order, summary
 from pbspy.hooks.protocol import Loaded, Log, Run, Setting, Step
 from pbspy.model.hook import Found, Hook, Read, Tally
@@ -32,10 +33,13 @@ _EVENT_CLASSES: dict[str, type[Event]] = {
 class Pipeline:
     def __init__(self, setting: Setting, previous: "Pipeline | None" = None) -> None:
         """A plugin that the `previous` one had is not imported again."""
-        self._earlier: dict[str, tuple[Hook, Functions]] = previous._loaded if previous else {}
+        self._earlier: dict[str, tuple[Hook, Functions]] = previous._sound if previous else {}
         self._setting = setting
         self._catalog = {**BUILT_IN, **{resource.name: resource for resource in setting.resources}}
         self._loaded: dict[str, tuple[Hook, Functions]] = {}
+        self._sound: dict[
+            str, tuple[Hook, Functions]
+        ] = {}  # of those, the ones that loaded without a problem
         self._manager = pluggy.PluginManager(specs.PROJECT)
         self._manager.add_hookspecs(specs)
         self._names: tuple[str, ...] = ()
@@ -48,10 +52,15 @@ class Pipeline:
         try:
             hook, functions = self._functions_of(hook)
         except (Exception, SystemExit) as error:
-            return Loaded(problem=describe_failure(error))
+            problem = describe_failure(error)
+            if hook.kind != "script":
+                return Loaded(problem=problem)
+            # It compiled when it was imported, and the site relies on it: it must not let everything through.
+            self._loaded[hook.name] = hook, dict.fromkeys(hook.events, partial(_fail, problem))
+            return Loaded(hook, problem)
         if not functions:
             return Loaded()
-        self._loaded[hook.name] = hook, functions
+        self._loaded[hook.name] = self._sound[hook.name] = hook, functions
         return Loaded(hook)
 
     def _functions_of(self, hook: Hook) -> tuple[Hook, Functions]:
@@ -80,6 +89,10 @@ class Pipeline:
             return True if step.verdict.rejection is not None else None
 
         return hookimpl(guard)
+
+
+def _fail(problem: str, event: Event) -> None:
+    raise NotLoaded(problem)
 
 
 def _attempt(hook: Hook, function: Callable[..., object], event: Event, output: "_Output") -> Step:

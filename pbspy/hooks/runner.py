@@ -145,9 +145,9 @@ class HookRunner:
             while self._must_load:
                 self._must_load = False
                 await self._load_once()
-        except OSError as error:
+        except Exception as error:
             # The hooks are still known by their events, so each event tries again and meanwhile rejects.
-            log.error("cannot start the hook host: %s", error)
+            log.error("cannot start the hook host: %s", error, exc_info=not isinstance(error, OSError))
             asyncio.get_running_loop().call_later(_RETRY_SECONDS, self.reload)
         finally:
             self._loading, self._unknown = None, False
@@ -167,7 +167,10 @@ class HookRunner:
             if result.problem:
                 problems[hook.name] = result.problem
         for name, problem in problems.items() - (set() if searching else self.problems.items()):
-            log.error("hook %s is not in use: %s", name, problem)
+            is_script = any(hook.name == name and hook.kind == "script" for hook in self._given)
+            log.error(
+                "hook %s %s: %s", name, "fails at each event" if is_script else "is not in use", problem
+            )
         self.plugins = [result.hook for result in results[: len(plugins)] if result.hook]
         self.problems = problems
         # If the hooks have changed again meanwhile, an event must still wait for the new ones.

@@ -62,7 +62,7 @@ def try_hook(
     stage = Stage(**site)
     pipeline = Pipeline(stage.setting)
     loaded = pipeline.load(hook_from(hook, event, None if config is None else config.encode()))
-    if not loaded.hook:
+    if loaded.problem or not loaded.hook:
         raise Failure(loaded.problem or f"{hook} is not a site hook")
     pipeline.register()
     words = shlex.split(qsub) if isinstance(qsub, str) else qsub
@@ -107,7 +107,7 @@ async def _try_in_worker(options: argparse.Namespace, qsub: list[str]) -> tuple[
     try:
         runner.configure([replace(hook, alarm=options.alarm, debug=True)], stage.setting.resources)
         await runner.ready()
-        if not runner.hooks:
+        if runner.problems or not runner.hooks:
             raise Failure(runner.problems.get(hook.name, f"{options.file} is empty, or not a site hook"))
         event = _event_of(runner.hooks[0], options.event)
         call = _call(stage, event, qsub, _read_script, dict(options.change))
@@ -165,7 +165,7 @@ def _list(options: argparse.Namespace) -> int:
         print(json.dumps(report, indent=2))
         return 0
     rows = [["HOOK", "KIND", "MODE", "EVENT", "CALLS", "REJECTED", "FAILED", "MEAN MS", "MAX MS"]]
-    notes = [f"{name}: not in use: {problem}" for name, problem in report["problems"].items()]
+    notes = [f"{name}: cannot be loaded: {problem}" for name, problem in report["problems"].items()]
     for hook in report["hooks"]:
         for event, tally in hook["events"].items() or [("-", {})]:
             calls, rejected, failed = (tally.get(key, 0) for key in ("calls", "rejections", "failures"))

@@ -2,9 +2,10 @@
 
 import base64
 import binascii
-import json
 import os
 import stat
+import subprocess
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -13,9 +14,11 @@ from pbspy.model.attributes import Change
 from pbspy.model.hook import Hook
 from pbspy.model.record import replace
 from pbspy.server.core.txn import Txn
+from pbspy.server.hooking import content_check
 from pbspy.server.hooking.manage import find_hook, refusal
 
 MAX_CONTENT = 2 << 20
+CHECK_SECONDS = 120
 _SCRIPT, _CONFIG = "application/x-python", "application/x-config"
 
 
@@ -48,9 +51,9 @@ def read_content(name: str, source: Transfer) -> bytes:
     if len(content) > MAX_CONTENT:
         raise refusal(f"hook '{name}' contents not overwritten: the limit is {MAX_CONTENT >> 20} MB")
     if source.is_script:
-        _check_script(name, content)
+        _check("script", content, f"Failed to compile script, hook '{name}' contents not overwritten")
     elif source.path.suffix.lower() == ".json":
-        _check_json(name, content)
+        _check("json", content, f"Failed to validate config file, hook '{name}' config file not overwritten")
     return content
 
 
@@ -76,24 +79,13 @@ def _open(path: Path, flags: int, mode: str) -> IO[bytes]:
     return open(descriptor, mode)
 
 
-def _check_script(name: str, script: bytes) -> None:
-    refused = f"Failed to compile script, hook '{name}' contents not overwritten"
+def _check(language: str, content: bytes, refused: str) -> None:
+    command = [sys.executable, "-I", "-S", content_check.__file__, language]
     try:
-        compile(script, name, "exec", dont_inherit=True)
-    except SyntaxError as error:
-        raise refusal(
-            f"{refused}: " + (f"line {error.lineno}: " if error.lineno else "") + error.msg
-        ) from None
-    except ValueError as error:
-        raise refusal(f"{refused}: {error}") from None
-    except (RecursionError, MemoryError):
-        raise refusal(f"{refused}: it is nested too deeply") from None
-
-
-def _check_json(name: str, config: bytes) -> None:
-    try:
-        json.loads(config)
-    except (ValueError, RecursionError) as error:
-        raise refusal(
-            f"Failed to validate config file, hook '{name}' config file not overwritten: {error}"
-        ) from None
+        done = subprocess.run(command, input=content, capture_output=True, check=True, timeout=CHECK_SECONDS)
+    except subprocess.TimeoutExpired:
+        raise refusal(f"{refused}: reading it takes over {CHECK_SECONDS} s") from None
+    except subprocess.CalledProcessError as error:
+        raise refusal(f"{refused}: Python ended with status {error.returncode} while it read it") from None
+    if done.stdout:
+        raise refusal(f"{refused}: {done.stdout.decode()}")

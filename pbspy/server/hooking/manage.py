@@ -57,7 +57,9 @@ def set_hook(txn: Txn, name: str, changes: Sequence[Change]) -> None:
 
 
 def delete_hook(txn: Txn, name: str) -> None:
-    txn.remove(find_hook(txn.state, name))
+    if not txn.state.quarantine_of("hook", name):
+        find_hook(txn.state, name)
+    txn.drop("hook", name)
 
 
 def show_hook(hook: Hook, wanted: Sequence[Change]) -> list[Change]:

@@ -1,10 +1,11 @@
 """Which nodes a transaction has put in another state, for `modifyvnode`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from pbspy.hooks.calls import Call
 from pbspy.hooks.calls import node_state as state_words
 from pbspy.model.node import Node
+from pbspy.model.reservation import nodes_of
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Txn
 from pbspy.server.status.site_view import node_state
@@ -39,13 +40,20 @@ class NodeStates:
     def _use(self, node: Node) -> tuple[str, ...]:
         return tuple(word for word in node_state(self._state, node) if word in _USES)
 
+    def _with_their_hosts(self, names: Iterable[str]) -> Iterator[str]:
+        state = self._state
+        for host in {state.nodes[name].host for name in names if name in state.nodes}:
+            yield from state.nodes_of_host[host]
+
     def _touched(self, txn: Txn) -> set[str]:
         state, names = self._state, set()
         for kind, key in txn.urgent:
             if kind == "node":
                 names.add(key)
             elif kind == "reservation":
-                names.update(state.nodes)
+                for reservation in txn.before[kind, key], state.reservations.get(key):
+                    if reservation and reservation.phase == "running":
+                        names.update(self._with_their_hosts(nodes_of(reservation.schedule.first.placement)))
             elif kind == "job":
                 for job in txn.before[kind, key], state.jobs.get(key):
                     if job and job.run:

@@ -11,7 +11,7 @@ from pbspy.model.job import Job
 from pbspy.model.record import replace
 from pbspy.model.run import Exit, RunId
 from pbspy.model.values import format_value
-from pbspy.server.core import runs
+from pbspy.server.core import quarantine, runs
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Txn
 from pbspy.server.hooking import effects
@@ -59,6 +59,14 @@ class Provisioning:
             self._site.spawn(self._prepare(job))
 
     async def _prepare(self, job: Job) -> None:
+        try:
+            await self._provide(job)
+        except Exception as error:
+            # Or else it would hold its nodes for ever.
+            self._site.apply(quarantine.blame, "job", job.id, error)
+            self._site.apply(_give_up, job.run_id, "an internal error stopped its provisioning", hold=True)
+
+    async def _provide(self, job: Job) -> None:
         await self._site.durable()
         await self._runner.ready()
         nodes = self._site.state.nodes

@@ -22,6 +22,7 @@ from pbspy.server.status.reservation_view import reservation_view
 from pbspy.server.status.site_view import node_view, queue_view, server_view
 
 PAGE = 500
+TEXT_PAGE = 100  # of records that are shown attribute by attribute
 _OPEN_LISTINGS = 64
 
 
@@ -50,8 +51,9 @@ class Reads:
         )
         if rest is None:
             return Found(problem="too many listings are under way at once", ticket=question.ticket)
-        page, more = dict(islice(rest, PAGE)), None
-        if len(page) == PAGE:
+        size = TEXT_PAGE if question.as_text or question.kind == "reservation" else PAGE
+        page, more = dict(islice(rest, size)), None
+        if len(page) == size:
             self._listings[more := str(next(self._tokens))] = rest
             if len(self._listings) > _OPEN_LISTINGS:
                 del self._listings[next(iter(self._listings))]
@@ -69,7 +71,7 @@ class Reads:
         if name is None:
             if question.kind == "node" and question.within:
                 return {name: table[name] for name in state.nodes_of_mom.get(question.within, ())}
-            return dict(table)
+            return table.copy()
         if question.kind == "job":
             with suppress(PbsError):
                 job = find_job(state, name)

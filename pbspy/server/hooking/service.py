@@ -29,6 +29,8 @@ from pbspy.server.site import Site
 
 MAX_WAITING_NOTICES = 100_000
 MAX_WORKERS = 64
+# Nobody knows what a damaged hook forbade. Refusing starts stands in for the hooks on the nodes too.
+_GUARDED = ("queuejob", "modifyjob", "movejob", "runjob", "resvsub", "modifyresv")
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +49,8 @@ class Hooking:
             source=self._read,
             workers=self.workers,
         )
-        self.wants, self.ready = runner.wants, runner.ready
+        self.ready = runner.ready
+        self._set_aside: list[str] = []  # the names of hooks
         self._reads = Reads(site.state)
         self._provisioning = Provisioning(site, runner, self.run)
         self._timers = Timers(self._periodic, at_once=False)
@@ -57,6 +60,7 @@ class Hooking:
         site.on_change.append(self._changed)
 
     async def start(self) -> None:
+        self._note_set_aside()
         await self._runner.start()
         self._configure()
         self._provisioning.resume()
@@ -69,8 +73,15 @@ class Hooking:
         self._timers.follow(())
         self._runner.close()
 
+    def wants(self, event: str) -> bool:
+        return self._runner.wants(event) or (bool(self._set_aside) and event in _GUARDED)
+
     async def run(self, call: Call, only: str | None = None) -> Verdict:
         """The caller applies the changes to its job or reservation; those to nodes are made here."""
+        if self._set_aside and call.event in _GUARDED:
+            return Verdict(
+                rejection="request rejected as a hook is set aside. Please inform Admin", failed=True
+            )
         verdict = await self._runner.run(call, only)
         for node, changes in verdict.node_changes.items():
             self._attempt(f"node {node}", effects.change_node, node, changes)
@@ -176,7 +187,9 @@ class Hooking:
     @property
     def problems(self) -> list[str]:
         return [
-            f"hook {name} is not in use: {text.splitlines()[-1]}" for name, text in self._problems().items()
+            f"hook {name} {'fails at each event' if name in self._state.hooks else 'is not in use'}: "
+            + text.splitlines()[-1]
+            for name, text in self._problems().items()
         ]
 
     def report(self, caller: Caller) -> dict[str, Any]:
@@ -206,6 +219,9 @@ class Hooking:
         }
         return self._runner.problems | on_nodes
 
+    def _note_set_aside(self) -> None:
+        self._set_aside = [aside.key for aside in self._state.quarantined.values() if aside.kind == "hook"]
+
     def _configure(self) -> None:
         # A script for the nodes alone needs no process here.
         own = [hook for hook in self._state.hooks.values() if not set(hook.events) <= set(MOM_EVENTS)]
@@ -226,14 +242,18 @@ class Hooking:
 
     def _changed(self, txn: Txn) -> None:
         for kind, key in txn.urgent:
-            if kind == "node":
+            if kind == "quarantine" and key.startswith("hook "):
+                self._note_set_aside()
+            elif kind == "node":
                 old, new = txn.before[kind, key], self._state.nodes.get(key)
                 if old and new and old.down and not new.down:
                     self._provisioning.returns[key] += 1
         if not self.wants("modifyvnode"):
             self._node_states = None
-        for call in self._node_states.changes(txn) if self._node_states else ():
-            self.notify(call)
+        if self._node_states:
+            with self._site.faults.survived("finding the nodes for modifyvnode"):
+                for call in self._node_states.changes(txn):
+                    self.notify(call)
         if any(kind in ("hook", "resource") for kind, _ in txn.urgent):
             self._configure()
         for what, job in txn.events:
@@ -251,13 +271,11 @@ class Hooking:
     async def _tell(self) -> None:
         while self._notices:
             call = self._notices[0]
-            try:
+            with self._site.faults.survived(f"the {call.event} event"):
                 await self._site.durable()
                 verdict = await self.run(call)
                 if verdict.changes and call.job:
                     self._attempt(f"job {call.job.id}", effects.change_job, call.job.id, verdict.changes)
-            except Exception:
-                log.exception("internal error at a %s event", call.event)
             self._notices.popleft()
 
     def _attempt(self, subject: str, rule: Callable[..., None], *arguments: object) -> None:
@@ -269,9 +287,15 @@ class Hooking:
                 subject,
                 "; ".join(filter(None, [error.text, error.hint])),
             )
+        except Exception as error:
+            self._site.faults.about_task("making a hook's change", error)
 
     async def _read(self, question: Read, mom: str = "") -> Found:
-        found = self._reads.answer(question, mom)
+        try:
+            found = self._reads.answer(question, mom)
+        except Exception as error:
+            self._site.faults.about_task("answering a hook", error)
+            found = Found(problem="the server has had an internal error", ticket=question.ticket)
         await self._site.durable()
         return found
 
