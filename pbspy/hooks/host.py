@@ -29,6 +29,7 @@ from pbspy.hooks.protocol import (
     Load,
     Log,
     Run,
+    ScriptPart,
     Setting,
     Step,
     frame,
@@ -72,8 +73,16 @@ class _Line:
 
     def receive(self) -> Any:
         """None once the daemon has closed its end."""
-        length = int.from_bytes(self._reader.read(4))
-        return unframe(self._reader.read(length)) if length else None
+        parts = []
+        while length := int.from_bytes(self._reader.read(4)):
+            message = unframe(self._reader.read(length))
+            if isinstance(message, ScriptPart):
+                parts.append(message.data)
+            elif parts:
+                return replace(message, call=replace(message.call, script=b"".join(parts)))
+            else:
+                return message
+        return None
 
     def ask(self, question: Read) -> Found:
         if os.getpid() != self._pid:

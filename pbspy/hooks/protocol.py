@@ -23,6 +23,7 @@ from pbspy.model.resources import Resource
 # Requests to the host. Each comes with the descriptors of a new line.
 LOAD, FORK = b"l", b"f"
 MAX_FRAME = 1 << 28
+SCRIPT_PART = 1 << 20
 MEMORY_LIMIT = 1 << 30
 # A process that gets this signal writes its stack to its dump file, and dies.
 DUMP_SIGNAL = signal.SIGUSR2
@@ -59,6 +60,12 @@ class Run(Message, frozen=True):
     as_user: bool = False
 
 
+class ScriptPart(Message, frozen=True):
+    """A long job script goes ahead of its `Run` in these, so that the daemon never copies it whole."""
+
+    data: bytes
+
+
 class Step(Message, frozen=True):
     verdict: Verdict
     tally: Tally
@@ -75,7 +82,7 @@ class Born(Message, frozen=True):
     pid: int
 
 
-ToWorker = Load | Run | Found
+ToWorker = Load | ScriptPart | Run | Found
 FromWorker = Loaded | Step | Log | Read | Born
 
 

@@ -161,7 +161,12 @@ class HookRunner:
         if searching and self._plugin_folder:
             plugins, problems = await asyncio.to_thread(find_plugins, self._plugin_folder)
         hooks = [*plugins, *self._given]
-        results = await self._nursery.load(hooks, self._setting)
+        try:
+            results = await self._nursery.load(hooks, self._setting)
+        except OSError as error:
+            unknown = [hook.name for hook in plugins if hook.kind == "file" and not hook.events]
+            self.problems |= dict.fromkeys(unknown, f"the hook host cannot start: {error}")
+            raise
         for hook, result in zip(hooks, results, strict=True):
             problems.pop(hook.name, None)
             if result.problem:

@@ -13,9 +13,20 @@ from typing import Any
 
 import msgspec
 
-from pbspy.hooks.protocol import DUMP_SIGNAL, MAX_FRAME, MEMORY_LIMIT, Born, Log, frame, unframe
+from pbspy.hooks.protocol import (
+    DUMP_SIGNAL,
+    MAX_FRAME,
+    MEMORY_LIMIT,
+    SCRIPT_PART,
+    Born,
+    Log,
+    Run,
+    ScriptPart,
+    frame,
+    unframe,
+)
 from pbspy.model.hook import Found, Read
-from pbspy.model.record import Message
+from pbspy.model.record import Message, replace
 
 _WATCH_SECONDS = 0.2
 _DUMP_SECONDS = 10  # to write its stack; only a process that is stuck in the kernel needs them all
@@ -105,6 +116,11 @@ class Worker:
             self._socket.shutdown(socket.SHUT_RDWR)
 
     async def _answer(self, first: Message | None) -> Any:
+        if isinstance(first, Run) and len(script := first.call.script) > SCRIPT_PART:
+            for start in range(0, len(script), SCRIPT_PART):
+                await self.send(ScriptPart(script[start : start + SCRIPT_PART]))
+                await asyncio.sleep(0)
+            first = replace(first, call=replace(first.call, script=b""))
         if first:
             await self.send(first)
         while True:

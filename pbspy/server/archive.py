@@ -71,7 +71,7 @@ class Archive:
         return self._turns.setdefault(user, asyncio.Lock())
 
     async def search(self, wanted: Search) -> list[tuple[Cursor, Job | None]]:
-        """The next PAGE rows, newest first. One that does not match has no job."""
+        """The next rows, newest first, or none at the end. One that does not match has no job."""
 
         def read() -> list[tuple[Cursor, Job | None]]:
             rows = self.store.search(wanted, PAGE)

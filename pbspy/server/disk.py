@@ -10,7 +10,6 @@ from pbspy.ifl.errors import PbsError
 FREE_FOR_NEW_WORK = 32 << 20
 FREE_FOR_A_COMMIT = 4 << 20
 RESERVE = 16 << 20
-LONGEST_SCRIPT = 500 << 20  # PostgreSQL takes 1 GiB in a row, and gets a script in hexadecimal
 
 
 class Disk:
@@ -19,10 +18,6 @@ class Disk:
         self._reserved = self._reserve.exists()
 
     def require_room(self, script_bytes: int = 0) -> None:
-        if script_bytes > LONGEST_SCRIPT:
-            raise PbsError(
-                errors.SCRIPT_TOO_LARGE, hint=f"the store takes scripts of up to {LONGEST_SCRIPT >> 20} MiB"
-            )
         # SQLite writes a script twice: to its log, and then to the database.
         if self._free() < FREE_FOR_NEW_WORK + 2 * script_bytes:
             raise PbsError(errors.SYSTEM, "The server's disk is full, so it takes no new work")

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+import zlib
 from itertools import count
 from unittest import mock
 
@@ -270,3 +271,19 @@ def test_the_next_hook_can_print_whatever_the_last_did_to_its_output(wait, runne
     assert wait(runner.run(doing(statement))).rejection is None
     assert wait(runner.run(doing("print('heard')"))).rejection is None
     assert caplog.messages[-1] == "heard"
+
+
+def test_a_script_that_no_longer_compiles_rejects_instead_of_letting_everything_through(start, wait):
+    runner = start(script("guard", b"print 'old'"))
+    assert "'guard' encountered an exception" in wait(runner.run(doing("pass"))).rejection
+    assert "SyntaxError" in runner.problems["guard"]
+
+
+def test_a_long_job_script_reaches_a_hook_whole(start, wait, tmp_path):
+    (tmp_path / "digest.py").write_text(
+        "import zlib\nfrom pbspy.hooks.api import hookimpl\n@hookimpl\ndef job_submit(event):\n"
+        "    event.reject(str(zlib.crc32(event.script)))\n"
+    )
+    text = os.urandom((2 << 20) + 5)
+    verdict = wait(start(folder=tmp_path).run(Call("job_submit", job=Job(id="1.s", number=1), script=text)))
+    assert verdict.rejection == str(zlib.crc32(text))

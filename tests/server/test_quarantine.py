@@ -1,5 +1,7 @@
 """An unexpected error about one record sets that one aside."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from pbspy.ifl import errors
@@ -7,6 +9,7 @@ from pbspy.model.record import replace
 from pbspy.server.core import accounting, delete, depend, nodes, quarantine, recovery
 from pbspy.server.core.reservations import periods
 from pbspy.server.core.txn import PORTION
+from pbspy.server.requests.quarantine import problems
 from tests.server.reservations import scheduled
 from tests.server.sim import ALICE, BOB, ROOT, changes, refusal
 
@@ -170,3 +173,18 @@ def test_a_reservation_is_removed_although_deleting_it_raises_again(monkeypatch)
 def test_a_node_that_has_jobs_is_not_removed(site):
     site.start(site.submit())
     assert refusal(site.apply, recovery.remove, ROOT, set_aside(site, "node", "n1")).code == errors.BUSY
+
+
+def test_status_tells_a_user_only_of_the_jobs_that_the_user_may_see(site):
+    site.set_server("query_other_jobs=false")
+    job = site.submit()
+    for place in ("job", job), ("node", "n1"), ("history", "7"):
+        set_aside(site, *place)
+
+    def named(caller):
+        session = SimpleNamespace(state=site.state, site=site, caller=caller)
+        return [line.partition(" is set aside")[0] for line in problems(session)]
+
+    assert named(ROOT) == [f"job {job}", "node n1", "history 7"]
+    assert named(ALICE) == [f"job {job}", "node n1"]
+    assert named(BOB) == ["node n1"]

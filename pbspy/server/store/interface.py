@@ -82,7 +82,10 @@ class Store(Protocol):
     def history(
         self, after: JobKey, limit: int, *, subjobs: bool, number: int | None = None
     ) -> list[tuple[JobKey, bytes]]:
-        """The next finished jobs in the order of their keys, of all numbers or of one."""
+        """The next finished jobs in the order of their keys, of all numbers or of one.
+
+        A short page is not the last: only an empty one is.
+        """
 
     def search(self, wanted: "Search", rows: int) -> list[tuple["Cursor", bytes | None]]:
         """See `search.search`."""

@@ -2,6 +2,7 @@
 
 from typing import Literal, NamedTuple
 
+from pbspy.server.store.bodies import body_columns, one_page, with_bodies
 from pbspy.server.store.columns import name_column
 from pbspy.server.store.database import Database
 
@@ -22,7 +23,7 @@ class Search(NamedTuple):
 
 
 def search(database: Database, wanted: Search, rows: int) -> list[tuple[Cursor, bytes | None]]:
-    """The next `rows` of the best index, newest first. One that does not match has no body.
+    """Up to `rows` of the best index, newest first, and none at its end. One that does not match has no body.
 
     Filtering in the WHERE clause could read the whole table for one page, while other users wait for theirs.
     """
@@ -31,11 +32,13 @@ def search(database: Database, wanted: Search, rows: int) -> list[tuple[Cursor, 
     filters += ["(exit_status IS NULL OR exit_status <> 0)"] * wanted.failed
     index = "".join(f"{name} = ? AND " for name, _ in named[:1])
     statement = f"""
-        SELECT ended, number, subjob, CASE WHEN {" AND ".join(filters)} THEN body END FROM history
+        SELECT ended, number, subjob, {body_columns(" AND ".join(filters))} FROM history
         WHERE {index}ended >= ? AND ended <= ?
             AND (ended < ? OR number + 0 < ? OR (number + 0 = ? AND subjob < ?))
         ORDER BY ended DESC, number DESC, subjob DESC LIMIT ?"""
     ended, number, subjob = wanted.before
-    values = [name_column(value) for _, value in named[1:] + named[:1]]
-    found = database.run(statement, [*values, wanted.since, ended, ended, number, number, subjob, rows])
-    return [(row[:3], row[3]) for row in found]
+    filtered = [name_column(value) for _, value in named[1:]]
+    indexed = [name_column(value) for _, value in named[:1]]
+    place = [wanted.since, ended, ended, number, number, subjob]
+    found = database.run(statement, [*filtered, *filtered, *indexed, *place, rows])
+    return list(with_bodies(database, one_page(found)))

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from pbspy.server.store.accounting import AccountingFiles, Entry, lines_by_day
+from pbspy.server.store.bodies import body_columns, one_page, with_bodies
 from pbspy.server.store.columns import name_column, number_column
 from pbspy.server.store.database import PIECE_BYTES, Database, Row
 from pbspy.server.store.interface import NO_INDEX, Batch, JobKey, StoreError
@@ -270,9 +271,11 @@ class SqlStore:
     def finished(self, keys: Sequence[JobKey]) -> dict[JobKey, bytes]:
         # Users type these numbers, and one that no column can hold is merely unknown.
         keys = [key for key in keys if max(key) < 1 << 63]
-        statement = f"SELECT number, subjob, body FROM history WHERE {_BY_KEY}"
-        rows = self._lookups.read(lambda reader: reader.run_on_rows(statement, keys))
-        return {(number, index): body for number, index, body in rows}
+        statement = f"SELECT number, subjob, {body_columns()} FROM history WHERE {_BY_KEY}"
+        rows = self._lookups.read(
+            lambda reader: list(with_bodies(reader, reader.run_on_rows(statement, keys)))
+        )
+        return {key: body for key, body in rows if body is not None}
 
     def history(
         self, after: JobKey, limit: int, *, subjobs: bool, number: int | None = None
@@ -291,9 +294,15 @@ class SqlStore:
         return [(place, None if place[1] in self.erasing else body) for place, body in found]
 
     def _page(self, where: str, parameters: Sequence[int], limit: int) -> list[tuple[JobKey, bytes]]:
-        statement = f"SELECT number, subjob, body FROM history WHERE {where} ORDER BY number, subjob LIMIT ?"
-        rows = self._scans.read(lambda reader: reader.run(statement, [*parameters, limit]))
-        return [((number, index), body) for number, index, body in rows]
+        def read(reader: Database) -> list[tuple[JobKey, bytes]]:
+            statement = f"""SELECT number, subjob, {body_columns()} FROM history
+                WHERE {where} ORDER BY number, subjob LIMIT ?"""
+            while rows := one_page(reader.run(statement, [*parameters, limit])):
+                if page := [(key, body) for key, body in with_bodies(reader, rows) if body is not None]:
+                    return page
+            return []
+
+        return self._scans.read(read)
 
     def close(self) -> None:
         self._closing.set()

@@ -63,7 +63,7 @@ async def page(session: Session, asked: Request) -> Json:
         wanted = Search(asked.since, cursor, owner, asked.project, asked.queue, asked.failed, kinds)
         async with archive.turn_of(caller.user):
             found = await archive.search(wanted)
-        cursor = found[-1][0] if len(found) == PAGE else None
+        cursor = found[-1][0] if found else None
         for place, job in found:
             if job and not (job.array and kinds == "all"):
                 rows.append(await _row_in_good_time(job))
