@@ -6,6 +6,7 @@ During a cycle the scheduler sends any number of `Decisions`, which get no reply
 on them before it answers the next `Query`. That answer holds every job that a decision
 named, whether or not it was accepted, so the scheduler can drop what it had assumed.
 A start whose runjob hooks are still running is shown as made, and the job comes again when they end.
+An idle scheduler is sent empty `Changes` every few seconds, so that its silence means something.
 """
 
 from typing import Literal
@@ -21,10 +22,21 @@ from pbspy.model.site import Queue, Scheduler, Server
 from pbspy.model.values import Resources
 
 
+class SetAside(Record, frozen=True):
+    """A "job", "reservation" or "node" on which the scheduler has met an unexpected error."""
+
+    kind: str
+    key: str
+    cause: str
+
+
 class Query(Message, frozen=True):
     """Ends a cycle."""
 
     problems: tuple[str, ...] = ()  # mistakes in the configuration, for `pbspy status`
+    set_aside: tuple[SetAside, ...] = ()
+    takes_portions: bool = False  # it understands `Changes.more`
+    leaving: bool = False  # it is about to hang up on purpose, and wants no answer
 
 
 class Hurry(Message, frozen=True):
@@ -69,6 +81,7 @@ class Changes(Message, frozen=True):
     # Starts that were refused, by job id, with the reason. Try each again only once it changes,
     # or at the next timed cycle; the server has set the comment.
     refused: dict[str, str] = {}
+    more: bool = False  # this portion has only lists of records, and the next message adds to them
 
 
 class StartJob(Message, frozen=True):
@@ -129,9 +142,10 @@ Decision = StartJob | Preempt | Resume | Explain | Estimate | Answer | Confirm
 
 
 class Decisions(Message, frozen=True):
-    """Acted on in order."""
+    """Acted on in order. Without any, it is a sign of life in a long cycle."""
 
     items: tuple[Decision, ...]
+    stuck_in: str = ""  # the policy that has not returned for seconds
 
 
 FromScheduler = Query | Hurry | Decisions

@@ -5,7 +5,8 @@ a hook's arguments by name. To keep state, put them in a class: the scheduler ma
 without arguments, each time it connects to the server.
 
 Hooks run inside the scheduler, so they must not wait: see `Cluster.in_background`. One that raises
-is logged, and counts as having returned None.
+is logged. If it is `admit`, `next_closure`, `exclude_nodes`, `group_nodes` or `walltime_range`, the job
+waits; any other counts as having returned None.
 """
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
@@ -193,6 +194,7 @@ class Stage(IntEnum):
 class SortKey:
     """The shape with the lowest `key` goes first. A key may grow as jobs start, as in fairshare or
     round robin: it is computed again before the shape's turn. One that shrinks counts from the next cycle.
+    A shape for which it raises goes after the others.
 
     `shared_by` only saves time. Shapes for which it is equal, such as one user's, must have equal keys.
     """

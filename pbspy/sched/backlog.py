@@ -26,6 +26,7 @@ class Request:
     demand: tuple[int, Demand] | None = None
     hopeless: tuple[Hashable, Refusal | None, bool] | None = None
     misfit: tuple[Hashable, Refusal] | None = None
+    given_up: int | None = None  # when placing it last took too long
 
 
 def _arrival(job: Job) -> tuple[int, int, int]:

@@ -9,6 +9,7 @@ from pbspy.model.site import Queue, Server
 from pbspy.model.values import Resources
 from pbspy.sched.api import FOREVER
 from pbspy.sched.demand import pool_name, pools_of
+from pbspy.sched.faults import Culprits
 from pbspy.sched.ledger import Ledger
 from pbspy.sched.levels import POOL, SLOTS, Take, after
 from pbspy.sched.nodes import NodeTable, units
@@ -24,7 +25,8 @@ class Booking:
 
 
 class Bookings:
-    def __init__(self) -> None:
+    def __init__(self, faults: Culprits) -> None:
+        self._faults = faults
         self.ledgers: dict[str, Ledger] = {}  # by queue, while its booking lasts
         self.next_change = FOREVER
         self._bookings: dict[str, Booking] = {}
@@ -40,21 +42,17 @@ class Bookings:
         self.next_change = 0
         if booking is None:
             return
+        try:
+            claims = deque(_claims(name, booking, table, server))
+        except Exception as error:
+            self._faults.blame("reservation", name, error)
+            return
+        while claims and claims[0].end <= ledger.planned.now:
+            claims.popleft()
         self._bookings[name] = booking
-        claims = self._claims[name] = deque()
-        pools = [
-            (pool_name(resource.name, server), units(resource, booking.resources[resource.name]), POOL)
-            for resource, _ in pools_of(server, table)
-            if resource.name in booking.resources
-        ]
-        takes: tuple[Take, ...] = ()
-        previous = None
-        for start, end, placement in booking.spans:
-            if placement != previous:
-                takes, previous = (*table.takes_of(placement, booking.sharing), *pools), placement
-            if end > ledger.planned.now:
-                claims.append(Claim(name, start, end, takes))
-                ledger.promise(claims[-1], end)
+        self._claims[name] = claims
+        for claim in claims:
+            ledger.promise(claim, claim.end)
 
     def rebuild(self, ledger: Ledger, table: NodeTable, server: Server) -> None:
         for kept in self._claims, self._open, self.ledgers:
@@ -86,6 +84,19 @@ class Bookings:
                 self.next_change = min(self.next_change, claims[0].end if begun else claims[0].start)
                 if begun:
                     yield self._bookings[name].queue, claims[0]
+
+
+def _claims(name: str, booking: Booking, table: NodeTable, server: Server) -> Iterator[Claim]:
+    pools = [
+        (pool_name(resource.name, server), units(resource, booking.resources[resource.name]), POOL)
+        for resource, _ in pools_of(server, table)
+        if resource.name in booking.resources
+    ]
+    takes: dict[int, tuple[Take, ...]] = {}  # by placement, which most spans share
+    for start, end, placement in booking.spans:
+        if id(placement) not in takes:
+            takes[id(placement)] = (*table.takes_of(placement, booking.sharing), *pools)
+        yield Claim(name, start, end, takes[id(placement)])
 
 
 def _share(claim: Claim, table: NodeTable, queue: Queue | None, now: int) -> Ledger:

@@ -8,10 +8,12 @@ from pbspy.model.decisions import Answer, Changes, Decision, Estimate, Preempt, 
 from pbspy.model.job import Job
 from pbspy.sched.api import FOREVER
 from pbspy.sched.config import DISABLED, RESOURCES, Config
-from pbspy.sched.cycle import Cycle
+from pbspy.sched.cycle import Cycle, Memory
+from pbspy.sched.effort import Effort
+from pbspy.sched.faults import one_line
 from pbspy.sched.plans import Plans
-from pbspy.sched.plugins import Policies
-from pbspy.sched.questions import ANSWERERS, make_room
+from pbspy.sched.plugins import Policies, PolicyFailed
+from pbspy.sched.questions import answer, make_room
 from pbspy.sched.reservations.desk import Desk
 from pbspy.sched.resting import Resting
 from pbspy.sched.roster import holds_nodes
@@ -22,13 +24,20 @@ from pbspy.sched.why import INQUIRIES, inquire
 _IN_EVERY_SHAPE = frozenset({"queue", "resources", "chunks", "place"})
 _UNHASHABLE = frozenset({"inert", "estimated", "run"})
 QRUN_PATIENCE = 50  # seconds that qrun waits for preempted jobs to end; the server waits 60
+LONGEST_PROBLEM = 2000
 
 
 class Core:
-    """`folder` is where policies may write."""
+    """`folder` is where policies may write. `cpu_clock` is for `Effort` alone."""
 
-    def __init__(self, policies: Policies, config: Config, folder: Path | None = None) -> None:
-        self.view = View(policies, config, folder)
+    def __init__(
+        self,
+        policies: Policies,
+        config: Config,
+        folder: Path | None = None,
+        cpu_clock: Callable[[], float] = lambda: 0,
+    ) -> None:
+        self.view = View(policies, config, folder, Effort(cpu_clock))
         self.mirror, self._policies = self.view.mirror, policies
         self.plans = Plans(self.mirror)
         self._resting = Resting(self.view, self.plans)
@@ -40,15 +49,24 @@ class Core:
         self._kept_clear: list[Claim] = []  # for those, during a cycle
         self._late_answers: list[Answer] = []  # from copies of the scheduler
         self._asked: dict[str, StartJob | Preempt | Resume] = {}  # what the server has yet to confirm
-        self._immune: set[str] = set()
-        self._owed: set[str] = set()
+        self._memory = Memory()
         self._timed_cycle = 0
         self._has_cause = True  # something has happened that could change a decision
         self._following_up = False
 
     def configure(self, config: Config) -> None:
         self.view.config = config
+        self._memory.jobs_blamed = 0
         self._configured = False
+
+    def _set_time(self, now: int) -> None:
+        if now >= self.mirror.now:
+            self.mirror.now = now
+            return
+        self.mirror.turn_back(now)
+        self.view.effort.forget()
+        self._timed_cycle = now
+        self._forced = [(question, min(until, now + QRUN_PATIENCE)) for question, until in self._forced]
 
     def _take_config(self) -> None:
         if not self._configured:
@@ -59,7 +77,7 @@ class Core:
 
     def apply(self, changes: Changes, now: int) -> None:
         mirror, roster = self.mirror, self.mirror.roster
-        mirror.now = max(now, mirror.now)
+        self._set_time(now)
         mirror.apply_site(changes)
         self._take_config()
         news = roster.news
@@ -68,7 +86,7 @@ class Core:
         by_hand = refused and any(holds_nodes(job) and job.id not in roster.holding for job in changes.jobs)
         for job in changes.ended_jobs:
             roster.drop(job.id)
-            self._immune.discard(job.id)
+            self._memory.immune.discard(job.id)
         for job in *changes.jobs, *changes.usage_changed:
             roster.put(job)
         for job_id in refused:
@@ -104,18 +122,18 @@ class Core:
                 if isinstance(decision, Resume) and job.state == "S":
                     refused.append(job_id)
                 elif isinstance(decision, Preempt) and job.state == "R" and not job.run.stopping:
-                    self._immune.add(job_id)
+                    self._memory.immune.add(job_id)
                     self._has_cause = True
         return refused
 
     def cycle(self, now: int, out_of_time: Callable[[], bool] = lambda: False) -> Iterator[Decision]:
         """Decides nothing if nothing has happened and no timer is due."""
         mirror, view = self.mirror, self.view
-        mirror.now = max(now, mirror.now)
+        self._set_time(now)
         self._take_config()
         if mirror.now >= self._timed_cycle:
             mirror.roster.unpark()
-            self._immune.clear()
+            self._memory.immune.clear()
         has_cause = self._has_cause or mirror.now >= self.next_wake
         if not (has_cause or self._following_up):
             return
@@ -159,7 +177,7 @@ class Core:
             if question.kind == "run":
                 yield from self._force(question, until)
             elif question.kind not in INQUIRIES:
-                yield self._answer(question)
+                yield answer(question, view, self.plans)
         while self._late_answers:
             yield self._late_answers.pop()
         if mirror.server.scheduling:
@@ -168,7 +186,7 @@ class Core:
             if mirror.roster.backlog.shapes or self.plans.plans:
                 mirror.settle()
                 mirror.roster.backlog.split_by(self._job_fields())
-                yield from Cycle(view, self.plans, self._resting, self._immune, self._owed).run(out_of_time)
+                yield from Cycle(view, self.plans, self._resting, self._memory).run(out_of_time)
             self._policies.answers("end_cycle", view)
         while mirror.new_guesses:
             job_id, seconds = mirror.new_guesses.popitem()
@@ -178,11 +196,14 @@ class Core:
                 inquire(self, question, self._late_answers.append)
 
     def _job_fields(self) -> tuple[str, ...]:
+        failures = self._policies.failures
         fields = set(self._policies.joined("job_fields", self.view))
         if unknown := fields.difference(Job.__struct_fields__):
             self._policies.failed(
                 "a policy failed in job_fields", LookupError(f"jobs have no {min(unknown)}")
             )
+        if self._policies.failures != failures:
+            fields.add("id")  # or one job's answer would stand for jobs that differ
         # Fields that hold a dict cannot be compared by hash; the id tells jobs apart as well.
         return tuple(
             sorted({"id" if name in _UNHASHABLE else name for name in fields - unknown} - _IN_EVERY_SHAPE)
@@ -192,7 +213,9 @@ class Core:
         claim = None
         try:
             if self.mirror.now < until:
-                claim = yield from make_room(question, self.view, self.plans, self._immune)
+                claim = yield from make_room(question, self.view, self.plans, self._memory.immune)
+        except PolicyFailed:
+            pass  # The answer says so.
         except Exception as error:
             self._policies.failed("no room could be made for qrun", error)
         if claim:
@@ -201,17 +224,7 @@ class Core:
             self._forced.append((question, until))
             self.view.wake_at(until)
         else:
-            yield self._answer(question)
-
-    def _answer(self, question: Question) -> Answer:
-        answerer = ANSWERERS.get(question.kind)
-        if answerer is None:
-            return Answer(question.number, f"the scheduler cannot answer {question.kind!r}")
-        try:
-            return answerer(question, self.view, self.plans)
-        except Exception as error:
-            self._policies.failed("a question could not be answered", error)
-            return Answer(question.number, "the scheduler failed on this question; see its log")
+            yield answer(question, self.view, self.plans)
 
     @property
     def next_wake(self) -> int:
@@ -221,14 +234,17 @@ class Core:
 
     @property
     def problems(self) -> tuple[str, ...]:
+        """With the records to be set aside, until those are taken for the server."""
         view = self.view
-        return (
+        lines = (
             *view.config.problems,
             *view.config.unknown(RESOURCES, "resource", self.mirror.catalog),
             *view.config.unknown(DISABLED, "policy", self._policies.names),
             *self._policies.problems.values(),
             *view.reports.values(),
+            *(f"{each.kind} {each.key}: {each.cause}" for each in view.faults.unreported.values()),
         )
+        return tuple(one_line(str(line), LONGEST_PROBLEM) for line in lines)
 
     def finish_background(self, result: Callable[[], Any], done: Callable[[Any], None]) -> None:
         """`result` returns or raises what the work did."""

@@ -1,15 +1,19 @@
 """One pass over the waiting jobs."""
 
 from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass, field
 
 from pbspy.model.decisions import Decision, Explain, Preempt, Resume, StartJob
 from pbspy.model.job import Job
 from pbspy.model.record import replace
 from pbspy.sched.api import Backfill, Refusal, Victim
 from pbspy.sched.backlog import Shape
+from pbspy.sched.effort import LONGEST, SLOW, Overtime, Stint
+from pbspy.sched.faults import one_line
 from pbspy.sched.mirror import Mirror
 from pbspy.sched.ordering import Turns
 from pbspy.sched.plans import Plans
+from pbspy.sched.plugins import PolicyFailed
 from pbspy.sched.preempt import clear_the_way, is_leaving
 from pbspy.sched.resting import Resting
 from pbspy.sched.timeline import Claim
@@ -22,24 +26,41 @@ _TOO_MANY_SUBJOBS = Refusal("Number of concurrent running subjobs limit reached.
 OUT_OF_ORDER = Refusal("Job would break strict sorted order")
 _FAULT = Refusal("The scheduler failed on this job; see its log")
 _PREEMPTING = Refusal("Waiting for preempted jobs to end")
+_TOO_LARGE = Refusal(f"No place for it was found in {LONGEST} s; ask for fewer kinds of chunk")
+_POSTPONED = Refusal("Its owner's large requests have had their share of the scheduler's time")
+UNTRIED = _FAULT, _TOO_LARGE, _POSTPONED  # trying such a job again tells no more
+LONGEST_COMMENT = 1000
+# An error that meets more jobs than this is not theirs. The rest only wait, and are not held.
+MAX_BLAMED = 25
+_GIVEN_UP_SECONDS = 600
+# With more kinds of chunk, even a look at a shape takes milliseconds.
+_FEW_KINDS = 16
+JOINED_AT_ONCE = 2000
 # One turn costs about as much as finding that so many shapes need none.
 _LOOKS_PER_TURN = 32
 
 
-class Cycle:
-    """`immune` are the jobs that the server would not preempt. `owed` are those for which jobs are being
-    preempted: they go first, or a requeued victim could take its nodes back."""
+@dataclass
+class Memory:
+    """What one cycle leaves to the next."""
 
-    def __init__(self, view: View, plans: Plans, resting: Resting, immune: set[str], owed: set[str]) -> None:
+    immune: set[str] = field(default_factory=set)  # the jobs that the server would not preempt
+    # Jobs are being preempted for these. They go first, or a requeued victim could take its nodes back.
+    owed: set[str] = field(default_factory=set)
+    jobs_blamed: int = 0
+
+
+class Cycle:
+    def __init__(self, view: View, plans: Plans, resting: Resting, memory: Memory) -> None:
         self._view, self._mirror, self._policies = view, view.mirror, view.policies
-        self._plans, self._resting, self._immune, self._owed = plans, resting, immune, owed
+        self._plans, self._resting, self._memory = plans, resting, memory
         self._backfill: Backfill | None = view.policies.first("backfill", view)
         self._shapes = [shape for shape in view.mirror.roster.backlog.shapes.values() if shape.seek(0)]
         keys = sorted(view.policies.joined("sort_keys", view), key=lambda each: each.stage)
         self._turns = Turns(self._shapes, keys, view.policies)
-        if first := set(owed):
+        if first := set(memory.owed):
             self._turns.prefer(lambda shape: shape.job.id not in first)
-            owed.clear()
+            memory.owed.clear()
         self._halted = self._reordered = False
         self._kept_clear: list[Claim] = []  # for jobs whose victims have yet to go
         self._aside: list[Shape] = []  # those that cannot start, and so get no turn
@@ -53,10 +74,10 @@ class Cycle:
         try:
             while shape := self._next():
                 try:
-                    yield from self._take_turn(shape)
+                    yield from self._timed_turn(shape) if _may_be_slow(shape.job) else self._take_turn(shape)
                 except Exception as error:
                     self._failed(shape, error)
-                if out_of_time():
+                if len(self._turns) > 0 and out_of_time():
                     self._view.wake_at(self._mirror.now)
                     break
             self._explain_aside()
@@ -68,13 +89,23 @@ class Cycle:
                 self._mirror.relief += 1
                 self._view.wake_at(self._mirror.now)
         # After the starts, which the server should not have to wait for.
-        yield from self._plans.estimates()
-        yield from filter(None, map(_explain, self._shapes))
+        yield from self._plans.estimates(self._view.faults)
+        for shape in self._shapes:
+            if shape.verdict is not shape.told or shape.untold:
+                yield from _explain(shape)
 
     def _failed(self, shape: Shape, error: Exception) -> None:
-        """Such as on nonsense inside a policy's answer. One job must not stop the others."""
-        self._policies.failed("a job could not be tried", error)
-        shape.verdict, shape.rest = _FAULT, None
+        """One job must not stop the others."""
+        shape.rest = None
+        if isinstance(error, PolicyFailed | Overtime):
+            shape.verdict = refusal_after(error)
+            return
+        shape.verdict = _FAULT
+        if self._memory.jobs_blamed < MAX_BLAMED:
+            self._memory.jobs_blamed += 1
+            self._view.faults.blame("job", shape.job.id, error)
+        else:
+            self._policies.failed("the scheduler keeps failing on jobs, which wait", error)
 
     def _next(self) -> Shape | None:
         if self._look_now or self._vain_turns * _LOOKS_PER_TURN > len(self._turns):
@@ -108,6 +139,38 @@ class Cycle:
                 explain(shape, barred)
             except Exception as error:
                 self._failed(shape, error)
+
+    def _timed_turn(self, shape: Shape) -> Iterator[Decision]:
+        effort, now, request = self._view.effort, self._mirror.now, shape.request
+        if request.given_up is not None and 0 <= now - request.given_up < _GIVEN_UP_SECONDS:
+            shape.verdict = _TOO_LARGE
+            return
+        if not self._pass_paused_owners(shape):
+            return
+        job = shape.job
+        intricate = len(job.chunks) > _FEW_KINDS
+        with Stint(effort, job.owner, now, 0 if intricate else SLOW) as stint:
+            try:
+                yield from self._take_turn(shape)
+            except Overtime:
+                request.given_up = now
+                raise
+            if job.id in self._plans.plans and not intricate:
+                stint.least = LONGEST  # The site has asked for its top jobs to be planned.
+        if intricate or stint.charged:
+            shape.rest = None  # The look at a resting shape is not timed.
+
+    def _pass_paused_owners(self, shape: Shape) -> bool:
+        """Whether a job is left whose owner has a share of the time to spend. A top job keeps its turn."""
+        effort, now = self._view.effort, self._mirror.now
+        while (until := effort.paused_until(shape.job.owner, now)) is not None:
+            if shape.job.id in self._plans.plans:
+                break
+            self._view.wake_at(until)
+            if not shape.seek(shape.passed + 1):
+                shape.verdict, shape.rest = _POSTPONED, None
+                return False
+        return True
 
     def _take_turn(self, shape: Shape) -> Iterator[Decision]:
         self._vain_turns += 1
@@ -212,7 +275,7 @@ class Cycle:
         if offered is None:
             self._resting.note_waiting(trial)
         clearance = offered and clear_the_way(
-            trial, [v for v in offered if v.job.id not in self._immune], mirror
+            trial, [v for v in offered if v.job.id not in self._memory.immune], mirror
         )
         if not clearance:
             return None
@@ -229,7 +292,7 @@ class Cycle:
         claim = Claim(trial.job.id, 0, mirror.now + trial.length.expected, clearance.fit.takes())
         mirror.ledger.planned.add(claim)
         self._kept_clear.append(claim)
-        self._owed.add(trial.job.id)
+        self._memory.owed.add(trial.job.id)
         trial.shape.verdict = _PREEMPTING
         return None
 
@@ -241,12 +304,13 @@ def start(mirror: Mirror, trial: Trial, slot: Slot) -> StartJob | Resume:
         roster.put(replace(job, state="R", run=replace(job.run, suspended_by="")))
         mirror.claim(job.id)
         return Resume(job.id, job.run.attempt)
+    # Whatever can fail comes before anything is assumed.
+    placement, takes = slot.fit.placement(), slot.fit.takes()
+    walltime = None if trial.longest is None else min(slot.length.limit, trial.longest)
     if job.array:
         job = roster.next_subjob(job)
-    walltime = None if trial.longest is None else slot.length.limit
-    placement = slot.fit.placement()
     roster.assume_started(job, placement, mirror.now, walltime)
-    mirror.claim(job.id, slot.fit.takes())
+    mirror.claim(job.id, takes)
     return StartJob(job.id, job.version, placement, walltime)
 
 
@@ -260,20 +324,30 @@ def preempt(mirror: Mirror, victim: Victim) -> Preempt:
     return Preempt(job.id, job.run.attempt, victim.how)
 
 
-def _explain(shape: Shape) -> Explain | None:
+def _may_be_slow(job: Job) -> bool:
+    return len(job.chunks) != 1 or job.chunks[0].count > 1 or bool(job.place.group)
+
+
+def _explain(shape: Shape) -> Iterator[Explain]:
     verdict = shape.verdict
-    if verdict is shape.told and not shape.untold:
-        return None
-    if (
-        verdict is None
-        or not shape.jobs
-        or shape.job.state == "S"
-        or (verdict == shape.told and not shape.untold)
-    ):
-        return None
-    joined, shape.untold, shape.told = tuple(shape.untold), {}, verdict
-    return Explain(shape.group, comment_for(verdict), joined, verdict.ineligible)
+    if verdict is None or not shape.jobs or shape.job.state == "S":
+        return
+    if verdict == shape.told and not shape.untold:
+        return
+    joined, comment = tuple(shape.untold), comment_for(verdict)
+    shape.untold = {}
+    shape.told = verdict
+    for at in range(0, max(1, len(joined)), JOINED_AT_ONCE):
+        yield Explain(shape.group, comment, joined[at : at + JOINED_AT_ONCE], bool(verdict.ineligible))
 
 
 def comment_for(refusal: Refusal) -> str:
-    return f"{'Can Never Run' if refusal.never else 'Not Running'}: {refusal.reason}"
+    return (
+        f"{'Can Never Run' if refusal.never else 'Not Running'}: {one_line(refusal.reason, LONGEST_COMMENT)}"
+    )
+
+
+def refusal_after(error: PolicyFailed | Overtime) -> Refusal:
+    if isinstance(error, Overtime):
+        return _TOO_LARGE
+    return Refusal(str(error), culprit="`pbspy status` shows the error")

@@ -19,14 +19,33 @@ from pbspy.ifl.errors import PbsError
 from pbspy.link.channel import Channel
 from pbspy.link.daemon import DailyLog, hold_lock, run_until_stopped, start_log
 from pbspy.link.network import Network
-from pbspy.model.decisions import Changes, Decision, Decisions, Hurry, Preempt, Query, StartJob
+from pbspy.link.stalls import Stalls
+from pbspy.model.decisions import (
+    Decision,
+    Decisions,
+    Explain,
+    Hurry,
+    Preempt,
+    Query,
+    StartJob,
+)
 from pbspy.model.reservation import Confirm
 from pbspy.sched.config import DISABLED, Config, read_config
 from pbspy.sched.core import Core
-from pbspy.sched.plugins import load_policies, site_files
+from pbspy.sched.cycle import JOINED_AT_ONCE
+from pbspy.sched.faults import describe
+from pbspy.sched.plugins import Policies, load_policies, site_files
+from pbspy.sched.reception import whole_changes
+from pbspy.sched.watchdog import Watchdog
 
 # Decisions gather for this long, so that the server can commit many at once.
 BATCH_SECONDS = 0.005
+SIGN_OF_LIFE_SECONDS = 2
+LONG_CYCLE_SECONDS = 5
+LONGEST_PAUSE = 10  # after an internal error
+_CUT_SHORT = (
+    "the scheduler's cycles are cut short at sched_cycle_length, so the last jobs in line get no turn"
+)
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +56,12 @@ class Daemon:
         self._config: Config | None = None
         self._channel: Channel | None = None
         self._quit = False
+        self._crash: str | None = None  # the last, until SIGHUP
+        self._crashes = 0
+        self._cut_short: str | None = None
+        self._policies = Policies({})
+        self._watchdog = Watchdog(lambda module: self._policies.policy_in(module))
+        self._watchdog.start()
         self._load()
 
     def _load(self) -> None:
@@ -44,7 +69,7 @@ class Daemon:
         self._reread = False  # before any file is read, or a SIGHUP meanwhile would be lost
         self._sources = self._read_sources()
         self._policies = load_policies(self._folder)
-        self._core = Core(self._policies, self._read_config(), self._folder)
+        self._core = Core(self._policies, self._read_config(), self._folder, time.thread_time)
 
     def _read_sources(self) -> dict[Path, bytes]:
         sources = {}
@@ -62,23 +87,46 @@ class Daemon:
     async def run(self) -> None:
         # Not through the loop, which could first handle a job that was submitted after the signal.
         signal.signal(signal.SIGHUP, partial(self._hang_up, asyncio.get_running_loop()))
+        stalls = asyncio.create_task(Stalls(tick=1, least=LONG_CYCLE_SECONDS).watch())
         # Until now SIGHUP was ignored.
         self._core.configure(self._read_config())
         if self._read_sources() != self._sources:
             self._load()
-        async for channel in self._network.server_connections():
-            self._channel = channel
-            try:
-                await self._serve(channel)
-            except Exception:
-                log.exception("starting afresh after an internal error")
-                await asyncio.sleep(1)
-            finally:
-                self._channel = None
-                self._core.shut_down()
-            if self._quit:
-                return
-            self._load()
+        try:
+            async for channel in self._network.server_connections():
+                await self._stay_connected(channel)
+                if self._quit:
+                    return
+                self._load()
+        finally:
+            stalls.cancel()
+
+    async def _stay_connected(self, channel: Channel) -> None:
+        self._channel = channel
+        pause = 0
+        try:
+            await self._serve(channel)
+            channel.send(Query(leaving=True))
+        except asyncio.CancelledError:
+            channel.send(Query(leaving=True))
+            raise
+        except Exception as error:
+            pause = self._note_crash(error)
+        finally:
+            self._channel = None
+            channel.close()
+            self._core.shut_down()
+        await asyncio.sleep(pause)
+
+    def _note_crash(self, error: Exception) -> int:
+        """For an error that no one record is to blame for. Returns how long to pause."""
+        problem = f"the scheduler started afresh after an internal error: {describe(error)}"
+        if problem != self._crash:
+            self._crash = problem
+            self._crashes = 0
+            log.error("starting afresh after an internal error", exc_info=error)
+        self._crashes += 1
+        return min(self._crashes, LONGEST_PAUSE)
 
     def _hang_up(self, loop: asyncio.AbstractEventLoop, *_: object) -> None:
         self._reread = True
@@ -92,31 +140,38 @@ class Daemon:
 
     async def _serve(self, channel: Channel) -> None:
         core, timer = self._core, None
-        channel.send(Query(problems=core.problems))
+        channel.send(self._query())
         try:
-            async for changes in channel.messages(Changes):
+            async for changes in whole_changes(channel, core.view.faults):
                 if changes.quit:
                     self._quit = True
                     return
                 if timer:
                     timer.cancel()
-                if self._reread and not self._reconfigure():
-                    return
-                core.apply(changes, int(time.time()))
-                self._log.events = core.mirror.scheduler.log_events
-                self._cycle(channel)
+                with self._watchdog.lending(channel):
+                    if self._reread and not self._reconfigure():
+                        return
+                    core.apply(changes, int(time.time()))
+                    self._log.events = core.mirror.scheduler.log_events
+                    self._cycle()
                 self._start_background(core)
-                channel.send(Query(problems=core.problems))
+                channel.send(self._query())
                 delay = min(core.next_wake - time.time(), 3600) + 0.002
                 timer = asyncio.get_running_loop().call_later(max(delay, 0.002), self._hurry)
         finally:
             if timer:
                 timer.cancel()
 
+    def _query(self) -> Query:
+        set_aside = self._core.view.faults.take()
+        problems = (*filter(None, (self._crash, self._cut_short)), *self._core.problems)
+        return Query(problems, set_aside, takes_portions=True)
+
     def _reconfigure(self) -> bool:
         """False if the policies themselves have changed, and must be shown everything anew."""
         log.info("reading sched_priv again")
         self._reread = False
+        self._crash = None
         disabled = self._core.view.config.value(DISABLED)
         if self._read_sources() != self._sources or self._read_config().value(DISABLED) != disabled:
             return False
@@ -125,24 +180,43 @@ class Daemon:
         self._core.configure(self._config)
         return True
 
-    def _cycle(self, channel: Channel) -> None:
+    def _cycle(self) -> None:
         batch: list[Decision] = []
         began = sent = time.monotonic()
-        deadline = began + self._core.mirror.scheduler.sched_cycle_length
-        for decision in self._core.cycle(int(time.time()), lambda: time.monotonic() > deadline):
+        length = self._core.mirror.scheduler.sched_cycle_length
+        is_cut_short = False
+
+        def flush() -> None:
+            nonlocal sent
+            self._watchdog.send(Decisions(tuple(batch)))
+            batch.clear()
+            sent = time.monotonic()
+
+        def out_of_time() -> bool:
+            """Called after each turn, so that no decision waits for the turns that decide nothing."""
+            nonlocal is_cut_short
+            now = time.monotonic()
+            if now - sent > (BATCH_SECONDS if batch else SIGN_OF_LIFE_SECONDS):
+                flush()
+            is_cut_short = now - began > length
+            return is_cut_short
+
+        for decision in self._core.cycle(int(time.time()), out_of_time):
             batch.append(decision)
             if isinstance(decision, Preempt):
                 log.info("Job preempted: %s", decision.how, extra={"job": decision.job_id})
             elif isinstance(decision, StartJob):
                 log.debug("Job run", extra={"job": decision.job_id})
             # Someone waits for a reservation's verdict, and planning around it comes next.
-            if (now := time.monotonic()) - sent > BATCH_SECONDS or isinstance(decision, Confirm):
-                channel.send(Decisions(tuple(batch)))
-                batch, sent = [], now
+            is_awaited = isinstance(decision, Confirm)
+            is_large = isinstance(decision, Explain) and len(decision.joined) >= JOINED_AT_ONCE
+            if is_awaited or is_large or time.monotonic() - sent > BATCH_SECONDS:
+                flush()
         if batch:
-            channel.send(Decisions(tuple(batch)))
-        if time.monotonic() > deadline:
+            flush()
+        if is_cut_short and not self._cut_short:
             log.warning("a cycle was cut short at sched_cycle_length")
+        self._cut_short = _CUT_SHORT if is_cut_short else None
 
     def _start_background(self, core: Core) -> None:
         """In daemon threads: work that hangs must not keep the process from stopping."""
@@ -150,7 +224,8 @@ class Daemon:
 
         def finish(outcome: Future[Any], done: Callable[[Any], None]) -> None:
             if core is self._core:
-                core.finish_background(outcome.result, done)
+                with self._watchdog.lending(self._channel):
+                    core.finish_background(outcome.result, done)
                 self._hurry()
 
         def perform(work: Callable[[], Any], done: Callable[[Any], None]) -> None:

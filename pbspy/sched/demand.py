@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from pbspy.model.chunks import Chunk, charged, counted
@@ -57,6 +58,12 @@ class Demand:
         self.bounds: list[Bound] | None = None  # worked out by `shortage`, when first needed
         self._own_vnode, self._own_host = table.exclusive_for(job.place.sharing)
 
+    @cached_property
+    def count(self) -> int:
+        """Of its chunks."""
+        return sum(need.count for need in self.needs)
+
+    @cached_property
     def totals(self) -> dict[str, int]:
         """Of each resource that the chunks use up."""
         totals: dict[str, int] = {}

@@ -8,13 +8,16 @@ from pbspy.model.chunks import Placement
 from pbspy.model.decisions import Changes
 from pbspy.model.job import Job
 from pbspy.model.node import Node
+from pbspy.model.reservation import nodes_of
 from pbspy.model.resources import BUILT_IN, Catalog
+from pbspy.model.run import Run
 from pbspy.model.site import Queue, Scheduler, Server
 from pbspy.sched.api import FOREVER
 from pbspy.sched.bookings import Booking, Bookings
 from pbspy.sched.demand import pool_name, pool_takes, pools_of
+from pbspy.sched.faults import Culprits
 from pbspy.sched.ledger import Ledger, Length
-from pbspy.sched.levels import POOL, SLOTS, Take
+from pbspy.sched.levels import ALL_SLOTS, POOL, SLOTS, Take
 from pbspy.sched.nodes import NodeTable, same_layout
 from pbspy.sched.roster import Roster, is_suspended
 from pbspy.sched.timeline import Claim
@@ -33,15 +36,17 @@ class Holding:
 class Mirror:
     """`table`, `ledger` and `holdings` are up to date only after `settle`."""
 
-    def __init__(self, notify: Callable[[str, Job], None], expected: Callable[[Job], int | None]) -> None:
+    def __init__(
+        self, notify: Callable[[str, Job], None], expected: Callable[[Job], int | None], faults: Culprits
+    ) -> None:
         self.now = 0
         self.server = Server(name="")
         self.scheduler = Scheduler()
         self.catalog: Catalog = BUILT_IN
         self.queues: dict[str, Queue] = {}
         self.nodes: dict[str, Node] = {}
-        self.roster = Roster(self.queues, notify)
-        self.bookings = Bookings()
+        self.roster = Roster(self.queues, notify, faults)
+        self.bookings = Bookings(faults)
         self.layout = 1
         # Rises whenever a job that did not fit might now: what was found before it no longer holds.
         self.relief = 0
@@ -51,6 +56,7 @@ class Mirror:
         self.holdings: dict[str, Holding] = {}
         self.new_guesses: dict[str, int] = {}  # expected durations of running jobs, yet to be published
         self._expected = expected
+        self._faults = faults
         self._scheduled: Collection[str] | None = None
         self._built = 0
         self._guess_ends: list[tuple[int, str]] = []
@@ -64,20 +70,24 @@ class Mirror:
             self.catalog = {**BUILT_IN, **{resource.name: resource for resource in changes.resources}}
             self.layout += 1
         if server := changes.server:
-            self.layout += _limits(server) != _limits(self.server)
+            if _limits(server) != _limits(self.server):
+                self.layout += 1
             self.server = server
         self.scheduler = changes.scheduler or self.scheduler
         for name in changes.gone_queues:
             self.queues.pop(name, None)
         for queue in changes.queues:
-            self.layout += _limits(queue) != _limits(self.queues.get(queue.name) or Queue(name=""))
+            if _limits(queue) != _limits(self.queues.get(queue.name) or Queue(name="")):
+                self.layout += 1
             self.queues[queue.name] = queue
         if changes.server or changes.scheduler or changes.queues:
             self.reconsider()
 
     def _apply_nodes(self, changes: Changes) -> None:
         for name in changes.gone_nodes:
-            self.layout += self.nodes.pop(name, None) is not None
+            if name in self.nodes:
+                del self.nodes[name]
+                self.layout += 1
         for node in changes.nodes:
             old = self.nodes.get(node.name)
             self.nodes[node.name] = node
@@ -85,7 +95,16 @@ class Mirror:
                 self.layout += 1
             elif self._built == self.layout:
                 self.table.update(node)
-                self.relief += node.usable != old.usable
+                if node.usable != old.usable:
+                    self.relief += 1
+
+    def turn_back(self, now: int) -> None:
+        """The clock has been set back. A timeline only moves forward, so it is built anew."""
+        for job_id in self._shifted:
+            self._shifted[job_id] -= self.now - now
+        self.now = now
+        self.layout += 1
+        self.reconsider()
 
     def reconsider(self) -> None:
         """Settings have changed, which policies may have gone by."""
@@ -93,7 +112,8 @@ class Mirror:
         self.settings += 1
 
     def schedule_only(self, resources: Collection[str] | None) -> None:
-        self.layout += resources != self._scheduled
+        if resources != self._scheduled:
+            self.layout += 1
         self._scheduled = resources
 
     def book(self, name: str, booking: Booking | None) -> None:
@@ -111,7 +131,8 @@ class Mirror:
     def settle(self) -> None:
         self.built_table()
         self.ledger.advance(self.now)
-        self.relief += self.now >= self.bookings.next_change
+        if self.now >= self.bookings.next_change:
+            self.relief += 1
         for queue in self.bookings.advance(self.ledger, self.table, self.queues):
             self.reconsider()
             self.roster.to_claim.update(job.id for job in self.roster.holding.values() if job.queue == queue)
@@ -126,7 +147,7 @@ class Mirror:
     def _rebuild(self) -> None:
         self._built = self.layout
         self.relief += 1
-        self.table = NodeTable(self.nodes.values(), self.catalog, self._scheduled)
+        self.table = self._new_table()
         capacity = dict(self.table.capacity)
         for owner in self.server, *(queue for queue in self.queues.values() if not queue.reservation):
             for resource, total in pools_of(owner, self.table):
@@ -135,6 +156,22 @@ class Mirror:
         self.bookings.rebuild(self.ledger, self.table, self.server)
         self.holdings.clear()
         self.roster.to_claim.update(self.roster.holding)
+
+    def _new_table(self) -> NodeTable:
+        try:
+            return NodeTable(self.nodes.values(), self.catalog, self._scheduled)
+        except Exception:
+            self._drop_faulty_nodes()
+        return NodeTable(self.nodes.values(), self.catalog, self._scheduled)
+
+    def _drop_faulty_nodes(self) -> None:
+        """Each is tried again when the server next sends it."""
+        for node in list(self.nodes.values()):
+            try:
+                NodeTable([node], self.catalog, self._scheduled)
+            except Exception as error:
+                del self.nodes[node.name]
+                self._faults.blame("node", node.name, error)
 
     @property
     def next_change(self) -> int:
@@ -178,23 +215,38 @@ class Mirror:
             self._paused.pop(job_id, None)
             self._shifted.pop(job_id, None)
             return
-        takes = self.takes_of(job, job.run.placement) if takes is None else takes
+        try:
+            holding = self._holding_of(job, job.run, takes)
+        except Exception as error:
+            self._faults.blame("job", job_id, error)
+            holding = self._whole_nodes(job_id, job.run)
+        holding.ledger.promise(holding.claim, holding.at_the_latest)
+        self.holdings[job_id] = holding
+
+    def _holding_of(self, job: Job, run: Run, takes: tuple[Take, ...] | None) -> Holding:
+        if takes is None:
+            takes = self.takes_of(job, run.placement)
         if is_suspended(job):
-            self._paused.setdefault(job_id, self.now - self._shifted.get(job_id, job.run.started))
+            self._paused.setdefault(job.id, max(0, self.now - self._shifted.get(job.id, run.started)))
             takes = tuple(filter(self.kept_when_suspended, takes))
             end = latest = self.now + UNLIMITED
         else:
-            if job_id in self._paused:
-                self._shifted[job_id] = self.now - self._paused.pop(job_id)
-            end, latest = self._ends(job, self._shifted.get(job_id, job.run.started))
+            if job.id in self._paused:
+                self._shifted[job.id] = self.now - self._paused.pop(job.id)
+            end, latest = self._ends(job, self._shifted.get(job.id, run.started))
         ledger = self.ledger_for(job.queue)
         if any(name == SLOTS and nodes & ~ledger.nodes for name, _, nodes in takes):
             # Its reservation has lost the node to maintenance.
             ledger = self.ledger
             takes = tuple(take for take in takes if take[0] in ledger.planned.capacity)
-        holding = Holding(ledger, Claim(job_id, 0, end, takes), latest)
-        holding.ledger.promise(holding.claim, latest)
-        self.holdings[job_id] = holding
+        return Holding(ledger, Claim(job.id, 0, end, takes), latest)
+
+    def _whole_nodes(self, job_id: str, run: Run) -> Holding:
+        """For a job of which only the nodes are known."""
+        index = self.table.index
+        nodes = self.table.mask(index[name] for name in nodes_of(run.placement) if name in index)
+        end = self.now + UNLIMITED
+        return Holding(self.ledger, Claim(job_id, 0, end, ((SLOTS, ALL_SLOTS, nodes),)), end)
 
     def _ends(self, job: Job, began: int) -> tuple[int, int]:
         length = self.length_of(job)

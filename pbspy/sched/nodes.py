@@ -1,7 +1,11 @@
 """The nodes as bits, with the masks that do not depend on load."""
 
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
+from functools import cached_property
+from itertools import accumulate
+from operator import or_
 from typing import TypeVar
 
 from pbspy.model.chunks import Placement, charged
@@ -13,6 +17,7 @@ from pbspy.sched.nodeset import positions
 
 # Floats are counted in millionths, so that giving back what was taken leaves no rounding error.
 FLOAT_UNITS = 10**6
+_LARGEST_FLOAT = 1e290  # so that a sum of millionths is still a float
 # Every node has virtual memory, but few sites say how much.
 UNLIMITED_IF_UNSET = frozenset({"vmem"})
 
@@ -20,7 +25,9 @@ K = TypeVar("K")
 
 
 def units(resource: Resource, value: Value | None) -> int:
-    return round(amount(value) * FLOAT_UNITS) if resource.type == "float" else int(amount(value))
+    if resource.type != "float":
+        return int(amount(value))
+    return round(max(-_LARGEST_FLOAT, min(amount(value), _LARGEST_FLOAT)) * FLOAT_UNITS)
 
 
 def same_layout(one: Node, other: Node) -> bool:
@@ -54,6 +61,7 @@ class NodeTable:
         self._by_queue = self._grouped(node.queue for node in self.nodes)
         self._by_sharing = self._grouped(node.sharing for node in self.nodes)
         self._by_value: dict[str, dict[Value, int]] = {}
+        self._ranked: dict[str, tuple[list[int | float], list[int]]] = {}
         # Only for hosts of several vnodes: by position, the whole host.
         self._hosts: dict[int, int] = {}
         on_host = defaultdict(list)
@@ -113,14 +121,29 @@ class NodeTable:
         if resource.type == "boolean":
             return values.get(True, 0) if wanted else self.all & ~values.get(True, 0)
         if resource.numeric:
-            enough = sum(mask for value, mask in values.items() if amount(value) >= amount(wanted))
-            return enough if amount(wanted) > 0 else self.all
+            return self._with_at_least(name, amount(wanted)) if amount(wanted) > 0 else self.all
         if name == "host" and wanted not in values:
-            return sum(mask for host, mask in values.items() if _same_host(str(host), str(wanted)))
+            alike = self._hosts_by_short_name.get(_short_name(str(wanted)), ())
+            return sum(values[host] for host in alike if _same_host(str(host), str(wanted)))
         nodes = 0
         for word in wanted if isinstance(wanted, tuple) else (wanted,):
             nodes |= values.get(word, 0)
         return self._able_to_run(wanted, nodes) if name == "aoe" else nodes
+
+    def _with_at_least(self, name: str, wanted: int | float) -> int:
+        if name not in self._ranked:
+            ranked = sorted(self.by_value(name).items(), key=lambda each: -amount(each[0]))
+            masks = accumulate((mask for _, mask in ranked), or_, initial=0)
+            self._ranked[name] = [-amount(value) for value, _ in ranked], list(masks)
+        negated, from_the_top = self._ranked[name]
+        return from_the_top[bisect_right(negated, -wanted)]
+
+    @cached_property
+    def _hosts_by_short_name(self) -> dict[str, list[Value]]:
+        hosts = defaultdict(list)
+        for host in self.by_value("host"):
+            hosts[_short_name(str(host))].append(host)
+        return hosts
 
     def _able_to_run(self, image: Value, nodes: int) -> int:
         """Those that have the image loaded, or may be provisioned with it."""
@@ -177,6 +200,10 @@ class NodeTable:
 
 def _value_on(node: Node, resource: str) -> Value | None:
     return node.available.get(resource, node.name if resource in ("host", "vnode") else None)
+
+
+def _short_name(host: str) -> str:
+    return host.partition(".")[0].lower()
 
 
 def _same_host(one: str, other: str) -> bool:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
+from functools import partial
 from heapq import heapify, heappop, heappush
 from operator import attrgetter
 from typing import Any
@@ -18,8 +19,15 @@ Lane = tuple[Entry, list[tuple[Any, ...]]]
 _number = attrgetter("group")
 
 
+def _last_if_it_fails(key: Key, shape: JobShape) -> tuple[Any, ...]:
+    try:
+        return 0, key(shape)
+    except (Exception, SystemExit):
+        return (1,)
+
+
 class Turns:
-    """Shapes, lowest keys first. A key that raises, or whose values cannot be compared, is left out.
+    """Shapes, lowest keys first. A key whose values cannot be compared is left out.
 
     Shapes that share a key wait in a lane, and only its first is in the heap. That key is then computed
     once, and when it grows once again, and not for each of a user's shapes: see benchmarks/shared_nodes.py.
@@ -33,6 +41,7 @@ class Turns:
         self._waiting = {shape.group: shape for shape in shapes}
         self._heap: list[Entry] = []
         self._starts = 0
+        self._is_wary = False  # a key has failed in this cycle
         self._sorted = False  # only when needed, as most shapes may be taken out first
 
     def __len__(self) -> int:
@@ -74,16 +83,21 @@ class Turns:
         if lane := self._behind.pop(group, None):
             self._admit_first(lane)
 
-    def _recover(self, error: Exception) -> None:
+    def _recover(self, error: BaseException) -> None:
         self._policies.failed("a policy's sort key failed", error)
-        sound = [key for key in self._keys if self._can_sort(key)]
-        self._keys = sound if len(sound) < len(self._keys) else self._keys[1:]
+        if self._is_wary:
+            sound = [key for key in self._keys if self._can_sort(key)]
+            self._keys = sound if len(sound) < len(self._keys) else self._keys[1:]
+        else:
+            # One job must not undo the order of the others.
+            self._keys = [partial(_last_if_it_fails, key) for key in self._keys]
+            self._is_wary = True
         self._sorted = False
 
     def _can_sort(self, key: Key) -> bool:
         try:
             sorted(map(key, self._waiting.values()))
-        except Exception:
+        except (Exception, SystemExit):
             return False
         return True
 
@@ -107,7 +121,7 @@ class Turns:
         try:
             if self._sorted:
                 heappush(self._heap, self._entry(shape))
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             self._recover(error)
 
     def pop(self) -> Shape | None:
@@ -117,7 +131,7 @@ class Turns:
                     self._sort()
                 if shape := self._pop_if_first():
                     return shape
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 self._recover(error)
         return None
 

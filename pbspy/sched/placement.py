@@ -1,6 +1,6 @@
 """Choosing nodes for a job's chunks, first fit."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from pbspy.model.chunks import Placement, Share
@@ -62,7 +62,9 @@ class Fit:
         return tuple(chunks)
 
 
-def fit(demand: Demand, free: Free, nodes: int, order: Sequence[int] = ()) -> Fit | None:
+def fit(
+    demand: Demand, free: Free, nodes: int, order: Sequence[int], check_time: Callable[[], None]
+) -> Fit | None:
     """Place the job on `nodes`. They are filled mask by mask of `order`, and by position within each."""
     if demand.pinned is not None:
         whole = all(at_least(free[name], wanted) & mask == mask for name, wanted, mask in demand.pinned)
@@ -74,9 +76,11 @@ def fit(demand: Demand, free: Free, nodes: int, order: Sequence[int] = ()) -> Fi
     nodes = demand.open_nodes(free, nodes)
     if not nodes:
         return None
+    check_time()
     if demand.place.arrangement != "pack":
         return _arrange(demand, free, nodes, order, demand.place.arrangement)
     for host in _hosts(demand.table, _could_pack(demand, free, nodes), order):
+        check_time()
         if found := _arrange(demand, free, nodes & host, order, "free"):
             return found
     return None
@@ -86,7 +90,7 @@ def _could_pack(demand: Demand, free: Free, nodes: int) -> int:
     single = nodes
     for need in demand.needs:
         single &= need.suitable
-    for name, wanted in demand.totals().items():
+    for name, wanted in demand.totals.items():
         single &= at_least(free[name], wanted)
     return single | _with_some(demand.needs[0], free, nodes & demand.table.with_siblings)
 
@@ -99,6 +103,8 @@ def _with_some(need: Need, free: Free, nodes: int) -> int:
 
 def _arrange(demand: Demand, free: Free, nodes: int, order: Sequence[int], arrangement: str) -> Fit | None:
     needs = demand.needs
+    if len(needs) > 1 and not _could_hold(demand, free, nodes, arrangement):
+        return None
     turns = list(range(len(needs)))
     found = _in_turn(demand, turns, free, nodes, order, arrangement)
     if found or len(needs) == 1:
@@ -110,6 +116,13 @@ def _arrange(demand: Demand, free: Free, nodes: int, order: Sequence[int], arran
     return _Search(demand, order, arrangement).run(hardest, free, nodes)
 
 
+def _could_hold(demand: Demand, free: Free, nodes: int, arrangement: str) -> bool:
+    """By the sums alone. It spares a job of many chunks a try on each host or placement set."""
+    if arrangement != "free" and nodes.bit_count() < demand.count:
+        return False
+    return all(total_on(free[name], nodes) >= wanted for name, wanted in demand.totals.items())
+
+
 class _Search:
     """For unlike chunks that first fit cannot place: backtracking over the kinds of node, within a budget."""
 
@@ -119,7 +132,7 @@ class _Search:
 
     def run(self, turns: list[int], free: Free, nodes: int) -> Fit | None:
         needs = self._demand.needs
-        if sum(need.count for need in needs) > SEARCH_CHUNKS or not self._could_fit(free, nodes):
+        if self._demand.count > SEARCH_CHUNKS or not self._could_fit(free, nodes):
             return None
         chunks = [turn for turn in turns for _ in range(needs[turn].count)]
         if (chosen := self._choose(chunks, free, nodes)) is None:
@@ -139,7 +152,7 @@ class _Search:
             if most < need.count:
                 return False
             useful |= room
-        return all(total_on(free[name], useful) >= wanted for name, wanted in self._demand.totals().items())
+        return all(total_on(free[name], useful) >= wanted for name, wanted in self._demand.totals.items())
 
     def _choose(self, chunks: list[int], free: Free, nodes: int) -> list[int] | None:
         if not chunks:

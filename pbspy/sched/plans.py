@@ -6,7 +6,10 @@ from dataclasses import dataclass
 
 from pbspy.model.chunks import format_placement
 from pbspy.model.decisions import Estimate
+from pbspy.model.job import Job
+from pbspy.model.values import LAST_TIME, Resources
 from pbspy.sched.api import FOREVER, Backfill
+from pbspy.sched.faults import Culprits
 from pbspy.sched.ledger import Ledger
 from pbspy.sched.mirror import Mirror
 from pbspy.sched.timeline import Claim
@@ -114,7 +117,7 @@ class Plans:
     def next_start(self) -> int:
         return min((plan.slot.start for plan in self.plans.values()), default=FOREVER)
 
-    def estimates(self) -> Iterator[Estimate]:
+    def estimates(self, faults: Culprits) -> Iterator[Estimate]:
         """Those that have changed."""
         roster = self._mirror.roster
         for job_id in [job_id for job_id in self._published if job_id not in self.plans]:
@@ -126,6 +129,16 @@ class Plans:
             estimate = slot.start, slot.fit.pieces, self._mirror.layout, plan.version
             if self._published.get(job_id) != estimate:
                 self._published[job_id] = estimate
-                run = roster.jobs[job_id].run
-                placement = slot.fit.placement() or (run.placement if run else ())
-                yield Estimate(job_id, {"exec_vnode": format_placement(placement), "start_time": slot.start})
+                try:
+                    values = _estimated(slot, roster.jobs[job_id])
+                except Exception as error:
+                    faults.blame("job", job_id, error)
+                else:
+                    yield Estimate(job_id, values)
+
+
+def _estimated(slot: Slot, job: Job) -> Resources:
+    if slot.start > LAST_TIME:
+        return {}  # behind a job that never ends
+    placement = slot.fit.placement() or (job.run.placement if job.run else ())
+    return {"exec_vnode": format_placement(placement), "start_time": slot.start}

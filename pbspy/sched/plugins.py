@@ -3,7 +3,8 @@
 import inspect
 import logging
 import sys
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -13,37 +14,32 @@ from typing import Any
 import pluggy
 
 from pbspy.sched import api
+from pbspy.sched.faults import describe
+from pbspy.sched.results import CHECKS, WrongResult, checked_set
 
 log = logging.getLogger(__name__)
 
 _PROJECT = api.hookimpl.project_name
-# What each hook returns; for those in `_LISTS`, an iterable of it.
-_RESULTS: dict[str, Any] = {
-    "settings": api.Setting | api.ConfigFile,
-    "is_prime": bool,
-    "job_fields": str,
-    "job_terms": Mapping,
-    "sort_keys": api.SortKey,
-    "admit": api.Refusal,
-    "next_closure": api.Closure,
-    "exclude_nodes": api.Exclusion,
-    "order_nodes": api.NodeSet,
-    "group_nodes": api.Grouping,
-    "backfill": api.Backfill,
-    "expected_duration": int,
-    "walltime_range": tuple,
-    "victims": api.Victim,
-    "over_soft_limits": str,
-}
-_LISTS = frozenset({"settings", "job_fields", "sort_keys", "order_nodes", "victims", "over_soft_limits"})
+_SITE_MODULE = "pbspy_site_policy_"
+# These say whether, when, where or for how long a job may run. Without an answer, it must not start.
+_GATES = frozenset({"admit", "next_closure", "exclude_nodes", "group_nodes", "walltime_range"})
+
+
+class PolicyFailed(Exception):
+    """In a hook that gates a start. The failure has been reported, and the text is fit for a comment."""
 
 
 class Policies:
-    """Hooks take their arguments by position here, in the order of `api.Hooks`."""
+    """Hooks take their arguments by position here, in the order of `api.Hooks`.
+
+    One that raises counts as having returned None, except that a gate raises `PolicyFailed`.
+    """
 
     def __init__(self, sources: Mapping[str, Callable[[], object]]) -> None:
         """`sources` load a module or a class. The last is asked first."""
         self.problems: dict[str, str] = {}
+        self.failures = 0
+        self._modules: dict[str, str] = {}  # the policy that each one holds
         self._manager = pluggy.PluginManager(_PROJECT)
         self._manager.add_hookspecs(api.Hooks)
         for name, load in sources.items():
@@ -60,8 +56,10 @@ class Policies:
     def _register(self, name: str, source: object) -> None:
         classes = [source] if isinstance(source, type) else _classes_in(source)
         if isinstance(source, ModuleType):
+            self._modules[source.__name__] = name
             self._manager.register(source, f"{name}:")
         for each in classes:
+            self._modules.setdefault(each.__module__, name)
             self._manager.register(each(), f"{name}:{each.__name__}")
         for hook, caller in vars(self._manager.hook).items():
             for impl in caller.get_hookimpls():
@@ -94,20 +92,48 @@ class Policies:
         for name, function in self._calls[hook]:
             try:
                 result = function(*arguments)
-                if result is not None and hook in _RESULTS:
-                    results.append(_checked(hook, result))
+                if result is not None and hook in CHECKS:
+                    results.append(self._checked(name, hook, result))
             except (Exception, SystemExit) as error:
-                self.failed(f"policy {name} failed in {hook}", error)
+                self._hook_failed(name, hook, error)
         return results
 
     def first(self, hook: str, *arguments: object) -> Any:
         for name, function in self._calls[hook]:
             try:
                 if (result := function(*arguments)) is not None:
-                    return _checked(hook, result)
+                    return self._checked(name, hook, result)
             except (Exception, SystemExit) as error:
-                self.failed(f"policy {name} failed in {hook}", error)
+                self._hook_failed(name, hook, error)
         return None
+
+    def _checked(self, name: str, hook: str, result: Any) -> Any:
+        try:
+            result = CHECKS[hook](result)
+        except WrongResult as error:
+            raise TypeError(f"{hook} cannot return {error}") from None
+        if hook == "group_nodes":
+            return replace(result, sets=partial(self._checked_sets, name, result))
+        return result
+
+    def _checked_sets(
+        self, name: str, grouping: api.Grouping, room: api.NodeSet
+    ) -> Iterator[tuple[str, api.NodeSet]]:
+        try:
+            yield from map(checked_set, grouping.sets(room))
+        except (Exception, SystemExit) as error:
+            self._hook_failed(name, "group_nodes", error)
+
+    def _hook_failed(self, name: str, hook: str, error: BaseException) -> None:
+        self.failed(f"policy {name} failed in {hook}", error)
+        if hook in _GATES:
+            raise PolicyFailed(f"Policy {name} failed in {hook}") from None
+
+    def policy_in(self, module: str) -> str | None:
+        """The policy whose code a module holds. For a site's file, also while it is being loaded."""
+        if module.startswith(_SITE_MODULE):
+            return module.removeprefix(_SITE_MODULE)
+        return self._modules.get(module)
 
     def joined(self, hook: str, *arguments: object) -> list[Any]:
         return [item for result in self.answers(hook, *arguments) for item in result]
@@ -130,17 +156,10 @@ class Policies:
 
     def failed(self, subject: str, error: BaseException) -> None:
         """Once for each subject until the next SIGHUP, or a fault in every cycle would fill the disk."""
+        self.failures += 1
         if subject not in self.problems:
-            self.problems[subject] = " ".join(f"{subject}: {type(error).__name__}: {error}".split())
+            self.problems[subject] = f"{subject}: {describe(error)}"
             log.error("%s", subject, exc_info=error)
-
-
-def _checked(hook: str, result: Any) -> Any:
-    items = list(result) if hook in _LISTS else [result]
-    for item in items:
-        if not isinstance(item, _RESULTS[hook]) or (hook == "walltime_range" and len(item) != 2):
-            raise TypeError(f"{hook} cannot return {item!r}")
-    return items if hook in _LISTS else result
 
 
 def _by_position(impl: pluggy.HookImpl, names: tuple[str, ...]) -> Callable[..., Any]:
@@ -166,7 +185,7 @@ def _classes_in(module: Any) -> list[type]:
 
 def _import_file(path: Path) -> ModuleType:
     """From the source itself: cached bytecode can miss an edit made within the same second."""
-    module = ModuleType(f"pbspy_site_policy_{path.stem}")
+    module = ModuleType(_SITE_MODULE + path.stem)
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
     exec(compile(path.read_bytes(), path, "exec"), vars(module))

@@ -62,6 +62,8 @@ class _Room:
         holding = self._mirror.holdings.get(job.id)
         if not holding or holding.ledger is not ledger or job.id in self.evicted:
             return False
+        if job.id not in self._mirror.roster.running:
+            return False
         takes = holding.claim.takes
         if not any(name in self._pools or (name == SLOTS and mask & self._of_use) for name, _, mask in takes):
             return False

@@ -5,8 +5,11 @@ from collections.abc import Callable, Generator, Mapping
 from pbspy.model.decisions import Answer, Decision, Question, StartJob
 from pbspy.model.job import Job, JobName
 from pbspy.sched.backlog import Request, Shape
-from pbspy.sched.cycle import comment_for, preempt, start
+from pbspy.sched.cycle import LONGEST_COMMENT, comment_for, preempt, refusal_after, start
+from pbspy.sched.effort import Overtime, Stint
+from pbspy.sched.faults import one_line
 from pbspy.sched.plans import Plans
+from pbspy.sched.plugins import PolicyFailed
 from pbspy.sched.preempt import clear_the_way, is_leaving
 from pbspy.sched.reservations.desk import try_reservation
 from pbspy.sched.roster import holds_nodes, subjob_of
@@ -70,8 +73,11 @@ def make_room(
 
 def never(question: Question, view: View, plans: Plans) -> Answer:
     job = _find(question, view)
-    refusal = trial_of(job, view).never() if job else None
-    return Answer(question.number, refusal.reason if refusal else "")
+    if job is None or view.effort.paused_until(job.owner, view.now) is not None:
+        return Answer(question.number)
+    with Stint(view.effort, job.owner, view.now):
+        refusal = trial_of(job, view).never()
+    return Answer(question.number, one_line(refusal.reason, LONGEST_COMMENT) if refusal else "")
 
 
 ANSWERERS: Mapping[str, Callable[[Question, View, Plans], Answer]] = {
@@ -79,3 +85,22 @@ ANSWERERS: Mapping[str, Callable[[Question, View, Plans], Answer]] = {
     "never": never,
     "reserve": try_reservation,
 }
+
+
+def answer(question: Question, view: View, plans: Plans) -> Answer:
+    """Never raises."""
+    answerer = ANSWERERS.get(question.kind)
+    if answerer is None:
+        return Answer(question.number, f"the scheduler cannot answer {question.kind!r}")
+    try:
+        return answerer(question, view, plans)
+    except (PolicyFailed, Overtime) as error:
+        text = comment_for(refusal_after(error))
+    except Exception as error:
+        text = "the scheduler failed on this question; see its log"
+        if question.job_id in view.mirror.roster.jobs:
+            view.faults.blame("job", question.job_id, error)
+        else:
+            view.policies.failed("a question could not be answered", error)
+    # To `never`, any text would be a yes.
+    return Answer(question.number, "" if question.kind == "never" else text)

@@ -11,6 +11,7 @@ from pbspy.model.record import replace
 from pbspy.model.run import Phase, Run, Seat
 from pbspy.model.site import Queue
 from pbspy.sched.backlog import Backlog
+from pbspy.sched.faults import Culprits
 
 
 def holds_nodes(job: Job) -> bool:
@@ -36,7 +37,9 @@ def same_use(one: Job, other: Job) -> bool:
 class Roster:
     """`notify` gets the name of a hook, and the job that started or stopped."""
 
-    def __init__(self, queues: Mapping[str, Queue], notify: Callable[[str, Job], None]) -> None:
+    def __init__(
+        self, queues: Mapping[str, Queue], notify: Callable[[str, Job], None], faults: Culprits
+    ) -> None:
         self.jobs: dict[str, Job] = {}
         self.running: dict[str, Job] = {}
         self.holding: dict[str, Job] = {}  # the running and the suspended
@@ -46,11 +49,19 @@ class Roster:
         self.news = 0  # rises with each change that a cycle could act on
         self.turnover = 0  # rises whenever a job starts or stops
         self._notify = notify
+        self._faults = faults
         self._provisional: dict[str, Job | None] = {}
         self._parked: dict[str, int] = {}  # refused by the server, with the version that was
         self._indices: dict[str, tuple[int, Iterator[int]]] = {}  # of each array: the next, and the rest
 
     def put(self, job: Job) -> None:
+        try:
+            self._put(job)
+        except Exception as error:
+            self.backlog.discard(job.id)
+            self._faults.blame("job", job.id, error)
+
+    def _put(self, job: Job) -> None:
         if job.finished:
             self.drop(job.id)
             return
@@ -64,7 +75,8 @@ class Roster:
             self.news += 1
             self.backlog.put(job)
         else:
-            self.news += job.id in self.backlog.jobs
+            if job.id in self.backlog.jobs:
+                self.news += 1
             self.backlog.discard(job.id)
 
     def drop(self, job_id: str) -> None:

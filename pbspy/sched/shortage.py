@@ -54,7 +54,7 @@ class Supply:
         if demand.pinned is not None:
             return NO_RESOURCES
         nodes = self._open
-        if "scatter" in demand.place.arrangement and nodes.bit_count() < sum(n.count for n in demand.needs):
+        if "scatter" in demand.place.arrangement and nodes.bit_count() < demand.count:
             return NO_FREE_NODES
         for need in demand.needs:
             if not need.suitable & nodes:
@@ -98,7 +98,7 @@ def _bounds(demand: Demand) -> list[Bound]:
         return Bound(wanted, (name, nodes, on_one_host), wording)
 
     suitable = reduce(or_, (need.suitable for need in demand.needs), 0)
-    totals = demand.totals().items()
+    totals = demand.totals.items()
     bounds = [bound(name, wanted, suitable, False) for name, wanted in totals]
     bounds += [bound(name, wanted, n.suitable, True) for n in demand.needs for name, wanted in n.amounts]
     if demand.place.arrangement == "pack":

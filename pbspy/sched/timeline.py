@@ -37,6 +37,7 @@ class Timeline:
         self._starting: dict[int, list[Claim]] = {}
         self._by_end: list[Claim] = []
         self._least_so_far: list[Free] = []  # from now to each of `starts`, as far as has been asked
+        self._last_step: dict[int, tuple[Free, tuple[Take, ...], Free]] = {}  # by sign
 
     def advance(self, now: int) -> None:
         """Time never goes back, whatever the clock does."""
@@ -72,7 +73,14 @@ class Timeline:
         if claim.start <= self.now:
             self.present = after(self.present, claim.takes, sign)
         for at in range(bisect_left(self.starts, claim.start), bisect_left(self.starts, claim.end)):
-            self._states[at] = after(self._states[at], claim.takes, sign)
+            self._states[at] = self._after(self._states[at], claim.takes, sign)
+
+    def _after(self, state: Free, takes: tuple[Take, ...], sign: int) -> Free:
+        """Each occurrence of a standing reservation takes the same two steps, and may share their states."""
+        last = self._last_step.get(sign)
+        if last is None or last[1] is not takes or last[0] != state:
+            last = self._last_step[sign] = state, takes, after(state, takes, sign)
+        return last[2]
 
     def claims_during(self, start: int, end: int) -> list[Claim]:
         first = 0 if start <= self.now else bisect_right(self._by_end, start, key=_end)
@@ -85,6 +93,8 @@ class Timeline:
         state = self._states[known - 1] if known else self.present
         first = bisect_right(self._by_end, self.starts[known - 1], key=_end) if known else 0
         ended = self._by_end[first : bisect_right(self._by_end, time, key=_end)]
+        if len(ended) == 1:
+            return self._after(state, ended[0].takes, 1)
         return after(state, [take for claim in ended for take in claim.takes], 1) if ended else state
 
     def during(self, start: int, end: int, at_start: Free | None = None) -> Free:
@@ -137,7 +147,7 @@ class Timeline:
                 starting += 1
             while ending < len(claims) and claims[ending].end == time:
                 if time > counted:
-                    state = after(state, claims[ending].takes, 1)
+                    state = self._after(state, claims[ending].takes, 1)
                 ending += 1
 
     def _skip(

@@ -27,9 +27,12 @@ class Slot:
 
 
 class Trial:
-    """Good for `shape.job` until another job starts, or for as long as the shape rests."""
+    """Good for `shape.job` until another job starts, or for as long as the shape rests.
 
-    def __init__(self, shape: Shape, view: View) -> None:
+    Whatever asks a policy may raise `PolicyFailed`, and whatever places the job `Overtime`.
+    """
+
+    def __init__(self, shape: Shape, view: View, *, for_reservation: bool = False) -> None:
         self.shape, self.job, self._view = shape, shape.job, view
         mirror = self._mirror = view.mirror
         self.ledger = mirror.ledger_for(self.job.queue)
@@ -46,7 +49,10 @@ class Trial:
             mirror.table.serving(self.job.queue) if self.ledger is mirror.ledger else self.ledger.nodes
         )
         self.nodes = self.permitted & mirror.table.usable
-        self.exclusions: list[Exclusion] = view.policies.answers("exclude_nodes", shape, view)
+        self.exclusions: list[Exclusion] = []
+        if for_reservation:
+            return  # What policies exclude goes by the present, which says nothing of its time.
+        self.exclusions = view.policies.answers("exclude_nodes", shape, view)
         if self.demand.pinned is not None:
             # A suspended job has its nodes already: only what other jobs do there can keep it off them.
             self.exclusions = [each for each in self.exclusions if each.preemption_helps]
@@ -57,7 +63,8 @@ class Trial:
             done = mirror.time_run(self.job)
             self.length = Length(max(1, self.length.expected - done), max(1, self.length.limit - done))
         elif bounds := view.policies.first("walltime_range", shape, view):
-            self.length, self.longest = Length(max(1, bounds[0]), max(1, bounds[0])), bounds[1]
+            self.length = Length(max(1, bounds[0]), max(1, bounds[0]))
+            self.longest = max(0, *bounds)
 
     def _demand(self) -> Demand:
         mirror, request, job = self._mirror, self.shape.request, self.job
@@ -82,13 +89,16 @@ class Trial:
 
     def place(self, free: Free, nodes: int | None = None, order: Sequence[int] = ()) -> Fit | None:
         nodes = self.nodes if nodes is None else nodes
-        found = fit(self.demand, free, nodes, order)
+        found = self._fit(free, nodes, order)
         if (not found and len(self.demand.needs) == 1) or self._spans or not self.grouping:
             return found
         for _, members in self._sets(free, nodes):
-            if found := fit(self.demand, free, nodes & members, order):
+            if found := self._fit(free, nodes & members, order):
                 return found
         return None
+
+    def _fit(self, free: Free, nodes: int, order: Sequence[int] = ()) -> Fit | None:
+        return fit(self.demand, free, nodes, order, self._view.effort.check)
 
     def _sets(self, free: Free, nodes: int) -> Iterator[tuple[str, int]]:
         assert self.grouping
@@ -96,13 +106,9 @@ class Trial:
         room = nodes & self.demand.table.with_siblings
         for need in self.demand.needs:
             room |= need.room(free, nodes)
-        try:
-            for name, members in self.grouping.sets(NodeSet(room)):
-                if members.bits & room:
-                    yield name, members.bits
-        except Exception as error:
-            self._view.policies.failed("a policy failed to list its sets of nodes", error)
-            yield "all", nodes
+        for name, members in self.grouping.sets(NodeSet(room)):
+            if members.bits & room:
+                yield name, members.bits
 
     def place_best(self, free: Free) -> Fit | None:
         """As `place`, in the order that policies prefer. They are asked only if the job fits."""
@@ -128,7 +134,7 @@ class Trial:
             return None
         if self.demand.mismatch:
             return Refusal(self.demand.mismatch, never=True)
-        if not fit(self.demand, capacity, self.permitted):
+        if not self._fit(capacity, self.permitted):
             return Refusal(shortage.lasting_shortage(self.demand, capacity, self.permitted), never=True)
         if self.grouping and not self.place(capacity, self.permitted):
             if not self.grouping.may_span:
@@ -255,7 +261,7 @@ class Trial:
             and not shortage.pool_shortage(demand, present, timeline.capacity)
         ):
             for name, members in self._sets(timeline.capacity, self.nodes):
-                if fit(demand, timeline.capacity, self.nodes & members):
+                if self._fit(timeline.capacity, self.nodes & members):
                     return Refusal(f"Placement set {name} has too few free resources")
         reason = self.ledger.supply_on(self.nodes).shortage(demand)
         if self._shortage is None or self._shortage.reason != reason:

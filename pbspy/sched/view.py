@@ -12,6 +12,8 @@ from pbspy.model.site import Queue, Scheduler, Server
 from pbspy.model.values import Value, amount
 from pbspy.sched.api import FOREVER, ConfigFile, JobShape, Setting
 from pbspy.sched.config import Config
+from pbspy.sched.effort import Effort
+from pbspy.sched.faults import Culprits
 from pbspy.sched.mirror import Mirror
 from pbspy.sched.nodes import FLOAT_UNITS
 from pbspy.sched.nodeset import NodeSet, positions
@@ -24,9 +26,11 @@ log = logging.getLogger(__name__)
 
 
 class View:
-    def __init__(self, policies: Policies, config: Config, folder: Path | None) -> None:
+    def __init__(self, policies: Policies, config: Config, folder: Path | None, effort: Effort) -> None:
         self.policies, self.config, self.folder = policies, config, folder
-        self.mirror = Mirror(self._notify, self._expected)
+        self.effort = effort
+        self.faults = Culprits()
+        self.mirror = Mirror(self._notify, self._expected, self.faults)
         self.prime = True
         self.following_up = False
         self.wake = FOREVER

@@ -63,7 +63,9 @@ def _take(fields: dict[str, str], catalog: Catalog, workload: Workload) -> None:
         queued=queued,
     )
     cput = parse_duration(fields.get("resources_used.cput", "0"))
-    workload.submissions.append(Submission(job, min(runtime, job.walltime or runtime), cput))
+    if job.walltime is not None:
+        runtime = min(runtime, max(1, job.walltime))
+    workload.submissions.append(Submission(job, runtime, cput))
 
 
 def _requests(fields: dict[str, str], catalog: Catalog, workload: Workload) -> Resources:

@@ -154,7 +154,9 @@ class Replay:
         run = Run(job.attempts + 1, self._now, start.placement, (seat,), {node: Phase.RUNNING})
         resources = job.resources if start.walltime is None else job.resources | {"walltime": start.walltime}
         live.job = replace(job, state="R", run=run, attempts=run.attempt, resources=resources)
-        live.runtime = min(live.submission.runtime, start.walltime or FOREVER)
+        live.runtime = live.submission.runtime
+        if start.walltime is not None:
+            live.runtime = min(live.runtime, max(1, start.walltime))
         self._run_for(live, live.runtime)
 
     def _run_for(self, live: _Live, seconds: int) -> None:

@@ -38,5 +38,7 @@ def backfill(cluster: Cluster) -> Backfill | None:
 
 
 def _length(shape: JobShape) -> float:
-    known = (shape.requests(name) for name in ("soft_walltime", "walltime", "min_walltime"))
-    return next(filter(None, known), FOREVER)
+    for name in "soft_walltime", "walltime", "min_walltime":
+        if name in shape.job.resources:
+            return shape.requests(name)
+    return FOREVER

@@ -23,6 +23,7 @@ from pbspy.sched.api import Cluster, JobShape, Refusal, Setting, hookimpl
 
 REFRESH = 15  # seconds between readings while a job waits
 LONGEST_LINE = 4096
+LONGEST_ALARM = 20 * 86400  # poll(2) takes milliseconds as an int
 
 
 def _parse_line(text: str) -> tuple[str, str]:
@@ -167,7 +168,10 @@ class DynamicResources:
 
 def _start_reading(gauge: Gauge, resource: Resource, cluster: Cluster) -> None:
     gauge.reading, gauge.due = True, False
-    started, alarm = gauge.started, cluster.scheduler.server_dyn_res_alarm
+    started = gauge.started
+    alarm = min(cluster.scheduler.server_dyn_res_alarm, LONGEST_ALARM)
+    if alarm == 0:  # As in PBS, that switches the alarm off.
+        alarm = LONGEST_ALARM
     expires = cluster.now + 2 * (alarm + REFRESH)
 
     def read() -> tuple[Value | None, str]:

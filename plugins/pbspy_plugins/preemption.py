@@ -155,8 +155,8 @@ def _is_target(job: Job, target: str, cluster: Cluster) -> bool:
 def _method(job: Job, waiting: Job, cluster: Cluster) -> How | None:
     """preempt_order is letters, then pairs: a percentage of walltime left, and the letters below it."""
     letters, *rest = cluster.scheduler.preempt_order.strip('"').upper().split()
-    if rest and (walltime := job.walltime):
-        left = 100 - 100 * (cluster.now - _started(job)) / walltime
+    if rest and (walltime := job.walltime) is not None:
+        left = 100 - 100 * (cluster.now - _started(job)) / walltime if walltime > 0 else 0
         for percent, later in zip(rest[::2], rest[1::2], strict=False):
             if left <= int(percent):
                 letters = later

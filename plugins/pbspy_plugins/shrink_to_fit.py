@@ -16,6 +16,10 @@ def steady() -> bool:
 def walltime_range(shape: JobShape, cluster: Cluster) -> tuple[int, int] | None:
     if "min_walltime" not in shape.job.resources:
         return None
-    limits = (amount(rules.resources_max.get("walltime")) for rules in (shape.queue, cluster.server))
-    longest = shape.requests("max_walltime") or next(filter(None, limits), LONGEST)
-    return int(shape.requests("min_walltime")), int(longest)
+    limits = (
+        shape.job.resources.get("max_walltime"),
+        shape.queue.resources_max.get("walltime"),
+        cluster.server.resources_max.get("walltime"),
+    )
+    longest = next((limit for limit in limits if limit is not None), LONGEST)
+    return int(shape.requests("min_walltime")), int(amount(longest))

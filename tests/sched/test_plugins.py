@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from pbspy.sched.api import Closure, hookimpl
+from pbspy.sched.api import Closure, Refusal, SortKey, hookimpl
 from pbspy.sched.plugins import load_policies
 from pbspy.sched.testing import NOON, Site
 
@@ -46,15 +46,12 @@ def test_a_policy_can_be_switched_off_by_name():
 @pytest.mark.parametrize(
     ("source", "problem"),
     [
-        ("def admit(shape): 1 / 0", "policy bad failed in admit: ZeroDivisionError"),
-        ("def admit(shape): raise SystemExit", "policy bad failed in admit: SystemExit"),
-        ("def admit(shape): return 'no'", "admit cannot return 'no'"),
+        ("def begin_cycle(): raise SystemExit", "policy bad failed in begin_cycle: SystemExit"),
+        ("def backfill(): return Backfill('deep')", "backfill cannot return 'deep'"),
         ("def order_nodes(): yield 1 / 0", "policy bad failed in order_nodes"),
         ("def sort_keys(): return [SortKey(1, lambda shape: 1 / 0)]", "sort key failed: ZeroDivisionError"),
         ("def sort_keys(): return [SortKey(1, lambda shape: object())]", "sort key failed: TypeError"),
-        ("def group_nodes(): return Grouping(lambda nodes: 1 / 0)", "failed to list its sets"),
         ("def job_fields(): return ['colour']", "jobs have no colour"),
-        ("def walltime_range(): return (1,)", "walltime_range cannot return (1,)"),
         (
             "def begin_cycle(cluster): cluster.following_up or cluster.in_background(int, len)",
             "background work",
@@ -114,13 +111,85 @@ def test_starts_estimates_and_shrinking_all_avoid_a_closed_period():
     assert site.states(long) == "R"
 
 
-def test_nonsense_about_one_job_does_not_stop_the_others():
-    class Muddled:
-        @hookimpl
-        def next_closure(self, shape):
-            return Closure("soon", "later", "", "") if shape.requests("ncpus") == 2 else None
+@pytest.mark.parametrize(
+    ("hook", "result", "problem"),
+    [
+        ("admit", "1 / 0", "ZeroDivisionError"),
+        ("admit", "exit()", "SystemExit"),
+        ("admit", "'no'", "admit cannot return 'no'"),
+        ("admit", "Refusal(None)", "admit cannot return None"),
+        ("next_closure", "Closure('soon', 'later', '', '')", "next_closure cannot return 'soon'"),
+        ("exclude_nodes", "Exclusion(['n1'], 'no')", "exclude_nodes cannot return ['n1']"),
+        ("group_nodes", "1 / 0", "ZeroDivisionError"),
+        ("group_nodes", "Grouping(lambda nodes: 1 / 0)", "ZeroDivisionError"),
+        ("walltime_range", "(1,)", "walltime_range cannot return (1,)"),
+    ],
+)
+def test_a_job_waits_while_a_policy_that_gates_it_fails(tmp_path, caplog, hook, result, problem):
+    source = f"def {hook}(shape): return {result} if shape.requests('ncpus') == 2 else None"
+    site = site_with(tmp_path, "bad", HEAD + source, nodes=1, config="strict_ordering: true")
+    unlucky, other = site.submit("1:ncpus=2"), site.submit("1:ncpus=1")
+    site.advance(3600)
+    assert site.states(unlucky, other) == "QR"
+    assert site.comment(unlucky) == f"Not Running: Policy bad failed in {hook}"
+    assert site.ask("never", unlucky).text == ""
+    [reported] = site.core.problems
+    assert reported.startswith(f"policy bad failed in {hook}: ") and problem in reported
+    assert [bool(record.exc_info) for record in caplog.records] == [True]
 
-    site = Site(policies={"muddled": Muddled})
-    unlucky, other = site.submit("1:ncpus=2"), site.submit()
-    assert site.comment(unlucky) == "Not Running: The scheduler failed on this job; see its log"
-    assert site.states(other) == "R"
+
+def test_a_job_starts_once_the_policy_works_again():
+    class Flaky:
+        failing = True
+
+        @hookimpl
+        def steady(self):
+            return True
+
+        @hookimpl
+        def exclude_nodes(self):
+            assert not Flaky.failing
+
+    site = Site(policies={"flaky": Flaky})
+    job = site.submit()
+    assert site.ask("run", job).text == "Not Running: Policy flaky failed in exclude_nodes"
+    Flaky.failing = False
+    site.advance(600)
+    assert site.states(job) == "R"
+
+
+def test_no_job_slips_past_a_policy_that_fails_to_name_its_fields():
+    class NotBob:
+        @hookimpl
+        def job_fields(self):
+            raise OSError
+
+        @hookimpl
+        def admit(self, shape):
+            return Refusal("not bob") if shape.job.user == "bob" else None
+
+    site = Site(policies={"not_bob": NotBob})
+    assert site.states(site.submit(user="bob"), site.submit(user="alice")) == "QR"
+
+
+def test_a_job_whose_sort_key_fails_goes_last_and_the_rest_keep_their_order():
+    class ByWalltime:
+        @hookimpl
+        def sort_keys(self):
+            return [SortKey(1, lambda shape: shape.job.resources["walltime"])]
+
+    site = Site(nodes=1, policies={"by_walltime": ByWalltime})
+    jobs = site.submit("ncpus=4"), site.submit("ncpus=4", walltime=90), site.submit("ncpus=4", walltime=60)
+    assert site.states(*jobs) == "QQR"
+
+
+def test_a_policys_words_are_made_fit_for_a_comment():
+    class Wordy:
+        @hookimpl
+        def admit(self):
+            return Refusal("two\nlines \udc80 " + "x" * 10**6, ineligible=1)
+
+    site = Site(policies={"wordy": Wordy})
+    comment = site.comment(site.submit())
+    assert comment.startswith("Not Running: two lines \\udc80 x") and len(comment) < 1100
+    assert site.decisions[-1].ineligible is True

@@ -1,10 +1,15 @@
 """Keeps the timeline's bookings in step with the server's reservations, and decides on those that wait."""
 
 from collections.abc import Iterator
+from operator import itemgetter
 
 from pbspy.model.decisions import Answer, Changes, Question
 from pbspy.model.reservation import Confirm, Reservation, Schedule
+from pbspy.sched.cycle import LONGEST_COMMENT
+from pbspy.sched.effort import LONGEST, Overtime, Stint
+from pbspy.sched.faults import one_line
 from pbspy.sched.plans import Plans
+from pbspy.sched.plugins import PolicyFailed
 from pbspy.sched.reservations import proposals
 from pbspy.sched.reservations.search import NoRoom, Search
 from pbspy.sched.view import View
@@ -17,7 +22,7 @@ class Desk:
         self._view, self._mirror, self._plans = view, view.mirror, plans
         self._news: dict[str, Reservation | None] = {}
         self._booked: dict[str, tuple[Schedule, object]] = {}
-        self._waiting: dict[str, Reservation] = {}
+        self._waiting: dict[str, tuple[tuple[bool, int], Reservation]] = {}  # each with its place in line
 
     def apply(self, changes: Changes) -> bool:
         """Whether there was anything."""
@@ -29,31 +34,50 @@ class Desk:
         news, self._news = self._news, {}
         for name, reservation in news.items():
             self._waiting.pop(name, None)
-            if reservation and reservation.booked:
-                self._book(reservation, reservation.schedule)
-            elif self._booked.pop(name, None):
-                self._mirror.book(name, None)
-            if reservation and (
-                reservation.phase == "unconfirmed"
-                or (reservation.booked and (reservation.alteration or reservation.retry_at is not None))
-            ):
-                self._waiting[name] = reservation
+            try:
+                self._update(name, reservation)
+            except Exception as error:
+                self._view.faults.blame("reservation", name, error)
+
+    def _update(self, name: str, reservation: Reservation | None) -> None:
+        if reservation and reservation.booked:
+            self._book(reservation, reservation.schedule)
+        elif self._booked.pop(name, None):
+            self._mirror.book(name, None)
+        if reservation and (
+            reservation.phase == "unconfirmed"
+            or (reservation.booked and (reservation.alteration or reservation.retry_at is not None))
+        ):
+            self._waiting[name] = (not reservation.booked, int(reservation.queue[1:])), reservation
 
     def decide(self) -> Iterator[Confirm]:
         """Those that have been promised nodes go first, and the rest in the order in which they came."""
-        for reservation in sorted(self._waiting.values(), key=lambda r: (not r.booked, int(r.queue[1:]))):
-            if not reservation.alteration and (reservation.retry_at or 0) > self._view.now:
-                self._view.wake_at(reservation.retry_at or 0)
+        for _, reservation in sorted(self._waiting.values(), key=itemgetter(0)):
+            if (later := self._not_before(reservation)) is not None:
+                self._view.wake_at(later)
                 continue
             del self._waiting[reservation.id]
             self._mirror.settle()
             try:
-                schedule = self._propose(reservation)
-            except NoRoom as obstacle:
-                yield Confirm(reservation.id, reservation.version, reason=str(obstacle))
-            else:
-                yield Confirm(reservation.id, reservation.version, schedule)
-                self._book(reservation, schedule)
+                with Stint(self._view.effort, reservation.owner, self._view.now):
+                    yield from self._decide_on(reservation)
+            except Exception as error:
+                self._view.faults.blame("reservation", reservation.id, error)
+
+    def _not_before(self, reservation: Reservation) -> int | None:
+        now, retry_at = self._view.now, reservation.retry_at
+        if not reservation.alteration and retry_at is not None and retry_at > now:
+            return retry_at
+        return self._view.effort.paused_until(reservation.owner, now)
+
+    def _decide_on(self, reservation: Reservation) -> Iterator[Confirm]:
+        try:
+            schedule = self._propose(reservation)
+        except (NoRoom, PolicyFailed, Overtime) as obstacle:
+            yield Confirm(reservation.id, reservation.version, reason=_reason(obstacle))
+        else:
+            yield Confirm(reservation.id, reservation.version, schedule)
+            self._book(reservation, schedule)
 
     def _propose(self, reservation: Reservation) -> Schedule:
         if not reservation.booked:
@@ -70,18 +94,32 @@ class Desk:
 
 
 def try_reservation(question: Question, view: View, plans: Plans) -> Answer:
-    """As asked if that fits. Otherwise why not, and for a single occurrence the earliest later window."""
     reservation = question.reservation
     assert reservation
+    if (until := view.effort.paused_until(reservation.owner, view.now)) is not None:
+        reason = "your large requests have had their share of the scheduler's time"
+        return Answer(question.number, f"{reason}; ask again in {until - view.now} s")
     try:
-        return Answer(question.number, schedule=proposals.for_request(view, plans, reservation))
+        with Stint(view.effort, reservation.owner, view.now):
+            reason, schedule = _as_asked_or_later(reservation, view, plans)
+    except (NoRoom, PolicyFailed, Overtime) as obstacle:
+        return Answer(question.number, _reason(obstacle))
+    return Answer(question.number, reason, schedule=schedule)
+
+
+def _as_asked_or_later(reservation: Reservation, view: View, plans: Plans) -> tuple[str, Schedule]:
+    """A single occurrence that does not fit gets the reason, and the earliest later window."""
+    try:
+        return "", proposals.for_request(view, plans, reservation)
     except NoRoom as obstacle:
-        reason = str(obstacle)
-    if reservation.count > 1:
-        return Answer(question.number, reason)
+        if reservation.count > 1:
+            raise
+        reason = _reason(obstacle)
     start, end, _ = reservation.schedule.first
-    try:
-        later = Search(view, reservation, reservation.extent).earliest(start, end - start)
-    except NoRoom as obstacle:
-        return Answer(question.number, str(obstacle))
-    return Answer(question.number, reason, schedule=Schedule.of([later]))
+    return reason, Schedule.of([Search(view, reservation, reservation.extent).earliest(start, end - start)])
+
+
+def _reason(obstacle: Exception) -> str:
+    if isinstance(obstacle, Overtime):
+        return f"no place for it was found in {LONGEST} s; ask for fewer occurrences or kinds of chunk"
+    return one_line(str(obstacle), LONGEST_COMMENT)

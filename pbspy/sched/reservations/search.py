@@ -10,6 +10,7 @@ from pbspy.model.chunks import Placement
 from pbspy.model.job import Job
 from pbspy.model.reservation import Extent, Occurrence, Reservation
 from pbspy.model.site import Queue
+from pbspy.model.values import LAST_TIME
 from pbspy.sched import shortage
 from pbspy.sched.api import Closure
 from pbspy.sched.backlog import Request, Shape
@@ -69,26 +70,30 @@ class Search:
             chunks=extent.chunks,
             place=reservation.place,
         )
-        trial = self._trial = Trial(Shape(job.id, Request(job.id), _NO_QUEUE, job, jobs=[job]), view)
+        shape = Shape(job.id, Request(job.id), _NO_QUEUE, job, jobs=[job])
+        trial = self._trial = Trial(shape, view, for_reservation=True)
         table = self._table
         trial.permitted &= ~table.mask(at for at, node in enumerate(table.nodes) if node.resv_enable is False)
-        # What policies exclude goes by the present, which says nothing of the reservation's time.
         self.nodes = trial.nodes = trial.permitted & table.usable
         self._never = trial.never()
         self._sweep = Sweep(self._ledger.firm)
         self._last: tuple[Sequence[Take], Placement] | None = None
+        self._held_last: Free | None = None  # a state that had room for `_last`
 
     def find(self, start: int, end: int) -> Placement:
         """On `nodes`. Those of the last answer again, if they are free: a series should not wander."""
         self._require_possible()
         self._require_open(start, end)
         free = self._sweep.during(start, end)
-        if self._last and _has(free, self._last[0]):
+        self._view.effort.check()
+        if self._last and (free == self._held_last or _has(free, self._last[0])):
+            self._held_last = free
             return self._last[1]
         self._trial.nodes = self.nodes
         if not (fit := self._trial.place_best(free)):
             raise NoRoom(self._obstacles(start, end, self._trial.nodes & self._suitable()))
         self._last = fit.takes(), fit.placement()
+        self._held_last = free
         return self._last[1]
 
     def require_free(self, placement: Placement, start: int, end: int) -> None:
@@ -103,13 +108,15 @@ class Search:
     def earliest(self, since: int, length: int, *, behind_top_jobs: bool = False) -> Occurrence:
         self._require_possible()
         self._trial.nodes = self.nodes
-        timelines = [self._ledger.firm, *[self._ledger.planned] * behind_top_jobs]
+        timelines = [self._ledger.firm, self._ledger.planned] if behind_top_jobs else [self._ledger.firm]
         sweeps = list(map(Sweep, timelines))
         blocked = -1
         for _ in range(MAX_CLOSURES):
             for start, state in self._openings(timelines, since):
                 if start <= blocked:
                     continue
+                if start + length > LAST_TIME:
+                    raise NoRoom(f"it could not be over by {_moment(LAST_TIME)}")
                 if closure := self._closure(start, start + length):
                     since = closure.end
                     break
@@ -195,4 +202,4 @@ def _nodes_in(takes: Sequence[Take]) -> int:
 
 
 def _moment(time: int) -> str:
-    return datetime.fromtimestamp(time).ctime()
+    return datetime.fromtimestamp(time).ctime() if time <= LAST_TIME else "the far future"

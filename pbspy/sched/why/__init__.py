@@ -4,10 +4,16 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
+import msgspec
+
 from pbspy.model.decisions import Answer, Changes, Question
 from pbspy.model.inquiry import Findings, Inquiry, Standing
 from pbspy.model.job import Job
 from pbspy.model.record import replace
+from pbspy.sched.api import Refusal
+from pbspy.sched.cycle import LONGEST_COMMENT, UNTRIED
+from pbspy.sched.faults import one_line
+from pbspy.sched.plugins import PolicyFailed
 from pbspy.sched.questions import trial_of
 from pbspy.sched.why import obstacles
 from pbspy.sched.why.cures import find_cures
@@ -29,35 +35,48 @@ def _why(core: "Core", question: Question) -> Answer:
     findings = Findings()
     if job.id in core.mirror.roster.backlog.jobs:
         findings = rehearse(core, partial(_examine, core, job, inquiry), Findings)
+    if any(findings.reason == each.reason for each in UNTRIED):
+        return Answer(question.number, findings=findings)
     cures = find_cures(core, job, inquiry.ladders, findings)
     return Answer(question.number, findings=replace(findings, cures=cures))
 
 
 def _examine(core: "Core", job: Job, inquiry: Inquiry) -> Findings:
-    shape = core.mirror.roster.backlog.jobs[job.id][1]
-    verdict = shape.verdict
+    verdict = core.mirror.roster.backlog.jobs[job.id][1].verdict
     position, waiting = obstacles.place_in_line(core, job)
     if verdict is None:
         return Findings(
             reason="The cycle ran out of time before its turn", position=position, waiting=waiting
         )
+    findings = Findings(
+        reason=one_line(verdict.reason, LONGEST_COMMENT),
+        culprit=one_line(str(verdict.culprit), LONGEST_COMMENT),
+        never=bool(verdict.never),
+        position=position,
+        waiting=waiting,
+    )
+    if verdict in UNTRIED:
+        return findings
+    try:
+        return _with_details(core, job, inquiry, verdict, findings)
+    except PolicyFailed:
+        return findings
+
+
+def _with_details(core: "Core", job: Job, inquiry: Inquiry, verdict: Refusal, findings: Findings) -> Findings:
     future = Forecast()
     # In a standing reservation, a later occurrence may have the nodes that this one lacks.
-    if not verdict.never or shape.queue.reservation:
+    if not verdict.never or core.mirror.queues[job.queue].reservation:
         future = rehearse(core, partial(forecast, core, job, inquiry.eligible_at or 0), Forecast)
     if inquiry.opens_at:
         misfit = Findings() if future.start else _misfit_at(core, job, inquiry.opens_at)
         return replace(misfit, start=future.start if inquiry.eligible_at else None)
     if job.id in core.plans.plans:
         core.plans.withdraw(job.id)
-    return Findings(
-        reason=verdict.reason,
-        culprit=verdict.culprit,
-        never=verdict.never,
+    return replace(
+        findings,
         obstacles=obstacles.in_the_way(core, job, verdict, future.last_to_end),
         tally=tally(core, job),
-        position=position,
-        waiting=waiting,
         start=future.start if inquiry.eligible_at else None,
         start_after=future.start_after if inquiry.eligible_at else None,
     )
@@ -65,7 +84,7 @@ def _examine(core: "Core", job: Job, inquiry: Inquiry) -> Findings:
 
 def _misfit_at(core: "Core", job: Job, opens_at: int) -> Findings:
     """Why the job's reservation, once begun, could not hold it even if empty. Leaves `core` in the future."""
-    core.apply(Changes(), opens_at)
+    core.apply(Changes(), max(opens_at, core.mirror.now))
     core.mirror.settle()
     refusal = trial_of(job, core.view).never() if job.queue in core.mirror.bookings.ledgers else None
     return Findings(reason=refusal.reason, never=True, tally=tally(core, job)) if refusal else Findings()
@@ -88,7 +107,7 @@ def inquire(core: "Core", question: Question, deliver: Callable[[Answer], None])
     def collect() -> Answer:
         try:
             return copy.result(Answer)
-        except Failed as failure:
+        except (Failed, msgspec.DecodeError) as failure:
             return Answer(question.number, f"the scheduler could not work that out: {failure}")
 
     try:

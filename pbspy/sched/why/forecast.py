@@ -7,6 +7,7 @@ from pbspy.model.decisions import Changes
 from pbspy.model.job import Job
 from pbspy.model.record import Record, replace
 from pbspy.sched.api import FOREVER
+from pbspy.sched.plugins import PolicyFailed
 from pbspy.sched.questions import trial_of
 from pbspy.sched.why.rehearsal import ended, nodes_given
 
@@ -46,11 +47,14 @@ def forecast(core: "Core", job: Job, eligible_at: int) -> Forecast:
 
 def _from_the_timeline(core: "Core", job: Job, horizon: int) -> Forecast:
     """When time has run out: a top job's planned start, or else the first gap that would hold the job."""
-    plan, trial = core.plans.plans.get(job.id), trial_of(job, core.view)
-    slot = plan.slot if plan else None if trial.hopeless() else trial.earliest()
-    if slot is None or slot.start >= horizon:
+    if plan := core.plans.plans.get(job.id):
+        return Forecast(start=plan.slot.start if plan.slot.start < horizon else None)
+    try:
+        trial = trial_of(job, core.view)
+        slot = None if trial.hopeless() else trial.earliest()
+    except PolicyFailed:
         return Forecast()
-    return Forecast(start=slot.start) if plan else Forecast(start_after=slot.start)
+    return Forecast(start_after=slot.start if slot and slot.start < horizon else None)
 
 
 def _ends(core: "Core") -> dict[str, int]:

@@ -87,9 +87,11 @@ def rehearse(core: "Core", work: Callable[[], T], kind: type[T]) -> T:
     return Copy(core, work).result(kind)
 
 
-def nodes_given(core: "Core", job: Job, changes: Changes, now: int = 0) -> tuple[str, ...]:
+def nodes_given(core: "Core", job: Job, changes: Changes, now: int | None = None) -> tuple[str, ...]:
     """Apply `changes` and run a cycle, in a copy only. Where the job, or its next subjob, then starts."""
     mirror = core.mirror
+    if now is None:
+        now = mirror.now
     started = None if job.array else mirror.roster.running.get(job.id)
     if started is None:
         core.apply(changes, now)

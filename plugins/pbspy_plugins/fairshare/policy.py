@@ -98,7 +98,7 @@ class Fairshare:
     @hookimpl
     def job_started(self, job: Job) -> None:
         if self._in_cycle:
-            walltime = job.walltime or _ASSUMED_WALLTIME
+            walltime = _ASSUMED_WALLTIME if job.walltime is None else job.walltime
             expected = {"walltime": walltime, "cput": walltime * amount(job.resources.get("ncpus"))}
             self._advances.append((self._vertex(job).name, self._cost(expected | job.resources)))
             self._standings.charge(*self._advances[-1])
@@ -177,7 +177,8 @@ class Fairshare:
 
     def _decay(self, cluster: Cluster) -> None:
         book, period = self._ledger, cluster.setting(settings.DECAY_TIME)
-        if book.decayed_at is None:
+        # A time in the future was read from a clock that has since been set back.
+        if book.decayed_at is None or book.decayed_at > cluster.now:
             book.decayed_at = cluster.now
         if (periods := (cluster.now - book.decayed_at) // period) > 0:
             book.decay(cluster.setting(settings.DECAY_FACTOR) ** periods)
@@ -194,7 +195,7 @@ class Fairshare:
         self._advances = []
 
     def _save_if_due(self, cluster: Cluster) -> None:
-        if not self._changed or cluster.folder is None or cluster.now < self._save_at:
+        if not self._changed or cluster.folder is None or 0 < self._save_at - cluster.now <= SAVE_INTERVAL:
             return
         self._save_at = cluster.now + SAVE_INTERVAL
         try:
