@@ -10,8 +10,12 @@ UNENCODABLE = (UnicodeEncodeError, OverflowError, TypeError)
 
 def encode_nearest(record: object) -> bytes:
     """Surrogates are spelled as escapes, and integers are cut down to 64 bits."""
-    plain = msgspec.to_builtins(record, builtin_types=(bytes,), enc_hook=repr)
+    plain = msgspec.to_builtins(record, builtin_types=(bytes,), enc_hook=_stand_in)
     return msgspec.msgpack.encode(_nearest(plain))
+
+
+def _stand_in(value: object) -> Any:
+    return msgspec.msgpack.decode(value) if isinstance(value, msgspec.Raw) else repr(value)
 
 
 def _nearest(value: Any) -> Any:

@@ -70,6 +70,8 @@ class Examination:
     def scheduler(self) -> Iterator[str]:
         if not self.health["scheduler"]:
             yield "no scheduler is connected; start pbs_sched on a server's host, and see sched_logs there"
+        elif not self.health.get("scheduler_works", True):
+            yield "it hangs or keeps failing, as the server says above"
 
     def nodes(self) -> Iterator[str]:
         states = self.health["nodes"]

@@ -78,10 +78,14 @@ def main(argv: list[str]) -> int:
             own_problems = [f"the scheduler is not connected to the server; see {daemon.logs}"]
         rows[daemon.name] = f"{state}; {nodes[daemon.name]}" if daemon.name in nodes else state
         problems += own_problems
+    if health.get("scheduler") is False and all(daemon.name != "scheduler" for daemon in daemons):
+        problems.append("no scheduler is connected; start pbs_sched on a server's host")
     rows |= {name: state for name, state in nodes.items() if name not in rows}
     if "store" in health:
         rows["store"] = health["store"]
         rows["jobs"] = ", ".join(f"{n} {state}" for state, n in health["jobs"].items() if n) or "none"
+    if stalls := health.get("stalls"):
+        rows["stalls"] = "; ".join(f"{who}: {n}, the longest {longest:.2f} s" for who, n, longest in stalls)
     width = max(map(len, rows))
     for name, text in [*rows.items(), *(("problem", problem) for problem in problems)]:
         print(f"{name:{width}}  {text}")

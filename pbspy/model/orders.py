@@ -51,6 +51,13 @@ class Welcome(Message, frozen=True):
     epoch: int
 
 
+class Stalled(Message, frozen=True):
+    """How often the MOM has answered nobody since it started, and the longest time in seconds."""
+
+    count: int
+    longest: float
+
+
 class Configure(Message, frozen=True):
     """Follows `Welcome`, and every change: the hooks with MOM events, and the site's resources."""
 

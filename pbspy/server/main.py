@@ -179,6 +179,7 @@ async def _lead(
     else:
         listeners.append(await _listen_for_daemons(services))
     site.spawn(housekeeping.each_second(site, clients.drop_overdue))
+    site.spawn(site.timings.stalls.watch())
     site.spawn(housekeeping.run_timed_rules(site))
     site.spawn(housekeeping.keep_in_touch(site))
     site.spawn(housekeeping.keep_history_short(site))

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from itertools import count
@@ -15,6 +16,7 @@ from pbspy.model.decisions import (
     Answer,
     Changes,
     Decision,
+    Decisions,
     Estimate,
     Explain,
     FromScheduler,
@@ -22,58 +24,60 @@ from pbspy.model.decisions import (
     Preempt,
     Query,
     Question,
+    SetAside,
     StartJob,
 )
 from pbspy.model.job import Job
-from pbspy.model.job_attributes import JOB_ATTRIBUTES
 from pbspy.model.record import replace
 from pbspy.model.reservation import Confirm
-from pbspy.model.reservation_attributes import without_secrets
-from pbspy.server.core import decisions
+from pbspy.server.core import decisions, quarantine
 from pbspy.server.core.access import the_server
 from pbspy.server.core.explanations import Explanations
 from pbspy.server.core.reservations import confirm
-from pbspy.server.core.txn import Txn
+from pbspy.server.core.txn import PORTION, Txn
 from pbspy.server.hooking.service import Hooking
+from pbspy.server.inquiries import Inquiries
+from pbspy.server.pace import Pace
+from pbspy.server.scheduler_health import SchedulerHealth
+from pbspy.server.scheduler_news import Bulletin, Untold, bare
 from pbspy.server.site import Site
 from pbspy.server.starting import Proposals, ask_hooks, conclude
 
 # With scheduling off, the scheduler only keeps its mirror current, and can do so in bulk.
 IDLE_DELAY = 0.2
-DECISIONS_PER_TURN = 100
-INQUIRIES_AT_ONCE = 2  # for each, the scheduler makes a copy of itself
+# An idle scheduler is answered this often, to see that it lives. Usage samples wait for that.
+PULSE_SECONDS = 5
+# A start that is refused this often within one pulse is not merely out of date.
+MAX_REFUSALS = 3
+COPIES_AT_ONCE = 2  # questions for which the scheduler makes a copy of itself
+QUICK_AT_ONCE = 8  # those that it answers before a cycle
+_LASTING_REFUSALS = (errors.HOOK_ERROR, errors.RESOURCES_UNAVAILABLE, errors.BAD_VALUE)
 
 log = logging.getLogger(__name__)
-
-
-class Backlog:
-    """What one connection has not been told yet. It holds each record at most once."""
-
-    def __init__(self) -> None:
-        self.changed: dict[tuple[str, str], None] = {}
-        self.sampled: dict[str, None] = {}
-        self.ended: list[Job] = []
-        self.unstarted: dict[str, Job] = {}  # subjobs that were shown as started, and have no record
-        self.questions: list[Question] = []
-        self.refused: dict[str, str] = {}
 
 
 class SchedulerLink:
     def __init__(self, site: Site, hooks: Hooking) -> None:
         self._site, self._hooks = site, hooks
         self._channel: Channel | None = None
-        self._backlog = Backlog()
+        self._untold = Untold()
         self._asking = False
+        self._is_pulse = False  # the last answer had no news
+        self._takes_portions = False
         self._timer: asyncio.Handle | None = None
-        self._cycle_began = 0.0
+        self._cycle_began: float | None = None
+        self._health = SchedulerHealth()
+        self._reported: tuple[str, ...] = ()
+        self._refusals: Counter[str] = Counter()
+        self._pace = Pace()
         self._numbers = count()
         self._answers: dict[int, asyncio.Future[Answer]] = {}
         self._proposals = Proposals(site.state, self._on_proposal_ended)
         self._for_qrun: dict[int, Job] = {}  # proposals, by the number of their question
         # Starts line up here, so that a cycle's worth of them does not stand before each submission.
         self._starts = Turns(hooks.workers)
-        self.inquiries = asyncio.Semaphore(INQUIRIES_AT_ONCE)
-        self.problems: tuple[str, ...] = ()
+        self.inquiries = Inquiries(COPIES_AT_ONCE)
+        self.quick_inquiries = Inquiries(QUICK_AT_ONCE)
         site.on_change.append(self._note)
 
     @property
@@ -82,41 +86,87 @@ class SchedulerLink:
 
     @property
     def in_cycle(self) -> bool:
-        return self.connected and not self._asking
+        return self.connected and not self._asking and not self._is_pulse
+
+    @property
+    def works(self) -> bool:
+        """It is connected, and neither hangs nor keeps failing."""
+        return self.connected and self._health.trouble(time.monotonic()) is None
+
+    @property
+    def problems(self) -> tuple[str, ...]:
+        trouble = self._health.trouble(time.monotonic())
+        return (trouble, *self._reported) if trouble else self._reported
+
+    @property
+    def silence(self) -> str | None:
+        """Why a question would get no answer."""
+        return self._health.hang(time.monotonic()) if self._channel else "the scheduler is not running"
 
     async def serve(self, channel: Channel) -> None:
         if self._channel:
             self._channel.close()
-        state = self._site.state
-        self._channel, self._backlog, self._asking = channel, Backlog(), False
-        self._backlog.changed = {(kind, key): None for kind, table in state.tables.items() for key in table}
-        self._backlog.changed.update({("job", job_id): None for job_id in self._proposals.jobs})
-        self._backlog.changed["scheduler", ""] = self._backlog.changed["resource", ""] = None
-        state.explanations = Explanations()
-        self._cycle_began = 0
-        log.info("the scheduler has connected")
+            self._let_go(announced=False)
+        self._take_on(channel)
+        pulse = self._site.spawn(self._keep_pulse())
+        announced = False
         try:
             async for message in channel.messages(FromScheduler):
-                if isinstance(message, Query):
-                    if self._cycle_began:
-                        self._site.timings.cycles.add(time.monotonic() - self._cycle_began)
-                    self._asking, self.problems = True, message.problems
-                    self._wake(at_once=not self._cycle_began)
-                    continue
                 if isinstance(message, Hurry):
                     self._wake(at_once=True)
-                    continue
-                for position, decision in enumerate(message.items, 1):
-                    self._act_on(decision)
-                    if position % DECISIONS_PER_TURN == 0:
-                        await asyncio.sleep(0)
+                elif isinstance(message, Decisions):
+                    await self._on_decisions(channel, message)
+                elif message.leaving:
+                    announced = True
+                    break
+                else:
+                    await self._on_query(channel, message)
         finally:
+            pulse.cancel()
             if self._channel is channel:
-                log.info("lost the scheduler")
-                self._channel, self._backlog = None, Backlog()
-            for answer in self._answers.values():
-                if not answer.done():
-                    answer.set_exception(PbsError(errors.NO_SCHEDULER))
+                self._let_go(announced=announced)
+
+    def _take_on(self, channel: Channel) -> None:
+        log.info("the scheduler has connected")
+        self._channel = channel
+        self._asking = False
+        self._cycle_began = None
+        self._health.connected(time.monotonic())
+        self._untold = Untold()
+        self._untold.add_everything(self._site.state)
+        for job_id in self._proposals.jobs:
+            self._untold.add_job(job_id)
+        self._site.state.explanations = Explanations()
+
+    def _let_go(self, *, announced: bool) -> None:
+        log.info("lost the scheduler")
+        self._channel = None
+        self._untold = Untold()
+        self._health.lost(time.monotonic(), announced=announced)
+        for answer in self._answers.values():
+            if not answer.done():
+                answer.set_exception(PbsError(errors.NO_SCHEDULER))
+
+    async def _keep_pulse(self) -> None:
+        while True:
+            await asyncio.sleep(PULSE_SECONDS)
+            self._refusals.clear()
+            self._wake(at_once=True)
+
+    async def _on_query(self, channel: Channel, query: Query) -> None:
+        is_first = self._cycle_began is None
+        if self._cycle_began is not None:
+            self._health.cycle_ended()
+            if not self._is_pulse:
+                self._site.timings.cycles.add(time.monotonic() - self._cycle_began)
+        self._reported = query.problems
+        self._takes_portions = query.takes_portions
+        for report in query.set_aside:
+            self._set_aside(report)
+            await self._pace.keep()
+        if channel is self._channel:
+            self._asking = True
+            self._wake(at_once=is_first)
 
     async def ask(self, question: Question, patience: float = 60) -> Answer:
         """The question's number is filled in here."""
@@ -136,10 +186,10 @@ class SchedulerLink:
                 self._proposals.end(proposed)
 
     async def _answer_to(self, question: Question, patience: float) -> Answer:
-        if not self._channel:
-            raise PbsError(errors.NO_SCHEDULER, hint="the scheduler is not running")
+        if silence := self.silence:
+            raise PbsError(errors.NO_SCHEDULER, hint=silence)
         answer = self._answers[question.number] = asyncio.Future[Answer]()
-        self._backlog.questions.append(replace(question, job=question.job and bare(question.job)))
+        self._untold.questions[question.number] = replace(question, job=question.job and bare(question.job))
         self._wake(at_once=True)
         try:
             return await asyncio.wait_for(answer, patience)
@@ -149,6 +199,7 @@ class SchedulerLink:
             ) from None
         finally:
             del self._answers[question.number]
+            self._untold.questions.pop(question.number, None)
 
     def tell_to_quit(self) -> None:
         if self._channel:
@@ -157,105 +208,108 @@ class SchedulerLink:
     def _note(self, txn: Txn) -> None:
         if self._proposals.jobs:
             self._proposals.end_outdated(txn)
-        if not self._channel:
-            return
-        backlog = self._backlog
-        for place in txn.before:
-            if place in txn.urgent:
-                backlog.changed[place] = None
-            elif place[0] == "job":
-                backlog.sampled[place[1]] = None
-        backlog.ended += txn.finished
-        self._wake()
+        if self._channel:
+            self._untold.add(txn)
+            self._wake()
 
     def _wake(self, *, at_once: bool = False) -> None:
-        backlog, loop = self._backlog, asyncio.get_running_loop()
+        untold = self._untold
         if not (self._channel and self._asking):
             return
-        if at_once or backlog.questions or (backlog.changed and self._site.state.server.scheduling):
+        if at_once or untold.questions or (untold.changed and self._site.state.server.scheduling):
             self._asking = False
-            self._site.spawn(self._answer())
-        elif (backlog.changed or backlog.sampled) and not self._timer:
-            self._timer = loop.call_later(IDLE_DELAY if backlog.changed else 5, self._wake_late)
+            self._is_pulse = not (untold.changed or untold.questions)
+            self._site.spawn(self._answer(self._channel))
+        elif untold.changed and not self._timer:
+            self._timer = asyncio.get_running_loop().call_later(IDLE_DELAY, self._wake_late)
 
     def _wake_late(self) -> None:
         self._timer = None
-        self._wake(at_once=bool(self._backlog.changed or self._backlog.sampled))
+        self._wake(at_once=bool(self._untold.changed))
 
-    async def _answer(self) -> None:
+    async def _answer(self, channel: Channel) -> None:
+        if channel is not self._channel:
+            return
         if self._timer:
             self._timer.cancel()
-        channel, backlog, self._backlog, self._timer = self._channel, self._backlog, Backlog(), None
-        changes = self._changes(backlog)
-        await self._site.durable()
-        if channel and channel is self._channel:
-            self._cycle_began = time.monotonic()
-            channel.send(changes)
+            self._timer = None
+        untold, self._untold = self._untold, Untold()
+        try:
+            bulletin = Bulletin(self._site.state, untold, self._proposals.as_shown(untold.changed["job"]))
+            await self._site.durable()
+            for changes in bulletin.messages(in_portions=self._takes_portions):
+                if channel is not self._channel:
+                    return
+                self._cycle_began = time.monotonic()
+                self._health.cycle_began(self._cycle_began)
+                channel.send(changes)
+                if changes.more:
+                    await channel.drain()
+                    await asyncio.sleep(0)
+        except Exception:
+            channel.close()  # or the scheduler would wait for ever
+            raise
 
-    def _changes(self, backlog: Backlog) -> Changes:
-        state = self._site.state
-        keys: dict[str, list[str]] = {kind: [] for kind in state.tables}
-        for kind, key in backlog.changed:
-            keys[kind].append(key)
-        sampled = (state.jobs.get(key) for key in backlog.sampled if ("job", key) not in backlog.changed)
-        jobs = [bare(job) for key in keys["job"] if (job := self._proposals.shown(key))]
-        # The scheduler forgets a finished job, and finds the subjob's index in its array again.
-        jobs += (
-            replace(bare(job), state="X", run=None)
-            for job in backlog.unstarted.values()
-            if not self._proposals.shown(job.id)
-        )
-        return Changes(
-            server=state.server if keys["server"] else None,
-            scheduler=state.scheduler if keys["scheduler"] else None,
-            resources=tuple(state.resources.values()) if keys["resource"] else None,
-            queues=tuple(state.queues[key] for key in keys["queue"] if key in state.queues),
-            nodes=tuple(state.nodes[key] for key in keys["node"] if key in state.nodes),
-            jobs=tuple(jobs),
-            ended_jobs=tuple(map(bare, backlog.ended)),
-            usage_changed=tuple(bare(job) for job in sampled if job and job.run),
-            gone_queues=tuple(key for key in keys["queue"] if key not in state.queues),
-            gone_nodes=tuple(key for key in keys["node"] if key not in state.nodes),
-            reservations=tuple(
-                map(without_secrets, filter(None, map(state.reservations.get, keys["reservation"])))
-            ),
-            gone_reservations=tuple(key for key in keys["reservation"] if key not in state.reservations),
-            questions=tuple(backlog.questions),
-            refused=backlog.refused,
-        )
+    async def _on_decisions(self, channel: Channel, message: Decisions) -> None:
+        self._health.heard(time.monotonic(), message.stuck_in)
+        for decision in message.items:
+            if channel is not self._channel:
+                return
+            try:
+                if isinstance(decision, Explain):
+                    await self._explain(decision)
+                else:
+                    self._act_on(decision)
+            except Exception as error:
+                self._failed_on(decision, error)
+            await self._pace.keep()
+
+    async def _explain(self, message: Explain) -> None:
+        rest = self._site.apply(decisions.explain, message)
+        for at in range(0, len(rest), PORTION):
+            await self._site.committer.keep_pace()
+            self._site.apply(decisions.accrue, rest[at : at + PORTION])
+            self._health.heard(time.monotonic())
 
     def _act_on(self, decision: Decision) -> None:
         site = self._site
-        if isinstance(decision, Explain):
-            site.apply(decisions.explain, decision)
-        elif isinstance(decision, Estimate):
+        if isinstance(decision, Estimate):
             site.apply(decisions.estimate, decision)
         elif isinstance(decision, Confirm):
-            self._backlog.changed["reservation", decision.reservation_id] = None
+            self._untold.changed["reservation"][decision.reservation_id] = None
             site.apply(confirm.on_decision, decision)
         elif isinstance(decision, Answer):
-            if (answer := self._answers.get(decision.number)) and not answer.done():
-                answer.set_result(decision)
-                # If the start cannot be made, qrun finds that out for itself.
-                with suppress(PbsError):
-                    if decision.start:
-                        self._for_qrun[decision.number] = self._propose(decision.start)
+            self._on_answer(decision)
+        elif isinstance(decision, StartJob):
+            self._start(decision)
         elif isinstance(decision, Preempt) and (proposed := self._proposals.jobs.get(decision.job_id)):
             self._proposals.end(proposed)
-        else:
+        elif not isinstance(decision, Explain):
             try:
-                if not isinstance(decision, StartJob):
-                    site.apply(decisions.interrupt, decision)
-                elif self._hooks.wants("runjob"):
-                    site.spawn(self._start_after_hooks(decision, self._propose(decision)))
-                else:
-                    conclude(site, decision, None)
-            except PbsError as error:
-                self._on_refusal(decision.job_id, error, starting=isinstance(decision, StartJob))
+                site.apply(decisions.interrupt, decision)
+            except PbsError:
+                self._untold.add_job(decision.job_id)
+
+    def _on_answer(self, answer: Answer) -> None:
+        if (awaited := self._answers.get(answer.number)) and not awaited.done():
+            awaited.set_result(answer)
+            # If the start cannot be made, qrun finds that out for itself.
+            with suppress(PbsError):
+                if answer.start:
+                    self._for_qrun[answer.number] = self._propose(answer.start)
+
+    def _start(self, order: StartJob) -> None:
+        try:
+            if self._hooks.wants("runjob"):
+                self._site.spawn(self._start_after_hooks(order, self._propose(order)))
+            else:
+                conclude(self._site, order, None)
+        except PbsError as error:
+            self._on_refusal(order.job_id, error, is_outdated=self._untold.has_job(order.job_id))
 
     def _propose(self, order: StartJob) -> Job:
         proposed = self._proposals.add(order)
-        self._tell_again(proposed.id)
+        self._untold.add_job(proposed.id)
         return proposed
 
     async def _start_after_hooks(self, order: StartJob, proposed: Job) -> None:
@@ -267,32 +321,55 @@ class SchedulerLink:
                     if proposals.stands(proposed):
                         conclude(self._site, order, verdict)
         except PbsError as error:
-            self._on_refusal(order.job_id, error, starting=True)
+            self._on_refusal(order.job_id, error, is_outdated=False)
+        except Exception as error:
+            self._failed_on(order, error)
         finally:
             proposals.end(proposed)
             self._wake()
 
     def _on_proposal_ended(self, job: Job) -> None:
         if job.array_id and job.id not in self._site.state.jobs:
-            self._backlog.unstarted[job.id] = job
-        self._tell_again(job.id)
+            self._untold.unstarted[job.id] = job
+        self._untold.add_job(job.id)
         self._wake()
 
-    def _tell_again(self, job_id: str) -> None:
-        """A subjob goes with its array."""
-        number, _, rest = job_id.partition("[")
-        for named in {job_id, f"{number}[]{rest.partition(']')[2]}" if rest else job_id}:
-            self._backlog.changed["job", named] = None
-
-    def _on_refusal(self, job_id: str, error: PbsError, *, starting: bool) -> None:
-        self._tell_again(job_id)
-        # Anything else means that the scheduler had not yet seen a change, which it is about to.
-        if starting and error.code in (errors.HOOK_ERROR, errors.RESOURCES_UNAVAILABLE, errors.BAD_VALUE):
-            reason = error.text if error.code == errors.HOOK_ERROR else f"{error.text}: {error.hint}"
+    def _on_refusal(self, job_id: str, error: PbsError, *, is_outdated: bool) -> None:
+        """Most refusals are for a change that the scheduler is about to see. It then tries again."""
+        self._untold.add_job(job_id)
+        if not is_outdated:
+            self._refusals[job_id] += 1
+        if error.code in _LASTING_REFUSALS or (not is_outdated and self._refusals[job_id] >= MAX_REFUSALS):
+            reason = error.text
+            if error.hint and error.code != errors.HOOK_ERROR:
+                reason += f": {error.hint}"
             log.info("not started: %s", reason, extra={"job": job_id})
-            self._backlog.refused[job_id] = reason
+            self._untold.refused[job_id] = reason
             self._site.apply(decisions.note_refusal, job_id, reason)
 
+    def _failed_on(self, decision: Decision, error: Exception) -> None:
+        subject = _subject_of(decision)
+        if subject is None:
+            self._site.faults.about_task("acting on the scheduler's decisions", error)
+            return
+        kind, key = subject
+        if kind == "job":
+            self._untold.add_job(key)
+        if (culprit := decisions.culprit(self._site.state, kind, key)) is not None:
+            self._site.apply(quarantine.blame, kind, culprit, error)
 
-def bare(job: Job) -> Job:
-    return replace(JOB_ATTRIBUTES.without_secrets(job), output_path="", error_path="")
+    def _set_aside(self, report: SetAside) -> None:
+        kind = report.kind
+        if (culprit := decisions.culprit(self._site.state, kind, report.key)) is not None:
+            self._site.apply(quarantine.set_aside, kind, culprit, f"error in the scheduler: {report.cause}")
+            self._site.faults.counts[kind] += 1
+            log.error("set %s %s aside after an error in the scheduler; see sched_logs", kind, culprit)
+
+
+def _subject_of(decision: Decision) -> tuple[str, str] | None:
+    """The kind and id of the record that it is about, if that is a single one."""
+    if isinstance(decision, Confirm):
+        return "reservation", decision.reservation_id
+    if isinstance(decision, Answer):
+        return ("job", decision.start.job_id) if decision.start else None
+    return None if isinstance(decision, Explain) else ("job", decision.job_id)

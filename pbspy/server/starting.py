@@ -1,7 +1,7 @@
 """Starting a job, for the scheduler or for qrun: first the runjob hooks, then the rule."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 from pbspy.hooks.calls import Call, Verdict
 from pbspy.ifl import errors
@@ -51,7 +51,7 @@ def _obey(site: Site, order: StartJob, verdict: Verdict) -> int:
         raise PbsError(
             errors.BAD_STATE, hint=f"a runjob hook changed its {resized}, so it must be placed anew"
         )
-    return job.version + bool(verdict.changes)
+    return job.version + 1 if verdict.changes else job.version
 
 
 def _as_started(state: State, order: StartJob) -> Job:
@@ -96,12 +96,14 @@ class Proposals:
         for job in [job for kind, key in txn.before for job in self._outdated_by(kind, key)]:
             self.end(job)
 
-    def shown(self, job_id: str) -> Job | None:
-        """A job or array as the scheduler should see it."""
-        job = self.jobs.get(job_id) or self._state.jobs.get(job_id)
-        if job and job.array and (taken := self._indices.get(job_id)):
-            return replace(job, array=replace(job.array, pending=job.array.pending - taken))
-        return job
+    def as_shown(self, job_ids: Mapping[str, None]) -> dict[str, Job]:
+        """Those of these jobs and arrays that the scheduler should see otherwise than they are."""
+        shown = {job_id: self.jobs[job_id] for job_id in self.jobs.keys() & job_ids.keys()}
+        for array_id in self._indices.keys() & job_ids.keys():
+            if (job := self._state.jobs.get(array_id)) and job.array:
+                pending = job.array.pending - self._indices[array_id]
+                shown[array_id] = replace(job, array=replace(job.array, pending=pending))
+        return shown
 
     def _outdated_by(self, kind: str, key: str) -> Iterator[Job]:
         if kind == "node" and key not in self._state.nodes:

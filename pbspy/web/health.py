@@ -20,6 +20,7 @@ Credentials = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(
 
 class Details(BaseModel):
     scheduler: bool = Field(description="Whether it is connected")
+    scheduler_works: bool = Field(description="Whether it is connected, and neither hangs nor keeps failing")
     store: str
     problems: list[str]
     nodes: int
@@ -46,6 +47,7 @@ def _details(conf: Conf, given: Credentials) -> Details | None:
     except Outage:
         return None
     usable = sum(_UNUSABLE.isdisjoint(state.split(",")) for state in found["nodes"].values())
+    found.setdefault("scheduler_works", found["scheduler"])  # A server that is yet to be upgraded lacks it.
     return Details(**found | {"nodes": len(found["nodes"]), "usable_nodes": usable})
 
 
@@ -76,7 +78,7 @@ async def is_healthy(found: Found, given: Credentials, response: Response) -> He
 
 @router.get("/readyz", **_PROBE)
 async def is_ready(found: Found, given: Credentials, response: Response) -> Health:
-    """Jobs can start: the server answers, the scheduler is connected and a node is usable."""
+    """Jobs can start: the server answers, the scheduler works and a node is usable."""
     return _verdict(
-        bool(found and found.scheduler and found.usable_nodes), found if given else None, response
+        bool(found and found.scheduler_works and found.usable_nodes), found if given else None, response
     )

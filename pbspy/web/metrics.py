@@ -35,10 +35,15 @@ class Scrape(Collector):
             yield from _levels(self._found)
             yield from _times(self._found)
             yield from _faults(self._found)
+            yield from _stalls(self._found.get("stalls", {}))
 
 
 def _levels(found: dict[str, Any]) -> Iterator[Metric]:
     yield GaugeMetricFamily("pbspy_scheduler_up", "Whether it is connected", value=found["scheduler"])
+    works = found.get("scheduler_works", found["scheduler"])
+    yield GaugeMetricFamily(
+        "pbspy_scheduler_working", "Whether it neither hangs nor keeps failing", value=works
+    )
     jobs = GaugeMetricFamily("pbspy_jobs", "Live jobs, arrays and started subjobs", labels=["queue", "state"])
     for queue, census in found["jobs"].items():
         for state, count in census.items():
@@ -80,6 +85,16 @@ def _faults(found: dict[str, Any]) -> Iterator[Metric]:
     for kind, count in ({"job": 0} | found["faults"]).items():
         faults.add_metric([kind], count)
     yield faults
+
+
+def _stalls(by_daemon: dict[str, dict[str, float]]) -> Iterator[Metric]:
+    counts = CounterMetricFamily("pbspy_stalls", "Times that a daemon answered nobody", labels=["daemon"])
+    longest = GaugeMetricFamily("pbspy_longest_stall_seconds", "Since the daemon started", labels=["daemon"])
+    for daemon, stalls in by_daemon.items():
+        counts.add_metric([daemon], stalls["count"])
+        longest.add_metric([daemon], stalls["longest"])
+    yield counts
+    yield longest
 
 
 def _buckets(report: dict[str, Any]) -> list[tuple[str, float]]:

@@ -47,3 +47,53 @@ def test_sighup_loads_policies_and_settings_and_a_mistake_changes_nothing(cluste
     rewrite(cluster, "sched_config", f"closed_until: {int(time.time()) + 2}\n")
     cluster.wait_for(job, "F")
     assert "sched_config" not in status(cluster)
+
+
+MOODY = """
+import os, time
+from pbspy.sched.api import hookimpl
+
+@hookimpl
+def job_fields():
+    return ["name"]
+
+@hookimpl
+def admit(shape, cluster):
+    while shape.job.name == "hang" and not os.path.exists("{go_on}"):
+        time.sleep(0.05)
+    if shape.job.name == "refused":
+        raise OSError("no directory service")
+    if shape.job.name == "spoiled":
+        shape.job.resources["walltime"] = float("nan")
+
+@hookimpl
+def begin_cycle(cluster):
+    if os.path.exists("{crash}"):
+        cluster.mirror.new_guesses = 1
+"""
+
+
+def test_status_doctor_and_why_tell_what_keeps_the_scheduler_from_its_work(cluster):
+    go_on, crash = cluster.work / "go_on", cluster.work / "crash"
+    rewrite(cluster, "plugins/moody.py", MOODY.format(go_on=go_on, crash=crash))
+    refused, spoiled = (cluster.submit("true", "-N", name) for name in ("refused", "spoiled"))
+    assert cluster.wait_for(spoiled, "H")["comment"].startswith("Set aside: error in the scheduler: ")
+    until(lambda: cluster.job(refused).get("comment") == "Not Running: Policy moody failed in admit")
+    assert "Policy moody failed in admit" in cluster.run("pbspy", "why", refused, check=False).stdout
+    assert spoiled in status(cluster)
+
+    hanging = cluster.submit("true", "-N", "hang")
+    until(lambda: "stuck in policy moody, in admit" in cluster.log("scheduler"))
+    until(lambda: "the scheduler is stuck in policy moody, in admit" in status(cluster))
+    assert "FIX  scheduler" in cluster.run("pbspy", "doctor", check=False).stdout
+    assert "stuck in policy moody" in cluster.run("pbspy", "why", hanging, check=False).stdout
+    go_on.touch()
+    cluster.wait_for(hanging, "F")
+    assert "stuck" not in status(cluster)
+
+    crash.touch()
+    waiting = cluster.submit("true")
+    until(lambda: "the scheduler keeps failing" in status(cluster))
+    assert cluster.log("scheduler").count("starting afresh") == 1
+    crash.unlink()
+    cluster.wait_for(waiting, "F")

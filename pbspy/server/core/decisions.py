@@ -1,29 +1,46 @@
 """Acting on what the scheduler says."""
 
+from collections.abc import Sequence
+
 from pbspy.ifl import errors
 from pbspy.ifl.errors import PbsError
 from pbspy.model.decisions import Estimate, Explain, Preempt, Resume
 from pbspy.model.record import replace
-from pbspy.server.core import lifecycle, suspend
+from pbspy.server.core import lifecycle, quarantine, suspend
 from pbspy.server.core.access import the_server
 from pbspy.server.core.explanations import Group
-from pbspy.server.core.txn import Txn
+from pbspy.server.core.state import State
+from pbspy.server.core.txn import PORTION, Txn
 
 
-def explain(txn: Txn, message: Explain) -> None:
+def explain(txn: Txn, message: Explain) -> list[str]:
+    """Returns the jobs, beyond a first portion, that are still to be given to `accrue`."""
     state = txn.state
     group = state.explanations.groups.get(message.group) or Group(message.group)
-    flipped = list(group.members) if group.ineligible != message.ineligible else []
+    counts_time = state.server.eligible_time_enable
+    flipped = list(group.members) if counts_time and group.ineligible != message.ineligible else []
     group.comment, group.ineligible = message.comment, message.ineligible
     joined = [
         job_id for job_id in message.joined if job_id in state.jobs and state.jobs[job_id].state in "QBS"
     ]
     for job_id in joined:
         state.explanations.join(job_id, group)
-    for job_id in flipped + joined if state.server.eligible_time_enable else ():
-        job = state.jobs[job_id]
-        if not job.run and (changed := lifecycle.accruing(job, txn.now, not group.ineligible)) is not job:
-            txn.put(changed)
+    if not counts_time:
+        return []
+    affected = flipped + joined
+    accrue(txn, affected[:PORTION])
+    return affected[PORTION:]
+
+
+def accrue(txn: Txn, job_ids: Sequence[str]) -> None:
+    """Start or stop each job's eligible time, as the reason for its waiting demands."""
+    state = txn.state
+    for job_id in job_ids:
+        job, group = state.jobs.get(job_id), state.explanations.group_of.get(job_id)
+        if job and group and not job.run:
+            with quarantine.contained(txn, "job", job_id):
+                if (changed := lifecycle.accruing(job, txn.now, not group.ineligible)) is not job:
+                    txn.put(changed)
 
 
 def estimate(txn: Txn, message: Estimate) -> None:
@@ -50,3 +67,11 @@ def note_refusal(txn: Txn, job_id: str, reason: str) -> None:
     if job and not job.run:
         txn.state.explanations.leave_group(job_id)
         txn.put(replace(job, comment=f"Not Running: PBS Error: {reason}"), lazily=True)
+
+
+def culprit(state: State, kind: str, key: str) -> str | None:
+    """The record to set aside for an error, unless it has gone or is set aside already."""
+    key = quarantine.with_a_record(state, kind, key)
+    if key not in state.tables.get(kind, ()) or state.quarantine_of(kind, key):
+        return None
+    return key

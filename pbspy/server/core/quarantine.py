@@ -38,7 +38,7 @@ def contained(txn: Txn, kind: str, key: str) -> Iterator[None]:
 
 def blame(txn: Txn, kind: str, key: str, error: Exception, what: str = "internal error") -> None:
     """Only a record's first error is logged."""
-    key = _with_a_record(txn.state, kind, key)
+    key = with_a_record(txn.state, kind, key)
     if not txn.state.quarantine_of(kind, key):
         txn.faults.append(Fault(kind, key, error))
         set_aside(txn, kind, key, f"{what}: {type(error).__name__}: {error}")
@@ -46,7 +46,7 @@ def blame(txn: Txn, kind: str, key: str, error: Exception, what: str = "internal
 
 def set_aside(txn: Txn, kind: str, key: str, cause: str) -> None:
     """A job is held and a node goes offline. No event follows, for that is where the error may lie."""
-    key = _with_a_record(txn.state, kind, key)
+    key = with_a_record(txn.state, kind, key)
     aside = txn.state.quarantine_of(kind, key) or Quarantine(kind, key, "", txn.now)
     record = record_of(txn.state, aside)
     if not aside.cause and isinstance(record, Job | Node | Queue):
@@ -116,7 +116,7 @@ def _is_stopped(record: Job | Node | Queue) -> bool:
     return isinstance(record, Node) and record.offline
 
 
-def _with_a_record(state: State, kind: str, key: str) -> str:
+def with_a_record(state: State, kind: str, key: str) -> str:
     """A pending subjob is made from its array, and so is each of the others: the fault is the array's."""
     name = JobName.parse(key) if kind == "job" and key not in state.jobs else None
     if name is None or name.index is None:

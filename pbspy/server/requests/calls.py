@@ -1,5 +1,6 @@
 """pbspy's own requests, which travel as a name and a payload."""
 
+import asyncio
 import json
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -31,8 +32,13 @@ async def hints(session: Session, _: str) -> str:
     for hint in session.advise() if session.advise and session.submitted else ():
         session.hint(hint)
     if job and not job.run and not job.in_routing_queue:
-        with suppress(PbsError):
-            answer = await session.services.scheduler.ask(Question(0, "never", job.id, job), ADVICE_SECONDS)
+        scheduler = session.services.scheduler
+        with suppress(PbsError, TimeoutError):
+            async with (
+                asyncio.timeout(ADVICE_SECONDS),
+                scheduler.quick_inquiries.turn_of(session.caller.user),
+            ):
+                answer = await scheduler.ask(Question(0, "never", job.id, job))
             reason = answer.text.removeprefix("Can Never Run: ")
             session.hint(reason and f"no nodes of this cluster can ever meet the request: {reason}")
     lines, session.hints, session.advise, session.submitted = session.hints, [], None, None

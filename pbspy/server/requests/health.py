@@ -4,9 +4,12 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterable
 
+from pbspy.server.pace import Pace
 from pbspy.server.requests import quarantine
 from pbspy.server.session import Session
 from pbspy.server.status.site_view import node_state
+
+MOST_STALLED = 5
 
 # Each gives one line for each problem: what is wrong, and what to do about it. Any user may ask.
 PROBLEMS: tuple[Callable[[Session], Iterable[str]], ...] = (
@@ -19,13 +22,19 @@ PROBLEMS: tuple[Callable[[Session], Iterable[str]], ...] = (
 
 
 async def health(session: Session, _: str) -> str:
-    state = session.state
+    state, pace = session.state, Pace()
+    nodes = {}
+    for node in list(state.nodes.values()):
+        await pace.keep()
+        nodes[node.name] = ",".join(node_state(state, node))
     return json.dumps(
         {
             "scheduler": session.services.scheduler.connected,
+            "scheduler_works": session.services.scheduler.works,
+            "stalls": session.site.timings.worst_stalls(MOST_STALLED),
             "problems": [line for source in PROBLEMS for line in source(session)],
             "store": session.services.store_kind,
-            "nodes": {name: ",".join(node_state(state, node)) for name, node in state.nodes.items()},
+            "nodes": nodes,
             "jobs": sum(state.census.values(), Counter()),
         }
     )

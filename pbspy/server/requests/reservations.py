@@ -120,9 +120,9 @@ async def dry_run(session: Session, payload: str) -> str:
     draft = await _prepare(session, terms, hosts=hosts)
     reason = ""
     if not draft.schedule.first.placement:
-        answer = await session.services.scheduler.ask(
-            Question(0, "reserve", reservation=without_secrets(draft))
-        )
+        scheduler = session.services.scheduler
+        async with scheduler.quick_inquiries.turn_of(session.caller.user):
+            answer = await scheduler.ask(Question(0, "reserve", reservation=without_secrets(draft)))
         if answer.schedule is None:
             return json.dumps({"reason": answer.text})
         placed, reason = replace(draft, schedule=answer.schedule), answer.text

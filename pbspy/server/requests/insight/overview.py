@@ -2,9 +2,8 @@
 
 import time
 from collections import Counter
-from collections.abc import Collection, Iterable
-from itertools import islice
-from typing import Annotated
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Annotated, TypeVar
 
 from msgspec import Meta
 from msgspec.structs import asdict
@@ -18,12 +17,14 @@ from pbspy.model.reservation import Reservation, nodes_of
 from pbspy.model.site import Queue
 from pbspy.model.values import amount
 from pbspy.server.core.state import State
+from pbspy.server.pace import Pace
 from pbspy.server.requests.insight.finding import Json, Payload
 from pbspy.server.session import Session
 from pbspy.server.status.site_view import node_state
 
 _RESOURCES = ("ncpus", "mem", "ngpus")
 MAX_RESERVATIONS = 200
+_NODES_AT_ONCE = 200
 _STATES = {
     "Q": "queued",
     "H": "held",
@@ -33,6 +34,8 @@ _STATES = {
     "E": "exiting",
     "B": "begun",
 }
+
+T = TypeVar("T")
 
 
 class Request(Payload, frozen=True):
@@ -48,19 +51,30 @@ async def overview(session: Session, asked: Request) -> Json:
     state = session.state
     nodes = sorted(state.nodes.values(), key=lambda node: node.position)
     reservations = sorted(state.reservations.values(), key=lambda each: each.schedule.first.start)
+    usage, node_states = await survey(state, nodes, lambda node: ",".join(node_state(state, node)))
+    pace = Pace()
+    queues = [queue for queue in state.queues.values() if not queue.reservation]
+
+    async def each(records: Iterable[T], describe: Callable[[State, T], Json]) -> list[Json]:
+        rows = []
+        for record in records:
+            await pace.keep()
+            rows.append(describe(state, record))
+        return rows
+
     return {
         "server": state.server.name,
         "time": int(time.time()),
         "scheduling": state.server.scheduling,
         "scheduler": session.services.scheduler.connected,
         "jobs": jobs_by_state(state.census.values()),
-        "resources": usage_of(state, nodes),
+        "resources": usage,
         "node_count": len(nodes),
-        "node_states": Counter(",".join(node_state(state, node)) for node in nodes),
-        "nodes": [_node(state, node) for node in islice(nodes, asked.offset, asked.offset + asked.nodes)],
-        "queues": [_queue(state, queue) for queue in state.queues.values() if not queue.reservation],
+        "node_states": node_states,
+        "nodes": await each(nodes[asked.offset : asked.offset + asked.nodes], _node),
+        "queues": await each(queues, _queue),
         "reservation_count": len(reservations),
-        "reservations": [_reservation(state, each) for each in reservations[:MAX_RESERVATIONS]],
+        "reservations": await each(reservations[:MAX_RESERVATIONS], _reservation),
     }
 
 
@@ -70,16 +84,35 @@ async def share(session: Session, asked: ShareRequest) -> Json:
     account = await session.services.accounts.find(user)
     group = account.group if account else ""
     job = Job(id="", number=0, owner=user, user=user, group=group, queue=queue, project=asked.project)
-    async with session.services.scheduler.inquiries:
+    async with session.services.scheduler.inquiries.turn_of(user):
         answer = await session.services.scheduler.ask(Question(0, "share", job=job), 10)
     if answer.text:
         raise PbsError(errors.NO_SCHEDULER, answer.text)
     return {"user": user, "fairshare": answer.standing and asdict(answer.standing)}
 
 
+def jobs_in(state: State, queue: str) -> dict[str, int]:
+    census = state.census.get(queue, Counter())
+    return {word: census[letter] for letter, word in _STATES.items()}
+
+
 def jobs_by_state(censuses: Iterable[Counter[str]]) -> dict[str, int]:
-    total = sum(censuses, Counter())
-    return {word: total[letter] for letter, word in _STATES.items()}
+    censuses = list(censuses)
+    return {word: sum([census[letter] for census in censuses]) for letter, word in _STATES.items()}
+
+
+async def survey(
+    state: State, nodes: Sequence[Node], classify: Callable[[Node], str]
+) -> tuple[Json, Counter[str]]:
+    """`usage_of` any number of nodes, and how many there are of each class."""
+    usage, classes, pace = usage_of(state, ()), Counter[str](), Pace()
+    for at in range(0, len(nodes), _NODES_AT_ONCE):
+        await pace.keep()
+        some = nodes[at : at + _NODES_AT_ONCE]
+        classes.update(map(classify, some))
+        for name, amounts in usage_of(state, some).items():
+            usage[name] = {key: usage[name][key] + more for key, more in amounts.items()}
+    return usage, classes
 
 
 def usage_of(state: State, nodes: Collection[Node]) -> Json:
@@ -109,8 +142,8 @@ def _queue(state: State, queue: Queue) -> Json:
         "routes": queue.routes,
         "enabled": bool(queue.enabled),
         "started": bool(queue.started),
-        "jobs": jobs_by_state([state.census[queue.name]]),
-        "ncpus": amount(state.ledger.in_queue[queue.name].get("ncpus")),
+        "jobs": jobs_in(state, queue.name),
+        "ncpus": amount(state.ledger.in_queue.get(queue.name, {}).get("ncpus")),
     }
 
 
@@ -126,5 +159,5 @@ def _reservation(state: State, reservation: Reservation) -> Json:
         "end": end,
         "nodes": len(set(nodes_of(placement))),
         "ncpus": amount(reservation.extent.resources.get("ncpus")),
-        "jobs": jobs_by_state([state.census[reservation.queue]]),
+        "jobs": jobs_in(state, reservation.queue),
     }

@@ -1,9 +1,12 @@
 """The changes that a job's owner could make, each made by the rule that qalter or qmove would run."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from itertools import count
 from shlex import join
 from typing import NamedTuple
+
+import msgspec
 
 from pbspy.ifl.errors import PbsError
 from pbspy.model.attributes import SET, Role
@@ -11,15 +14,20 @@ from pbspy.model.chunks import Chunk, format_select
 from pbspy.model.job import Job
 from pbspy.model.record import replace
 from pbspy.model.resources import BUILT_IN, format_resource
+from pbspy.model.site import Queue
 from pbspy.model.values import Resources, Size, Value, amount, format_duration
 from pbspy.server.core import admit, alter
 from pbspy.server.core.access import Caller
 from pbspy.server.core.demand import own_resources
 from pbspy.server.core.state import State
+from pbspy.server.pace import Pace
 
 RUNGS = 24
 MAX_CHUNK_KINDS = 4
 MAX_QUEUES = 20
+# Each variant is a whole job, to be worked out and sent to the scheduler. These are bytes of such messages.
+LARGEST_JOB = 16 << 10
+ALL_VARIANTS = 1 << 20
 # A walltime is tried with this much more, so that it still fits when the user has typed the command.
 GRACE = 60
 _MINUTES = (1, 2, 3, 5, 10, 15, 20, 25, 30, 40, 45, 50, 55, 60, 75, 90, 105, 120, 150)
@@ -39,36 +47,64 @@ class Variant(NamedTuple):
     job: Job
 
 
-def ladders(state: State, job: Job) -> Iterator[list[Variant]]:
-    """Along each ladder, a variant asks for less than the one before."""
+async def ladders(state: State, job: Job) -> tuple[list[list[Variant]], bool]:
+    """Along each ladder, a variant asks for less than the one before. Also whether all were made."""
     if job.run:
-        return
-    for proposals in () if job.in_routing_queue else _proposals(state, job):
-        if ladder := list(_accepted(state, job, proposals)):
-            yield ladder
-    movable = job.index is None and not (job.array and job.array.started)
-    others = [
-        q for q in state.queues.values() if movable and q.started and not q.routes and q.name != job.queue
-    ]
-    for queue in others[:MAX_QUEUES]:
-        with suppress(PbsError):
-            moved = replace(admit.admit(state, job, queue), rank=state.last_rank + 1, version=job.version + 1)
-            yield [Variant(0.4, join(["qmove", queue.name, job.id]), moved)]
+        return [], True
+    size = len(msgspec.msgpack.encode(job))
+    if size > LARGEST_JOB:
+        return [], False
+    catalog, pace = state.catalog, Pace()
+    made: defaultdict[int, list[Variant]] = defaultdict(list)
+    attempts = _attempts(state, job)
+    for _ in range(ALL_VARIANTS // size):
+        if state.catalog is not catalog or job.queue not in state.queues:
+            break  # A manager has taken away what the job was made of.
+        attempt = next(attempts, None)
+        if attempt is None:
+            return list(made.values()), True
+        number, variant = attempt
+        if variant:
+            made[number].append(variant)
+        await pace.keep()
+    return list(made.values()), False
 
 
-def _accepted(state: State, job: Job, proposals: Iterable[Proposal]) -> Iterator[Variant]:
-    owner = Caller(job.owner, job.owner_host, Role.USER)
-    for loss, settings in proposals:
-        changes = [(*key.partition(".")[::2], value, SET) for key, value in settings.items()]
-        try:
-            changed = alter.changed(state, owner, job, changes, ())
-        except PbsError:
-            continue
-        times = [name for name in ("walltime", "min_walltime") if f"Resource_List.{name}" in settings]
-        resources = changed.resources | {name: amount(changed.resources[name]) + GRACE for name in times}
-        words = [word for key, value in settings.items() for word in _option(key, value)]
-        tried = replace(changed, resources=resources, version=job.version + 1)
-        yield Variant(loss, join(["qalter", *words, job.id]), tried)
+def _attempts(state: State, job: Job) -> Iterator[tuple[int, Variant | None]]:
+    """Each with the number of its ladder. None stands for a change that would be refused."""
+    numbers = count()
+    if not job.in_routing_queue:
+        for number, proposals in zip(numbers, _proposals(state, job), strict=False):
+            for proposal in proposals:
+                yield number, _altered(state, job, proposal)
+    if job.index is None and not (job.array and job.array.started is not None):
+        others = [q for q in state.queues.values() if q.started and not q.routes and q.name != job.queue]
+        for queue in others[:MAX_QUEUES]:
+            yield next(numbers), _moved(state, job, queue)
+
+
+def _moved(state: State, job: Job, queue: Queue) -> Variant | None:
+    if queue.name not in state.queues:
+        return None
+    try:
+        moved = replace(admit.admit(state, job, queue), rank=state.last_rank + 1, version=job.version + 1)
+    except PbsError:
+        return None
+    return Variant(0.4, join(["qmove", queue.name, job.id]), moved)
+
+
+def _altered(state: State, job: Job, proposal: Proposal) -> Variant | None:
+    loss, settings = proposal
+    changes = [(*key.partition(".")[::2], value, SET) for key, value in settings.items()]
+    try:
+        changed = alter.changed(state, Caller(job.owner, job.owner_host, Role.USER), job, changes, ())
+    except PbsError:
+        return None
+    times = [name for name in ("walltime", "min_walltime") if f"Resource_List.{name}" in settings]
+    resources = changed.resources | {name: amount(changed.resources[name]) + GRACE for name in times}
+    words = [word for key, value in settings.items() for word in _option(key, value)]
+    tried = replace(changed, resources=resources, version=job.version + 1)
+    return Variant(loss, join(["qalter", *words, job.id]), tried)
 
 
 def _option(key: str, value: str) -> tuple[str, str]:
@@ -80,8 +116,9 @@ def _option(key: str, value: str) -> tuple[str, str]:
 
 def _proposals(state: State, job: Job) -> Iterator[Iterable[Proposal]]:
     yield _shorter(job)
-    yield [Proposal(0.05, {"Priority": "1023"})] * (job.priority < 1023)
-    if job.max_run_subjobs:
+    if job.priority < 1023:
+        yield [Proposal(0.05, {"Priority": "1023"})]
+    if job.max_run_subjobs is not None:
         yield [Proposal(0.05, {"max_run_subjobs": str(job.max_run_subjobs + 1)})]
     if job.place.sharing.startswith("excl") or job.place.group or job.place.arrangement != "free":
         kept = job.place.arrangement
@@ -115,12 +152,11 @@ def _select(job: Job, loss: float, chunks: Sequence[Chunk]) -> Proposal:
 
 def _shorter(job: Job) -> list[Proposal]:
     name = "min_walltime" if "min_walltime" in job.resources else "walltime"
-    asked = amount(job.resources.get(name))
-    return [
-        Proposal(1 - seconds / asked if asked else 0.25, {f"Resource_List.{name}": format_duration(seconds)})
-        for seconds in _WALLTIMES
-        if not asked or seconds < asked
-    ]
+    key = f"Resource_List.{name}"
+    if name not in job.resources:
+        return [Proposal(0.25, {key: format_duration(seconds)}) for seconds in _WALLTIMES]
+    asked = amount(job.resources[name])
+    return [Proposal(1 - less / asked, {key: format_duration(less)}) for less in _WALLTIMES if less < asked]
 
 
 def _smaller(value: Value) -> list[Value]:
@@ -145,7 +181,7 @@ def _lesser_chunks(chunk: Chunk) -> Iterator[list[tuple[float, Chunk]]]:
             ]
             rest = {other: kept for other, kept in chunk.resources.items() if other != name}
             dropped = (1.0 if amount(value) else 0.6), replace(chunk, resources=rest)
-            yield ladder + [dropped] * (name not in ("ncpus", "mem"))
+            yield ladder if name in ("ncpus", "mem") else [*ladder, dropped]
 
 
 def _with(chunk: Chunk, less: Resources) -> Chunk:

@@ -1,6 +1,5 @@
 """Why a job waits: the server's own reasons, and then what the scheduler finds once those are gone."""
 
-import asyncio
 import time
 from shlex import join
 
@@ -21,7 +20,7 @@ from pbspy.server.requests.insight.barriers import Cause, Cleared, Step
 from pbspy.server.requests.insight.finding import Json, Payload, visible_job
 from pbspy.server.requests.insight.variants import Variant
 from pbspy.server.requests.submission import finished_targets
-from pbspy.server.scheduler_link import bare
+from pbspy.server.scheduler_news import bare
 from pbspy.server.session import Session
 from pbspy.server.status import listing
 
@@ -93,8 +92,8 @@ def _report(job: Job, verdict: str, causes: list[Cause]) -> Json:
 
 async def _explain(session: Session, job: Job) -> Json:
     cleared = barriers.clear(session.state, job, int(time.time()))
-    if not session.services.scheduler.connected:
-        causes = [*cleared.causes, Cause("scheduling", "The scheduler is not running")]
+    if silence := session.services.scheduler.silence:
+        causes = [*cleared.causes, Cause("scheduling", silence[0].upper() + silence[1:])]
         return _report(job, "waiting", causes) | {"complete": False}
     ladders, findings = await _ask(session, cleared)
     causes, queue = list(cleared.causes), session.state.queues.get(cleared.job.queue)
@@ -134,14 +133,12 @@ def _before_its_reservation(cleared: Cleared, findings: Findings) -> Findings:
 
 
 async def _ask(session: Session, cleared: Cleared) -> tuple[list[list[Variant]], Findings]:
-    scheduler, job, ladders = session.services.scheduler, cleared.job, []
-    async with scheduler.inquiries:
+    scheduler, job = session.services.scheduler, cleared.job
+    async with scheduler.inquiries.turn_of(session.caller.user):
         # Only here: a question that was given up later would free its turn, but not the scheduler's copy.
         if session.connection.ended:
             raise ConnectionResetError
-        for ladder in variants.ladders(session.state, bare(job)):
-            ladders.append(ladder)
-            await asyncio.sleep(0)
+        ladders, has_all = await variants.ladders(session.state, bare(job))
         jobs = tuple(tuple(variant.job for variant in ladder) for ladder in ladders)
         inquiry = Inquiry(
             cleared.server, cleared.queues, cleared.nodes, jobs, cleared.eligible_at, cleared.opens_at
@@ -149,7 +146,8 @@ async def _ask(session: Session, cleared: Cleared) -> tuple[list[list[Variant]],
         answer = await scheduler.ask(Question(0, "why", job.id, job, inquiry), PATIENCE)
     if answer.findings is None:
         raise PbsError(errors.NO_SCHEDULER, answer.text)
-    return ladders, answer.findings
+    findings = answer.findings
+    return ladders, findings if has_all else replace(findings, cures=replace(findings.cures, complete=False))
 
 
 def _obstacle(session: Session, obstacle: Obstacle) -> Json:
@@ -170,8 +168,8 @@ def _obstacle(session: Session, obstacle: Obstacle) -> Json:
 def _remedies(cleared: Cleared, ladders: list[list[Variant]], findings: Findings) -> list[Json]:
     """The smallest first. Each is all that it takes."""
     cures, options = findings.cures, list[list[Step]]()
-    if findings.nodes_now:
-        options += [[]] * bool(cleared.steps)
+    if findings.nodes_now and cleared.steps:
+        options.append([])
     found = [ladder[rung] for ladder, rung in zip(ladders, cures.rungs, strict=False) if rung is not None]
     found.sort(key=lambda variant: variant.loss)
     single = [variant for variant in found if variant.loss <= 1] or found[:1]

@@ -1,24 +1,28 @@
 """Totals for monitoring. Any client may read them, so they name no user, job or hook."""
 
 from collections import Counter, defaultdict
+from functools import partial
 
 from pbspy.model.attributes import Role
 from pbspy.model.node import Node
 from pbspy.server.core.access import Caller
 from pbspy.server.core.state import State
-from pbspy.server.requests.insight.overview import jobs_by_state, usage_of
+from pbspy.server.requests.insight.overview import jobs_in, survey
 from pbspy.server.requests.payload import as_json
 from pbspy.server.session import Session
 
 
 async def snapshot(session: Session, _: str) -> str:
     state, timings = session.state, session.site.timings
+    usage, conditions = await survey(state, list(state.nodes.values()), partial(condition, state))
     return as_json(
         {
             "scheduler": session.services.scheduler.connected,
-            "jobs": {name: jobs_by_state([state.census[name]]) for name in state.queues},
-            "nodes": Counter(condition(state, node) for node in state.nodes.values()),
-            "resources": usage_of(state, state.nodes.values()),
+            "scheduler_works": session.services.scheduler.works,
+            "stalls": timings.stall_totals(),
+            "jobs": {name: jobs_in(state, name) for name in state.queues},
+            "nodes": conditions,
+            "resources": usage,
             "commits": session.site.committer.times.report(),
             "cycles": timings.cycles.report(),
             "waits": {queue: waits.report() for queue, waits in timings.waits.items()},
