@@ -148,7 +148,19 @@ def _parse(rule: str) -> dict[str, str]:
     _check_combination(parts)
     if "COUNT" not in parts and "UNTIL" not in parts:
         raise PbsError(errors.ENDLESS_RULE, hint=f"a rule may have up to {MAX_OCCURRENCES} occurrences")
+    if re.search(r"\d", parts.get("BYDAY", "")):
+        parts["BYDAY"] = _all_numbered(parts)
     return parts
+
+
+def _all_numbered(parts: dict[str, str]) -> str:
+    """BYDAY is the union of its values, but dateutil takes only the days that match both a plain one
+    and a numbered one. So MO is spelled out as 1MO, 2MO and so on."""
+    weeks = 53 if parts["FREQ"] == "YEARLY" and "BYMONTH" not in parts else 5
+    days: list[str] = []
+    for day in dict.fromkeys(parts["BYDAY"].split(",")):
+        days += [f"{week}{day}" for week in range(1, weeks + 1)] if day.isalpha() else [day]
+    return ",".join(days)
 
 
 def _check_combination(parts: dict[str, str]) -> None:

@@ -1,14 +1,19 @@
 """A reservation: what was asked for, and the nodes that each of its occurrences has."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from operator import itemgetter
 from typing import Literal, NamedTuple
 
-from pbspy.model.chunks import Chunk, Place, Placement, format_placement
+import msgspec
+
+from pbspy.model.chunks import Chunk, Place, Placement
 from pbspy.model.record import Message, Record
 from pbspy.model.values import Resources, amount
 
 # What PBS assumes of a job without a walltime: five years.
 ENDLESS = 5 * 365 * 86400
+
+_Kind = frozenset[tuple[str, object]]
 
 
 class Occurrence(NamedTuple):
@@ -29,10 +34,11 @@ class Schedule(Record, frozen=True):
     def of(occurrences: Iterable[Occurrence]) -> "Schedule":
         listed = list(occurrences)
         objects = {id(each.placement): each.placement for each in listed}
-        texts = {key: format_placement(placement) for key, placement in objects.items()}
-        distinct = {texts[key]: placement for key, placement in objects.items()}
-        positions = {text: at for at, text in enumerate(distinct)}
-        spans = tuple([(start, end, positions[texts[id(placement)]]) for start, end, placement in listed])
+        # Placements hold dicts, and so cannot be hashed themselves.
+        codes = {key: msgspec.msgpack.encode(placement) for key, placement in objects.items()}
+        distinct = {codes[key]: placement for key, placement in objects.items()}
+        positions = {code: at for at, code in enumerate(distinct)}
+        spans = tuple([(start, end, positions[codes[id(placement)]]) for start, end, placement in listed])
         return Schedule(spans, tuple(distinct.values()))
 
     @property
@@ -42,6 +48,13 @@ class Schedule(Record, frozen=True):
 
     def occurrences(self) -> list[Occurrence]:
         return [Occurrence(start, end, self.placements[at]) for start, end, at in self.spans]
+
+    def after(self, passed: int) -> "Schedule":
+        """Without the first few occurrences."""
+        spans = self.spans[passed:]
+        if list(dict.fromkeys(map(itemgetter(2), spans))) == list(range(len(self.placements))):
+            return Schedule(spans, self.placements)
+        return Schedule.of(self.occurrences()[passed:])
 
     def with_first(self, occurrence: Occurrence) -> "Schedule":
         return Schedule.of([occurrence, *self.occurrences()[1:]])
@@ -55,7 +68,10 @@ class Extent(Record, frozen=True):
 
     def each_chunk(self) -> list[Resources]:
         """In the order of a placement."""
-        return [chunk.resources for chunk in self.chunks for _ in range(chunk.count)]
+        each: list[Resources] = []
+        for chunk in self.chunks:
+            each += [chunk.resources] * chunk.count
+        return each
 
 
 class Terms(Record, frozen=True, kw_only=True):
@@ -119,6 +135,11 @@ class Reservation(Record, frozen=True, kw_only=True):
     retry_at: int | None = None  # set while it is degraded
     idle_since: int | None = None
 
+    # Its chores, which may be too long for one transaction:
+    ended_by: str = ""  # deleting the jobs that must go with it, or with its last occurrence
+    stretching: bool = False  # giving its jobs the time that was added
+    displacing: bool = False  # taking its hosts from other reservations, if it is for maintenance
+
     @property
     def queue(self) -> str:
         return self.id.partition(".")[0]
@@ -130,6 +151,10 @@ class Reservation(Record, frozen=True, kw_only=True):
     @property
     def booked(self) -> bool:
         return self.phase in ("confirmed", "running")
+
+    @property
+    def has_chores(self) -> bool:
+        return self.phase == "over" or bool(self.ended_by) or self.stretching or self.displacing
 
     @property
     def in_conflict(self) -> bool:
@@ -156,13 +181,17 @@ def fewer_chunks(
     old: Extent, placement: Placement, new: Extent, in_use: Mapping[str, Resources]
 ) -> Placement | None:
     """The chunks of `placement` that `new` keeps, or None if they cannot hold what jobs have `in_use`."""
-    wanted = _by_kind(new.each_chunk())
+    if new == old:
+        return placement
+    wanted = _by_kind(new.chunks)
     lacking = {node: {name: amount(v) for name, v in used.items()} for node, used in in_use.items()}
-    kinds = list(map(_kind, old.each_chunk()))
+    kinds: list[_Kind] = []
+    for each in old.chunks:
+        kinds += [_kind(each.resources)] * each.count
     kept: dict[int, int] = {}  # the old position of each new one
     spare: list[int] = []
     for at, chunk in enumerate(placement):
-        if not (wanted.get(kinds[at]) and any(share.node in lacking for share in chunk)):
+        if not (lacking and wanted.get(kinds[at]) and any(share.node in lacking for share in chunk)):
             spare.append(at)
             continue
         kept[wanted[kinds[at]].pop()] = at
@@ -171,28 +200,29 @@ def fewer_chunks(
             if any(value > 1e-9 for value in left.values()):
                 lacking[share.node] = left
     # A chunk that has lost its node is the first to go.
-    for at in sorted(spare, key=lambda at: not placement[at]):
+    for at in [at for at in spare if placement[at]] + [at for at in spare if not placement[at]]:
         if wanted.get(kinds[at]):
             kept[wanted[kinds[at]].pop()] = at
-    held = set(nodes_of(placement))
-    if any(wanted.values()) or not held.isdisjoint(lacking):
+    if any(wanted.values()) or (lacking and not lacking.keys().isdisjoint(nodes_of(placement))):
         return None
-    return tuple(placement[kept[at]] for at in sorted(kept))
+    return tuple([placement[kept[at]] for at in sorted(kept)])
 
 
 def is_subset(new: Extent, old: Extent) -> bool:
-    had = _by_kind(old.each_chunk())
-    return all(len(at) <= len(had.get(kind, ())) for kind, at in _by_kind(new.each_chunk()).items())
+    had = _by_kind(old.chunks)
+    return all(len(at) <= len(had.get(kind, ())) for kind, at in _by_kind(new.chunks).items())
 
 
-def _kind(resources: Resources) -> frozenset[tuple[str, object]]:
+def _kind(resources: Resources) -> _Kind:
     """Chunks are alike whatever the order of their resources and the units of their sizes."""
     return frozenset((name, amount(value) or value) for name, value in resources.items())
 
 
-def _by_kind(chunks: Sequence[Resources]) -> dict[frozenset[tuple[str, object]], list[int]]:
+def _by_kind(chunks: Sequence[Chunk]) -> dict[_Kind, list[int]]:
     """The positions of each kind of chunk, descending."""
-    positions: dict[frozenset[tuple[str, object]], list[int]] = {}
-    for at in reversed(range(len(chunks))):
-        positions.setdefault(_kind(chunks[at]), []).append(at)
+    positions: dict[_Kind, list[int]] = {}
+    last = sum(chunk.count for chunk in chunks) - 1
+    for chunk in reversed(chunks):
+        positions.setdefault(_kind(chunk.resources), []).extend(range(last, last - chunk.count, -1))
+        last -= chunk.count
     return positions

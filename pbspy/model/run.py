@@ -5,7 +5,7 @@ from enum import IntEnum
 from typing import Literal
 
 from pbspy.model.chunks import Chunk, Placement
-from pbspy.model.record import Record
+from pbspy.model.record import Record, replace
 from pbspy.model.values import Resources, Size, Value, plus
 
 
@@ -87,6 +87,8 @@ class Run(Record, frozen=True):
     session_id: int | None = None
     directory: str | None = None
     suspended_by: Literal["", "user", "admin", "scheduler"] = ""
+    suspended_at: int | None = None
+    paused: int = 0  # the seconds of the suspensions that are over
     # What the server will do once the processes are gone, if it is stopping them.
     stopping: Literal["", "delete", "requeue"] = ""
     exit_status: int | None = None
@@ -110,6 +112,19 @@ class Run(Record, frozen=True):
     @property
     def phase(self) -> Phase:
         return self.phases[self.seats[0].mom]
+
+    def time_run(self, now: int) -> int:
+        """How much of its walltime it has used. Time spent suspended does not count."""
+        if self.suspended_by and self.suspended_at is None:  # an earlier release suspended it
+            return self.usage.get(self.first_mom, Usage()).walltime
+        return max(0, (now if self.suspended_at is None else self.suspended_at) - self.started - self.paused)
+
+    def suspended(self, by: Literal["user", "admin", "scheduler"], now: int) -> "Run":
+        return replace(self, suspended_by=by, suspended_at=self.suspended_at if self.suspended_by else now)
+
+    def resumed(self, now: int) -> "Run":
+        paused = max(0, now - self.started - self.time_run(now))
+        return replace(self, suspended_by="", suspended_at=None, paused=paused)
 
     def resources_used(self) -> Resources:
         """Summed over the MOMs, but for walltime, which is the first one's."""

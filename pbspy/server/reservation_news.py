@@ -4,21 +4,19 @@ Here too a job with `create_resv_from_job` gets its reservation, which the resvs
 """
 
 import logging
-import time
 
 from pbspy.hooks.calls import Call
 from pbspy.ifl.errors import PbsError
 from pbspy.model.attributes import SET
 from pbspy.model.job import Job
 from pbspy.model.record import replace
-from pbspy.model.reservation_attributes import reserved_nodes
 from pbspy.server.core.access import identify, the_server
-from pbspy.server.core.reservations import submit
+from pbspy.server.core.placements import abridged
 from pbspy.server.core.reservations.index import Notice
 from pbspy.server.core.submit import Account
 from pbspy.server.core.txn import Txn
 from pbspy.server.mail import Letter
-from pbspy.server.requests.reservations import terms_after_hooks
+from pbspy.server.requests.reservations import book, terms_after_hooks
 from pbspy.server.session import Services
 from pbspy.server.status.reservation_view import reservation_view
 
@@ -57,7 +55,8 @@ class ReservationNews:
     def _tell(self, notice: Notice) -> None:
         reservation, hooks = notice.reservation, self._services.hooks
         event, point, words = _NEWS[notice.what]
-        line = words.format(nodes=reserved_nodes(reservation), text=notice.text)
+        nodes = abridged(tuple(filter(None, reservation.schedule.first.placement)))
+        line = words.format(nodes=nodes, text=notice.text)
         log.info("%s: %s", reservation.id, line[:1000])
         if event and hooks.wants(event) and reservation.booked:
             server = the_server(self._state)
@@ -84,9 +83,7 @@ class ReservationNews:
         try:
             caller = identify(state, job.owner, job.owner_host)
             terms = await terms_after_hooks(self._services, caller, [("reserve_job", "", job.id, SET)])
-            account = Account(-1, job.group, job.groups)
-            draft = submit.prepare(state, int(time.time()), caller, terms, account)
-            self._site.apply(submit.create, caller, draft, None)
+            await book(self._services, caller, terms, Account(-1, job.group, job.groups))
         except PbsError as error:
             cause = error.hint or error.text
             log.info("no reservation was made for it: %s", cause, extra={"job": job.id})

@@ -168,7 +168,9 @@ class Site:
         self.settle()
 
     def signal(self, job_id, name, by=ROOT):
-        self.apply(suspend.send_signal, by, job_id, name)
+        errand = self.apply(suspend.send_signal, by, job_id, name)
+        while errand:
+            errand = self.apply(suspend.go_on, errand)
 
     def start(self, job_id, *on, settle=True):
         """On those nodes, a chunk on each; by default on the first ones."""

@@ -242,5 +242,5 @@ def test_a_suspended_job_frees_its_cpus_but_not_its_gpus(site):
     site.start(job)
     site.apply(suspend.send_signal, ROOT, job, "suspend")
     assert site.state.ledger.on_node["n1"] == {"ncpus": 0, "ngpus": 1}
-    site.apply(suspend.send_signal, ROOT, job, "resume")
+    site.apply(suspend.resume, site.job(job))
     assert site.job(job).state == "R"

@@ -2,22 +2,28 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
+from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple
 
-from pbspy.model.chunks import Placement, charged, sum_of
+from pbspy.model.chunks import Placement, charged
 from pbspy.model.job import Job
 from pbspy.model.node import Node
 from pbspy.model.resources import Catalog
 from pbspy.model.run import Seat
 from pbspy.model.site import Server
 from pbspy.model.values import Resources, plus
+from pbspy.server.core.placements import by_node
+
+_HOST, _SLOT = attrgetter("host"), attrgetter("slot")
 
 
 class Claim(NamedTuple):
     queue: str
+    array: int | None  # the number of a subjob's
     placement: Placement
     seats: tuple[Seat, ...]
-    suspended: bool
+    suspended_by: str
     on_nodes: dict[str, Resources]
     on_server: Resources
     # Each is empty while the job is suspended.
@@ -31,23 +37,25 @@ def claim_of(job: Job, nodes: Mapping[str, Node], catalog: Catalog, server: Serv
     """What the job's run takes, or keeps while suspended."""
     run = job.run
     assert run
-    parts: defaultdict[str, list[Resources]] = defaultdict(list)
-    for position, chunk in enumerate(run.placement):
-        for share in chunk:
-            parts[share.node].append(charged(share.resources, catalog, first=position == 0))
-    on_nodes = {node: sum_of(shares) for node, shares in parts.items()}
+    on_nodes = by_node(run.placement)
+    if any("f" in catalog[name].flags for name in set[str]().union(*on_nodes.values())):
+        first = by_node(run.placement[:1])
+        on_nodes = {
+            node: first.get(node, {}) | charged(total, catalog, first=False)
+            for node, total in on_nodes.items()
+        }
     on_server = {name: value for name, value in job.resources.items() if catalog[name].counted_on_server}
     if run.suspended_by:
-        for resources in (*on_nodes.values(), on_server):
-            for name in list(filter(server.frees_on_suspend, resources)):
-                del resources[name]
+        on_nodes = {node: _kept(total, server) for node, total in on_nodes.items()}
+        on_server = _kept(on_server, server)
     used = [] if run.suspended_by else [nodes[name] for name in on_nodes]
     levels = [(node, node.is_exclusive_for(job.place.sharing)) for node in used]
     return Claim(
         job.queue,
+        None if job.index is None else job.number,
         run.placement,
         run.seats,
-        bool(run.suspended_by),
+        run.suspended_by,
         on_nodes,
         on_server,
         tuple(node.name for node in used),
@@ -57,14 +65,21 @@ def claim_of(job: Job, nodes: Mapping[str, Node], catalog: Catalog, server: Serv
     )
 
 
+def _kept(resources: Resources, server: Server) -> Resources:
+    return {name: value for name, value in resources.items() if not server.frees_on_suspend(name)}
+
+
 class Ledger:
     def __init__(self) -> None:
         self.claims: dict[str, Claim] = {}
+        self.suspended: dict[str, None] = {}
+        self.subjobs: Counter[int] = Counter()  # how many have a claim, by the array's number
         self.on_server: Resources = {}
         self.in_queue: defaultdict[str, Resources] = defaultdict(dict)
         self.on_node: defaultdict[str, Resources] = defaultdict(dict)
         self.jobs_on_node: defaultdict[str, dict[str, None]] = defaultdict(dict)  # suspended ones too
         self.slots: defaultdict[str, set[int]] = defaultdict(set)  # the numbers in `exec_host`, by host
+        self.admin_suspended: Counter[str] = Counter()  # by node
         self.active_on_node: Counter[str] = Counter()
         self.active_on_host: Counter[str] = Counter()
         self.whole_nodes: Counter[str] = Counter()
@@ -76,15 +91,21 @@ class Ledger:
         old = self.claims.get(job_id)
         run = job.run if job and job.run and job.run.holds_nodes else None
         if old and job and run and old.placement is run.placement:
-            unchanged = old.queue == job.queue and old.suspended == bool(run.suspended_by)
+            unchanged = old.queue == job.queue and old.suspended_by == run.suspended_by
             if unchanged:
                 return
-        new = claim_of(job, nodes, catalog, server) if job and run else None
-        if old:
+        self.enter(job_id, claim_of(job, nodes, catalog, server) if job and run else None)
+
+    def enter(self, job_id: str, claim: Claim | None) -> None:
+        """In place of the one that the job had."""
+        if job_id in self.claims:
+            self.suspended.pop(job_id, None)
             self._book(job_id, self.claims.pop(job_id), -1)
-        if new:
-            self.claims[job_id] = new
-            self._book(job_id, new, 1)
+        if claim:
+            self.claims[job_id] = claim
+            self._book(job_id, claim, 1)
+            if claim.suspended_by:
+                self.suspended[job_id] = None
 
     def forget_resource(self, name: str) -> None:
         for totals in (self.on_server, *self.in_queue.values(), *self.on_node.values()):
@@ -99,9 +120,14 @@ class Ledger:
                 self.jobs_on_node[node][job_id] = None
             else:
                 del self.jobs_on_node[node][job_id]
-        for seat in claim.seats:
-            self.slots[seat.host] ^= {seat.slot}
+        for host, seats in groupby(claim.seats, _HOST):
+            self.slots[host].symmetric_difference_update(map(_SLOT, seats))
+        if claim.array is not None:
+            self.subjobs[claim.array] += sign
+            if not self.subjobs[claim.array]:
+                del self.subjobs[claim.array]
         for counter, names in (
+            (self.admin_suspended, tuple(claim.on_nodes) if claim.suspended_by == "admin" else ()),
             (self.active_on_node, claim.nodes),
             (self.active_on_host, claim.hosts),
             (self.whole_nodes, claim.whole_nodes),

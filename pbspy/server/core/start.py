@@ -1,23 +1,27 @@
 """Starting a run. Whoever proposed it, everything is checked again here."""
 
 from collections.abc import Iterator
-from itertools import count, filterfalse, repeat
+from itertools import count, filterfalse, islice
 
 from pbspy.ifl import errors
 from pbspy.ifl.errors import BadValue, PbsError
-from pbspy.model.chunks import Chunk, Placement, Share, counted, format_placement, sum_of
+from pbspy.model.chunks import Chunk, Placement, Share, counted
 from pbspy.model.job import Job, Substate
 from pbspy.model.record import replace
 from pbspy.model.resources import by_name, format_resource
 from pbspy.model.run import Phase, Run, Seat
 from pbspy.model.values import Resources, amount
 from pbspy.server.core import accounting, arrays, lifecycle, runs
-from pbspy.server.core.ledger import claim_of
-from pbspy.server.core.lookup import by_number, find_job, recorded_subjobs
+from pbspy.server.core.ledger import Claim, claim_of
+from pbspy.server.core.lookup import by_number, find_job
+from pbspy.server.core.placements import abridged, compact, matched
 from pbspy.server.core.reservations import clashes
 from pbspy.server.core.reservations import shares as reserved
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Event, Txn
+
+# A part of the select statement, the shares of one of its chunks, and how many in a row have just those.
+Group = tuple[Chunk, tuple[Share, ...], int]
 
 
 def startable(state: State, job_id: str) -> Job:
@@ -33,17 +37,15 @@ def startable(state: State, job_id: str) -> Job:
 
 def propose(state: State, job: Job, placement: Placement, walltime: int | None, now: int) -> Job:
     """The job as it would be once started, or the reason why it cannot be."""
-    chunks = list(_each_chunk(job))
-    if len(placement) != len(chunks):
-        raise BadValue(f"the job has {len(chunks)} chunk(s), and {len(placement)} were given")
-    for share in (share for shares in placement for share in shares):
-        if share.node not in state.nodes:
-            raise PbsError(errors.UNKNOWN_NODE).about(format_placement(placement))
-    seats = tuple(_seats(state, placement, chunks))
-    run = Run(job.attempts + 1, now, placement, seats, {seat.mom: Phase.ORDERED for seat in seats})
-    if any(
-        _needs_provisioning(state, shares, chunk) for shares, chunk in zip(placement, chunks, strict=True)
-    ):
+    _require_one_for_each_chunk(job, placement)
+    placement = compact(placement)
+    groups = list(matched(job.chunks, placement))
+    for name in (share.node for _, shares, _ in groups for share in shares):
+        if name not in state.nodes:
+            raise PbsError(errors.UNKNOWN_NODE, hint=f"there is no node {name}").about(abridged(placement))
+    phases = {state.nodes[shares[0].node].mom: Phase.ORDERED for _, shares, _ in groups}
+    run = Run(job.attempts + 1, now, placement, _seats(state, groups), phases)
+    if any(_needs_provisioning(state, shares, chunk) for chunk, shares, _ in groups):
         run = replace(run, provisioning=True)
     walltime = reserved.time_left(state, job, now) or walltime
     if walltime is not None:
@@ -57,9 +59,9 @@ def propose(state: State, job: Job, placement: Placement, walltime: int | None, 
         state="R",
         substate=Substate.STARTING,
         modified=now,
-        comment=f"Job run at {arrays.moment(now)} on {format_placement(placement)}",
+        comment=f"Job run at {arrays.moment(now)} on {abridged(placement)}",
     )
-    check_fits(state, job)
+    check_fits(state, now, job)
     return job
 
 
@@ -72,8 +74,6 @@ def start(
     if version is not None:
         _check_still_wanted(state, job, version)
     job = propose(state, job, placement, walltime, txn.now)
-    if version is not None:
-        clashes.check_job(state, txn.now, job)
     lifecycle.put(txn, job)
     if job.index is not None:
         arrays.begin(txn, job)
@@ -84,17 +84,25 @@ def start(
 
 def as_asked(state: State, job: Job, placement: Placement) -> Placement:
     """For `qrun -H`: a node named without resources gets those of the job's chunk."""
-    return tuple(
-        (Share(shares[0].node, counted(chunk.resources, state.catalog)),)
-        if chunk and len(shares) == 1 and not shares[0].resources
-        else shares
-        for shares, chunk in zip(placement, [*_each_chunk(job), *repeat(None, len(placement))], strict=False)
-    )
+    _require_one_for_each_chunk(job, placement)
+    completed: list[tuple[Share, ...]] = []
+    for chunk, shares, repeats in matched(job.chunks, placement):
+        if len(shares) == 1 and not shares[0].resources:
+            shares = (Share(shares[0].node, counted(chunk.resources, state.catalog)),)
+        completed += [shares] * repeats
+    return tuple(completed)
 
 
-def check_fits(state: State, job: Job, *, in_maintenance: bool = False) -> None:
-    """No resource is handed out twice. A node is not asked for what it does not define."""
-    ledger, claim = state.ledger, claim_of(job, state.nodes, state.catalog, state.server)
+def check_fits(state: State, now: int, job: Job, *, in_maintenance: bool = False) -> None:
+    """For a job that starts or resumes: no resource is handed out twice, now or to a reservation later."""
+    claim = claim_of(job, state.nodes, state.catalog, state.server)
+    _check_ledger(state, job, claim, in_maintenance)
+    clashes.check_job(state, now, job, claim)
+
+
+def _check_ledger(state: State, job: Job, claim: Claim, in_maintenance: bool) -> None:
+    """A node is not asked for what it does not define."""
+    ledger = state.ledger
     kept = ledger.claims.get(job.id)  # by a suspended job
     for name, wanted in claim.on_nodes.items():
         node = state.nodes[name]
@@ -107,8 +115,7 @@ def check_fits(state: State, job: Job, *, in_maintenance: bool = False) -> None:
     for host in claim.whole_hosts:
         if ledger.active_on_host[host]:
             raise PbsError(errors.RESOURCES_UNAVAILABLE, hint=f"{host} cannot be shared")
-    if not in_maintenance:
-        reserved.check_start(state, job, claim)
+    reserved.check_start(state, job, claim)
     own, queue = kept.on_server if kept else {}, state.queues[job.queue]
     _check_free("the server", claim.on_server, state.server.resources_available, ledger.on_server, own)
     _check_free(queue.name, claim.on_server, queue.resources_available, ledger.in_queue[queue.name], own)
@@ -130,10 +137,15 @@ def _check_still_wanted(state: State, job: Job, version: int) -> None:
     if job.version != version or not (state.server.scheduling and (queue.started or queue.reservation)):
         raise PbsError(errors.BAD_STATE)
     parent = by_number(state, job.number) if job.index is not None else None
-    if parent and parent.max_run_subjobs:
-        running = sum(bool(each.run and each.run.holds_nodes) for each in recorded_subjobs(state, parent))
-        if running >= parent.max_run_subjobs:
-            raise PbsError(errors.BAD_STATE)
+    most = parent.max_run_subjobs if parent else None
+    if most is not None and state.ledger.subjobs[job.number] >= most:
+        raise PbsError(errors.BAD_STATE)
+
+
+def _require_one_for_each_chunk(job: Job, placement: Placement) -> None:
+    chunks = sum([chunk.count for chunk in job.chunks])
+    if len(placement) != chunks:
+        raise BadValue(f"the job has {chunks} chunk(s), and {len(placement)} were given")
 
 
 def _needs_provisioning(state: State, shares: tuple[Share, ...], chunk: Chunk) -> bool:
@@ -141,18 +153,17 @@ def _needs_provisioning(state: State, shares: tuple[Share, ...], chunk: Chunk) -
     return bool(aoe) and any((state.nodes[share.node].current_aoe,) != aoe for share in shares)
 
 
-def _each_chunk(job: Job) -> Iterator[Chunk]:
-    for chunk in job.chunks:
-        yield from repeat(chunk, chunk.count)
-
-
-def _seats(state: State, placement: Placement, chunks: list[Chunk]) -> Iterator[Seat]:
+def _seats(state: State, groups: list[Group]) -> tuple[Seat, ...]:
+    seats: list[Seat] = []
     free_slots: dict[str, Iterator[int]] = {}
-    for shares, chunk in zip(placement, chunks, strict=True):
+    for chunk, shares, repeats in groups:
         node = state.nodes[shares[0].node]
-        if node.host not in free_slots:
-            free_slots[node.host] = filterfalse(state.ledger.slots[node.host].__contains__, count())
-        ncpus = int(amount(sum_of(share.resources for share in shares).get("ncpus")))
+        host = node.host
+        if host not in free_slots:
+            free_slots[host] = filterfalse(state.ledger.slots[host].__contains__, count())
+        ncpus = int(sum([amount(share.resources.get("ncpus")) for share in shares]))
         ranks = int(amount(chunk.resources.get("mpiprocs", 1)))
         threads = int(amount(chunk.resources.get("ompthreads", ncpus)))
-        yield Seat(node.host, node.mom, next(free_slots[node.host]), ncpus, ranks, threads)
+        slots = islice(free_slots[host], repeats)
+        seats += [Seat(host, node.mom, slot, ncpus, ranks, threads) for slot in slots]
+    return tuple(seats)

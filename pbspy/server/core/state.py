@@ -101,6 +101,7 @@ class State:
         self.reserved = ReservationIndex()
         self.nodes_of_mom: dict[str, Ids] = {}
         self.nodes_of_host: dict[str, Ids] = {}
+        self.nodes_of_queue: dict[str, Ids] = {}  # those that are tied to one
         self.jobs_of_mom: dict[str, Ids] = {}
         self.subjobs: dict[int, Ids] = {}  # those with a record, by the array's number
         self.dependents: dict[int, dict[tuple[str, str], Ids]] = {}  # by number, then kind and target
@@ -149,6 +150,7 @@ class State:
         if kind == "node":
             _move(self.nodes_of_mom, key, (old.mom,) if old else (), (new.mom,) if new else ())
             _move(self.nodes_of_host, key, (old.host,) if old else (), (new.host,) if new else ())
+            _move(self.nodes_of_queue, key, _tied_to(old), _tied_to(new))
         elif kind == "numbers":
             self.numbers = new or Numbers()
         elif kind == "scheduler":
@@ -176,6 +178,8 @@ class State:
                 self.census[job.queue][job.state] += step
                 if self._tally is not None:
                     self._tally.count(job, step)
+        if self.reservations:
+            self.reserved.update_job(old, new, self.queues)
         if (old and old.in_routing_queue) or (new and new.in_routing_queue):
             _move(self.in_routing, job_id, _routing(old), _routing(new))
         if (old.depend if old else ()) is not (new.depend if new else ()):
@@ -201,6 +205,10 @@ class State:
 
 def _moms(job: Job | None) -> tuple[str, ...]:
     return tuple(job.run.phases) if job and job.run else ()
+
+
+def _tied_to(node: Node | None) -> tuple[str, ...]:
+    return (node.queue,) if node and node.queue else ()
 
 
 def _routing(job: Job | None) -> tuple[str, ...]:

@@ -1,8 +1,10 @@
 """Reaching into a running job: signals, messages, suspension and preemption."""
 
 import signal
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Literal
+from functools import partial
+from typing import Literal, NamedTuple
 
 from pbspy.ifl import errors
 from pbspy.ifl.errors import PbsError
@@ -10,10 +12,13 @@ from pbspy.model.attributes import Role
 from pbspy.model.job import Job
 from pbspy.model.orders import Amend, Signal, Write
 from pbspy.model.record import replace
-from pbspy.model.run import Phase
+from pbspy.model.run import Phase, Run
+from pbspy.model.site import Rules
 from pbspy.server.core import delete, runs, start
 from pbspy.server.core.access import Caller, require, require_control
 from pbspy.server.core.lookup import running_jobs
+from pbspy.server.core.placements import by_node
+from pbspy.server.core.state import State
 from pbspy.server.core.txn import Event, Txn
 
 MAX_MESSAGE = 65536
@@ -25,30 +30,42 @@ _METHODS: dict[str, tuple[Literal["suspend", "requeue", "delete"], str]] = {
 _SUSPENSIONS = ("suspend", "resume", "admin-suspend", "admin-resume")
 
 
-def send_signal(txn: Txn, caller: Caller, job_id: str, name: str) -> None:
-    for job in _reachable(txn, caller, job_id):
-        assert job.run
-        if name.lower() in _SUSPENSIONS:
-            require(caller, Role.OPERATOR)
-            _suspend_or_resume(txn, job, name.lower())
-        elif name.upper() not in ("0", "NULL", "SIGNULL"):  # which only asks whether the job runs
-            for mom in job.run.moms:
-                txn.send(mom, Signal(job.run_id, _signal_name(name)))
+class Errand(NamedTuple):
+    """What a request does to each of some jobs. An array may have too many for one transaction."""
+
+    jobs: list[Job]
+    applies_to: Callable[[Job], bool]
+    action: Callable[[Txn, Job], None]
 
 
-def send_message(txn: Txn, caller: Caller, job_id: str, streams: int, text: str) -> None:
+def send_signal(txn: Txn, caller: Caller, job_id: str, name: str) -> Errand | None:
+    """Returns what is left to `go_on` with."""
+    return go_on(txn, _signalling(txn.state, caller, job_id, name))
+
+
+def send_message(txn: Txn, caller: Caller, job_id: str, streams: int, text: str) -> Errand | None:
     if len(text) > MAX_MESSAGE or streams not in (0, 1, 2, 3):
         raise PbsError(errors.INVALID_REQUEST, hint=f"a message may have at most {MAX_MESSAGE} characters")
-    for job in _reachable(txn, caller, job_id):
-        assert job.run
-        txn.send(job.run.first_mom, Write(job.run_id, streams or 2, text.encode(errors="surrogateescape")))
+    write = partial(_write, streams=streams or 2, text=text.encode(errors="surrogateescape"))
+    return go_on(txn, Errand(_reachable(txn.state, caller, job_id), _has_processes, write))
+
+
+def go_on(txn: Txn, errand: Errand) -> Errand | None:
+    for position, chosen in enumerate(errand.jobs):
+        if txn.is_full:
+            return errand._replace(jobs=errand.jobs[position:])
+        job = txn.state.jobs.get(chosen.id)
+        if job and job.run and job.attempts == chosen.attempts and errand.applies_to(job):
+            errand.action(txn, job)
+            txn.count_work(len(job.run.phases))
+    return None
 
 
 def preempt(txn: Txn, caller: Caller, job: Job, how: Literal["suspend", "requeue", "delete"]) -> None:
     if not job.run or job.state != "R" or job.run.stopping or (how == "requeue" and not job.rerunnable):
         raise PbsError(errors.BAD_STATE)
     if how == "suspend":
-        _set_suspended(txn, job, "scheduler")
+        _suspend(txn, job, "scheduler")
     elif how == "requeue":
         runs.stop(txn, job, "requeue")
     else:
@@ -71,63 +88,120 @@ def preempt_in_order(txn: Txn, caller: Caller, job: Job) -> str:
 
 
 def resume(txn: Txn, job: Job) -> None:
-    """Refused while others have the job's resources."""
+    """Refused while others have the job's resources, or if the rest of it would reach into a reservation."""
     assert job.run
-    running = replace(job, run=replace(job.run, suspended_by=""))
-    start.check_fits(txn.state, running, in_maintenance=job.run.suspended_by == "admin")
-    _set_suspended(txn, job, "")
+    if job.run.stopping or txn.state.closing:
+        raise PbsError(errors.BAD_STATE, hint="it is being stopped")
+    resumed = job.run.resumed(txn.now)
+    in_maintenance = job.run.suspended_by == "admin"
+    start.check_fits(txn.state, txn.now, replace(job, run=resumed), in_maintenance=in_maintenance)
+    _store(txn, job, resumed)
 
 
 def follow(txn: Txn, event: Event) -> None:
     before = txn.before.get(("job", event.job.id)) if event.what in ("ended", "requeued") else None
     if before and before.run and before.run.suspended_by == "admin":
-        _review_maintenance(txn, before)
+        _review_maintenance(txn, before.run)
 
 
-def _reachable(txn: Txn, caller: Caller, job_id: str) -> list[Job]:
-    whole, jobs = running_jobs(txn.state, job_id)
+def _signalling(state: State, caller: Caller, job_id: str, name: str) -> Errand:
+    """Of an array, the subjobs that are in the wrong state for it are passed over."""
+    jobs, word = _reachable(state, caller, job_id), name.lower()
+    if word in ("0", "null", "signull"):  # which only asks whether the job runs
+        return Errand([], _has_processes, lambda txn, job: None)
+    if word not in _SUSPENSIONS:
+        return Errand(jobs, _has_processes, partial(_signal, name=_signal_name(name)))
+    require(caller, Role.OPERATOR)
+    applies_to = partial(_takes, word=word)
+    if not any(map(applies_to, jobs)):
+        is_suspended = any(job.state == "S" and job.run and not job.run.stopping for job in jobs)
+        raise PbsError(errors.WRONG_RESUME if is_suspended and word.endswith("resume") else errors.BAD_STATE)
+    if word.endswith("suspend"):
+        return Errand(jobs, applies_to, partial(_suspend, by="user" if word == "suspend" else "admin"))
+    return Errand(jobs, applies_to, _resume_when_possible if word == "resume" else _admin_resume)
+
+
+def _reachable(state: State, caller: Caller, job_id: str) -> list[Job]:
+    whole, jobs = running_jobs(state, job_id)
     require_control(caller, whole)
-    jobs = [job for job in jobs if job.run and job.run.launched and job.run.phase < Phase.EXITED]
+    jobs = list(filter(_has_processes, jobs))
     if not jobs:
         raise PbsError(errors.BAD_STATE, hint="the job is not running")
     for job in jobs:
-        if job.run and job.run.first_mom in txn.state.absent_since:
+        if job.run and job.run.first_mom in state.absent_since:
             raise PbsError(errors.NO_MOM, hint=f"node {job.run.first_mom} is down")
     return jobs
 
 
-def _suspend_or_resume(txn: Txn, job: Job, word: str) -> None:
-    assert job.run
-    by, admin = job.run.suspended_by, word.startswith("admin")
-    if job.state != ("R" if word.endswith("suspend") else "S") or job.run.stopping:
-        raise PbsError(errors.BAD_STATE)
+def _has_processes(job: Job) -> bool:
+    return bool(job.run and job.run.launched and job.run.phase < Phase.EXITED)
+
+
+def _takes(job: Job, word: str) -> bool:
+    if not job.run or job.run.stopping:
+        return False
     if word.endswith("suspend"):
-        _set_suspended(txn, job, "admin" if admin else "user")
-    elif admin != (by == "admin"):
-        raise PbsError(errors.WRONG_RESUME)
-    else:
+        return job.state == "R"
+    return job.state == "S" and (job.run.suspended_by == "admin") == (word == "admin-resume")
+
+
+def _signal(txn: Txn, job: Job, name: str) -> None:
+    assert job.run
+    for mom in job.run.moms:
+        txn.send(mom, Signal(job.run_id, name))
+
+
+def _write(txn: Txn, job: Job, streams: int, text: bytes) -> None:
+    assert job.run
+    txn.send(job.run.first_mom, Write(job.run_id, streams, text))
+    txn.count_work(len(text) // 4096)
+
+
+def _suspend(txn: Txn, job: Job, by: Literal["user", "admin", "scheduler"]) -> None:
+    assert job.run
+    _store(txn, job, job.run.suspended(by, txn.now))
+
+
+def _resume_when_possible(txn: Txn, job: Job) -> None:
+    """As in PBS, the scheduler resumes it, and so run limits, closed periods and policies all count."""
+    _suspend(txn, job, "scheduler")
+    if not txn.state.server.scheduling:
+        txn.hints.append("a job resumes only once scheduling is on")
+
+
+def _admin_resume(txn: Txn, job: Job) -> None:
+    """At once if nothing speaks against it, for the scheduler keeps off nodes that are in maintenance."""
+    state, obstacle = txn.state, "the scheduler must check its run limits"
+    if not (_has_run_limits(state.server) or _has_run_limits(state.queues[job.queue])):
         try:
             resume(txn, job)
+            return
         except PbsError as error:
-            txn.hints.append(f"{job.id} will resume when it can: {error.hint}")
-            _set_suspended(txn, job, "scheduler")
+            obstacle = error.hint
+    txn.hints.append(f"{job.id} will resume when it can: {obstacle}")
+    _suspend(txn, job, "scheduler")
 
 
-def _set_suspended(txn: Txn, job: Job, by: Literal["", "user", "admin", "scheduler"]) -> None:
+def _has_run_limits(rules: Rules) -> bool:
+    counts = rules.max_running, rules.max_user_run, rules.max_group_run
+    tables = rules.max_run, rules.max_run_res, rules.max_user_res, rules.max_group_res
+    return any(count is not None for count in counts) or any(tables)
+
+
+def _store(txn: Txn, job: Job, run: Run) -> None:
     assert job.run
-    runs.advance(txn, job, replace(job.run, suspended_by=by))
-    for mom in job.run.moms:
+    runs.advance(txn, job, run)
+    for mom in run.moms:
         txn.send(mom, Amend(txn.state.jobs[job.id]))
-    if "admin" in (by, job.run.suspended_by):
-        _review_maintenance(txn, job)
+    if "admin" in (run.suspended_by, job.run.suspended_by):
+        _review_maintenance(txn, run)
 
 
-def _review_maintenance(txn: Txn, job: Job) -> None:
+def _review_maintenance(txn: Txn, run: Run) -> None:
     """A node is in maintenance for as long as it has a job suspended with `admin-suspend`."""
     state = txn.state
-    for name in {share.node for shares in job.run.placement for share in shares} if job.run else ():
-        others = (state.jobs[job_id].run for job_id in state.ledger.jobs_on_node[name])
-        maintenance = any(run and run.suspended_by == "admin" for run in others)
+    for name in by_node(run.placement):
+        maintenance = state.ledger.admin_suspended[name] > 0
         if name in state.nodes and state.nodes[name].maintenance != maintenance:
             txn.put(replace(state.nodes[name], maintenance=maintenance, state_changed=txn.now))
 

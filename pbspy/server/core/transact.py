@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Concatenate, ParamSpec, TypeVar
 
-from pbspy.server.core import arrays, depend, quarantine, route, suspend
+from pbspy.server.core import arrays, depend, quarantine, recount, route, suspend
 from pbspy.server.core.reservations import periods
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Event, Fault, Txn
@@ -29,6 +29,7 @@ def transact(
             _follow(txn, event)
         if state.reservations:
             _finish_with(txn, periods.follow)
+        _finish_with(txn, recount.follow)
         if state.quarantined:
             _finish_with(txn, quarantine.follow)
     except BaseException:

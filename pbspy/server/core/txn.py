@@ -97,11 +97,19 @@ class Txn:
         must find the rest from stored records, because the server may die in between.
         """
         for item in items:
-            if self._taken_on >= PORTION:
+            if self.is_full:
                 self.unfinished = True
                 return
             self._taken_on += 1
             yield item
+
+    def count_work(self, records: int) -> None:
+        """For work that is as much as that on so many ordinary records, which the portion then lacks."""
+        self._taken_on += records
+
+    @property
+    def is_full(self) -> bool:
+        return self._taken_on >= PORTION
 
     def savepoint(self) -> Savepoint:
         return Savepoint(len(self._undo), tuple(map(len, self._outputs())))

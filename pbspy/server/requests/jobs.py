@@ -166,14 +166,20 @@ async def rerun(session: Session, request: protocol.Request) -> bytes:
 
 async def signal(session: Session, request: protocol.Request) -> bytes:
     async with _about(session, request.body[0]):
-        session.apply(suspend.send_signal, *request.body)
+        await _complete(session, session.apply(suspend.send_signal, *request.body))
     return protocol.reply_none()
 
 
 async def message(session: Session, request: protocol.Request) -> bytes:
     async with _about(session, request.body[0]):
-        session.apply(suspend.send_message, *request.body)
+        await _complete(session, session.apply(suspend.send_message, *request.body))
     return protocol.reply_none()
+
+
+async def _complete(session: Session, errand: suspend.Errand | None) -> None:
+    while errand:
+        await session.site.committer.keep_pace()
+        errand = session.site.apply(suspend.go_on, errand)
 
 
 async def release_nodes(session: Session, request: protocol.Request) -> bytes:

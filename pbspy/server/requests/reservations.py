@@ -20,6 +20,8 @@ from pbspy.server.core.access import Caller, the_server
 from pbspy.server.core.admit import require_this_server
 from pbspy.server.core.reservations import alter, caps, confirm, maintenance, periods, records, submit
 from pbspy.server.core.reservations.index import Notice
+from pbspy.server.core.state import State
+from pbspy.server.core.submit import Account
 from pbspy.server.core.txn import Txn
 from pbspy.server.requests.payload import parsed
 from pbspy.server.session import Services, Session
@@ -39,8 +41,8 @@ async def create(session: Session, request: protocol.Request) -> bytes:
     _, destination, attributes = request.body
     require_this_server(session.state, destination)
     terms = await terms_after_hooks(session.services, session.caller, attributes)
-    draft = await _prepare(session, terms, hosts="m" in request.extension)
-    reservation = session.apply(submit.create, draft, terms.patience)
+    account = await session.services.accounts.find(session.caller.user)
+    reservation = await book(session.services, session.caller, terms, account, hosts="m" in request.extension)
     if reservation.phase != "unconfirmed":
         return _answer(reservation, "CONFIRMED")
     verdict = await _verdict(session, reservation, terms.patience, "delete, wait period expired")
@@ -60,9 +62,10 @@ async def modify(session: Session, request: protocol.Request) -> bytes:
             raise BadValue("an occurrence cannot be skipped and altered at once")
         session.apply(periods.skip, name)
         return _answer(reservation, "SKIPPED")
+    account = await session.services.accounts.find(session.caller.user)
     try:
         before = records.find(state, name).alteration
-        reservation = session.apply(alter.alter, name, asked, changes, force=force)
+        reservation = session.apply(alter.alter, name, asked, changes, account, force=force)
     except PbsError as error:
         # To a client that waits for a verdict, this is one.
         if error.code != errors.OCCURRENCES_OVERLAP or force or not asked.patience:
@@ -88,13 +91,18 @@ async def status(session: Session, request: protocol.Request) -> bytes:
     chosen = [records.find(state, name)] if name.partition("@")[0] else list(state.reservations.values())
     chosen.sort(key=lambda each: int(each.queue[1:]))
     view = reservation_view(state, session.caller, wanted)
-    while True:
-        part, chosen = chosen[:PAGE], chosen[PAGE:]
-        objects = [(protocol.OBJECT_RESERVATION, each.id, view.show(each)) for each in part]
-        if not chosen:
-            return protocol.reply_status(objects)
-        await session.site.durable()
-        await session.connection.send(protocol.reply_status(objects, more=True))
+    objects: list[tuple[int, str, Sequence[Change]]] = []
+    weight = 0
+    for each in chosen:
+        if weight >= PAGE:
+            await session.site.durable()
+            await session.connection.send(protocol.reply_status(objects, more=True))
+            await asyncio.sleep(0)
+            objects.clear()
+            weight = 0
+        objects.append((protocol.OBJECT_RESERVATION, each.id, view.show(each)))
+        weight += records.weight(each)
+    return protocol.reply_status(objects)
 
 
 async def decide(session: Session, request: protocol.Request) -> bytes:
@@ -117,7 +125,8 @@ async def dry_run(session: Session, payload: str) -> str:
     terms = await terms_after_hooks(session.services, session.caller, attributes)
     if (terms.start, terms.end) == (None, None) and not (terms.queued_job or terms.running_job):
         terms = replace(terms, start=int(time.time()))
-    draft = await _prepare(session, terms, hosts=hosts)
+    account = await session.services.accounts.find(session.caller.user)
+    draft = await _prepare(state, session.caller, terms, account, hosts)
     reason = ""
     if not draft.schedule.first.placement:
         scheduler = session.services.scheduler
@@ -137,7 +146,7 @@ async def dry_run(session: Session, payload: str) -> str:
             "nodes": reserved_nodes(draft),
             "occurrences": draft.count,
             "jobs": maintenance.jobs_in_the_way(state, int(time.time()), draft) if hosts else [],
-            "reservations": [other.id for other, _ in maintenance.displaced(state, draft)] if hosts else [],
+            "reservations": await _displaced(state, draft) if hosts else [],
         }
     )
 
@@ -149,9 +158,44 @@ async def terms_after_hooks(services: Services, caller: Caller, attributes: Sequ
     return submit.read_terms(state, Role.MANAGER, added, terms) if added else terms
 
 
-async def _prepare(session: Session, terms: Terms, *, hosts: bool) -> Reservation:
-    account = await session.services.accounts.find(session.caller.user)
-    return submit.prepare(session.state, int(time.time()), session.caller, terms, account, hosts=hosts)
+async def book(
+    services: Services, caller: Caller, terms: Terms, account: Account | None, *, hosts: bool = False
+) -> Reservation:
+    site, name = services.site, None
+    draft = await _prepare(site.state, caller, terms, account, hosts)
+    job_id = draft.terms.queued_job or draft.terms.running_job
+    if job_id and services.hooks.wants("movejob"):
+        name = site.apply(submit.take_name, draft)
+        job = site.state.jobs[job_id]
+        verdict = await services.hooks.run(Call("movejob", caller.user, caller.host, job, (), name))
+        if verdict.rejection is not None:
+            raise PbsError(errors.HOOK_ERROR, verdict.rejection)
+        if verdict.destination not in (None, name):
+            raise PbsError(
+                errors.HOOK_ERROR, f"A movejob hook sends the job to {verdict.destination} instead"
+            )
+        draft = await _prepare(site.state, caller, terms, account, hosts)
+    return site.apply(submit.create, caller, draft, terms.patience, name)
+
+
+async def _prepare(
+    state: State, caller: Caller, terms: Terms, account: Account | None, hosts: bool
+) -> Reservation:
+    now, occurrences = int(time.time()), None
+    if terms.rule and not (terms.queued_job or terms.running_job):
+        if not hosts:
+            submit.check_access(state, caller, account)
+        occurrences = await asyncio.to_thread(submit.occurrences_of, now, terms)
+    return submit.prepare(state, now, caller, terms, account, hosts=hosts, occurrences=occurrences)
+
+
+async def _displaced(state: State, draft: Reservation) -> list[str]:
+    ids = []
+    for other in maintenance.neighbours(state, draft):
+        if maintenance.is_in_the_way(state, other, draft):
+            ids.append(other.id)
+        await asyncio.sleep(0)
+    return ids
 
 
 async def _hook_changes(

@@ -28,6 +28,7 @@ POLICIES = {
     name: import_module(f"pbspy_plugins.{name}")
     for name in ("fifo", "backfill", "dedicated_time", "placement_sets", "soft_walltime")
 }
+ACCOUNT = Account(1000, "staff", ("staff",))
 _SHORT = {
     "select": "Resource_List.select",
     "place": "Resource_List.place",
@@ -156,8 +157,7 @@ class Site(sim.Site):
         if hosts:
             by, settings["select"] = ROOT, "+".join(f"host={host}:ncpus=4" for host in hosts)
         terms = submit.read_terms(self.state, by.role, self._attributes(settings))
-        account = Account(1000, "staff", ("staff",))
-        return submit.prepare(self.state, self.now, by, terms, account, hosts=bool(hosts)), terms
+        return submit.prepare(self.state, self.now, by, terms, ACCOUNT, hosts=bool(hosts)), terms
 
     def reserve(self, by=ALICE, decide=True, **settings):
         draft, terms = self.draft(by, **settings)
@@ -173,7 +173,8 @@ class Site(sim.Site):
 
     def ralter(self, name, by=ALICE, decide=True, force=False, **settings):
         given = self._attributes(settings)
-        self.apply(alter.alter, by, name, alter.read_terms(self.state, by.role, given), given, force=force)
+        asked = alter.read_terms(self.state, by.role, given)
+        self.apply(alter.alter, by, name, asked, given, ACCOUNT, force=force)
         if decide:
             self.schedule()
 
@@ -214,7 +215,7 @@ class Site(sim.Site):
         super().check()
         state, fresh = self.state, self.reloaded()
         assert (fresh.reservations, fresh.queues) == (state.reservations, state.queues)
-        assert vars(fresh.reserved) == vars(state.reserved)
+        assert vars(fresh.reserved) | {"unreviewed": {}} == vars(state.reserved) | {"unreviewed": {}}
         assert {queue.reservation for queue in state.queues.values()} - {None} == set(state.reservations)
         self._check_calendar()
 

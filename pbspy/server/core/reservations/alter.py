@@ -15,13 +15,13 @@ from pbspy.model.reservation import (
     Terms,
     fewer_chunks,
     is_subset,
-    nodes_of,
 )
 from pbspy.model.reservation_attributes import TERMS
 from pbspy.server.core.access import Caller, require
 from pbspy.server.core.reservations import caps, confirm, maintenance, periods, records, shares, submit
 from pbspy.server.core.reservations.index import Notice
 from pbspy.server.core.state import State
+from pbspy.server.core.submit import Account
 from pbspy.server.core.txn import Txn
 
 _OF_THE_REQUEST = ("start", "end", "duration", "resources", "patience")
@@ -32,11 +32,18 @@ def read_terms(state: State, role: Role, changes: Sequence[Change], base: Terms 
 
 
 def alter(
-    txn: Txn, caller: Caller, reservation_id: str, asked: Terms, changes: Sequence[Change], *, force: bool
+    txn: Txn,
+    caller: Caller,
+    reservation_id: str,
+    asked: Terms,
+    changes: Sequence[Change],
+    account: Account | None,
+    *,
+    force: bool,
 ) -> Reservation:
     """`asked` is what `read_terms` made of `changes`. `force` overbooks, and needs no scheduler."""
     state = txn.state
-    old = records.controlled(state, caller, reservation_id)
+    old = records.changeable(state, caller, reservation_id)
     if force or old.maintenance:
         require(caller, Role.OPERATOR)
     lasting = tuple(change for change in changes if TERMS.find(change[0]).field not in _OF_THE_REQUEST)
@@ -50,6 +57,8 @@ def alter(
         raise PbsError(errors.UNSUPPORTED, hint="force applies to times only")
     change = Alteration(*_window(txn, old, asked), _extent(state, old, asked), lasting)
     old, was = replace(old, capped=caller.role == Role.USER), old.schedule.first
+    if old.capped and (change.start < was.start or change.end > was.end):
+        submit.check_access(state, caller, account)
     if change.end - change.start > was.end - was.start:
         # One that gives chunks back has no nodes to go by until it is decided.
         longer = Occurrence(change.start, change.end, was.placement if change.extent == old.extent else ())
@@ -63,15 +72,20 @@ def alter(
 
 def _impose(txn: Txn, caller: Caller, old: Reservation, change: Alteration) -> None:
     state, placement = txn.state, old.schedule.first.placement
-    in_use = {node: used for node in nodes_of(placement) if (used := shares.used_on(state, node, old.queue))}
+    nodes = state.reserved.first_footprint(old)
+    in_use = {node: used for node in nodes if (used := shares.used_on(state, node, old.queue))}
     kept = fewer_chunks(old.extent, placement, change.extent, in_use)
     if kept is None:
         raise PbsError(errors.RESOURCES_UNAVAILABLE, hint="its jobs are using the chunks that would go")
     schedule = old.schedule.with_first(Occurrence(change.start, change.end, kept))
     confirm.grant(txn, caller, old, confirm.altered(state, old, schedule))
     # Not even force takes a node that is under maintenance.
-    for other in [each for each in state.reservations.values() if each.maintenance and each.booked]:
-        maintenance.displace(txn, other)
+    new = state.reservations.get(old.id)
+    if new is None or new.maintenance:
+        return
+    for window in maintenance.neighbours(state, new):
+        if maintenance.is_in_the_way(state, state.reservations[old.id], window):
+            maintenance.give_way(txn, state.reservations[old.id], window)
 
 
 def _window(txn: Txn, old: Reservation, asked: Terms) -> tuple[int, int]:

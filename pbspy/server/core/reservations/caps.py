@@ -1,4 +1,4 @@
-"""The server's `resv_max` settings, which bind users and not operators."""
+"""The server's `resv_max` settings and a user's share of the calendar. They bind users, not operators."""
 
 from pbspy.ifl import errors
 from pbspy.ifl.errors import PbsError
@@ -6,8 +6,42 @@ from pbspy.model.chunks import Placement, sum_of
 from pbspy.model.reservation import Reservation
 from pbspy.model.resources import format_resource
 from pbspy.model.values import Resources, amount, format_duration
+from pbspy.server.core.placements import by_node
 from pbspy.server.core.reservations.index import hold_of
 from pbspy.server.core.state import State
+
+# What one user's reservations may have in all. Each start is checked against the occurrences in its way.
+MAX_RESERVATIONS = 1_000
+MAX_CHUNKS = 200_000
+MAX_OCCURRENCES = 20_000
+# The last is less once everybody's together are so many.
+CROWDED_OCCURRENCES = 50_000
+MAX_OCCURRENCES_IF_CROWDED = 500
+
+
+def check_share(state: State, wish: Reservation) -> None:
+    """For a new reservation."""
+    if not wish.capped:
+        return
+    everybodys = [wish, *(each for each in state.reservations.values() if each.phase != "over")]
+    own = [each for each in everybodys if each.owner == wish.owner]
+    is_crowded = sum([len(each.schedule.spans) for each in everybodys]) > CROWDED_OCCURRENCES
+    occurrences = sum([len(each.schedule.spans) for each in own])
+    chunks = sum([int(amount((each.usual or each.extent).resources.get("nodect"))) for each in own])
+    if len(own) > MAX_RESERVATIONS:
+        limit = f"{MAX_RESERVATIONS} reservations"
+    elif chunks > MAX_CHUNKS:
+        limit = f"{MAX_CHUNKS} reserved chunks"
+    elif occurrences > MAX_OCCURRENCES:
+        limit = f"{MAX_OCCURRENCES} occurrences to come"
+    elif is_crowded and occurrences > MAX_OCCURRENCES_IF_CROWDED:
+        limit = (
+            f"{MAX_OCCURRENCES_IF_CROWDED} occurrences to come, if the server has over {CROWDED_OCCURRENCES}"
+        )
+    else:
+        return
+    hint = "delete another reservation, or ask an operator"
+    raise PbsError(errors.EXCEEDS_LIMITS, f"A user may have at most {limit}", hint=hint)
 
 
 def check_request(state: State, wish: Reservation) -> None:
@@ -48,6 +82,8 @@ def check_proposal(state: State, old: Reservation, new: Reservation) -> None:
 
 
 def _check_nodes(state: State, reservation: Reservation, placement: Placement, had: Resources) -> None:
+    if not state.server.resv_max_resources:
+        return
     taken = _taken(state, reservation, placement)
     for name, most in state.server.resv_max_resources.items():
         if amount(taken.get(name)) > max(amount(most), amount(had.get(name))):
@@ -57,7 +93,7 @@ def _check_nodes(state: State, reservation: Reservation, placement: Placement, h
 
 def _taken(state: State, reservation: Reservation, placement: Placement) -> Resources:
     """What nobody else can use."""
-    hold = hold_of(placement, reservation.place.sharing, {}, state.nodes, state.catalog)
+    hold = hold_of(by_node(placement), reservation.place.sharing, {}, state.nodes, state.catalog)
     whole = hold.whole_nodes.union(*(state.nodes_of_host[host] for host in hold.whole_hosts))
     everything = {
         node: {n: v for n, v in state.nodes[node].available.items() if state.catalog[n].counted_on_nodes}

@@ -1,184 +1,260 @@
-"""The server's own check that nothing is booked twice, whoever proposes the booking."""
+"""The server's own check that nothing is booked twice, whoever proposes the booking or the start."""
 
-from bisect import bisect_right
-from collections.abc import Collection, Hashable, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from dataclasses import dataclass
 from datetime import datetime
-from operator import itemgetter
 from typing import NamedTuple
 
 from pbspy.ifl import errors
 from pbspy.ifl.errors import PbsError
-from pbspy.model.chunks import Placement
 from pbspy.model.job import Job
-from pbspy.model.reservation import ENDLESS, Extent, Reservation, nodes_of
+from pbspy.model.node import Node
+from pbspy.model.reservation import ENDLESS, Reservation
 from pbspy.model.values import Resources, amount
 from pbspy.server.core.ledger import Claim
-from pbspy.server.core.reservations.index import Hold, hold_of
+from pbspy.server.core.reservations.index import Footprint, on_server
+from pbspy.server.core.reservations.spans import Span, first_excess, within
 from pbspy.server.core.state import State
 
 # A job starts a moment later than the scheduler reckoned, and may have been cut to fit exactly.
 START_SLACK = 60
 
 
-class Rival(NamedTuple):
+class Wish(NamedTuple):
+    on_nodes: Footprint
+    on_server: Resources
+    sharing: str
+
+
+@dataclass(eq=False, slots=True)
+class Rival:
+    """A job, or those occurrences of a reservation that have the same nodes."""
+
     name: str
-    start: int
-    end: int
-    hold: Hold | Claim
+    spans: Sequence[Span]
+    on_nodes: Footprint
+    on_server: Resources
+    sharing: str | None  # None for a suspended job, which keeps nobody off its nodes
+    maintenance: bool = False
 
 
 def check(state: State, now: int, old: Reservation, new: Reservation) -> None:
     """Only what `new` has and `old` did not is checked: a manager may have overbooked the rest."""
-    calendar = Calendar(state, now, new.owner, (new.id, new.terms.running_job if not old.booked else None))
-    before = old.schedule.occurrences() if old.booked else []
-    for at, (start, end, placement) in enumerate(new.schedule.occurrences()):
-        hold = calendar.hold(new, placement, new.extent_of(at))
-        if at >= len(before):
-            calendar.require_free(hold, start, end)
-            continue
-        had = before[at]
-        calendar.require_free(hold, start, min(end, had.start))
-        calendar.require_free(hold, max(start, had.end), end)
-        grown = calendar.growth(calendar.hold(old, had.placement, old.extent_of(at)), hold)
-        calendar.require_free(grown, max(start, had.start), min(end, had.end))
+    own = (new.id,) if old.booked else (new.id, new.terms.running_job)
+    for wish, spans in _additions(state, old, new):
+        if upcoming := [(max(start, now), end, at) for start, end, at in spans if end > max(start, now)]:
+            Calendar(state, now, new.owner, own, upcoming).require_free(wish)
 
 
-def check_job(state: State, now: int, job: Job) -> None:
-    """A start must not reach into a booking, which the scheduler may have assumed gone or not yet seen."""
-    assert job.run
-    booked_on, end = state.reserved.booked_on, job_end(job, now) - START_SLACK
-    if not booked_on or state.queues[job.queue].reservation:
+def check_job(state: State, now: int, job: Job, claim: Claim, since: int | None = None) -> None:
+    """A job that starts, resumes or gets more time `since` a moment must not reach into a booking."""
+    if not state.reserved.booked_on or state.queues[job.queue].reservation:
         return
-    ids = {other for name in nodes_of(job.run.placement) for other in booked_on.get(name, ())}
-    if any(state.reservations[other].schedule.spans[0][0] < end for other in ids):
-        hold = hold_of(job.run.placement, job.place.sharing, {}, state.nodes, state.catalog)
-        Calendar(state, now, job.owner, (), START_SLACK).require_free(hold, now, end)
+    start, end = max(now, since or now), job_end(job, now) - START_SLACK
+    if start < end:
+        calendar = Calendar(state, now, job.owner, (job.id,), [(start, end, 0)], for_a_job=True)
+        calendar.require_free(Wish(claim.on_nodes, claim.on_server, job.place.sharing))
+
+
+def check_longer(state: State, now: int, old: Job, new: Job) -> None:
+    """For a change to the walltime of a running job. One that is suspended is checked as it resumes."""
+    if old.state == "R" and job_end(new, now) > job_end(old, now):
+        check_job(state, now, new, state.ledger.claims[old.id], job_end(old, now) - START_SLACK)
 
 
 def job_end(job: Job, now: int) -> int:
-    assert job.run
-    return max(now + 1, job.run.started + (ENDLESS if job.walltime is None else job.walltime))
+    """At the latest. Nobody knows for how long a suspended job will keep what it has not freed."""
+    run, walltime = job.run, job.walltime
+    assert run
+    return max(
+        now + 1, run.started + run.paused + (ENDLESS if walltime is None or run.suspended_by else walltime)
+    )
+
+
+def _additions(state: State, old: Reservation, new: Reservation) -> Iterator[tuple[Wish, list[Span]]]:
+    """What `new` takes that `old` did not, and when."""
+    before = old.schedule.spans if old.booked else ()
+    had, has = state.reserved.footprints(old), state.reserved.footprints(new)
+    added: defaultdict[tuple[int, bool], list[Span]] = defaultdict(list)  # by placement, and whether first
+    moved: defaultdict[tuple[int, int], list[Span]] = defaultdict(list)  # by new and old placement
+    for position, span in enumerate(new.schedule.spans):
+        start, end, at = span
+        first = position == 0 and new.usual is not None
+        if position >= len(before):
+            added[at, first].append(span)
+            continue
+        old_start, old_end, old_at = before[position]
+        if start < old_start:
+            added[at, first].append((start, min(end, old_start), at))
+        if end > old_end:
+            added[at, first].append((max(start, old_end), end, at))
+        if has[at] is not had[old_at]:
+            moved[at, old_at].append((max(start, old_start), min(end, old_end), at))
+    for (at, first), spans in added.items():
+        resources = new.extent_of(0 if first else 1).resources
+        yield Wish(has[at], on_server(resources, state.catalog), new.place.sharing), spans
+    for (at, old_at), spans in moved.items():
+        grown = {node: share for node, share in has[at].items() if _is_more(share, had[old_at].get(node))}
+        yield Wish(grown, {}, new.place.sharing), spans
+
+
+def _is_more(share: Resources, before: Resources | None) -> bool:
+    return before is None or any(amount(value) > amount(before.get(name)) for name, value in share.items())
 
 
 class Calendar:
-    """The jobs and reservations but for `own`. Occurrences mostly repeat each other, so findings are kept.
+    """The jobs and reservations, but for `own`, during `spans`. Its refusals are for the user `reader`.
 
-    Its refusals are for the user `reader`. Running jobs are taken to end `slack` seconds early.
+    Times are looked at only where all the rivals together would leave too little, and then once for all
+    the nodes that are alike. The cost is n log n in the occurrences there.
     """
 
     def __init__(
-        self, state: State, now: int, reader: str, own: Collection[str | None], slack: int = 0
+        self,
+        state: State,
+        now: int,
+        reader: str,
+        own: Collection[str | None],
+        spans: Sequence[Span],
+        *,
+        for_a_job: bool = False,
     ) -> None:
-        self._state, self._now, self._reader, self._own, self._slack = state, now, reader, own, slack
-        # All by the ids of objects that these or the state keep alive.
-        self._holds: dict[tuple[int, int], Hold] = {}
-        self._growths: dict[tuple[int, int], Hold] = {}
-        self._near: dict[int, tuple[list[Rival], list[Reservation]]] = {}
+        self._state, self._now, self._reader, self._own = state, now, reader, own
+        self._spans, self._for_a_job = spans, for_a_job
+        self._start, self._end = spans[0][0], spans[-1][1]
+        self._rivals: dict[str, list[Rival]] = {}  # by the id of the job or the reservation
         self._passed: set[Hashable] = set()
 
-    def hold(self, owner: Reservation, placement: Placement, extent: Extent) -> Hold:
-        key, state = (id(placement), id(extent)), self._state
-        if key not in self._holds:
-            sharing = owner.place.sharing
-            self._holds[key] = hold_of(placement, sharing, extent.resources, state.nodes, state.catalog)
-        return self._holds[key]
+    def require_free(self, wish: Wish) -> None:
+        nodes = self._state.nodes
+        wanted_on: defaultdict[str, list[Node]] = defaultdict(list)
+        for name in wish.on_nodes:
+            if name in nodes:
+                wanted_on[nodes[name].host].append(nodes[name])
+        for host, wanted in wanted_on.items():
+            self._require_host(wish, host, wanted)
+        self._require_server(wish.on_server)
 
-    def growth(self, old: Hold, new: Hold) -> Hold:
-        """`new` on the nodes where it has more than `old`."""
-        key = id(old), id(new)
-        if key not in self._growths:
-            grown = {n: r for n, r in new.on_nodes.items() if n not in old.nodes or _more(r, old.on_nodes[n])}
-            nodes, hosts = frozenset(grown), frozenset(self._state.nodes[name].host for name in grown)
-            self._growths[key] = Hold(
-                grown, {}, nodes, hosts, new.whole_nodes & nodes, new.whole_hosts & hosts
-            )
-        return self._growths[key]
-
-    def require_free(self, hold: Hold, start: int, end: int) -> None:
-        start = max(start, self._now)
-        if start >= end or not (hold.nodes or hold.on_server):
+    def _require_host(self, wish: Wish, host: str, wanted: list[Node]) -> None:
+        state = self._state
+        names = state.nodes_of_host[host]
+        booked = {name: self._booked_on(name) for name in names if name in state.reserved.booked_on}
+        # What jobs take from each other has been checked against the ledger, and only gets less.
+        if self._for_a_job and not any(booked.values()):
             return
-        rivals = list(self._rivals(hold, start, end))
-        # Use only rises where something starts.
-        for moment in sorted({start, *(rival.start for rival in rivals if rival.start > start)}):
-            present = [rival for rival in rivals if rival.start <= moment < rival.end]
-            key = id(hold), *(id(rival.hold) for rival in present)
-            if key not in self._passed and (problem := self._clash(hold, present)):
-                hint = f"{problem} at {datetime.fromtimestamp(moment).ctime()}"
-                raise PbsError(errors.RESOURCES_UNAVAILABLE, hint=hint)
-            self._passed.add(key)
+        whole_host = any(node.is_exclusive_for(wish.sharing) == "exclhost" for node in wanted)
+        for name in names:
+            node, rivals = state.nodes[name], [*booked.get(name, ()), *self._running_on(name)]
+            is_wanted = name in wish.on_nodes
+            whole_node = is_wanted and bool(node.is_exclusive_for(wish.sharing))
+            if barred := [each for each in rivals if _bars(each, node, is_wanted, whole_host or whole_node)]:
+                self._require_room(0, [(each, 1) for each in barred], f"{name} cannot be shared", " with ")
+            if is_wanted:
+                shares = [(each, each.on_nodes[name]) for each in rivals]
+                self._require_amounts(name, wish.on_nodes[name], node.available, shares)
 
-    def _rivals(self, hold: Hold, start: int, end: int) -> Iterator[Rival]:
-        if id(hold) not in self._near:
-            self._near[id(hold)] = self._neighbours(hold)
-        jobs, reservations = self._near[id(hold)]
-        yield from (job for job in jobs if job.end > start)
-        for other in reservations:
-            spans, placements = other.schedule.spans, other.schedule.placements
-            at = bisect_right(spans, start, key=itemgetter(1))
-            while at < len(spans) and spans[at][0] < end:
-                theirs = self.hold(other, placements[spans[at][2]], other.extent_of(at))
-                yield Rival(other.id, spans[at][0], spans[at][1], theirs)
-                at += 1
-
-    def _neighbours(self, hold: Hold) -> tuple[list[Rival], list[Reservation]]:
-        """Those that are ever on the same hosts, or all if the server limits one of the resources."""
-        state, ledger = self._state, self._state.ledger
-        if hold.on_server.keys() & state.server.resources_available.keys():
-            job_ids, ids = set(ledger.claims), set(state.reservations)
-        else:
-            nodes = [name for host in hold.hosts for name in state.nodes_of_host[host]]
-            job_ids = {job_id for name in nodes for job_id in ledger.jobs_on_node.get(name, ())}
-            ids = {other for name in nodes for other in state.reserved.booked_on.get(name, ())}
-        jobs = [
-            self._as_rival(state.jobs[job_id])
-            for job_id in sorted(job_ids)
-            if job_id not in self._own and not self._is_covered(job_id)
+    def _require_server(self, wanted: Resources) -> None:
+        state = self._state
+        available = state.server.resources_available
+        limited = [name for name in wanted if name in available and amount(wanted[name])]
+        if not limited:
+            return
+        rivals = [
+            rival
+            for each in state.reservations.values()
+            if each.booked and not each.extent.resources.keys().isdisjoint(limited)
+            for rival in self._of_reservation(each.id)
         ]
-        others = (state.reservations[other] for other in sorted(ids.difference(self._own)))
-        return jobs, [other for other in others if other.booked]
-
-    def _as_rival(self, job: Job) -> Rival:
-        state = self._state
-        name = job.id if state.server.query_other_jobs or job.owner == self._reader else "another user's job"
-        return Rival(name, 0, job_end(job, self._now) - self._slack, state.ledger.claims[job.id])
-
-    def _is_covered(self, job_id: str) -> bool:
-        """Whether a reservation's share already counts for the job."""
-        claim = self._state.ledger.claims[job_id]
-        hold = self._state.reserved.holds.get(claim.queue)
-        return hold is not None and hold.nodes.issuperset(claim.on_nodes)
-
-    def _clash(self, hold: Hold, rivals: list[Rival]) -> str:
-        state = self._state
-        on_node: dict[str, list[tuple[str, Resources]]] = {}
-        for name, _, _, other in rivals:
-            shared = (
-                hold.whole_nodes.intersection(other.nodes)
-                or hold.nodes.intersection(other.whole_nodes)
-                or hold.whole_hosts.intersection(other.hosts)
-                or hold.hosts.intersection(other.hosts if name.startswith("M") else other.whole_hosts)
+        if self._for_a_job and not rivals:
+            return
+        at_most = [state.ledger.on_server, wanted, *(rival.on_server for rival in rivals)]
+        if any(sum(amount(part.get(name)) for part in at_most) > amount(available[name]) for name in limited):
+            rivals += [rival for job_id in state.ledger.claims for rival in self._of_job(job_id)]
+            self._require_amounts(
+                "the server", wanted, available, [(each, each.on_server) for each in rivals]
             )
-            if shared:
-                return f"{min(shared)} cannot be shared with {name}"
-            for node in hold.nodes.intersection(other.on_nodes):
-                on_node.setdefault(node, []).append((name, other.on_nodes[node]))
-        for node, wanted in hold.on_nodes.items():
-            if problem := _excess(node, wanted, state.nodes[node].available, on_node.get(node, [])):
-                return problem
-        users = [(rival.name, rival.hold.on_server) for rival in rivals]
-        return _excess("the server", hold.on_server, state.server.resources_available, users)
+
+    def _require_amounts(
+        self, where: str, wanted: Resources, available: Resources, shares: list[tuple[Rival, Resources]]
+    ) -> None:
+        for name, value in wanted.items():
+            if name in available and amount(value):
+                room = amount(available[name]) - amount(value) + 1e-9
+                users = [(rival, amount(share[name])) for rival, share in shares if name in share]
+                if sum([used for _, used in users]) > room:
+                    self._require_room(room, users, f"{where} has too little {name}", " beside ")
+
+    def _require_room(self, room: float, users: list[tuple[Rival, float]], problem: str, link: str) -> None:
+        key = room, *users
+        if key in self._passed:
+            return
+        moment = first_excess(self._spans, room, [(rival.spans, used) for rival, used in users])
+        if moment is not None:
+            names = {rival.name: None for rival, _ in users if within(rival.spans, moment, moment + 1)}
+            others = link + ", ".join(list(names)[:5]) if names else ""
+            hint = f"{problem}{others} at {datetime.fromtimestamp(moment).ctime()}"
+            raise PbsError(errors.RESOURCES_UNAVAILABLE, hint=hint)
+        self._passed.add(key)
+
+    def _booked_on(self, node: str) -> list[Rival]:
+        ids = self._state.reserved.booked_on[node]
+        return [rival for each in ids for rival in self._of_reservation(each) if node in rival.on_nodes]
+
+    def _running_on(self, node: str) -> list[Rival]:
+        return [
+            rival for each in self._state.ledger.jobs_on_node.get(node, ()) for rival in self._of_job(each)
+        ]
+
+    def _of_reservation(self, reservation_id: str) -> list[Rival]:
+        other = self._state.reservations[reservation_id]
+        spans = other.schedule.spans
+        if spans[0][0] >= self._end or spans[-1][1] <= self._start or reservation_id in self._own:
+            return []
+        if reservation_id not in self._rivals:
+            self._rivals[reservation_id] = list(self._occurrences(other))
+        return self._rivals[reservation_id]
+
+    def _occurrences(self, other: Reservation) -> Iterator[Rival]:
+        footprints, spans = self._state.reserved.footprints(other), other.schedule.spans
+        parts = (
+            [(other.extent, spans[:1]), (other.usual, spans[1:])] if other.usual else [(other.extent, spans)]
+        )
+        for extent, part in parts:
+            for at, alike in _by_placement(within(part, self._start, self._end), len(footprints)).items():
+                sharing = other.place.sharing
+                yield Rival(other.id, alike, footprints[at], extent.resources, sharing, other.maintenance)
+
+    def _of_job(self, job_id: str) -> list[Rival]:
+        if job_id not in self._rivals:
+            self._rivals[job_id] = list(self._as_rival(self._state.jobs[job_id]))
+        return self._rivals[job_id]
+
+    def _as_rival(self, job: Job) -> Iterator[Rival]:
+        state = self._state
+        claim, hold = state.ledger.claims[job.id], state.reserved.holds.get(job.queue)
+        # A reservation's share already counts for the jobs inside it.
+        covered = hold is not None and claim.on_nodes.keys() <= hold.on_nodes.keys()
+        end = job_end(job, self._now) - (START_SLACK if self._for_a_job else 0)
+        if end > self._start and not covered and job.id not in self._own:
+            is_shown = state.server.query_other_jobs or job.owner == self._reader
+            name = job.id if is_shown else "another user's job"
+            sharing = None if claim.suspended_by else job.place.sharing
+            yield Rival(name, [(0, end, 0)], claim.on_nodes, claim.on_server, sharing)
 
 
-def _more(one: Resources, other: Resources) -> bool:
-    return any(amount(value) > amount(other.get(name)) for name, value in one.items())
+def _bars(rival: Rival, node: Node, is_wanted: bool, wanted_whole: bool) -> bool:
+    """Whether a rival on `node` excludes a wish for that node, or for another vnode of its host."""
+    if rival.sharing is None:
+        return False
+    level = node.is_exclusive_for(rival.sharing)
+    return wanted_whole or rival.maintenance or level == "exclhost" or (is_wanted and bool(level))
 
 
-def _excess(where: str, wanted: Resources, available: Resources, users: list[tuple[str, Resources]]) -> str:
-    for name, value in wanted.items():
-        if name in available and amount(value):
-            used = sum(amount(resources.get(name)) for _, resources in users)
-            if amount(value) + used > amount(available[name]) + 1e-9:
-                others = ", ".join([*{user: None for user, resources in users if name in resources}][:5])
-                return f"{where} has too little {name}" + (f" beside {others}" if others else "")
-    return ""
+def _by_placement(spans: Sequence[Span], placements: int) -> dict[int, Sequence[Span]]:
+    if placements == 1:
+        return {0: spans} if spans else {}
+    found: defaultdict[int, list[Span]] = defaultdict(list)
+    for span in spans:
+        found[span[2]].append(span)
+    return dict(found)

@@ -1,19 +1,20 @@
 """Acting on a verdict: the scheduler's, or that of a program that schedules through IFL."""
 
+from collections.abc import Iterable
+
 from pbspy.ifl import errors
 from pbspy.ifl.errors import BadValue, PbsError
 from pbspy.model.attributes import Role
 from pbspy.model.chunks import Placement, Share, counted, sum_of
-from pbspy.model.job import Job
-from pbspy.model.orders import Amend
 from pbspy.model.record import replace
-from pbspy.model.reservation import Confirm, Extent, Occurrence, Reservation, Schedule, nodes_of
+from pbspy.model.reservation import Confirm, Extent, Occurrence, Reservation, Schedule
 from pbspy.model.reservation_attributes import TERMS
 from pbspy.model.values import amount
-from pbspy.server.core import lifecycle, route
 from pbspy.server.core.access import Caller, require, the_server
-from pbspy.server.core.reservations import caps, clashes, maintenance, periods, records, shares
-from pbspy.server.core.reservations.index import Notice, hold_of
+from pbspy.server.core.placements import by_node, compact, matched
+from pbspy.server.core.quarantine import contained
+from pbspy.server.core.reservations import caps, clashes, conversion, periods, records, shares
+from pbspy.server.core.reservations.index import Notice, on_server
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Txn
 
@@ -22,12 +23,21 @@ MAX_REFUSALS = 3
 
 
 def on_decision(txn: Txn, decision: Confirm) -> None:
+    old = txn.state.reservations.get(decision.reservation_id)
+    if old and old.version == decision.version and _is_open(txn.state, old):
+        with contained(txn, "reservation", old.id):
+            _act_on(txn, old, decision)
+
+
+def _act_on(txn: Txn, old: Reservation, decision: Confirm) -> None:
     state = txn.state
-    old = state.reservations.get(decision.reservation_id)
-    if old is None or old.version != decision.version or not _is_open(old):
-        return
     if decision.schedule is None:
         _deny(txn, old, decision.reason)
+        return
+    try:
+        _check_job(state, old)
+    except PbsError as error:
+        _deny(txn, old, error.hint or error.text)
         return
     try:
         new = _checked(txn, old, decision.schedule)
@@ -49,11 +59,12 @@ def by_hand(txn: Txn, caller: Caller, reservation_id: str, where: Placement | No
     # The stock pbs_rsub confirms maintenance itself, which here has already happened.
     if old.maintenance and old.booked and where:
         return
-    if not _is_open(old):
+    if not _is_open(txn.state, old):
         raise PbsError(errors.BAD_STATE, hint=f"{old.id} is not waiting for a decision")
     if where is None:
         _deny(txn, old, f"{caller} denied it")
         return
+    _check_job(txn.state, old)
     first, *later = old.schedule.occurrences()
     if change := old.alteration:
         first = Occurrence(change.start, change.end, _as_asked(txn.state, change.extent, where))
@@ -61,7 +72,7 @@ def by_hand(txn: Txn, caller: Caller, reservation_id: str, where: Placement | No
         where = _as_asked(txn.state, old.extent, where)
         shift = start - first.start if start and old.terms.queued_job and not old.booked else 0
         first = Occurrence(first.start + shift, first.end + shift, where)
-        later = later if old.usual else [each._replace(placement=where) for each in later]
+        later = later if old.usual else [Occurrence(each.start, each.end, where) for each in later]
     grant(txn, caller, old, _checked(txn, old, Schedule.of([first, *later])))
 
 
@@ -95,22 +106,38 @@ def grant(txn: Txn, caller: Caller, old: Reservation, new: Reservation) -> None:
         give_up_at=None,
         refusals=0,
         retry_at=_next_try(txn, new) if repair else old.retry_at,
+        stretching=running and (old.stretching or new.schedule.first.end > old.schedule.first.end),
+        displacing=new.maintenance,
         modified=txn.now,
     )
     records.account_confirmation(txn, caller, new)
     txn.notices.append(Notice("moved" if repair else "altered" if old.booked else "confirmed", new))
     if not old.booked:
-        _take_in_job(txn, new)
-    elif running:
-        _stretch_jobs(txn, new, old.schedule.first.end)
-    if new.maintenance:
-        maintenance.displace(txn, new)
+        conversion.take_in_job(txn, new)
     periods.advance(txn, new)
 
 
-def _is_open(reservation: Reservation) -> bool:
+def require_reservable(state: State, reservation: Reservation, nodes: Iterable[str]) -> None:
+    for name in nodes:
+        node = state.nodes.get(name)
+        if node is None:
+            raise PbsError(errors.UNKNOWN_NODE, hint=f"there is no node {name}").about(name)
+        if not node.usable or node.resv_enable is False:
+            raise PbsError(errors.RESOURCES_UNAVAILABLE, hint=f"{name} is down, offline or not reservable")
+        if node.queue and node.queue != reservation.queue:
+            raise PbsError(errors.RESOURCES_UNAVAILABLE, hint=f"{name} is kept for queue {node.queue}")
+
+
+def _is_open(state: State, reservation: Reservation) -> bool:
+    if state.quarantine_of("reservation", reservation.id):
+        return False
     changing = reservation.alteration is not None or reservation.retry_at is not None
     return reservation.phase == "unconfirmed" or (reservation.booked and changing)
+
+
+def _check_job(state: State, reservation: Reservation) -> None:
+    if reservation.terms.queued_job and not reservation.booked:
+        conversion.require_unchanged(state, reservation)
 
 
 def _deny(txn: Txn, reservation: Reservation, reason: str) -> None:
@@ -129,38 +156,26 @@ def _next_try(txn: Txn, reservation: Reservation) -> int:
 def _checked(txn: Txn, old: Reservation, schedule: Schedule) -> Reservation:
     """The reservation with this schedule, or the refusal. It changes nothing."""
     state = txn.state
+    schedule = replace(schedule, placements=tuple(map(compact, schedule.placements)))
     new = altered(state, old, schedule) if old.alteration else replace(old, schedule=schedule)
     if schedule.first.end <= txn.now:
         raise PbsError(errors.BAD_TIME, hint="the time has passed")
-    if new.terms.queued_job and not old.booked:
-        waiting_job(state, new.terms.queued_job)
-    had = {name for placement in old.schedule.placements for name in nodes_of(placement)}
-    for name in {name for placement in schedule.placements for name in nodes_of(placement)} - had:
-        if name not in state.nodes:
-            raise PbsError(errors.UNKNOWN_NODE, hint=f"there is no node {name}").about(name)
-        if not state.nodes[name].usable or state.nodes[name].resv_enable is False:
-            raise PbsError(errors.RESOURCES_UNAVAILABLE, hint=f"{name} is down, offline or not reservable")
+    had, has = (set[str]().union(*state.reserved.footprints(each)) for each in (old, new))
+    require_reservable(state, new, sorted(has - had))
     caps.check_proposal(state, old, new)
     _require_room_for_jobs(state, new)
     clashes.check(state, txn.now, old, new)
     return new
 
 
-def waiting_job(state: State, job_id: str) -> Job:
-    job = state.jobs.get(job_id)
-    if job is None or job.run or job.state not in "QHW":
-        raise PbsError(errors.BAD_STATE, hint=f"{job_id} is not waiting to run")
-    return job
-
-
 def _require_room_for_jobs(state: State, new: Reservation) -> None:
     had = state.reserved.holds.get(new.queue)
     if had is None:
         return
-    hold = hold_of(new.schedule.first.placement, "", new.extent.resources, state.nodes, state.catalog)
-    places = [("the server", state.ledger.in_queue[new.queue], had.on_server, hold.on_server)]
+    on_nodes, totals = by_node(new.schedule.first.placement), on_server(new.extent.resources, state.catalog)
+    places = [("the server", state.ledger.in_queue[new.queue], had.on_server, totals)]
     for node, before in had.on_nodes.items():
-        places.append((node, shares.used_on(state, node, new.queue), before, hold.on_nodes.get(node, {})))
+        places.append((node, shares.used_on(state, node, new.queue), before, on_nodes.get(node, {})))
     for where, used, before, after in places:
         for name, value in used.items():
             if name != "nodect" and min(amount(value), amount(before.get(name))) > amount(after.get(name)):
@@ -169,36 +184,16 @@ def _require_room_for_jobs(state: State, new: Reservation) -> None:
 
 def _as_asked(state: State, extent: Extent, where: Placement) -> Placement:
     """A node named without resources gets those of its chunk; any other must have them."""
-    chunks = [counted(resources, state.catalog) for resources in extent.each_chunk()]
-    if len(chunks) != len(where):
-        raise BadValue(f"the reservation has {len(chunks)} chunk(s), and {len(where)} were given")
-    placement = tuple(
-        given if any(share.resources for share in given) else (Share(given[0].node, wanted),)
-        for given, wanted in zip(where, chunks, strict=True)
-    )
-    for given, wanted in zip(placement, chunks, strict=True):
+    count = sum(chunk.count for chunk in extent.chunks)
+    if count != len(where):
+        raise BadValue(f"the reservation has {count} chunk(s), and {len(where)} were given")
+    placement: list[tuple[Share, ...]] = []
+    for chunk, given, repeats in matched(extent.chunks, where):
+        wanted = counted(chunk.resources, state.catalog)
+        if not any(share.resources for share in given):
+            given = (Share(given[0].node, wanted),)
         total = sum_of(share.resources for share in given)
         if any(amount(total.get(name)) < amount(value) for name, value in wanted.items()):
             raise BadValue(f"{given[0].node} is given less than its chunk asks for")
-    return placement
-
-
-def _take_in_job(txn: Txn, reservation: Reservation) -> None:
-    """The job stays as it is: the reservation was cut to fit it, the defaults of its old queue included."""
-    terms, jobs = reservation.terms, txn.state.jobs
-    if terms.queued_job:
-        job = replace(jobs[terms.queued_job], queue=reservation.queue, in_routing_queue=False)
-        route.arrive(txn, job, route.next_rank(txn))
-    elif terms.running_job:
-        lifecycle.save(txn, jobs[terms.running_job], queue=reservation.queue)
-
-
-def _stretch_jobs(txn: Txn, reservation: Reservation, old_end: int) -> None:
-    """Jobs that were given the time that was left get the time that is added."""
-    added = reservation.schedule.first.end - old_end
-    for job in records.jobs_of(txn.state, reservation) if added > 0 else ():
-        if job.run and job.state != "E" and job.walltime and shares.takes_time_left(txn.state, job):
-            walltime = max(job.walltime, shares.time_left(txn.state, job, job.run.started) or 0)
-            longer = lifecycle.save(txn, job, resources=job.resources | {"walltime": walltime})
-            for mom in job.run.moms:
-                txn.send(mom, Amend(longer))
+        placement += [given] * repeats
+    return tuple(placement)

@@ -1,56 +1,80 @@
 """Maintenance takes whole hosts, whatever they are doing and whoever has booked them."""
 
-from bisect import bisect_right
 from collections.abc import Iterator
-from operator import itemgetter
+from operator import attrgetter
 
 from pbspy.ifl import errors
 from pbspy.ifl.errors import BadValue, PbsError
 from pbspy.model.chunks import Placement, Share
 from pbspy.model.reservation import Extent, Occurrence, Reservation, Schedule, nodes_of
+from pbspy.server.core.placements import alike
+from pbspy.server.core.quarantine import contained
 from pbspy.server.core.reservations import clashes, records
+from pbspy.server.core.reservations.index import Footprint
+from pbspy.server.core.reservations.spans import Span, within
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Txn
 
 
 def whole_hosts(state: State, extent: Extent) -> Placement:
     """Each chunk names a host, and gets all the processors of all its vnodes."""
-    on_host: dict[str, list[Share]] = {}
-    for node in state.nodes.values():
-        on_host.setdefault(node.host, []).append(Share(node.name, {"ncpus": node.available.get("ncpus", 0)}))
     hosts = [str(chunk.get("host", "")) for chunk in extent.each_chunk()]
     if "" in hosts or len(set(hosts)) < len(hosts):
         raise BadValue("each chunk of a maintenance reservation names a host of its own")
+    placement = []
     for host in hosts:
-        if host not in on_host:
+        if host not in state.nodes_of_host:
             raise PbsError(errors.UNKNOWN_NODE).about(host)
-    return tuple(tuple(on_host[host]) for host in hosts)
+        nodes = sorted(map(state.nodes.__getitem__, state.nodes_of_host[host]), key=attrgetter("position"))
+        placement.append(
+            tuple([Share(node.name, {"ncpus": node.available.get("ncpus", 0)}) for node in nodes])
+        )
+    return tuple(placement)
 
 
 def displace(txn: Txn, maintenance: Reservation) -> None:
-    """The occurrences that overlap it lose their chunks on its hosts, and are in conflict."""
-    for other, schedule in list(displaced(txn.state, maintenance)):
-        records.save(txn, other, schedule=schedule, retry_at=txn.now, modified=txn.now)
-
-
-def displaced(state: State, maintenance: Reservation) -> Iterator[tuple[Reservation, Schedule]]:
-    """The reservations that lose something to it, with what they have left."""
-    spans, taken = maintenance.schedule.spans, [set(nodes_of(p)) for p in maintenance.schedule.placements]
-    ids = {other for nodes in taken for name in nodes for other in state.reserved.booked_on.get(name, ())}
-    for other in map(state.reservations.__getitem__, sorted(ids)):
-        if other.maintenance:
+    """A portion of the reservations that overlap it lose their chunks on its hosts."""
+    for other in neighbours(txn.state, maintenance):
+        if txn.state.quarantine_of("reservation", other.id):
             continue
-        left, remains = [], dict[tuple[int, int], Placement]()
-        for start, end, placement in other.schedule.occurrences():
-            at = bisect_right(spans, start, key=itemgetter(1))
-            while at < len(spans) and spans[at][0] < end:
-                key = id(placement), spans[at][2]
-                if key not in remains:
-                    remains[key] = _without(placement, taken[key[1]])
-                placement, at = remains[key], at + 1
-            left.append(Occurrence(start, end, placement))
-        if left != other.schedule.occurrences():
-            yield other, Schedule.of(left)
+        with contained(txn, "reservation", other.id):
+            if is_in_the_way(txn.state, other, maintenance):
+                if not records.has_room_for(txn, other):
+                    return
+                give_way(txn, other, maintenance)
+
+
+def neighbours(state: State, reservation: Reservation) -> list[Reservation]:
+    """Those that have one of its nodes at some time: for maintenance the ordinary ones, and the reverse."""
+    ids: dict[str, None] = {}
+    for name in set[str]().union(*state.reserved.footprints(reservation)):
+        ids |= state.reserved.booked_on.get(name, {})
+    others = (state.reservations[key] for key in sorted(ids))
+    return [other for other in others if other.maintenance != reservation.maintenance]
+
+
+def is_in_the_way(state: State, other: Reservation, maintenance: Reservation) -> bool:
+    return any(True for _ in _overlaps(state, other, maintenance))
+
+
+def give_way(txn: Txn, other: Reservation, maintenance: Reservation) -> None:
+    """The occurrences that overlap the maintenance are then in conflict."""
+    taken, placements = txn.state.reserved.first_footprint(maintenance), other.schedule.placements
+    overlapping = set(_overlaps(txn.state, other, maintenance))
+    remains = {at: _without(placements[at], taken) for at in {span[2] for span in overlapping}}
+    left = [
+        Occurrence(span[0], span[1], remains[span[2]] if span in overlapping else placements[span[2]])
+        for span in other.schedule.spans
+    ]
+    records.save(txn, other, schedule=Schedule.of(left), retry_at=txn.now, modified=txn.now)
+
+
+def hurry_repairs(txn: Txn) -> None:
+    """Once a maintenance has gone. Any that the transaction has no room for are tried at their usual time."""
+    for other in [each for each in txn.state.reservations.values() if each.in_conflict]:
+        if not txn.state.quarantine_of("reservation", other.id) and records.has_room_for(txn, other):
+            with contained(txn, "reservation", other.id):
+                records.save(txn, other, retry_at=txn.now)
 
 
 def jobs_in_the_way(state: State, now: int, maintenance: Reservation) -> list[str]:
@@ -60,5 +84,21 @@ def jobs_in_the_way(state: State, now: int, maintenance: Reservation) -> list[st
     return [job_id for job_id in ids if clashes.job_end(state.jobs[job_id], now) > start]
 
 
-def _without(placement: Placement, nodes: set[str]) -> Placement:
-    return tuple(() if any(share.node in nodes for share in chunk) else chunk for chunk in placement)
+def _overlaps(state: State, other: Reservation, maintenance: Reservation) -> Iterator[Span]:
+    """The occurrences of `other` that have a node of the maintenance during it. Some may come twice."""
+    taken = state.reserved.first_footprint(maintenance).keys()
+    shares_nodes = [not taken.isdisjoint(footprint.keys()) for footprint in state.reserved.footprints(other)]
+    theirs = other.schedule.spans
+    ours = within(maintenance.schedule.spans, theirs[0][0], theirs[-1][1])
+    if len(ours) < len(theirs):
+        return (
+            span for start, end, _ in ours for span in within(theirs, start, end) if shares_nodes[span[2]]
+        )
+    return (span for span in theirs if shares_nodes[span[2]] and within(ours, span[0], span[1]))
+
+
+def _without(placement: Placement, nodes: Footprint) -> Placement:
+    left: list[tuple[Share, ...]] = []
+    for chunk, count in alike(placement):
+        left += [() if any(share.node in nodes for share in chunk) else chunk] * count
+    return tuple(left)

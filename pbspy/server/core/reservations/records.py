@@ -7,7 +7,7 @@ from pbspy.ifl.errors import PbsError
 from pbspy.model.attributes import Role
 from pbspy.model.job import Job
 from pbspy.model.record import replace
-from pbspy.model.reservation import Reservation, nodes_of
+from pbspy.model.reservation import Reservation
 from pbspy.model.reservation_attributes import reserved_nodes, resource_list
 from pbspy.model.resources import by_name
 from pbspy.model.site import Queue
@@ -40,6 +40,29 @@ def controlled(state: State, caller: Caller, text: str) -> Reservation:
     return reservation
 
 
+def changeable(state: State, caller: Caller, text: str) -> Reservation:
+    reservation = controlled(state, caller, text)
+    if aside := state.quarantine_of("reservation", reservation.id):
+        raise PbsError(errors.BAD_STATE, hint=f"{reservation.id} was set aside: {aside.cause}")
+    return reservation
+
+
+def has_room_for(txn: Txn, reservation: Reservation) -> bool:
+    """Whether the transaction takes on a change to it. If not, the timed rules come round again at once."""
+    if txn.is_full:
+        txn.unfinished = True
+        return False
+    txn.count_work(weight(reservation))
+    return True
+
+
+def weight(reservation: Reservation) -> int:
+    """About how many ordinary jobs cost as much to store or to show."""
+    schedule = reservation.schedule
+    chunks = sum(map(len, schedule.placements)) + len(reservation.extent.chunks)
+    return 2 + len(schedule.spans) // 500 + chunks // 10
+
+
 def save(txn: Txn, reservation: Reservation, /, **changes: Any) -> Reservation:
     """Whether it is degraded, and all about its queue, follow from the rest."""
     state = txn.state
@@ -50,7 +73,7 @@ def save(txn: Txn, reservation: Reservation, /, **changes: Any) -> Reservation:
         delay = state.server.reserve_retry_init or min(FIRST_RETRY_TIME, retry_time(state))
         reservation = replace(reservation, retry_at=retry_after(txn, reservation, delay))
     txn.put(reservation)
-    if (queue := _queue(state, reservation)) != state.queues.get(queue.name):
+    if (queue := queue_of(state, reservation)) != state.queues.get(queue.name):
         txn.put(queue)
     return reservation
 
@@ -58,11 +81,10 @@ def save(txn: Txn, reservation: Reservation, /, **changes: Any) -> Reservation:
 def lacks_nodes(state: State, reservation: Reservation) -> bool:
     if not reservation.booked or reservation.maintenance:
         return False
-    nodes = state.nodes
-    return any(
-        () in placement or not all(name in nodes and nodes[name].usable for name in nodes_of(placement))
-        for placement in reservation.schedule.placements
-    )
+    nodes, footprints = state.nodes, state.reserved.footprints(reservation)
+    if any(name not in nodes or not nodes[name].usable for footprint in footprints for name in footprint):
+        return True
+    return not all(map(all, reservation.schedule.placements))
 
 
 def retry_time(state: State) -> int:
@@ -80,7 +102,7 @@ def jobs_of(state: State, reservation: Reservation) -> list[Job]:
     return [job for job in state.jobs.values() if job.queue == queue] if state.census[queue].total() else []
 
 
-def _queue(state: State, reservation: Reservation) -> Queue:
+def queue_of(state: State, reservation: Reservation) -> Queue:
     name, terms = reservation.queue, reservation.terms
     queue = state.queues.get(name) or Queue(
         name=name, position=manage.next_queue_position(state), kind="Execution", reservation=reservation.id

@@ -29,12 +29,15 @@ def used_on(state: State, node: str, queue: str) -> Resources:
 
 
 def assigned_on(state: State, node: str) -> Resources:
-    holds = state.reserved.holds
-    idle = [
-        _unused(holds[queue].on_nodes[node], used_on(state, node, queue))
-        for queue in state.reserved.on_node.get(node, ())
-    ]
-    return sum_of([state.ledger.on_node[node], *idle]) if idle else state.ledger.on_node[node]
+    ledger, holds = state.ledger, state.reserved.holds
+    if node not in state.reserved.on_node:
+        return ledger.on_node[node]
+    used: dict[str, list[Resources]] = {queue: [] for queue in state.reserved.on_node[node]}
+    for claim in map(ledger.claims.__getitem__, ledger.jobs_on_node.get(node, ())):
+        if claim.queue in used:
+            used[claim.queue].append(claim.on_nodes[node])
+    idle = [_unused(holds[queue].on_nodes[node], sum_of(parts)) for queue, parts in used.items()]
+    return sum_of([ledger.on_node[node], *idle])
 
 
 def assigned_on_server(state: State) -> Resources:
@@ -73,7 +76,9 @@ def time_left(state: State, job: Job, now: int) -> int | None:
     reservation = reservation_of(state, job.queue)
     if reservation is None or not takes_time_left(state, job):
         return None
-    return max(1, reservation.schedule.first.end - now - (state.server.resv_post_processing_time or 0))
+    left = reservation.schedule.first.end - now - (state.server.resv_post_processing_time or 0)
+    # It gets no more than it could have asked for.
+    return max(1, min(left, int(amount(state.server.resources_max.get("walltime", left)))))
 
 
 def takes_time_left(state: State, job: Job) -> bool:
@@ -88,7 +93,7 @@ def _check_inside(state: State, claim: Claim, kept: Claim | None) -> None:
     if hold is None:
         raise _unavailable(f"reservation {queue} is not running")
     for name, wanted in claim.on_nodes.items():
-        if name not in hold.nodes:
+        if name not in hold.on_nodes:
             raise _unavailable(f"{name} is not in reservation {queue}")
         share = {each: hold.on_nodes[name].get(each, 0) for each in state.nodes[name].available}
         if lacking := _lacking(wanted, share, used_on(state, name, queue), kept and kept.on_nodes[name]):
@@ -100,6 +105,7 @@ def _check_inside(state: State, claim: Claim, kept: Claim | None) -> None:
 
 def _check_outside(state: State, claim: Claim, kept: Claim | None) -> None:
     index = state.reserved
+    whole_nodes, whole_hosts = set(claim.whole_nodes), set(claim.whole_hosts)
     for name, wanted in claim.on_nodes.items():
         node = state.nodes[name]
         if node.host not in index.on_host:
@@ -107,8 +113,8 @@ def _check_outside(state: State, claim: Claim, kept: Claim | None) -> None:
         own = kept and kept.on_nodes[name]
         if (
             exclusive_holder(state, node)
-            or node.host in claim.whole_hosts
-            or (name in index.on_node and name in claim.whole_nodes)
+            or node.host in whole_hosts
+            or (name in index.on_node and name in whole_nodes)
             or _lacking(wanted, node.available, assigned_on(state, name), own)
         ):
             raise _unavailable(f"{name} is reserved by {', '.join(index.on_host[node.host])}")

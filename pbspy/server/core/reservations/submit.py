@@ -15,9 +15,8 @@ from pbspy.model.resources import by_name
 from pbspy.model.site import Queue
 from pbspy.model.values import LAST_TIME, MAX_DURATION, Resources, amount, format_duration
 from pbspy.server.core import demand, submit
-from pbspy.server.core.access import Caller, admits, admits_host, require, require_control, the_server
-from pbspy.server.core.lookup import find_job
-from pbspy.server.core.reservations import caps, clashes, confirm, maintenance, records
+from pbspy.server.core.access import Caller, admits, admits_host, require, the_server
+from pbspy.server.core.reservations import caps, clashes, confirm, conversion, maintenance, records
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Txn
 
@@ -45,12 +44,13 @@ def prepare(
     account: submit.Account | None,
     *,
     hosts: bool = False,
+    occurrences: list[Occurrence] | None = None,
 ) -> Reservation:
     """The reservation as it would be requested, or the refusal. Its id is only its letter so far.
 
-    `hosts` is for maintenance.
+    `hosts` is for maintenance. The caller may have the `occurrences_of` the terms already.
     """
-    if hosts + bool(terms.queued_job or terms.running_job) > 1 or (terms.queued_job and terms.running_job):
+    if len([kind for kind in (hosts, terms.queued_job, terms.running_job) if kind]) > 1:
         raise BadValue("a reservation is for maintenance, for a queued job or for a running job")
     asker = Job(id="", number=0, owner=caller.user, owner_host=caller.host)
     asker = replace(asker, user_list=terms.user_list, group_list=terms.group_list)
@@ -58,16 +58,16 @@ def prepare(
         require(caller, Role.OPERATOR)
         owner = replace(asker, group=account.group if account else "")
     else:
-        owner = _job(state, caller, terms) or submit.with_identity(state, asker, account)
-        _check_access(state, caller, account)
+        owner = conversion.job_for(state, caller, terms) or submit.with_identity(state, asker, account)
+        check_access(state, caller, account)
     if owner.id:
         terms, extent, place, occurrences = _around(state, now, terms, owner)
     else:
         extent, place = settle(state, terms.resources | ({"place": "exclhost"} if hosts else {}))
-        occurrences = _occurrences(now, terms)
+        occurrences = occurrences or occurrences_of(now, terms)
     if hosts:
         placement = maintenance.whole_hosts(state, extent)
-        occurrences = [each._replace(placement=placement) for each in occurrences]
+        occurrences = [Occurrence(start, end, placement) for start, end, _ in occurrences]
     draft = Reservation(
         id="M" if hosts else "S" if len(occurrences) > 1 else "R",
         owner=owner.owner,
@@ -80,17 +80,29 @@ def prepare(
         count=len(occurrences),
         capped=caller.role == Role.USER,
     )
+    caps.check_share(state, draft)
     caps.check_request(state, draft)
+    if owner.id:
+        conversion.require_welcome(state, draft, owner, forced=caller.role == Role.MANAGER)
     return draft
 
 
-def create(txn: Txn, caller: Caller, draft: Reservation, patience: int | None) -> Reservation:
+def take_name(txn: Txn, draft: Reservation) -> str:
+    """For its queue."""
+    while (name := f"{draft.id}{submit.take_number(txn)}") in txn.state.queues:
+        pass
+    return name
+
+
+def create(
+    txn: Txn, caller: Caller, draft: Reservation, patience: int | None, name: str | None = None
+) -> Reservation:
     """`draft` comes straight from `prepare`. One that names its nodes needs no scheduler."""
     state = txn.state
-    while (queue := f"{draft.id}{submit.take_number(txn)}") in state.queues:
-        pass
+    queue = take_name(txn, draft) if name is None or name in state.queues else name
     draft = replace(draft, id=f"{queue}.{state.server.name}", created=txn.now, modified=txn.now)
     if draft.terms.running_job:
+        confirm.require_reservable(state, draft, state.reserved.first_footprint(draft))
         clashes.check(state, txn.now, draft, draft)
     draft = records.save(txn, draft, give_up_at=deadline(txn, patience))
     records.account_request(txn, caller, draft, patience)
@@ -154,7 +166,7 @@ def duration_of(terms: Terms) -> int | None:
     return walltime
 
 
-def _check_access(state: State, caller: Caller, account: submit.Account | None) -> None:
+def check_access(state: State, caller: Caller, account: submit.Account | None) -> None:
     server, groups = state.server, account.groups if account else ()
     if not server.resv_enable:
         raise PbsError(errors.RESERVATION_USER, f"reservations disallowed on {server.name}")
@@ -166,7 +178,8 @@ def _check_access(state: State, caller: Caller, account: submit.Account | None) 
         raise PbsError(errors.RESERVATION_USER, hint=f"{caller} is not in acl_resv_users")
 
 
-def _occurrences(now: int, terms: Terms) -> list[Occurrence]:
+def occurrences_of(now: int, terms: Terms) -> list[Occurrence]:
+    """For a rule this is slow. It needs no state, so a thread can do it."""
     start, end = window(0 if terms.rule else now, terms.start, terms.end, duration_of(terms))
     starts = [start]
     if terms.rule:
@@ -176,27 +189,6 @@ def _occurrences(now: int, terms: Terms) -> list[Occurrence]:
     require_upcoming(now, starts[0])
     window(now, starts[0], None, end - start)
     return [Occurrence(each, each + end - start) for each in starts]
-
-
-def _job(state: State, caller: Caller, terms: Terms) -> Job | None:
-    """The job that the reservation is for, if any."""
-    if not (job_id := terms.queued_job or terms.running_job):
-        return None
-    job = find_job(state, job_id)
-    require_control(caller, job)
-    if job.array or job.index is not None:
-        raise PbsError(errors.RESERVATION_FROM_ARRAY)
-    if state.queues[job.queue].reservation:
-        raise PbsError(errors.RESERVATION_FROM_RESERVED_JOB)
-    if terms.queued_job:
-        if any(
-            other.terms.queued_job == job.id and not other.booked for other in state.reservations.values()
-        ):
-            raise PbsError(errors.BAD_STATE, hint=f"a reservation for {job.id} is already being decided")
-        return confirm.waiting_job(state, job.id)
-    if job.state != "R" or not job.run or job.run.stopping:
-        raise PbsError(errors.BAD_STATE, hint=f"{job.id} is not running")
-    return job
 
 
 def _around(state: State, now: int, terms: Terms, job: Job) -> tuple[Terms, Extent, Place, list[Occurrence]]:
@@ -212,14 +204,14 @@ def _around(state: State, now: int, terms: Terms, job: Job) -> tuple[Terms, Exte
     if job.run:
         if job.walltime is None:
             raise PbsError(errors.BAD_TIME, hint=f"{job.id} has no walltime for the reservation to take")
-        start, end = window(now, job.run.started, None, job.walltime)
+        start, end = window(now, job.run.started, None, job.run.paused + job.walltime)
         return (
             replace(terms, running_job=job.id),
             extent,
             job.place,
             [Occurrence(start, end, job.run.placement)],
         )
-    length = job.walltime or int(amount(job.resources.get("min_walltime"))) or ENDLESS
+    length = max(1, int(amount(job.resources.get("walltime", job.resources.get("min_walltime", ENDLESS)))))
     idle_time = ASAP_IDLE_TIME if terms.idle_time is None else terms.idle_time
     terms = replace(terms, queued_job=job.id, idle_time=idle_time)
     return terms, extent, job.place, [Occurrence(*window(now, now, None, length))]

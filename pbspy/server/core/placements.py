@@ -1,0 +1,58 @@
+"""A placement may have 100,000 chunks, most of them like the one before (benchmark: limits, "Chunks")."""
+
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+
+import msgspec
+
+from pbspy.model.chunks import Chunk, Placement, Share, format_placement
+from pbspy.model.values import Resources, plus
+
+CHUNKS_IN_A_MESSAGE = 100
+
+
+def alike(placement: Placement) -> Iterator[tuple[tuple[Share, ...], int]]:
+    """Each chunk, and how often it comes in a row."""
+    for chunk, repeats in groupby(placement):
+        yield chunk, len(list(repeats))
+
+
+def matched(chunks: Iterable[Chunk], placement: Placement) -> Iterator[tuple[Chunk, tuple[Share, ...], int]]:
+    """As `alike`, with the part of the select statement that each was placed for."""
+    position = 0
+    for chunk in chunks:
+        for shares, count in alike(placement[position : position + chunk.count]):
+            yield chunk, shares, count
+        position += chunk.count
+
+
+def compact(placement: Placement) -> Placement:
+    """Equal neighbours become one object, which saves memory and makes `alike` quick."""
+    if len(placement) == 1:
+        return placement
+    chunks: list[tuple[Share, ...]] = []
+    for _, repeats in groupby(placement, msgspec.msgpack.encode):
+        equal = list(repeats)
+        chunks += [equal[0]] * len(equal)
+    return tuple(chunks)
+
+
+def abridged(placement: Placement) -> str:
+    """For a comment, a letter or the log."""
+    more = "+..." if len(placement) > CHUNKS_IN_A_MESSAGE else ""
+    return format_placement(placement[:CHUNKS_IN_A_MESSAGE]) + more
+
+
+def by_node(placement: Placement) -> dict[str, Resources]:
+    """The sum of the shares on each node."""
+    totals: dict[str, Resources] = {}
+    for chunk, count in alike(placement):
+        for share in chunk:
+            if count == 1 and share.node not in totals:
+                totals[share.node] = share.resources
+                continue
+            had = totals.get(share.node, {})
+            totals[share.node] = had | {
+                name: plus(had.get(name), value, count) for name, value in share.resources.items()
+            }
+    return totals
