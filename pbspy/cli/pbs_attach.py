@@ -40,7 +40,9 @@ def _port(command: Command, given: str | None) -> int:
 
 
 def _attach(command: Command, flags: dict[str, str], pids: list[int]) -> None:
-    session = Session(_port(command, flags.get("m")), flags.get("j", os.environ.get("PBS_JOBID", "")))
+    job_id = flags.get("j", os.environ.get("PBS_JOBID", ""))
+    aux_folder = "" if "m" in flags else os.path.dirname(os.environ.get("PBS_NODEFILE", ""))
+    session = Session(_port(command, flags.get("m")), job_id, aux_folder=aux_folder)
     for pid in pids:
         try:
             session.attach(pid)

@@ -7,6 +7,7 @@ import time
 
 from pbspy.ifl import dis, protocol
 from pbspy.ifl.channel import Channel, open_tcp
+from pbspy.ifl.loopback import peer_uid, root_uid
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,22 +33,39 @@ _WORDS = {
     HOOK: "rejected by a hook",
 }
 _RESTART_SECONDS = 120
+_ACCEPT_SECONDS = 10
 
 
 class TmError(Exception):
-    def __init__(self, code: int) -> None:
-        super().__init__(_WORDS.get(code, f"TM error {code}"))
+    def __init__(self, code: int, detail: str = "") -> None:
+        words = _WORDS.get(code, f"TM error {code}")
+        super().__init__(f"{words}: {detail}" if detail else words)
         self.code = code
+
+
+def _may_be_mom(uid: int) -> bool:
+    """A MOM that is not root runs only its own user's jobs."""
+    return uid in (root_uid(), os.geteuid())
+
+
+def announced_port(aux_folder: str) -> int | None:
+    """The port that the MOM with this folder of node files has now."""
+    try:
+        with open(os.open(f"{aux_folder}/.tm_port", os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            return int(file.read(6)) if _may_be_mom(os.fstat(file.fileno()).st_uid) else None
+    except (OSError, ValueError):
+        return None
 
 
 class Session:
     """Requests are sent at once and return an event number; `results` yields the replies as they come.
 
-    If the MOM restarts meanwhile, whatever is safe to ask twice is asked again.
+    If the MOM restarts meanwhile, whatever is safe to ask twice is asked again. Another user who has taken
+    its port is told nothing.
     """
 
-    def __init__(self, port: int, job_id: str, cookie: str = "", task: int = 0) -> None:
-        self._port, self._task = port, task
+    def __init__(self, port: int, job_id: str, cookie: str = "", task: int = 0, aux_folder: str = "") -> None:
+        self._port, self._task, self._aux_folder = port, task, aux_folder
         self._opening = PREAMBLE + dis.string(job_id) + dis.string(cookie)
         self._channel: Channel | None = None
         self._events = 0
@@ -59,7 +77,8 @@ class Session:
     def inside_job() -> Session:
         try:
             port, task = int(os.environ["PBS_MOMPORT"]), int(os.environ["PBS_TASKNUM"], 16)
-            return Session(port, os.environ["PBS_JOBID"], os.environ["PBS_JOBCOOKIE"], task)
+            aux_folder = os.path.dirname(os.environ.get("PBS_NODEFILE", ""))
+            return Session(port, os.environ["PBS_JOBID"], os.environ["PBS_JOBCOOKIE"], task, aux_folder)
         except (KeyError, ValueError):
             raise TmError(BAD_ENVIRONMENT) from None
 
@@ -129,12 +148,25 @@ class Session:
         deadline = time.monotonic() + self._patience
         while self._channel is None:
             try:
-                channel = open_tcp("127.0.0.1", self._port, None)
-                for _, packet in self._open.values():
-                    channel.send(packet)
-                self._channel = channel
-            except OSError:
+                self._channel = self._call()
+            except (OSError, TmError) as error:
                 if time.monotonic() >= deadline:
-                    raise TmError(NOT_CONNECTED) from None
+                    raise error if isinstance(error, TmError) else TmError(NOT_CONNECTED) from None
                 time.sleep(0.2)
         return self._channel
+
+    def _call(self) -> Channel:
+        if self._aux_folder:
+            self._port = announced_port(self._aux_folder) or self._port
+        channel = open_tcp("127.0.0.1", self._port, None)
+        try:
+            if (uid := peer_uid(channel.socket, _ACCEPT_SECONDS)) is None:
+                raise TimeoutError
+            if not _may_be_mom(uid):
+                raise TmError(NOT_CONNECTED, f"a process of uid {uid} has taken its port, {self._port}")
+            for _, packet in self._open.values():
+                channel.send(packet)
+        except BaseException:
+            channel.close()
+            raise
+        return channel

@@ -13,13 +13,14 @@ from pathlib import Path
 from pbspy.ifl.conf import load_conf
 from pbspy.ifl.errors import PbsError
 from pbspy.link.daemon import hold_lock, run_until_stopped, start_log
-from pbspy.link.network import Network
+from pbspy.link.network import Network, has_many_hosts
 from pbspy.model.record import replace
-from pbspy.mom import machine, tm_server
+from pbspy.mom import machine, tm_port
 from pbspy.mom.config import Config, read_config
 from pbspy.mom.home import Home, Identity, UnusableHome
 from pbspy.mom.node import Node
 from pbspy.mom.planning import Setting
+from pbspy.mom.tm_server import TmServer
 
 log = logging.getLogger(__name__)
 
@@ -36,13 +37,14 @@ def _configure(setting: Setting, default_events: int) -> None:
 def _open_tm_port(setting: Setting) -> tuple[Identity, socket.socket]:
     home = setting.home
     identity = home.identity()
-    tm_socket = tm_server.bind(identity.tm_port)
+    in_use = any(home.runs.glob("*.run"))
+    tm_socket = tm_port.bind(identity.tm_port, reserved=has_many_hosts(setting.conf), in_use=in_use)
     setting.tm_port = tm_socket.getsockname()[1]
     if setting.tm_port != identity.tm_port:
-        if identity.tm_port:
-            log.warning("port %d is taken, so jobs that are running cannot start tasks", identity.tm_port)
+        if in_use:
+            log.warning("port %d is taken, so running jobs cannot start tasks with libpbs", identity.tm_port)
         home.save(identity := replace(identity, tm_port=setting.tm_port))
-    # For `pbs_attach`, which is run from outside any job.
+    # For `pbs_attach`, which is run from outside any job, and for jobs that know an earlier port.
     (port_file := home.path / "aux/.tm_port").write_text(f"{setting.tm_port}\n")
     port_file.chmod(0o644)
     return identity, tm_socket
@@ -61,8 +63,7 @@ async def _serve(setting: Setting) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     node.recover()
     address, for_sisters = await network.listen_for_sisters(setting.name, node.sisters.serve)
-    serve_tm = tm_server.TmServer(node.runs.values(), node.sisters).serve
-    listeners = await asyncio.start_server(serve_tm, sock=tm_socket), for_sisters
+    listeners = tm_port.TmPort(tm_socket, TmServer(node.runs, node.sisters).answer), for_sisters
 
     def reconfigure() -> None:
         _configure(setting, events)

@@ -7,7 +7,6 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -15,7 +14,7 @@ import msgspec
 from pbspy.model.job import Job
 from pbspy.model.orders import Report, Start
 from pbspy.model.record import Record, replace
-from pbspy.model.run import Exit, Phase, Seat, Usage
+from pbspy.model.run import Exit, Phase, Usage
 from pbspy.mom import planning
 from pbspy.mom.planning import Allotment, Setting
 from pbspy.mom.supervisor import record
@@ -67,10 +66,6 @@ class NodeRun:
     def job(self) -> Job:
         return self.stored.job or self.stored.order.job
 
-    @cached_property
-    def ranks(self) -> list[Seat]:
-        return planning.ranks(self.job)
-
     @property
     def progress(self) -> Progress:
         return self.tether.progress
@@ -107,7 +102,6 @@ class NodeRun:
 
     def store(self, **changes: Any) -> None:
         self.stored = replace(self.stored, **changes)
-        self.__dict__.pop("ranks", None)
         with suppress(OSError):
             record.append_line(self._path, msgspec.json.encode(changes))
 

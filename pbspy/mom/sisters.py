@@ -7,6 +7,7 @@ import os
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from pbspy.link.channel import Channel
 from pbspy.link.network import Network, is_at
@@ -19,6 +20,7 @@ from pbspy.mom.run import NodeRun
 REJECTED = -1  # in place of a new task's number: a hook has refused it
 
 _RECONNECT_SECONDS = 60
+_QUESTIONS_AT_ONCE = 8  # to one supervisor, whose answers may be large
 _RELAY_CHUNK = 1 << 17
 _RELAY_PAUSE = 0.2
 _LAST_RELAY_SECONDS = 10
@@ -67,10 +69,12 @@ class _Peer:
     async def _listen(self, channel: Channel) -> None:
         async for answer in channel.messages(Answer):
             self._settle(answer.number, answer.value)
+            await asyncio.sleep(0)  # thousands of tasks may end at once
         channel.close()
         self._channel = None
-        for number in self._waiting:
+        for number in list(self._waiting):
             self._settle(number, None)
+            await asyncio.sleep(0)
 
     def _settle(self, number: int, value: str | None) -> None:
         if (answer := self._waiting.get(number)) and not answer.done():
@@ -79,8 +83,21 @@ class _Peer:
 
 class Sisters:
     def __init__(self, answer: Answerer, runs: Mapping[RunId, NodeRun], network: Network) -> None:
-        self._answer, self._runs, self._network = answer, runs, network
+        self._answer_now, self._runs, self._network = answer, runs, network
         self._peers: dict[str, _Peer] = {}
+        self._places: WeakKeyDictionary[NodeRun, asyncio.Semaphore] = WeakKeyDictionary()
+        self._fetching: WeakKeyDictionary[NodeRun, asyncio.Lock] = WeakKeyDictionary()
+
+    async def _answer(self, run_id: RunId, question: list[Any]) -> Any:
+        run = self._runs.get(run_id)
+        # An obit lasts as long as its task, and output must not wait behind a slow launch hook.
+        if run is None or question[0] in ("obit", "relay"):
+            return await self._answer_now(run_id, question)
+        if question[0] == "published":  # up to 4 MiB, and six times that as JSON
+            async with self._fetching.setdefault(run, asyncio.Lock()):
+                return await self._answer_now(run_id, question)
+        async with self._places.setdefault(run, asyncio.Semaphore(_QUESTIONS_AT_ONCE)):
+            return await self._answer_now(run_id, question)
 
     async def ask(self, run: NodeRun, mom: str, question: list[Any]) -> Any:
         """Ask any MOM of the run, this one too, waiting out a restart. None means no, or no answer.
@@ -123,6 +140,7 @@ class Sisters:
                 task = asyncio.create_task(answer(ask))
                 under_way.add(task)
                 task.add_done_callback(under_way.discard)
+                await asyncio.sleep(0)
         finally:
             for task in under_way:
                 task.cancel()
@@ -157,13 +175,14 @@ class Relay:
         """Send what has been written up to now."""
         async with self._busy:
             for stream, path in enumerate(self._spools):
-                with suppress(FileNotFoundError):
+                with suppress(FileNotFoundError, BlockingIOError):
                     await self._send(stream, path, os.stat(path).st_size)
 
     async def _send(self, stream: int, path: str, end: int) -> None:
         run = self._run
         while (offset := self._offsets[stream]) < end:
-            with open(path, "rb", buffering=0) as spool:
+            # The file is the user's, who could make a blocking open wait with a lease.
+            with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as spool:
                 data = os.pread(spool.fileno(), _RELAY_CHUNK, offset)
             question = ["relay", run.setting.name, stream, offset, data.decode("latin-1")]
             reached = (

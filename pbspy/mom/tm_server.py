@@ -1,43 +1,31 @@
-"""Serving TM on a loopback port to the processes of this node's jobs."""
+"""Answering the TM requests of this node's jobs."""
 
 import asyncio
-import logging
 import os
-import random
 import secrets
-import socket
-from collections.abc import Collection, Iterable
-from contextlib import suppress
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from itertools import accumulate
 from typing import Any
+from weakref import WeakKeyDictionary
 
-from pbspy.ifl import dis, protocol, tm
-from pbspy.ifl.loopback import caller_uid
+from pbspy.ifl import dis, tm
 from pbspy.ifl.tm import TmError
 from pbspy.model.chunks import sum_of
 from pbspy.model.resources import format_resource
-from pbspy.model.run import Phase
+from pbspy.model.run import Phase, RunId
 from pbspy.mom import planning
 from pbspy.mom.run import NodeRun
 from pbspy.mom.sisters import REJECTED, Sisters
 from pbspy.mom.supervisor import processes
+from pbspy.mom.tm_port import Reply, TmConnection, UserShare
 
-log = logging.getLogger(__name__)
+MAX_STRINGS = 100_000  # the arguments and variables of one task
+_AT_ONCE = 1000  # strings or numbers, in one turn
 
-MAX_REQUEST = 4 << 20
-MAX_OPEN_REQUESTS = 200_000
-MAX_STRANGERS = 256
-_STRANGER_SECONDS = 10
-_MAX_UNREAD = 16 << 20
-# Below the ports that the kernel hands out by itself, so that ours is still free after a restart.
-_PORTS = range(20_000, 32_000)
-
-
-def bind(port: int) -> socket.socket:
-    """The port that this MOM had before, if it can be had."""
-    for candidate in [port] * bool(port) + random.sample(_PORTS, 100):
-        with suppress(OSError):
-            return socket.create_server(("127.0.0.1", candidate), backlog=1024)
-    raise OSError("no loopback port is free for TM")
+# A run, one of its MOMs, and a task there.
+_TaskKey = tuple[NodeRun, str, int]
 
 
 def _granted(answer: Any, code: int = tm.NOT_FOUND) -> Any:
@@ -50,142 +38,236 @@ def _integers(numbers: Iterable[int]) -> bytes:
     return b"".join(map(dis.integer, numbers))
 
 
-class TmServer:
-    def __init__(self, runs: Collection[NodeRun], sisters: Sisters) -> None:
-        self._runs, self._sisters = runs, sisters
-        self._strangers: dict[asyncio.StreamWriter, None] = {}  # have shown no cookie yet; oldest first
+def _success(event: int, body: Reply) -> Reply:
+    return [tm.PREAMBLE + _integers([tm.OKAY, event]), *body]
 
-    async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        if len(self._strangers) >= MAX_STRANGERS:
-            oldest = next(iter(self._strangers))
-            del self._strangers[oldest]
-            oldest.transport.abort()
-        self._strangers[writer] = None
-        under_way: set[asyncio.Task[None]] = set()
-        try:
-            while len(under_way) < MAX_OPEN_REQUESTS:
-                async with asyncio.timeout(_STRANGER_SECONDS if writer in self._strangers else None):
-                    _, length = protocol.read_header(await reader.readexactly(protocol.HEADER_SIZE))
-                    if length > MAX_REQUEST:
-                        break
-                    request = dis.Reader(await reader.readexactly(length))
-                task = asyncio.create_task(self._reply(request, writer))
-                under_way.add(task)
-                task.add_done_callback(under_way.discard)
-                await asyncio.sleep(0)  # lets the task check the cookie, and other callers have a turn
-                if writer in self._strangers:
-                    await task
-                await writer.drain()
-        except (OSError, asyncio.IncompleteReadError, dis.DisError, asyncio.CancelledError):
-            pass
-        finally:
-            self._strangers.pop(writer, None)
-            for task in under_way:
-                task.cancel()
-            writer.close()
 
-    async def _reply(self, request: dis.Reader, writer: asyncio.StreamWriter) -> None:
-        if writer.is_closing():
-            return
-        try:
-            if request.integer() != 2:
-                raise dis.DisError("not TM")
-            request.integer()
-            job_id, cookie = request.string(), request.blob()
-            command, event, task = request.integer(), request.integer(), request.unsigned()
-            try:
-                if command == tm.ATTACH:
-                    body = await self._attach(job_id, request, writer)
+def _failure(event: int, code: int) -> Reply:
+    return [tm.PREAMBLE + _integers([tm.ERROR, event, code])]
+
+
+class _NodeNumbers:
+    """TM has a number for each line of the node file, and there may be millions."""
+
+    def __init__(self, run: NodeRun) -> None:
+        self.job = run.job
+        self._ends = list(accumulate(seat.ranks for seat in planning.run_of(run.job).seats))
+        self.count = max(self._ends[-1], 1)
+
+    def chunk_of(self, node: int) -> int:
+        if not 0 <= node < self.count:
+            raise TmError(tm.NOT_FOUND)
+        return bisect_right(self._ends, node) if self._ends[-1] else 0
+
+
+class _Obituaries:
+    """However many wait for the end of one task, its MOM is asked once."""
+
+    def __init__(self, sisters: Sisters) -> None:
+        self._sisters = sisters
+        self._events: dict[_TaskKey, dict[TmConnection, list[int]]] = {}
+        self._watches: dict[_TaskKey, asyncio.Task[None]] = {}
+        self._awaited: dict[TmConnection, set[_TaskKey]] = {}
+
+    def watching(self, key: _TaskKey) -> bool:
+        return key in self._watches
+
+    def subscribe(self, key: _TaskKey, connection: TmConnection, event: int) -> None:
+        if key not in self._watches:
+            self._events[key] = {}
+            self._watches[key] = asyncio.create_task(self._watch(key, connection.share))
+        if connection not in self._awaited:
+            self._awaited[connection] = set()
+            connection.on_close.append(partial(self._forget, connection))
+        self._awaited[connection].add(key)
+        self._events[key].setdefault(connection, []).append(event)
+
+    def _forget(self, connection: TmConnection) -> None:
+        for key in self._awaited.pop(connection):
+            del self._events[key][connection]
+
+    async def _watch(self, key: _TaskKey, share: UserShare) -> None:
+        run, mom, task = key
+        status = await self._sisters.ask(run, mom, ["obit", task])
+        waiting = self._events[key]
+        while waiting:
+            await share.turn()
+            for connection, event in self._take_some(key):
+                if status is None:
+                    connection.send(_failure(event, tm.NOT_FOUND))
                 else:
-                    run = self._proven_run(job_id, cookie)
-                    self._strangers.pop(writer, None)
-                    # A launcher may send all its requests before it reads a reply.
-                    writer.transport.set_write_buffer_limits(_MAX_UNREAD)
-                    body = await self._perform(run, command, task, request)
-                status = tm.OKAY
-            except TmError as error:
-                status, body = tm.ERROR, dis.integer(error.code)
-        except dis.DisError:
-            writer.close()
-            return
-        if command != tm.FINALIZE and not writer.is_closing():
-            writer.write(protocol.packet(tm.PREAMBLE + _integers([status, event]) + body))
+                    connection.send(_success(event, [dis.integer(status)]))
+        del self._events[key], self._watches[key]
 
-    def _proven_run(self, job_id: str, cookie: bytes) -> NodeRun:
-        for run in self._runs:
+    def _take_some(self, key: _TaskKey) -> list[tuple[TmConnection, int]]:
+        if not self._events[key]:
+            return []
+        connection, events = next(reversed(self._events[key].items()))
+        taken = [(connection, event) for event in events[:_AT_ONCE]]
+        del events[:_AT_ONCE]
+        if not events:
+            del self._events[key][connection]
+            self._awaited[connection].remove(key)
+        return taken
+
+
+class TmServer:
+    def __init__(self, runs: Mapping[RunId, NodeRun], sisters: Sisters) -> None:
+        self._runs, self._sisters = runs, sisters
+        self._obituaries = _Obituaries(sisters)
+        self._owners: WeakKeyDictionary[NodeRun, int] = WeakKeyDictionary()
+        self._numbers: WeakKeyDictionary[NodeRun, _NodeNumbers] = WeakKeyDictionary()
+
+    async def answer(self, connection: TmConnection, payload: bytes) -> None:
+        request = dis.Reader(payload)
+        if request.integer() != 2:
+            raise dis.DisError("not TM")
+        request.integer()
+        job_id, cookie = request.string(), request.blob()
+        command, event, task = request.integer(), request.integer(), request.unsigned()
+        if command == tm.FINALIZE:
+            connection.dismiss()
+            return
+        try:
+            if command == tm.ATTACH:
+                connection.send(_success(event, await self._attach(connection.uid, job_id, request)))
+                return
+            run = await self._proven_run(connection.uid, job_id, cookie)
+            if command == tm.OBIT:
+                await self._await_end(run, request, connection, event)
+            else:
+                connection.send(
+                    _success(event, await self._perform(run, command, task, request, connection.share))
+                )
+        except TmError as error:
+            connection.send(_failure(event, error.code))
+
+    async def _proven_run(self, uid: int, job_id: str, cookie: bytes) -> NodeRun:
+        """The cookie says which run. It is no proof by itself, for libpbs tells it to any listener."""
+        for run in self._runs.values():
             if run.id.job_id == job_id and secrets.compare_digest(
                 run.stored.allotment.cookie.encode(), cookie
             ):
+                if uid != 0 and uid != _granted(await self._owner_of(run)):
+                    raise TmError(tm.WRONG_USER)
                 return run
         raise TmError(tm.NOT_FOUND)
 
-    async def _perform(self, run: NodeRun, command: int, task: int, request: dis.Reader) -> bytes:
+    async def _owner_of(self, run: NodeRun) -> int | None:
+        if run not in self._owners and (uid := await self._ask_here(run, "uid")) is not None:
+            self._owners[run] = uid
+        return self._owners.get(run)
+
+    async def _ask_here(self, run: NodeRun, *question: object) -> Any:
+        return await self._sisters.ask(run, run.setting.name, list(question))
+
+    def _numbers_of(self, run: NodeRun) -> _NodeNumbers:
+        if run not in self._numbers or self._numbers[run].job is not run.job:
+            self._numbers[run] = _NodeNumbers(run)
+        return self._numbers[run]
+
+    async def _await_end(
+        self, run: NodeRun, request: dis.Reader, connection: TmConnection, event: int
+    ) -> None:
+        seat = planning.run_of(run.job).seats[self._numbers_of(run).chunk_of(request.integer())]
+        task = request.unsigned()
+        key = run, seat.mom, task
+        # Asking first keeps the watches to the number of tasks that really run.
+        known = self._obituaries.watching(key) or await self._sisters.ask(run, seat.mom, ["knows", task])
+        if known is False:  # None is a sister that is away, and is waited for
+            raise TmError(tm.NOT_FOUND)
+        self._obituaries.subscribe(key, connection, event)
+
+    async def _perform(
+        self, run: NodeRun, command: int, task: int, request: dis.Reader, share: UserShare
+    ) -> Reply:
         if command == tm.INIT:
-            count = len(run.ranks)
-            return _integers([count, *range(count)]) + dis.string("none") + _integers([-1, 0])
+            count = self._numbers_of(run).count
+            return [dis.integer(count), range(count), dis.string("none") + _integers([-1, 0])]
         if command == tm.PUBLISH:
-            question = ["publish", task, request.string(), request.blob().decode("latin-1")]
-            _granted(await run.tether.ask(question), tm.SYSTEM)
-            return b""
+            name, data = request.string(), request.blob().decode("latin-1")
+            _granted(await self._ask_here(run, "publish", task, name, data), tm.SYSTEM)
+            return []
         if not tm.TASKS <= command <= tm.SUBSCRIBE:
             raise TmError(tm.UNKNOWN_COMMAND)
-        if not 0 <= (node := request.integer()) < len(run.ranks):
-            raise TmError(tm.NOT_FOUND)
-        return await self._perform_on(run, node, command, request)
+        return await self._perform_on(run, request.integer(), command, request, share)
 
-    async def _perform_on(self, run: NodeRun, node: int, command: int, request: dis.Reader) -> bytes:
-        seat = run.ranks[node]
+    async def _perform_on(
+        self, run: NodeRun, node: int, command: int, request: dis.Reader, share: UserShare
+    ) -> Reply:
+        job, chunk = run.job, self._numbers_of(run).chunk_of(node)
+        seat = planning.run_of(job).seats[chunk]
 
         async def ask(*question: object) -> Any:
             return _granted(await self._sisters.ask(run, seat.mom, list(question)))
 
         match command:
             case tm.TASKS:
-                return _integers([*await ask("tasks"), 0])
+                return await _encoded([*await ask("tasks"), 0], share)
             case tm.SPAWN:
-                arguments = [os.fsdecode(request.blob()) for _ in range(request.count())]
-                given = [os.fsdecode(entry).partition("=") for entry in iter(request.blob, b"")]
-                variables = {name: value for name, _, value in given if name}
-                if not arguments:
-                    raise TmError(tm.SYSTEM)
-                own = planning.seat_variables(run.job, seat) | {"PBS_VNODENUM": str(node)}
+                arguments, variables = await _read_command(request, share)
+                own = planning.seat_variables(job, seat) | {"PBS_VNODENUM": str(node)}
                 ticket = secrets.token_hex(8)  # one task for each, however often it is asked for
                 if (task := await ask("spawn", ticket, arguments, variables, own)) == REJECTED:
                     raise TmError(tm.HOOK)
-                return dis.integer(task)
+                return [dis.integer(task)]
             case tm.SIGNAL:
                 await ask("signal", request.unsigned(), request.integer())
-                return b""
-            case tm.OBIT:
-                return dis.integer(await ask("obit", request.unsigned()))
+                return []
             case tm.SUBSCRIBE:
-                return dis.blob(
-                    (await ask("published", request.unsigned(), request.string())).encode("latin-1")
-                )
-        placed = planning.run_of(run.job)
-        chunk = sum_of(part.resources for part in placed.placement[placed.seats.index(seat)])
-        given_to_it = ",".join(f"{name}={format_resource(name, value)}" for name, value in chunk.items())
+                data = await ask("published", request.unsigned(), request.string())
+                return [dis.blob(data.encode("latin-1"))]
+        resources = sum_of(part.resources for part in planning.run_of(job).placement[chunk])
+        given_to_it = ",".join(f"{name}={format_resource(name, value)}" for name, value in resources.items())
         system = os.uname()
-        return dis.string(
-            f"{system.sysname} {seat.host} {system.release} {system.version} {system.machine}:{given_to_it}"
-        )
+        about = f"{system.sysname} {seat.host} {system.release} {system.version} {system.machine}"
+        return [dis.string(f"{about}:{given_to_it}")]
 
-    async def _attach(self, job_id: str, request: dis.Reader, writer: asyncio.StreamWriter) -> bytes:
+    async def _attach(self, caller: int, job_id: str, request: dis.Reader) -> Reply:
         """There is no cookie, and the uid in the request is only a claim."""
         _, pid = request.unsigned(), request.unsigned()
-        ends = writer.get_extra_info("peername"), writer.get_extra_info("sockname")
-        caller = await asyncio.to_thread(caller_uid, *ends)
         owner = _granted(processes.figure(pid, "status", b"Uid"), tm.NO_PROCESS)
         if caller not in (0, owner):
             raise TmError(tm.WRONG_OWNER)
-        running = [run for run in self._runs if run.phase == Phase.RUNNING]
+        running = [run for run in self._runs.values() if run.phase == Phase.RUNNING]
         named = [run for run in running if job_id in ("", run.id.job_id, run.id.job_id.partition(".")[0])]
-        owned = [run for run in named if await run.tether.ask(["uid"]) == owner]
+        owned = [run for run in named if await self._owner_of(run) == owner]
         if len(owned) != 1:
             raise TmError(tm.WRONG_USER if job_id and named else tm.NOT_FOUND)
-        task = _granted(
-            await self._sisters.ask(owned[0], owned[0].setting.name, ["attach", pid]), tm.NO_PROCESS
-        )
-        if task == REJECTED:
+        if (task := _granted(await self._ask_here(owned[0], "attach", pid), tm.NO_PROCESS)) == REJECTED:
             raise TmError(tm.HOOK)
-        return dis.integer(task)
+        return [dis.integer(task)]
+
+
+async def _encoded(numbers: list[int], share: UserShare) -> Reply:
+    portions = []
+    for at in range(0, len(numbers), _AT_ONCE):
+        await share.turn()
+        portions.append(_integers(numbers[at : at + _AT_ONCE]))
+    return [b"".join(portions)]
+
+
+async def _read_command(request: dis.Reader, share: UserShare) -> tuple[list[str], dict[str, str]]:
+    """A task's arguments and variables."""
+    count = request.count()
+
+    def blobs() -> Iterator[bytes]:
+        for _ in range(count):
+            yield request.blob()
+        yield from iter(request.blob, b"")
+
+    if not count:
+        raise TmError(tm.SYSTEM)
+    arguments: list[str] = []
+    variables: dict[str, str] = {}
+    for number, text in enumerate(map(os.fsdecode, blobs()), 1):
+        if number > MAX_STRINGS:
+            raise TmError(tm.SYSTEM)
+        if number % _AT_ONCE == 0:
+            await share.turn()
+        name, _, value = text.partition("=")
+        if number <= count:
+            arguments.append(text)
+        elif name:
+            variables[name] = value
+    return arguments, variables

@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
-_MAX_UNSENT = 16 << 20
+_MAX_UNSENT = 64 << 20
 
 # By descriptor: the events to poll for, and what to do when one comes.
 Watches = Mapping[int, tuple[int, Callable[[], object]]]
