@@ -6,7 +6,7 @@ import _signal  # type: ignore[import-not-found]
 import _socket
 import sys
 
-from pbspy.ifl import protocol
+from pbspy.ifl import Outage, PbsError, protocol
 from pbspy.ifl.channel import Channel
 from pbspy.ifl.dis import DisError
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from pbspy.ifl import Client
 
 _NOTICE_TIMEOUT = 10
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 5
 _MAX_NOTICE = 1 << 16
 _SIGNALS = (_signal.SIGHUP, _signal.SIGINT, _signal.SIGQUIT, _signal.SIGTERM)
 
@@ -28,6 +29,22 @@ class _Interrupted(BaseException):
 
 def _interrupt(number: int, _frame: object) -> None:
     raise _Interrupted(number)
+
+
+def _hear(listener: _socket.socket, job_id: str) -> tuple[int, str] | None:
+    """The exit status and message, if the next caller has a notice about this job."""
+    try:
+        channel = Channel(_socket.socket(fileno=listener._accept()[0]))  # type: ignore[attr-defined]
+    except OSError:
+        return None
+    try:
+        channel.socket.settimeout(_NOTICE_TIMEOUT)
+        about, message, exit_status = protocol.decode_block_notice(channel.receive(_MAX_NOTICE)[1])
+    except (OSError, DisError):
+        return None
+    finally:
+        channel.close()
+    return (exit_status, message) if about == job_id else None
 
 
 class Waiter:
@@ -46,18 +63,31 @@ class Waiter:
     def _outcome(self, job_id: str) -> tuple[int, str]:
         if self._listener is None:
             return self._client.wait(job_id)
-        self._client.close()
+        # Anyone can call the port, so a notice counts only once the server agrees that the job is over.
+        notice = None
+        pause = _FIRST_PAUSE
         while True:
-            channel = Channel(_socket.socket(fileno=self._listener._accept()[0]))  # type: ignore[attr-defined]
-            channel.socket.settimeout(_NOTICE_TIMEOUT)
+            self._client.close()
+            if notice is not None:
+                self._listener.settimeout(pause)
+                pause = min(2 * pause, _LONGEST_PAUSE)
+            notice = _hear(self._listener, job_id) or notice
             try:
-                about, message, exit_status = protocol.decode_block_notice(channel.receive(_MAX_NOTICE)[1])
-                if about == job_id:
-                    return exit_status, message
-            except (OSError, DisError):
+                if notice is not None and not self._client.knows_job(job_id, finished=False):
+                    return self._corrected(job_id, *notice)
+            except Outage:
                 continue
-            finally:
-                channel.close()
+
+    def _corrected(self, job_id: str, exit_status: int, message: str) -> tuple[int, str]:
+        """By the server's history, if it keeps one."""
+        try:
+            job = self._client.status(protocol.STATUS_JOB, job_id, ["Exit_status"], "x")[0].as_dict()
+        except PbsError:
+            return exit_status, message
+        recorded = job.get("Exit_status")
+        if recorded is None:
+            return exit_status, message or "did not run"
+        return int(recorded), "" if recorded == "0" else message
 
     def attend(self, command: Command, job_id: str, announce: Callable[[], None]) -> int:
         """Returns qsub's exit status. Whoever has seen `announce` print the id can count on the deletion."""

@@ -1,19 +1,16 @@
 """Telling those who wait that a job, or one run of it, is over."""
 
 import asyncio
-import logging
-from contextlib import suppress
 from typing import NamedTuple
 
 from pbspy.ifl import protocol
 from pbspy.model.job import Job
+from pbspy.server.accounts import Accounts
+from pbspy.server.callbacks import Callbacks
 from pbspy.server.core.txn import Txn
 from pbspy.server.site import Site
 
 REMEMBERED = 2000
-CALLBACK_ATTEMPTS = 12
-
-log = logging.getLogger(__name__)
 
 
 class Outcome(NamedTuple):
@@ -31,12 +28,37 @@ class Outcome(NamedTuple):
         return Outcome(job.exit_status, "")
 
 
+class Recent:
+    """With the history off, a short job can be gone before its qsub asks."""
+
+    def __init__(self) -> None:
+        self._by_owner: dict[str, dict[str, Outcome]] = {}
+        self._added = 0
+
+    def find(self, owner: str, job_id: str) -> Outcome | None:
+        return self._by_owner.get(owner, {}).get(job_id)
+
+    def add(self, job: Job) -> None:
+        self._by_owner.setdefault(job.owner, {})[job.id] = Outcome.of(job)
+        self._added += 1
+        if self._added % REMEMBERED == 0:
+            self._forget_some()
+
+    def _forget_some(self) -> None:
+        """Those who have the most lose their oldest, so nobody's jobs push out another's."""
+        room = REMEMBERED
+        owners = sorted(self._by_owner, key=lambda owner: len(self._by_owner[owner]))
+        for done, owner in enumerate(owners):
+            share = max(room // (len(owners) - done), 1)
+            self._by_owner[owner] = dict(list(self._by_owner[owner].items())[-share:])
+            room -= len(self._by_owner[owner])
+
+
 class Endings:
-    def __init__(self, site: Site) -> None:
-        self._site = site
+    def __init__(self, site: Site, accounts: Accounts) -> None:
         self._waiting: dict[str, set[asyncio.Future[Job]]] = {}
-        # With the history off, a short job can be gone before its qsub asks.
-        self.recent: dict[str, Outcome] = {}
+        self._callbacks = Callbacks(site.spawn, accounts)
+        self.recent = Recent()
         site.on_durable.append(self._announce)
 
     async def next_stop(self, *job_ids: str) -> Job:
@@ -61,22 +83,7 @@ class Endings:
                 if not future.done():
                     future.set_result(job)
             if what == "ended" and job.block is not None:
-                self.recent[job.id] = Outcome.of(job)
-                if len(self.recent) > REMEMBERED:
-                    del self.recent[next(iter(self.recent))]
+                self.recent.add(job)
                 if job.block:
-                    self._site.spawn(self._call_back(job))
-
-    async def _call_back(self, job: Job) -> None:
-        """The stock `qsub -W block=true` listens on a port."""
-        host = "127.0.0.1" if job.owner_host == job.server else job.owner_host
-        exit_status, message = Outcome.of(job)
-        for _ in range(CALLBACK_ATTEMPTS):
-            with suppress(OSError):
-                _, writer = await asyncio.wait_for(asyncio.open_connection(host, job.block), 5)
-                writer.write(protocol.block_notice(job.id, message, exit_status))
-                writer.close()
-                await writer.wait_closed()
-                return
-            await asyncio.sleep(5)
-        log.info("could not reach its qsub on %s", host, extra={"job": job.id})
+                    exit_status, message = Outcome.of(job)
+                    self._callbacks.add(job, protocol.block_notice(job.id, message, exit_status))

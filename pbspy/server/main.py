@@ -149,13 +149,14 @@ async def _lead(
         site.spawn(election.lead(store)).add_done_callback(_halt_if_failed)
     hooks = Hooking(site)
     moms, scheduler = MomLinks(site, hooks), SchedulerLink(site, hooks)
+    accounts = Accounts()
     services = Services(
         site,
-        Accounts(),
+        accounts,
         hooks,
         moms,
         scheduler,
-        Endings(site),
+        Endings(site, accounts),
         Mail(site),
         Tickets(site),
         asyncio.Event(),

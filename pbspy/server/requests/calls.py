@@ -60,8 +60,8 @@ async def outcome_of(session: Session, job_id: str) -> Outcome:
     while True:
         found = await listing.whole_jobs(site, [job_id])
         if not found:
-            if job_id in endings.recent:
-                return endings.recent[job_id]
+            if outcome := endings.recent.find(session.caller.user, job_id):
+                return outcome
             raise PbsError(errors.UNKNOWN_JOB)
         name, whole = found[job_id]
         job = whole
