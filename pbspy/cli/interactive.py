@@ -1,7 +1,8 @@
 """qsub's end of an interactive job: wait for the node to call, then join the terminal to it.
 
 The opening is PBS's. A pbspy node proves itself with the job's token, and both sides then send frames
-(a kind, a 2-byte length and a body), which also carry window sizes and the exit status. An OpenPBS
+(a kind, a 2-byte length and a body), which also carry window sizes and the exit status. From another host
+it first asks for TLS, and checks our certificate against the fingerprint that ends the token. An OpenPBS
 node proves itself by calling from a reserved port, and sends raw bytes.
 """
 
@@ -18,10 +19,15 @@ import sys
 import termios
 import time
 import tty
+from collections import Counter
+
+from pbspy.ifl.loopback import is_local, peer_uid, root_uid
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+
+    from pbspy.cli.pinned import PinnedTls
 
 _ID_SIZE, _TEXT_SIZE = 276, 80
 _CONTROLS = (termios.VINTR, termios.VQUIT, termios.VERASE, termios.VKILL, termios.VEOF, termios.VSUSP)
@@ -30,6 +36,7 @@ _HEADER = struct.Struct("!cH")
 _BUFFER = 1 << 15
 _CHECK_SECONDS = 2
 _MAX_CALLERS = 64
+_ASKS_FOR_TLS = b"TLS"
 
 
 def _window() -> tuple[int, ...]:
@@ -40,13 +47,29 @@ def _say(text: str) -> None:
     print(text, flush=True)
 
 
+class _Call:
+    """One that has yet to prove itself."""
+
+    def __init__(self, host: str, port: int) -> None:
+        self.host, self.port = host, port
+        self.said = b""
+        self.encrypted = False
+
+
 class Listener:
     """Give the job `port` as its `interactive` attribute, and `variables` in its Variable_List."""
 
-    def __init__(self, loopback: bool) -> None:
+    def __init__(self, loopback: bool, openpbs: bool = False) -> None:
         self._socket = socket.create_server(("127.0.0.1" if loopback else "", 0))
+        self._openpbs = openpbs
         self._token = os.urandom(16).hex()
-        self._callers: dict[socket.socket, tuple[int, bytes]] = {}  # source port, and what each has sent
+        self._tls: PinnedTls | None = None
+        if not loopback and not openpbs:
+            from pbspy.cli import pinned  # A cluster on one host needs no cryptography.
+
+            self._tls = pinned.PinnedTls()
+            self._token += f".{self._tls.fingerprint}"
+        self._callers: dict[socket.socket, _Call] = {}
         self.port: int = self._socket.getsockname()[1]
         self.status: int | None = None  # after `attend`: how the shell or command ended, if the node said
         self.variables = {"PBS_O_INTERACTIVE_AUTH_METHOD": "resvport", "PBSPY_INTERACTIVE_TOKEN": self._token}
@@ -64,9 +87,6 @@ class Listener:
             delete()
             _say(f"\nqsub: job {job_id} deleted")
             return 128 + signal.SIGINT
-        finally:
-            for opened in self._socket, *self._callers:
-                opened.close()
         if session is None:
             print(f"qsub: job {job_id} apparently deleted", file=sys.stderr)
             return 1
@@ -77,6 +97,13 @@ class Listener:
         return session.exit_code
 
     def await_node(self, job_id: str, exists: Callable[[], bool]) -> Session | None:
+        """After an interrupt the port stays ours, for the job may start before it has been deleted."""
+        session = self._await_node(job_id, exists)
+        for opened in self._socket, *self._callers:
+            opened.close()
+        return session
+
+    def _await_node(self, job_id: str, exists: Callable[[], bool]) -> Session | None:
         next_check = time.monotonic() + _CHECK_SECONDS
         while True:
             pause = max(0, next_check - time.monotonic())
@@ -91,32 +118,55 @@ class Listener:
                 next_check = time.monotonic() + _CHECK_SECONDS
 
     def _accept(self) -> None:
-        caller, (_, port) = self._socket.accept()
-        self._callers[caller] = port, b""
+        caller, (host, port) = self._socket.accept()
+        caller.setblocking(False)
+        caller.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        caller.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        self._callers[caller] = _Call(host, port)
         if len(self._callers) > _MAX_CALLERS:
-            self._drop(next(iter(self._callers)))
+            [(busiest, _)] = Counter(call.host for call in self._callers.values()).most_common(1)
+            self._drop(next(other for other, call in self._callers.items() if call.host == busiest))
 
     def _drop(self, caller: socket.socket) -> None:
         del self._callers[caller]
         caller.close()
 
     def _hear(self, caller: socket.socket, job_id: str) -> Session | None:
-        port, said = self._callers[caller]
         try:
-            more = caller.recv(_ID_SIZE - len(said))
-        except OSError:
-            more = b""
-        said += more
-        self._callers[caller] = port, said
-        if more and len(said) < _ID_SIZE:
+            return self._read_opening(caller, self._callers[caller], job_id)
+        except BlockingIOError:
             return None
-        name, _, token = said.rstrip(b"\0").partition(b"\0")
-        knows_token = hmac.compare_digest(token, self._token.encode())
-        if more and name == job_id.encode() and (knows_token or port < 1024):
+        except OSError:
+            self._drop(caller)
+            return None
+
+    def _read_opening(self, caller: socket.socket, call: _Call, job_id: str) -> Session | None:
+        if not (more := caller.recv(_ID_SIZE - len(call.said))):
+            raise ConnectionResetError
+        call.said += more
+        if len(call.said) < _ID_SIZE:
+            return None
+        name, _, word = call.said.rstrip(b"\0").partition(b"\0")
+        if name != job_id.encode():
+            raise PermissionError
+        if word == _ASKS_FOR_TLS and self._tls and not call.encrypted:
+            self._callers[self._tls.wrap(caller)] = call
             del self._callers[caller]
-            return Session(caller, framed=knows_token)
-        self._drop(caller)
-        return None
+            call.said = b""
+            call.encrypted = True
+            return None
+        knows_token = hmac.compare_digest(word, self._token.encode())
+        if not knows_token and not (self._openpbs and _is_roots(caller, call)):
+            raise PermissionError
+        del self._callers[caller]
+        caller.setblocking(True)
+        return Session(self._tls.unwrap(caller) if self._tls and call.encrypted else caller, knows_token)
+
+
+def _is_roots(caller: socket.socket, call: _Call) -> bool:
+    if is_local(caller.getsockname(), caller.getpeername()) and peer_uid(caller) != root_uid():
+        return False
+    return call.port < 1024
 
 
 class Session:
@@ -134,8 +184,6 @@ class Session:
         )
         self._unsent += b"".join(settings[6][index] for index in _CONTROLS)
         self._unsent += (b"WINSIZE %d,%d,%d,%d" % _window()).ljust(_TEXT_SIZE, b"\0")
-        self.node.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self.node.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         self.node.setblocking(False)
         resized, notify = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.signal(signal.SIGWINCH, lambda *_: None)
@@ -152,7 +200,9 @@ class Session:
 
     def _turn(self, resized: int) -> bool:
         node = self.node.fileno()
-        sources = [node, resized] + [0] * (len(self._unsent) < _BUFFER)
+        sources = [node, resized]
+        if len(self._unsent) < _BUFFER:
+            sources.append(0)
         readable, writable, _ = select.select(sources, [node] if self._unsent else [], [])
         if node in readable:
             if not (data := self.node.recv(_BUFFER)):

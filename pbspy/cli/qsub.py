@@ -90,7 +90,8 @@ def _advise(command: Command, job: Submission, origin: Origin) -> None:
 def _submit_interactive(command: Command, client: Client, job: Submission, origin: Origin) -> int:
     from pbspy.cli.interactive import Listener
 
-    listener = Listener(loopback=client.is_pbspy and command.conf.get("PBSPY_LISTEN", "").startswith("127."))
+    loopback = client.is_pbspy and command.conf.get("PBSPY_LISTEN", "").startswith("127.")
+    listener = Listener(loopback, openpbs=not client.is_pbspy)
     job.variables |= listener.variables
     if not client.is_pbspy:
         # OpenPBS's MOM does not start the job without this, even if it is empty.

@@ -14,8 +14,6 @@ _BUFFER = 1 << 15
 
 def join_streams(node: socket.socket) -> int | None:
     """Returns the job's exit status, or None if the node was lost."""
-    node.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    node.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     # In a thread, since a job may write without reading, or the other way round.
     threading.Thread(target=_send_input, args=(node,), daemon=True).start()
     try:

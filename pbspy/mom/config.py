@@ -37,6 +37,7 @@ class Config(Record, frozen=True):
     logevent: int | None = None
     cgroup: str = ""
     gpus: tuple[str, ...] | None = None
+    unproven_interactive: bool = True
     environment: dict[str, str] = {}
 
 
@@ -54,6 +55,12 @@ def _number(value: str, least: int) -> int:
     if number < least:
         raise ValueError(f"it must be at least {least}")
     return number
+
+
+def _boolean(value: str) -> bool:
+    if value.lower() not in ("true", "false"):
+        raise ValueError(f"{value!r} is neither true nor false")
+    return value.lower() == "true"
 
 
 def _usecp(config: Config, value: str) -> Config:
@@ -88,6 +95,7 @@ _DIRECTIVES: dict[str, Callable[[Config, str], Config]] = {
     "$tmpdir": lambda config, value: replace(config, tmpdir=_folder(value)),
     "$logevent": lambda config, value: replace(config, logevent=_number(value, -1)),
     "$cgroup": lambda config, value: replace(config, cgroup=_folder(value)),
+    "$unproven_interactive": lambda config, value: replace(config, unproven_interactive=_boolean(value)),
     "$gpus": lambda config, value: replace(config, gpus=tuple(value.replace(",", " ").split())),
 }
 

@@ -275,7 +275,8 @@ def _caller(job: Job, variables: dict[str, str], setting: Setting) -> Caller | N
     here = LOOPBACK_VARIABLE in variables and _is_here(job.owner_host, job, setting)
     host = "127.0.0.1" if here else job.owner_host
     token, run = variables.get(TOKEN_VARIABLE, ""), variables.get(RUN_VARIABLE, "")
-    return Caller(host=host, port=job.interactive, token=token, run=run)
+    allowed = setting.config.unproven_interactive
+    return Caller(host=host, port=job.interactive, token=token, run=run, unproven_allowed=allowed)
 
 
 def _prologue(job: Job, home: Home) -> list[str]:

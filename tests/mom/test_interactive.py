@@ -3,16 +3,20 @@
 import fcntl
 import json
 import os
+import select
 import signal
 import socket
 import struct
 import subprocess
 import sys
 import termios
+from contextlib import suppress
 
 import pytest
 
+from pbspy.cli.interactive import Listener
 from pbspy.model.run import Exit
+from tests.support.accounts import acting_as
 from tests.support.waiting import until
 
 QSUB = """
@@ -112,3 +116,77 @@ def test_a_job_whose_qsub_has_gone_does_not_start(rig, qsub):
     _, report = rig.run("", interactive=qsub.port, variables=qsub.variables)
     assert report.exit_status == Exit.FAILED_TO_START
     assert "cannot reach qsub" in report.note
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {},
+        {b"PBSPY_INTERACTIVE_TOKEN": b"word"},
+        {b"PBSPY_INTERACTIVE_TOKEN": b"word", b"PBSPY_RUN": b"pipes"},
+    ],
+    ids=["stock qsub", "qsub", "pbspy run"],
+)
+def test_another_user_on_the_port_of_a_qsub_that_has_gone_is_told_nothing(rig, variables):
+    with acting_as("nobody"):
+        impostor = socket.create_server(("127.0.0.1", 0))
+    with impostor:
+        job = rig.start("", interactive=impostor.getsockname()[1], variables=variables)
+        with acting_as("nobody"):
+            node = impostor.accept()[0]
+        with node:
+            assert node.recv(276) == b""
+    report = rig.finish(job)
+    assert report.exit_status == Exit.FAILED_TO_START
+    assert "uid 65534 has taken its port" in report.note
+
+
+def test_stock_qsub_gets_the_job_id_and_then_a_shell(rig):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        job = rig.start("", interactive=listener.getsockname()[1])
+        node, (_, port) = listener.accept()
+    with node, node.makefile("rb") as screen:
+        assert screen.read(276) == job.id.encode().ljust(276, b"\0")
+        assert port < 1024 or os.getuid()
+        node.sendall(b"TERM=vt52".ljust(80, b"\0") + bytes(6) + b"WINSIZE 24,80,0,0".ljust(80, b"\0"))
+        node.sendall(b"echo $((6 * 7))$TERM; exit\n")
+        assert b"42vt52" in screen.read()
+    assert rig.finish(job).exit_status == 0
+
+
+def heard_by(listener, caller, word=""):
+    """Whether the listener takes this caller for the node."""
+
+    def is_undecided():
+        return not select.select([caller], [], [], 0)[0]
+
+    with caller:
+        caller.sendall(f"1.srv\0{word}".encode().ljust(276, b"\0"))
+        session = listener.await_node("1.srv", is_undecided)
+    if session:
+        session.node.close()
+    return session is not None
+
+
+def test_a_node_that_knows_no_tls_proves_itself_with_the_whole_token():
+    listener = Listener(loopback=False)
+    token = listener.variables["PBSPY_INTERACTIVE_TOKEN"]
+    with socket.create_connection(("127.0.0.1", listener.port)) as staller:
+        staller.sendall(b"1.srv\0TLS".ljust(276, b"\0"))
+        assert heard_by(listener, socket.create_connection(("127.0.0.1", listener.port)), token)
+
+
+@pytest.mark.parametrize(
+    ("openpbs", "user", "wanted"), [(True, "root", True), (True, "nobody", False), (False, "root", False)]
+)
+def test_a_reserved_port_is_proof_only_of_root_and_only_under_openpbs(monkeypatch, openpbs, user, wanted):
+    monkeypatch.setattr("pbspy.cli.interactive._CHECK_SECONDS", 0.1)
+    listener = Listener(loopback=True, openpbs=openpbs)
+    with acting_as(user):
+        caller = socket.socket()
+    for port in range(700, 1024):
+        with suppress(OSError):
+            caller.bind(("127.0.0.1", port))
+            break
+    caller.connect(("127.0.0.1", listener.port))
+    assert heard_by(listener, caller) == wanted

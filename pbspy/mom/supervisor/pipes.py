@@ -1,6 +1,6 @@
 """The node's end of `pbspy run` without a terminal: three pipes joined to the caller's socket.
 
-After the job id and the token, both sides send `frames`. A data frame is standard input
+After the opening, both sides send `frames`. A data frame is standard input
 from the caller, where an empty one is its end, and standard output from here.
 """
 
@@ -11,10 +11,10 @@ from functools import partial
 
 from pbspy.mom.supervisor import frames
 from pbspy.mom.supervisor.account import Account, CannotStart
+from pbspy.mom.supervisor.calling import call
 from pbspy.mom.supervisor.frames import BUFFER, DATA, ERRORS, STATUS
 from pbspy.mom.supervisor.plan import Caller
 from pbspy.mom.supervisor.post import Watches
-from pbspy.mom.supervisor.terminal import introduce
 
 _PATIENCE = 100  # for the caller to take the last output; the MOM replaces a supervisor that is silent longer
 
@@ -29,7 +29,7 @@ class Pipes:
         self._inbound, self._typed, self._shown = bytearray(), bytearray(), bytearray()
         self._input_ended = False
         try:
-            self._socket = introduce(caller, job_id)
+            self._socket = call(caller, job_id, owner)
         except OSError as error:
             raise CannotStart(
                 f"cannot reach pbspy run at {caller['host']}:{caller['port']}: {error}"
@@ -99,8 +99,9 @@ class Pipes:
         poll.register(self._socket, select.POLLRDHUP)
         self.hung_up = bool(poll.poll(0))
         try:
-            with suppress(BlockingIOError):
-                del self._shown[: self._socket.send(self._shown)]
+            if self._shown:
+                with suppress(BlockingIOError):
+                    del self._shown[: self._socket.send(self._shown)]
             if len(self._typed) < BUFFER:
                 with suppress(BlockingIOError):
                     self._unpack(self._socket.recv(BUFFER))

@@ -67,6 +67,7 @@ class Caller(TypedDict):
     port: int
     token: str
     run: str  # "pipes" or "terminal" if the caller is `pbspy run`
+    unproven_allowed: NotRequired[bool]  # on another host, without a certificate
 
 
 class Plan(TypedDict):

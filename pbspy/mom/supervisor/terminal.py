@@ -1,10 +1,8 @@
 """The node's end of an interactive job: a pseudo-terminal joined to the socket of `qsub -I`.
 
-The opening is PBS's. If qsub gave the job a token, the token follows the job id, and from then on
-both sides send `frames`. Stock qsub gets raw bytes.
+The opening is PBS's. If qsub gave the job a token, both sides then send `frames`. Stock qsub gets raw bytes.
 """
 
-import errno
 import fcntl
 import os
 import select
@@ -15,33 +13,15 @@ from contextlib import suppress
 
 from pbspy.mom.supervisor import frames
 from pbspy.mom.supervisor.account import Account, CannotStart
+from pbspy.mom.supervisor.calling import call
 from pbspy.mom.supervisor.frames import BUFFER, DATA, STATUS, WINDOW
 from pbspy.mom.supervisor.plan import Caller
 from pbspy.mom.supervisor.post import Watches
 
-_ID_SIZE, _TEXT_SIZE = 276, 80
+_TEXT_SIZE = 80
 _CONTROLS = (termios.VINTR, termios.VQUIT, termios.VERASE, termios.VKILL, termios.VEOF, termios.VSUSP)
 _MAX_TYPED = 16 << 20  # input that the job has not read; more is dropped, as a terminal does
 _PATIENCE = 20
-
-
-def _call(host: str, port: int, reserved: bool) -> socket.socket:
-    for source in range(1023, 511, -1) if reserved and os.getuid() == 0 else ():
-        try:
-            return socket.create_connection((host, port), _PATIENCE, ("0.0.0.0", source))
-        except OSError as error:
-            if error.errno not in (errno.EADDRINUSE, errno.EADDRNOTAVAIL):
-                raise
-    return socket.create_connection((host, port), _PATIENCE)
-
-
-def introduce(caller: Caller, job_id: str) -> socket.socket:
-    """Stock qsub insists on a reserved port. A token is the user's text, so it never gets root's port."""
-    connection = _call(socket.gethostbyname(caller["host"]), caller["port"], not caller["token"])
-    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    connection.sendall(f"{job_id}\0{caller['token']}".encode().ljust(_ID_SIZE, b"\0"))
-    return connection
 
 
 class Terminal:
@@ -50,7 +30,7 @@ class Terminal:
         self._framed = bool(caller["token"])
         self._inbound, self._typed, self._shown = bytearray(), bytearray(), bytearray()
         try:
-            self._socket = introduce(caller, job_id)
+            self._socket = call(caller, job_id, owner)
             self.kind = os.fsdecode(self._field(_TEXT_SIZE, b"TERM="))
             controls = self._take(len(_CONTROLS))
             window = struct.pack("!4H", *map(int, self._field(_TEXT_SIZE, b"WINSIZE ").split(b",")))
@@ -67,6 +47,7 @@ class Terminal:
             settings[6][index] = character
         termios.tcsetattr(self.device, termios.TCSANOW, settings)
         self._resize(window)
+        self._serve_socket()  # TLS may hold keys that came with the opening, which no poll would show
 
     def watches(self) -> Watches:
         """Neither side is read while the other has not caught up."""
