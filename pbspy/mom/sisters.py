@@ -7,7 +7,7 @@ import os
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakValueDictionary
 
 from pbspy.link.channel import Channel
 from pbspy.link.network import Network, is_at
@@ -85,18 +85,15 @@ class Sisters:
     def __init__(self, answer: Answerer, runs: Mapping[RunId, NodeRun], network: Network) -> None:
         self._answer_now, self._runs, self._network = answer, runs, network
         self._peers: dict[str, _Peer] = {}
-        self._places: WeakKeyDictionary[NodeRun, asyncio.Semaphore] = WeakKeyDictionary()
-        self._fetching: WeakKeyDictionary[NodeRun, asyncio.Lock] = WeakKeyDictionary()
+        self._places: WeakValueDictionary[tuple[RunId, int], asyncio.Semaphore] = WeakValueDictionary()
 
     async def _answer(self, run_id: RunId, question: list[Any]) -> Any:
-        run = self._runs.get(run_id)
         # An obit lasts as long as its task, and output must not wait behind a slow launch hook.
-        if run is None or question[0] in ("obit", "relay"):
+        if question[0] in ("obit", "relay"):
             return await self._answer_now(run_id, question)
-        if question[0] == "published":  # up to 4 MiB, and six times that as JSON
-            async with self._fetching.setdefault(run, asyncio.Lock()):
-                return await self._answer_now(run_id, question)
-        async with self._places.setdefault(run, asyncio.Semaphore(_QUESTIONS_AT_ONCE)):
+        # What was published may be 4 MiB, and six times that as JSON.
+        at_once = 1 if question[0] == "published" else _QUESTIONS_AT_ONCE
+        async with self._places.setdefault((run_id, at_once), asyncio.Semaphore(at_once)):
             return await self._answer_now(run_id, question)
 
     async def ask(self, run: NodeRun, mom: str, question: list[Any]) -> Any:
