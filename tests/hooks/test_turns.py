@@ -6,6 +6,7 @@ import pytest
 
 from pbspy.hooks import turns
 from pbspy.hooks.turns import Turns
+from pbspy.link.shares import on_behalf_of
 
 
 class Line:
@@ -44,3 +45,24 @@ def test_turns_go_in_order_and_none_is_lost_with_a_task_that_gives_up(monkeypatc
         assert await line.without(at_once, 0, at_once + 1) == [*first[1:], at_once + 2]
 
     asyncio.run(story())
+
+
+def test_users_alternate_and_none_takes_every_place(monkeypatch):
+    monkeypatch.setattr(turns, "TURN_SECONDS", 0)
+
+    async def entered(workers, users):
+        line, inside = Turns(workers), []
+
+        async def event(user):
+            on_behalf_of.set(user)
+            async with line:
+                inside.append(user)
+                await (asyncio.sleep(0) if workers else asyncio.Event().wait())
+
+        tasks = [asyncio.ensure_future(event(user)) for user in users]
+        for _ in range(3 * len(tasks)):
+            await asyncio.sleep(0)
+        return "".join(inside)
+
+    assert asyncio.run(entered(1, "aaaaabbc")) == "aabcabaa"
+    assert asyncio.run(entered(None, "a" * 20 + "b")) == "a" * turns.MOST_OF_ONE_USER + "b"
