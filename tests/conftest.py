@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import subprocess
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -12,6 +13,7 @@ import pytest
 from tests.support import postgres as postgres_support
 from tests.support.cluster import Cluster
 from tests.support.machine import hide_login_profile, unavailable
+from tests.support.waiting import until
 
 
 def pytest_configure(config):
@@ -42,6 +44,23 @@ def postgres_url(postgres):
 def database_url(request):
     """Runs a test on both stores. None stands for SQLite."""
     return request.getfixturevalue("postgres_url") if request.param == "postgres" else None
+
+
+@pytest.fixture(scope="module")
+def munged(tmp_path_factory):
+    """The socket of a munged with a key of its own."""
+    program = shutil.which("munged", path=f"{os.environ['PATH']}:/usr/sbin")
+    if program is None:
+        unavailable("MUNGE is not installed")
+    folder = tmp_path_factory.mktemp("munge")
+    (folder / "key").write_bytes(os.urandom(64))
+    (folder / "key").chmod(0o600)
+    files = [f"--{name}-file={folder}/{name}" for name in ("key", "pid", "seed")]
+    argv = [program, "--foreground", "--force", f"--socket={folder}/s", *files]
+    with subprocess.Popen(argv, stderr=subprocess.DEVNULL) as daemon:
+        until((folder / "pid").exists, "munged")
+        yield f"{folder}/s"
+        daemon.kill()
 
 
 def _remove(cluster):

@@ -7,13 +7,13 @@ import os
 import sys
 
 from pbspy.ifl import errors, protocol
-from pbspy.ifl.channel import Channel, open_reserved
+from pbspy.ifl.channel import Channel, open_reserved, short_reply
 from pbspy.ifl.errors import PbsError
 
 
 def _ask(channel: Channel, user: str, method: str, port: int) -> int:
     channel.send(protocol.encode_request(protocol.AUTHENTICATE, user, (method, "", port)))
-    reply = protocol.decode_reply(channel.receive()[1])
+    reply = short_reply(channel)
     if reply.code:
         raise PbsError(reply.code, reply.body or None)
     return reply.aux
@@ -64,6 +64,11 @@ def proof_of_server_host(home: str, challenge: int) -> str:
         return ""
 
 
+def mark_of_elsewhere(authority: str) -> str:
+    """A credential is good at any server with the MUNGE key. With this, it is no good at the site's own."""
+    return f"not-for-{authority[-32:]}"  # the end of the certificate's signature
+
+
 def _show_munge(channel: Channel, user: str, conf: dict[str, str]) -> None:
     import grp
 
@@ -74,7 +79,10 @@ def _show_munge(channel: Channel, user: str, conf: dict[str, str]) -> None:
     except KeyError:
         group = str(os.getgid())
     payload = f"{user}:{group}"
-    if challenge := _ask(channel, user, "munge", 0):
+    challenge = _ask(channel, user, "munge", 0)
+    if conf.get("PBSPY_AUTHORITY") and not channel.is_verified:
+        payload += ":" + mark_of_elsewhere(conf["PBSPY_AUTHORITY"])
+    elif challenge:
         payload += ":" + proof_of_server_host(conf.get("PBS_HOME", ""), challenge)
     credential = munge.encode(os.fsencode(payload), conf.get("PBSPY_MUNGE_SOCKET", ""))
     channel.send(protocol.packet(credential + b"\0", protocol.PACKET_CREDENTIAL))

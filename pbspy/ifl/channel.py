@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _socket
 import os
+import sys
 
 from pbspy.ifl import errors, protocol
 from pbspy.ifl.dis import DisError
@@ -13,7 +14,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from pbspy.ifl.tunnel import Tunnel
+
 _CONNECT_TIMEOUT = 30
+_MAX_GREETING = 1 << 16
 _READ_SIZE = 1 << 16
 _RESERVED_PORTS = range(1023, 511, -1)
 
@@ -33,10 +37,20 @@ class Channel:
     def __init__(self, socket: _socket.socket) -> None:
         self.socket = socket
         self.before_waiting: Callable[[], None] | None = None
+        self.is_verified = False  # the site's authority vouches for the other end
+        self._tunnel: Tunnel | None = None
         self._buffer = bytearray()
 
     def send(self, packet: bytes) -> None:
-        self.socket.sendall(packet, _socket.MSG_NOSIGNAL)
+        self.socket.sendall(self._tunnel.encrypt(packet) if self._tunnel else packet, _socket.MSG_NOSIGNAL)
+
+    def start_tls(self, tunnel: Tunnel) -> None:
+        """Whatever has come ahead is taken for TLS too, so none of it passes for a reply."""
+        self.send(tunnel.shake_hands(bytes(self._buffer)))
+        while not tunnel.is_open:
+            self.send(tunnel.shake_hands(self._read()))
+        self._tunnel = tunnel
+        self._buffer = bytearray(tunnel.decrypt(b""))
 
     def receive(self, limit: int = 1 << 32) -> tuple[int, bytes]:
         """The kind and payload of the next packet."""
@@ -52,12 +66,15 @@ class Channel:
 
     def _fill(self, size: int) -> None:
         while len(self._buffer) < size:
-            if self.before_waiting:
-                self.before_waiting()
-            data = self.socket.recv(_READ_SIZE)
-            if not data:
-                raise ConnectionResetError(0, "Connection closed by the server")
-            self._buffer += data
+            self._buffer += self._tunnel.decrypt(self._read()) if self._tunnel else self._read()
+
+    def _read(self) -> bytes:
+        if self.before_waiting:
+            self.before_waiting()
+        data = self.socket.recv(_READ_SIZE)
+        if not data:
+            raise ConnectionResetError(0, "Connection closed by the server")
+        return data
 
     def close(self) -> None:
         self.socket.close()
@@ -69,7 +86,16 @@ def greeting(user: str) -> bytes:
 
 def greet(channel: Channel, user: str) -> protocol.Reply:
     channel.send(greeting(user))
-    return protocol.decode_reply(channel.receive()[1])
+    return short_reply(channel)
+
+
+def short_reply(channel: Channel) -> protocol.Reply:
+    """From a server that is not trusted yet."""
+    return protocol.decode_reply(channel.receive(_MAX_GREETING)[1])
+
+
+def unix_peer_uid(socket: _socket.socket) -> int:
+    return int.from_bytes(socket.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)[4:8], sys.byteorder)
 
 
 def open_unix(folder: str, name: str, timeout: float | None) -> Channel:

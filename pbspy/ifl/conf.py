@@ -73,3 +73,27 @@ def load_conf(path: str = "") -> dict[str, str]:
             conf[key] = value
     conf["PBS_CONF_FILE"] = os.path.abspath(path)
     return conf
+
+
+def require_server_account(uid: int | None, conf: dict[str, str], place: str) -> None:
+    """Raises unless `uid`, which answers at `place` on this host, may be the server's."""
+    if uid in (0, os.geteuid()) or uid in _owners(conf):
+        return
+    holder = "no account that the kernel can name" if uid is None else f"uid {uid}"
+    raise PbsError(
+        errors.BAD_CREDENTIAL,
+        f"An impostor may be at {place}: it belongs to {holder}, not to root or the owner of pbs.conf",
+    )
+
+
+def _owners(conf: dict[str, str]) -> list[int]:
+    """Of pbs.conf, and of the home unless anybody could have made one there after the real one had gone."""
+    paths = [conf.get("PBS_CONF_FILE", "")]
+    home = folder = os.path.realpath(conf.get("PBS_HOME") or "/")
+    while folder != "/":
+        folder = os.path.dirname(folder)
+        if not os.path.exists(folder) or os.stat(folder).st_mode & 0o002:
+            break
+    else:
+        paths.append(home)
+    return [os.stat(path).st_uid for path in paths if os.path.exists(path)]

@@ -7,8 +7,8 @@ import os
 import pwd
 
 from pbspy.ifl import errors, protocol
-from pbspy.ifl.channel import Channel, Outage, greet, open_tcp, open_unix
-from pbspy.ifl.conf import DEFAULT_PORT, read_conf
+from pbspy.ifl.channel import Channel, Outage, greet, open_tcp, open_unix, unix_peer_uid
+from pbspy.ifl.conf import DEFAULT_PORT, read_conf, require_server_account
 from pbspy.ifl.dis import DisError
 from pbspy.ifl.errors import PbsError
 
@@ -60,6 +60,16 @@ def _has_standby(server: str, conf: dict[str, str]) -> bool:
     return bool(conf.get("PBS_SECONDARY")) and usual and _is_own(host, conf)
 
 
+def _is_the_sites(server: str, conf: dict[str, str]) -> bool:
+    """Whether pbs.conf is about this server, so that its authority must vouch for it."""
+    host, _, port = server.partition(":")
+    ports = (
+        conf.get("PBS_BATCH_SERVICE_PORT", str(DEFAULT_PORT)),
+        conf.get("PBS_SERVER", "").partition(":")[2],
+    )
+    return (not port or port in ports) and _is_own(host, conf)
+
+
 def _open_channel(server: str, conf: dict[str, str], timeout: float | None) -> tuple[Channel, bool]:
     """A channel to `host[:port]`, and whether it is the server's Unix socket."""
     host, _, port = server.partition(":")
@@ -100,29 +110,39 @@ class Connection:
             self.close()
         if self._channel is None:
             try:
-                self._channel, local, greeting = self._reach()
-                self.is_pbspy = local
-                if not local:
-                    self._introduce(self._channel, greeting or greet(self._channel, self.user))
+                self._reach()
             except (OSError, DisError, PbsError) as error:
                 raise self._lost(error) from error
+        assert self._channel
         return self._channel
 
-    def _reach(self) -> tuple[Channel, bool, Reply | None]:
-        if not _has_standby(self.server, self.conf):
-            return *_open_channel(self.server, self.conf, self._timeout), None
-        from pbspy.ifl.failover import Pair
+    def _reach(self) -> None:
+        """Nothing but the user's name is sent before the server has been checked."""
+        greeting: Reply | None
+        if _has_standby(self.server, self.conf):
+            from pbspy.ifl.failover import Pair
 
-        port = _port(self.conf.get("PBS_BATCH_SERVICE_PORT", str(DEFAULT_PORT)))
-        return Pair(self.conf, port, self.user, self._timeout).find_leader()
+            port = _port(self.conf.get("PBS_BATCH_SERVICE_PORT", str(DEFAULT_PORT)))
+            self._channel, local, greeting = Pair(self.conf, port, self.user, self._timeout).find_leader()
+        else:
+            self._channel, local = _open_channel(self.server, self.conf, self._timeout)
+            greeting = self._check(self._channel, local)
+        self.is_pbspy = local or (greeting is not None and greeting.aux == 1)
+        if not local:
+            from pbspy.ifl.authenticate import authenticate
 
-    def _introduce(self, channel: Channel, reply: Reply) -> None:
-        from pbspy.ifl.authenticate import authenticate
+            authenticate(self._channel, self.user, self.conf)
 
-        if reply.code:
-            raise PbsError(reply.code, reply.body or None)
-        self.is_pbspy = reply.aux == 1
-        authenticate(channel, self.user, self.conf)
+    def _check(self, channel: Channel, local: bool) -> Reply | None:
+        """Returns the answer to the greeting, which only TCP needs."""
+        if local:
+            require_server_account(unix_peer_uid(channel.socket), self.conf, "server.sock")
+            return None
+        from pbspy.ifl.verify import verify_server
+
+        greeting = greet(channel, self.user)
+        verify_server(channel, greeting, self.user, self.conf, _is_the_sites(self.server, self.conf))
+        return greeting
 
     def _lost(self, error: Exception) -> Outage:
         self.close()

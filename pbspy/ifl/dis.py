@@ -163,10 +163,14 @@ class Reader:
     def strings(self) -> list[str]:
         return [self.string() for _ in range(self.count())]
 
-    def attributes(self) -> list[Attribute]:
+    def attribute_count(self) -> int:
+        return self.count(_SMALLEST_ATTRIBUTE)
+
+    def attributes(self, count: int | None = None) -> list[Attribute]:
+        """Give the `count` if it has been read already."""
         unsigned, read = self.unsigned, self.blob
         items: list[Attribute] = []
-        for _ in range(self.count(_SMALLEST_ATTRIBUTE)):
+        for _ in range(self.attribute_count() if count is None else count):
             unsigned()  # The size, which only a C reader needs.
             name = read().decode("utf-8", "surrogateescape")
             resource = read().decode("utf-8", "surrogateescape") if unsigned() else ""

@@ -1,6 +1,7 @@
 """Finding which of PBS_PRIMARY and PBS_SECONDARY leads.
 
 A standby refuses connections. The kernel accepts them for a frozen leader, so only an answer counts.
+While one server is down anybody on its host may answer in its place, so the search goes on past an impostor.
 """
 
 from __future__ import annotations
@@ -9,9 +10,12 @@ import os
 import select
 import time
 
-from pbspy.ifl import protocol
-from pbspy.ifl.channel import Channel, greeting, open_tcp, open_unix
+from pbspy.ifl.channel import Channel, greeting, open_tcp, open_unix, resolve, short_reply, unix_peer_uid
+from pbspy.ifl.conf import require_server_account
 from pbspy.ifl.dis import DisError
+from pbspy.ifl.errors import PbsError
+from pbspy.ifl.loopback import is_local
+from pbspy.ifl.verify import verify_server
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,6 +25,7 @@ SEARCH_SECONDS = 20  # long enough to wait out a takeover
 _CONNECT_SECONDS = 0.5
 _PAUSE = 0.1
 _SILENCE_SECONDS = 2
+_FIRST_CHECK_SECONDS = 2
 _THIS_HOST = ""
 
 
@@ -33,6 +38,8 @@ def _is_readable(channel: Channel, seconds: float) -> bool:
 class Pair:
     def __init__(self, conf: dict[str, str], port: int, user: str, timeout: float | None) -> None:
         self._home, self._port, self._user, self._timeout = conf.get("PBS_HOME", ""), port, user, timeout
+        self._conf = conf
+        self._patience: dict[str, float] = {}
         self._hosts = [conf.get("PBS_PRIMARY") or conf["PBS_SERVER"], conf["PBS_SECONDARY"]]
 
     def find_leader(self) -> tuple[Channel, bool, Reply]:
@@ -48,7 +55,7 @@ class Pair:
     def _first_to_answer(self, places: list[str], seconds: float) -> tuple[str, Channel, Reply]:
         """A greeting stays open while the others are tried, so a slow leader is not given up."""
         deadline, greeted = time.monotonic() + seconds, dict[str, Channel]()
-        failure: OSError | DisError = TimeoutError("timed out")
+        failure: OSError | DisError | PbsError = TimeoutError("timed out")
         try:
             while time.monotonic() < deadline:
                 for place in places:
@@ -57,10 +64,12 @@ class Pair:
                             greeted[place] = self._open(place)
                             greeted[place].send(greeting(self._user))
                         if _is_readable(greeted[place], _PAUSE):
-                            reply = protocol.decode_reply(greeted[place].receive()[1])
+                            reply = self._check(place, greeted[place])
                             return place, greeted.pop(place), reply
-                    except (OSError, DisError) as error:
-                        failure = error
+                    except (OSError, DisError, PbsError) as error:
+                        # That one host refuses calls matters less than what the other has said.
+                        if not isinstance(failure, PbsError):
+                            failure = error
                         if place in greeted:
                             greeted.pop(place).close()
                 time.sleep(0 if greeted else _PAUSE)
@@ -73,6 +82,25 @@ class Pair:
         if place == _THIS_HOST:
             return open_unix(self._home, "server.sock", _CONNECT_SECONDS)
         return open_tcp(place, self._port, _CONNECT_SECONDS)
+
+    def _check(self, place: str, channel: Channel) -> Reply:
+        """Each try gets twice the time of the last, so that neither a staller nor a busy leader decides."""
+        seconds = self._patience.get(place, _FIRST_CHECK_SECONDS)
+        self._patience[place] = min(2 * seconds, SEARCH_SECONDS / 2)
+        deadline = time.monotonic() + seconds
+
+        def wait_until_deadline() -> None:
+            left = deadline - time.monotonic()
+            if left <= 0 or not _is_readable(channel, left):
+                raise TimeoutError("timed out")
+
+        channel.before_waiting = wait_until_deadline
+        reply = short_reply(channel)
+        if place == _THIS_HOST:
+            require_server_account(unix_peer_uid(channel.socket), self._conf, "server.sock")
+        else:
+            verify_server(channel, reply, self._user, self._conf, is_the_sites=True)
+        return reply
 
     def _watch(self, channel: Channel, place: str) -> None:
         """While a reply is awaited, ask now and then whether the other server has taken over."""
@@ -90,12 +118,10 @@ class Pair:
     def _another_leads(self, place: str) -> bool:
         for host in self._hosts:
             try:
-                if host != place:
-                    other = self._first_to_answer([host], _CONNECT_SECONDS)[1].socket
-                    here, there = other.getsockname()[0], other.getpeername()[0]
-                    other.close()
-                    if place != _THIS_HOST or not (there == here or there.startswith("127.")):
-                        return True
-            except (OSError, DisError):
+                if host == place or (place == _THIS_HOST and is_local(("", 0), (resolve(host), 0))):
+                    continue
+                self._first_to_answer([host], _CONNECT_SECONDS)[1].close()
+                return True
+            except (OSError, DisError, PbsError):
                 pass
         return False

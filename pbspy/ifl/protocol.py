@@ -8,7 +8,7 @@ from pbspy.ifl.errors import PbsError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Sequence
+    from collections.abc import Callable, Iterable, Iterator, Sequence
     from typing import Any
 
     from pbspy.ifl.dis import Attribute
@@ -75,6 +75,12 @@ REGISTER_SCHED = _request(98, "S")
 DELETE_JOB_LIST = _request(100, "N")
 CALL = _request(1000, "SS")
 SUBMIT_JOB = _request(1001, "USFB")
+START_TLS = _request(1002, "")
+
+# In one list of a request. The stock qdel names all of its jobs in one request.
+MAX_ATTRIBUTES = 4096
+MAX_STRINGS = 250_000
+_STRINGS_AT_ONCE = 2000
 
 # These get no reply, even when they fail.
 UNANSWERED = frozenset((ASYNC_RUN_JOB, ASYNC_MODIFY_JOB, DISCONNECT))
@@ -162,7 +168,21 @@ def _read_repeated_length(reader: Reader) -> str:
 
 
 def _read_until_empty(reader: Reader) -> list[str]:
-    return list(iter(reader.string, ""))
+    texts: list[str] = []
+    while text := reader.string():
+        texts.append(text)
+        _check_count(len(texts), MAX_ATTRIBUTES, "arguments or variables")
+    return texts
+
+
+def _check_count(count: int, most: int, what: str) -> int:
+    if count > most:
+        raise PbsError(errors.INVALID_REQUEST, f"A request may have at most {most} {what}")
+    return count
+
+
+def _read_attributes(reader: Reader) -> list[Attribute]:
+    return reader.attributes(_check_count(reader.attribute_count(), MAX_ATTRIBUTES, "attributes"))
 
 
 def _write_optional(text: str) -> bytes:
@@ -184,7 +204,8 @@ def _write_until_empty(texts: Iterable[str]) -> bytes:
 
 def _read_flat(reader: Reader) -> list[Attribute]:
     """Splitting is many times faster than reading DIS (benchmark: submit.py)."""
-    *cells, rest = reader.string().split("\0")
+    *cells, rest = reader.string().split("\0", 4 * (MAX_ATTRIBUTES + 1))
+    _check_count(len(cells) // 4, MAX_ATTRIBUTES, "attributes")
     if rest or len(cells) % 4 or not all(map(_OPERATIONS.__contains__, cells[3::4])):
         raise DisError("not a flat attribute list")
     return list(zip(cells[::4], cells[1::4], cells[2::4], map(int, cells[3::4]), strict=True))
@@ -207,7 +228,7 @@ _FIELDS: dict[str, tuple[Callable[[Reader], Any], Callable[[Any], bytes]]] = {
     "L": (_read_repeated_length, _write_repeated_length),
     "N": (Reader.strings, _write_strings),
     "Z": (_read_until_empty, _write_until_empty),
-    "A": (Reader.attributes, dis.attributes),
+    "A": (_read_attributes, dis.attributes),
     "F": (_read_flat, _write_flat),
 }
 
@@ -215,13 +236,14 @@ _FIELDS: dict[str, tuple[Callable[[Reader], Any], Callable[[Any], bytes]]] = {
 class Request:
     """A decoded request. `body` holds the fields of its type's layout; `user` is only a claim."""
 
-    __slots__ = ("body", "extension", "type", "user")
+    __slots__ = ("body", "extension", "size", "type", "user")
 
-    def __init__(self, type: int, user: str, body: tuple[Any, ...], extension: str) -> None:
+    def __init__(self, type: int, user: str, body: tuple[Any, ...], extension: str, size: int = 0) -> None:
         self.type = type
         self.user = user
         self.body = body
         self.extension = extension
+        self.size = size  # in bytes
 
 
 def _read_preamble(reader: Reader) -> None:
@@ -230,7 +252,12 @@ def _read_preamble(reader: Reader) -> None:
 
 
 def decode_request(payload: bytes) -> Request:
-    """Raises PbsError with BAD_DIS or UNKNOWN_REQUEST; after either, the connection must be closed."""
+    """Raises PbsError, after which the connection must be closed."""
+    return next(request for request in decode_in_steps(payload) if request)
+
+
+def decode_in_steps(payload: bytes) -> Iterator[Request | None]:
+    """Yields None between the portions of a long list, and last the request."""
     reader = Reader(payload)
     try:
         _read_preamble(reader)
@@ -239,11 +266,21 @@ def decode_request(payload: bytes) -> Request:
         layout = LAYOUTS.get(request_type)
         if layout is None:
             raise PbsError(errors.UNKNOWN_REQUEST, hint=f"there is no request type {request_type}")
-        body = tuple([_FIELDS[letter][0](reader) for letter in layout])
+        body = []
+        for letter in layout:
+            if letter != "N":
+                body.append(_FIELDS[letter][0](reader))
+                continue
+            count = _check_count(reader.count(), MAX_STRINGS, "names")
+            texts: list[str] = []
+            while len(texts) < count:
+                texts += [reader.string() for _ in range(min(count - len(texts), _STRINGS_AT_ONCE))]
+                yield None
+            body.append(texts)
         extension = "" if request_type == DISCONNECT else reader.optional_string()
     except DisError as error:
         raise PbsError(errors.BAD_DIS, hint=str(error)) from None
-    return Request(request_type, user, body, extension)
+    yield Request(request_type, user, tuple(body), extension, len(payload))
 
 
 def encode_request(request_type: int, user: str, body: Sequence[Any] = (), extension: str = "") -> bytes:
@@ -262,6 +299,11 @@ def _reply(choice: int, body: bytes, code: int = 0, aux: int = 0, more: bool = F
 
 def reply_none(code: int = 0, aux: int = 0) -> bytes:
     return _reply(REPLY_NONE, b"", code, aux)
+
+
+def reply_greeting(authority: str) -> bytes:
+    """To pbspy's own Connect. A server that names its authority's certificate takes START_TLS."""
+    return _reply(REPLY_TEXT, dis.string(authority), aux=1)
 
 
 def reply_queued(job_id: str) -> bytes:

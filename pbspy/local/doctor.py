@@ -130,6 +130,8 @@ class Examination:
         yield "permissions", doctor_trust.permissions(self.conf, self.home)
         if self.is_site and (self.is_server or self.is_node):
             yield "certificates", doctor_trust.certificates(self.conf, self.home)
+        if self.is_site:
+            yield "commands", doctor_trust.commands(self.conf, self.home)
         if "munge" in self.conf.get("PBS_AUTH_METHOD", "").lower():
             yield "munge", self.munge()
         if self.is_server:

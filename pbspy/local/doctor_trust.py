@@ -12,10 +12,12 @@ from pbspy.link.tls import AUTHORITY_FILE, MOM, SCHEDULER, SERVER, Credentials, 
 from pbspy.local.home import Home
 from pbspy.trust import enrolment
 from pbspy.trust.certificates import DAY, holder_of, seconds_left
+from pbspy.trust.layout import spelled_authority
 
 WARNING_DAYS = 60
 PATIENCE = 15
 
+_FIRST_ORDINARY_PORT = Path("/proc/sys/net/ipv4/ip_unprivileged_port_start")
 _SECRET = "trust", "trust/*", "daemons", "server_priv/db_url", "server_priv/pbspy.db", "mom_priv/runs"
 # Whoever can write one of these can run code as the cluster's owner.
 _GUARDED = "pbs.conf", "pbs_environment", "*_priv", "*_priv/plugins", "*_priv/*config", "spool", "aux"
@@ -42,6 +44,22 @@ def permissions(conf: dict[str, str], home: Home) -> Iterator[str]:
             yield f"users cannot enter {path}, so they cannot run the commands; install pbspy elsewhere"
     if home.conf_file.exists() and home.conf_file.read_bytes() != Path(conf["PBS_CONF_FILE"]).read_bytes():
         yield f"{conf['PBS_CONF_FILE']} differs from {home.conf_file}; make it a link to that"
+
+
+def commands(conf: dict[str, str], home: Home) -> Iterator[str]:
+    """Whether this host's commands and the server can tell each other from impostors."""
+    own = trust_folder(home.path) / AUTHORITY_FILE
+    cure = "run `pbspy init` on the primary, and copy that line from its pbs.conf"
+    if not conf.get("PBSPY_AUTHORITY"):
+        yield f"{conf['PBS_CONF_FILE']} lacks PBSPY_AUTHORITY, so commands cannot check the server; {cure}"
+    elif own.exists() and conf["PBSPY_AUTHORITY"] != spelled_authority(own.read_bytes()):
+        yield f"PBSPY_AUTHORITY in {conf['PBS_CONF_FILE']} is not {own}; {cure}"
+    uses_ports = "resvport" in conf.get("PBS_SUPPORTED_AUTH_METHODS", "resvport").lower()
+    if uses_ports and int(_FIRST_ORDINARY_PORT.read_text()) < 1024:
+        yield (
+            "any user of this host may bind a reserved port, and so be anybody if resvport_hosts lists it; "
+            "run `sysctl net.ipv4.ip_unprivileged_port_start=1024`, or support only munge"
+        )
 
 
 async def _knock(conf: dict[str, str], credentials: Credentials, role: str) -> list[str]:

@@ -12,7 +12,7 @@ from pbspy.local.main import Failure
 from pbspy.local.up import database_url
 from pbspy.server.store import StoreError, connect
 from pbspy.trust import certificates
-from pbspy.trust.layout import SHARED_MARK
+from pbspy.trust.layout import SHARED_MARK, spelled_authority
 
 
 def _parse(argv: list[str]) -> argparse.Namespace:
@@ -78,7 +78,9 @@ def main(argv: list[str]) -> int:
         trust = trust_folder(home.path)
         if not (trust / AUTHORITY_FILE).exists():
             certificates.create_authority(trust, values["PBS_SERVER"])
-        certificates.Authority(trust).equip(options.name)
+        authority = certificates.Authority(trust)
+        authority.equip(options.name)
+        home.update_conf({"PBSPY_AUTHORITY": spelled_authority(authority.certificate)})
         has_systemd = site_host.install_units(home, *site_host.SERVER_UNITS)
     print(f"Prepared the cluster {values['PBS_SERVER']} in {home.path}.")
     print(f"To start it: {site_host.how_to_start(has_systemd, *site_host.SERVER_UNITS)}")

@@ -1,13 +1,20 @@
 """Serving IFL: one task for each connection, one request at a time."""
 
+import asyncio
 import logging
+import socket
 import time
-from collections import Counter
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING
 
 from pbspy.ifl import errors, protocol
 from pbspy.ifl.dis import DisError
 from pbspy.ifl.errors import PbsError
+from pbspy.link.acceptor import handed_over
+from pbspy.link.shares import on_behalf_of
+from pbspy.server.commons import Commons
 from pbspy.server.connection import IDLE_SECONDS, MAX_PACKET, MAX_STRANGERS_PACKET, STALL_SECONDS, Connection
 from pbspy.server.core.access import identify, require_host
 from pbspy.server.core.tokens import bearer_of
@@ -15,14 +22,13 @@ from pbspy.server.identity import Identities, Peer
 from pbspy.server.requests import HANDLERS
 from pbspy.server.session import Services, Session
 
-MAX_CONNECTIONS_PER_USER = 4096
-MAX_STRANGERS_PER_HOST = 4096
+if TYPE_CHECKING:
+    from pbspy.server.gate import Gate
+
+_NO_ROOM = protocol.reply_text(errors.TEXTS[errors.TOO_MANY_CONNECTIONS], errors.TOO_MANY_CONNECTIONS)
+COMPLAINTS_PER_SECOND = 10
 
 log = logging.getLogger(__name__)
-
-
-def _origin(peer: Peer) -> str:
-    return peer.address[0] if peer.address else ""
 
 
 class Clients:
@@ -30,103 +36,132 @@ class Clients:
         self,
         services: Services,
         conf: dict[str, str],
-        here: str,
+        gate: "Gate | None",
         leading: Callable[[], Awaitable[None]] | None,
     ) -> None:
-        self._services, self._leading = services, leading
-        self._identities = Identities(services.site.state, services.accounts, conf, here)
-        self._open: set[Connection] = set()
-        self._per_user: Counter[str] = Counter()
-        self._strangers: dict[str, dict[Connection, Peer]] = {}  # by host, oldest first
+        state = services.site.state
+        self._services, self._gate, self._leading = services, gate, leading
+        self._commons = Commons(state, self._evict)
+        here = gate.host if gate else state.server.name
+        self._identities = Identities(state, services.accounts, self._commons, conf, here, gate)
+        self._open: dict[Connection, tuple[Peer, asyncio.Task[None]]] = {}
+        self._complaints = 0  # in this second
 
-    def accept(self) -> Connection:
-        return Connection(lambda connection: self._services.site.spawn(self._serve(connection)))
+    def accept(self, caller: socket.socket) -> None:
+        peer = self._identities.meet(caller)
+        connection = peer.connection
+        if not self._commons.connections.hold_newest(connection, connection.holder):
+            caller.send(_NO_ROOM, socket.MSG_DONTWAIT)
+            caller.close()
+            self._complain(peer, "the server has no room for more")
+            return
+        task = self._services.site.spawn(self._serve(caller, peer))
+        task.add_done_callback(partial(self._forget, caller, peer))
+        self._open[connection] = peer, task
 
     def drop_overdue(self) -> None:
+        """Each second."""
         now = time.monotonic()
-        for strangers in self._strangers.values():
-            for connection, peer in strangers.items():
-                if not peer.user and now - connection.opened > STALL_SECONDS:
-                    connection.abort()
-        for connection in [each for each in self._open if each.deadline and each.deadline < now]:
-            connection.abort()
+        for connection, (peer, _) in self._open.items():
+            is_late = connection.deadline is not None and connection.deadline < now
+            if is_late or (peer.user is None and now - connection.opened > STALL_SECONDS):
+                self._drop(connection)
+        self._commons.resize()
+        if self._complaints > COMPLAINTS_PER_SECOND:
+            log.info("closed %d more connection(s)", self._complaints - COMPLAINTS_PER_SECOND)
+        self._complaints = 0
 
-    async def _serve(self, connection: Connection) -> None:
-        self._open.add(connection)
+    def _evict(self, connection: Connection) -> None:
+        self._complain(self._open[connection][0], "another caller needs the room")
+        self._drop(connection)
+
+    def _drop(self, connection: Connection) -> None:
+        """A user's request runs to its end, but a stranger may only be waiting for a lookup that hangs."""
+        peer, task = self._open[connection]
+        connection.abort()
+        if peer.user is None:
+            task.cancel()
+
+    def _complain(self, peer: Peer, reason: str) -> None:
+        """Within limits, so that no client can fill the disk with the log."""
+        self._complaints += 1
+        if self._complaints <= COMPLAINTS_PER_SECOND:
+            log.info("closing a connection of %s: %s", peer, reason)
+
+    def _forget(self, caller: socket.socket, peer: Peer, _: object) -> None:
+        connection = peer.connection
+        connection.abort()
+        caller.close()
+        self._identities.part(peer)
+        self._commons.connections.release(connection)
+        self._commons.memory.release(connection)
+        del self._open[connection]
+
+    async def _serve(self, caller: socket.socket, peer: Peer) -> None:
+        connection = peer.connection
+        with suppress(OSError):
+            await asyncio.get_running_loop().connect_accepted_socket(lambda: connection, handed_over(caller))
+            await self._commons.time.run(self._converse(peer), lambda: connection.holder)
+        connection.close()
+        await connection.wait_closed()
+
+    async def _converse(self, peer: Peer) -> None:
+        session = Session(self._services, peer.connection)
         try:
-            peer = await self._identities.meet(connection)
-            try:
-                await self._converse(connection, peer)
-            finally:
-                self._identities.part(peer)
-        except OSError:
-            pass
-        finally:
-            self._open.discard(connection)
-            connection.close()
-
-    def _note_stranger(self, connection: Connection, peer: Peer) -> None:
-        """The oldest makes room, so that one user's silent connections cannot shut a host's others out."""
-        strangers = self._strangers.setdefault(_origin(peer), {})
-        strangers[connection] = peer
-        if len(strangers) > MAX_STRANGERS_PER_HOST:
-            oldest = next(iter(strangers))
-            if not strangers.pop(oldest).user:
-                oldest.abort()
-
-    def _forget_stranger(self, connection: Connection, peer: Peer) -> None:
-        strangers = self._strangers.get(_origin(peer), {})
-        if strangers.pop(connection, None) and not strangers:
-            del self._strangers[_origin(peer)]
-
-    def _count(self, user: str) -> None:
-        if self._per_user[user] >= MAX_CONNECTIONS_PER_USER:
-            raise PbsError(errors.TOO_MANY_CONNECTIONS)
-        self._per_user[user] += 1
-
-    async def _converse(self, connection: Connection, peer: Peer) -> None:
-        session, counted = Session(self._services, connection), None
-        if not peer.user:
-            self._note_stranger(connection, peer)
-        try:
-            while True:
-                if peer.user and not counted:
-                    self._forget_stranger(connection, peer)
-                    self._count(peer.user)
-                    counted = peer.user
-                if not (request := await self._next_request(connection, peer)):
-                    return
-                with self._services.site.store_watch.attending(connection, request):
-                    if self._leading:
-                        await self._leading()
-                    if request.type == protocol.CONNECT:
-                        session.caches_settings = request.extension == "qsub-daemon"
-                        await connection.send(protocol.reply_none(aux=int(request.extension == "pbspy")))
-                    elif request.type == protocol.AUTHENTICATE:
-                        await self._identities.authenticate(connection, peer, request)
-                    else:
-                        await self._answer(session, self._user(peer, request), peer.host, request)
+            await self._identities.name(peer)
+            while await self._serve_request(session, peer):
+                peer.connection.keep(session.kept_bytes())
         except PbsError as error:
-            log.info("closing a connection from %s: %s %s", peer.host, error.text, error.hint)
+            self._complain(peer, f"{error.text} {error.hint}")
             bare = error.code == errors.BAD_DIS
-            await connection.send(
+            peer.connection.close(
                 protocol.reply_none(error.code) if bare else protocol.reply_text(error.text, error.code)
             )
-        finally:
-            self._forget_stranger(connection, peer)
-            if counted:
-                self._per_user[counted] -= 1
 
-    async def _next_request(self, connection: Connection, peer: Peer) -> protocol.Request | None:
+    async def _serve_request(self, session: Session, peer: Peer) -> bool:
+        """False at the end of the conversation."""
+        request = await self._next_request(peer)
+        if request is None or request.type == protocol.DISCONNECT:
+            return False
+        with session.site.store_watch.attending(peer.connection, request):
+            if self._leading:
+                await self._leading()
+            await self._dispatch(session, peer, request)
+        return True
+
+    async def _dispatch(self, session: Session, peer: Peer, request: protocol.Request) -> None:
+        connection = peer.connection
+        if request.type == protocol.CONNECT:
+            session.caches_settings = request.extension == "qsub-daemon"
+            await connection.send(self._greeting(request))
+        elif request.type == protocol.START_TLS:
+            if self._gate is None:
+                raise PbsError(errors.UNSUPPORTED, hint="this cluster has no certificate authority")
+            await connection.start_tls(self._gate.context)
+        elif request.type == protocol.AUTHENTICATE:
+            await self._identities.authenticate(peer, request)
+        else:
+            await self._answer(session, self._user(peer, request), peer.host, request)
+
+    async def _next_request(self, peer: Peer) -> protocol.Request | None:
         try:
             # `pbs_iff` may vouch for this connection during the wait, which raises its limit.
-            packet = await connection.read_packet(
+            packet = await peer.connection.read_packet(
                 lambda: MAX_PACKET if peer.user else MAX_STRANGERS_PACKET, IDLE_SECONDS
             )
         except DisError as error:
             raise PbsError(errors.BAD_DIS, hint=str(error)) from None
-        request = packet and protocol.decode_request(packet[1])
-        return request if request and request.type != protocol.DISCONNECT else None
+        if packet is None:
+            return None
+        for request in protocol.decode_in_steps(packet[1]):
+            if request is None:
+                await asyncio.sleep(0)
+        return request
+
+    def _greeting(self, request: protocol.Request) -> bytes:
+        if request.extension != "pbspy":
+            return protocol.reply_none()
+        return protocol.reply_greeting(self._gate.authority_text if self._gate else "")
 
     def _user(self, peer: Peer, request: protocol.Request) -> str:
         if not peer.user or (peer.address and request.user != peer.user):
@@ -141,6 +176,8 @@ class Clients:
                 session.caller = identify(site.state, user, host)
             else:
                 session.caller = bearer_of(site.state, session.bearer, time.time())
+            session.connection.count_as(session.caller.user, session.caller.host)
+            on_behalf_of.set(session.caller.user)
             if request.type not in HANDLERS:
                 raise PbsError(errors.UNSUPPORTED)
             reply = await HANDLERS[request.type](session, request)
@@ -152,6 +189,8 @@ class Clients:
         except Exception:
             log.exception("internal error in request %d of %s@%s", request.type, user, host)
             reply = protocol.reply_text(errors.TEXTS[errors.INTERNAL], errors.INTERNAL)
+        if request.type in (protocol.QUEUE_JOB, protocol.SUBMIT_JOB):
+            session.submission_bytes = request.size
         if reply and request.type not in protocol.UNANSWERED:
             await site.durable()
             await session.connection.send(reply)

@@ -1,46 +1,63 @@
 """One client's connection: packets in, packets out, and the limits on both."""
 
 import asyncio
+import ssl
 import time
-from collections.abc import Awaitable, Callable
-from typing import TypeVar, cast
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar, cast
 
-from pbspy.ifl import protocol
+from pbspy.ifl import errors, protocol
 from pbspy.ifl.dis import DisError
+from pbspy.ifl.errors import PbsError
+from pbspy.ifl.tunnel import Tunnel
+from pbspy.server.commons import Commons
 
 MAX_PACKET = 16 << 20
 MAX_STRANGERS_PACKET = 16 << 10
 STALL_SECONDS = 30  # to finish a packet, or to authenticate
 IDLE_SECONDS = 900  # between requests, or to read a part of a reply
+UNCOUNTED_BYTES = 16 << 10  # so that a user whose memory is used up can still look and delete
+_PORTION = 128 << 10  # what is read ahead, and decrypted in one step
 
 T = TypeVar("T")
 
 
 class Connection(asyncio.Protocol):
-    def __init__(self, on_open: Callable[["Connection"], object]) -> None:
-        self._on_open = on_open
-        self._buffer = bytearray()
-        self._needed = protocol.HEADER_SIZE
+    def __init__(self, commons: "Commons[Connection]", holder: str) -> None:
+        self._commons = commons
+        self.holder = holder  # whose shares it uses
+        self._counted_as = holder  # among the connections
+        self._transport: asyncio.Transport | None = None
+        self._tunnel: Tunnel | None = None
+        self._received = bytearray()  # as it came
+        self._buffer = bytearray()  # in clear
+        self._request_bytes = self._kept_bytes = self._unsent_bytes = 0
+        self._failure: PbsError | None = None
         self._wakeup: asyncio.Future[None] | None = None
-        self._blocked = False
-        self._paused = False
+        self._blocked = self._paused = self._lost = False
         self.opened = time.monotonic()
         self.ended = False  # the client will send no more
         self.deadline: float | None = None  # for the client's next move; None while it is the server's
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.transport = cast(asyncio.Transport, transport)
-        self._on_open(self)
+        self._transport = cast(asyncio.Transport, transport)
+        self._transport.set_write_buffer_limits(UNCOUNTED_BYTES)
+        if self.ended:
+            self._transport.abort()
 
     def data_received(self, data: bytes) -> None:
-        if not self._buffer and self.deadline is not None:
+        assert self._transport
+        if self.deadline is not None:
             self.deadline = min(self.deadline, time.monotonic() + STALL_SECONDS)
-        self._buffer += data
-        if len(self._buffer) >= self._needed:
-            if len(self._buffer) > self._needed + MAX_STRANGERS_PACKET * 8:
-                self._paused = True
-                self.transport.pause_reading()
-            self._wake()
+        self._received += data
+        if not self._account():
+            self._failure = self._out_of_memory()
+            self.ended = True
+            self._received.clear()
+        if self._failure or len(self._received) > _PORTION:
+            self._paused = True
+            self._transport.pause_reading()
+        self._wake()
 
     def eof_received(self) -> bool:
         self.ended = True
@@ -48,7 +65,8 @@ class Connection(asyncio.Protocol):
         return True  # requests that have arrived are still answered
 
     def connection_lost(self, _: Exception | None) -> None:
-        self.ended, self._blocked = True, False
+        self.ended = self._lost = True
+        self._blocked = False
         self._wake()
 
     def pause_writing(self) -> None:
@@ -58,36 +76,86 @@ class Connection(asyncio.Protocol):
         self._blocked = False
         self._wake()
 
+    def count_as(self, user: str, host: str) -> None:
+        """Raises PbsError if that user has all the connections that one may have."""
+        holder = self._commons.holder_of(user, host)
+        self._take_place(holder, "connections")
+        self.holder = holder
+
+    def keep(self, size: int) -> None:
+        """The request is over, and has left this many bytes with the session."""
+        self._request_bytes = 0
+        self._kept_bytes = size
+        self._account()
+
     async def read_packet(self, longest: Callable[[], int], patience: float) -> tuple[int, bytes] | None:
-        """The next packet's kind and payload, or None at the end. Raises DisError."""
-        self.deadline = time.monotonic() + (STALL_SECONDS if self._buffer else patience)
+        """The next packet's kind and payload, or None at the end. Raises DisError or PbsError."""
+        if self._received or self._buffer:
+            # It was sent before the last was answered. The next step needs a turn like anybody's.
+            await asyncio.sleep(0)
+            patience = STALL_SECONDS
+        self.deadline = time.monotonic() + patience
         if not await self._fill(protocol.HEADER_SIZE):
             return None
-        kind, length = protocol.read_header(bytes(self._buffer[: protocol.HEADER_SIZE]))
+        kind, length = protocol.read_header(self._buffer)
         if length > longest():
             raise DisError(f"a request of {length} bytes is over the limit of {longest()}")
+        self._request_bytes = length
+        if not self._account():
+            raise self._out_of_memory()
         end = protocol.HEADER_SIZE + length
         if not await self._fill(end):
             return None
-        payload = bytes(self._buffer[protocol.HEADER_SIZE : end])
+        payload = bytes(memoryview(self._buffer)[protocol.HEADER_SIZE : end])
         del self._buffer[:end]
-        self.deadline, self._needed = None, protocol.HEADER_SIZE
+        self.deadline = None
         return kind, payload
 
     async def send(self, packet: bytes) -> None:
         """Waits for a slow reader; raises ConnectionError once it is gone."""
-        if self.transport.is_closing():
+        if self._transport is None or self._transport.is_closing():
             raise ConnectionResetError
-        self.transport.write(packet)
+        self._transport.write(self._tunnel.encrypt(packet) if self._tunnel else packet)
+        if not self._blocked:
+            return
+        self._unsent_bytes = len(packet)
+        if not self._account():
+            self.abort()
+        self.deadline = time.monotonic() + IDLE_SECONDS
         while self._blocked:
-            self.deadline = time.monotonic() + IDLE_SECONDS
             await self._sleep()
-            self.deadline = None
+        self.deadline = None
+        self._unsent_bytes = 0
 
-    async def unless_abandoned(self, work: Awaitable[T]) -> T:
-        """For a long wait, which is given up if the client goes away."""
-        task = asyncio.ensure_future(work)
+    async def start_tls(self, context: ssl.SSLContext) -> None:
+        """Whatever the client has sent ahead is taken for TLS too, so none of it passes for a request."""
+        if self._tunnel:
+            raise PbsError(errors.INVALID_REQUEST, hint="this connection has TLS already")
+        await self.send(protocol.reply_none())
+        tunnel = Tunnel(context, server_side=True)
+        self.deadline = time.monotonic() + STALL_SECONDS
+        while not tunnel.is_open:
+            if not await self._fill(1):
+                raise ConnectionResetError
+            answer = tunnel.shake_hands(bytes(self._buffer))
+            self._buffer.clear()
+            await self.send(answer)
+        self._tunnel = tunnel
+        self._buffer += tunnel.decrypt(b"")
+
+    async def unless_abandoned(self, work: Coroutine[Any, Any, T]) -> T:
+        """For a long wait, which is given up if the client goes away.
+
+        Waits have a share of their own, so that a user can still delete the jobs that they are about.
+        """
+        try:
+            self._take_place(f"waits of {self.holder}", "requests that wait")
+        except PbsError:
+            work.close()
+            raise
+        task = asyncio.ensure_future(self._commons.time.run(work, lambda: self.holder))
         task.add_done_callback(lambda _: self._wake())
+        task.add_done_callback(lambda _: work.close())  # which may never have begun
         try:
             while not task.done():
                 if self.ended:
@@ -99,23 +167,64 @@ class Connection(asyncio.Protocol):
 
     def abort(self) -> None:
         self.ended = True
-        self.transport.abort()
+        if self._transport:
+            self._transport.abort()
 
-    def close(self) -> None:
-        """A client that has stopped reading does not keep its reply in memory for ever."""
-        if self.transport.get_write_buffer_size():
-            asyncio.get_running_loop().call_later(STALL_SECONDS, self.transport.abort)
-        self.transport.close()
+    def close(self, last_words: bytes = b"") -> None:
+        """A client that has stopped reading has `STALL_SECONDS` to take the rest."""
+        self.ended = True
+        self.deadline = time.monotonic() + STALL_SECONDS
+        if self._transport and not self._transport.is_closing():
+            if last_words:
+                self._transport.write(self._tunnel.encrypt(last_words) if self._tunnel else last_words)
+            self._transport.close()
+
+    async def wait_closed(self) -> None:
+        while self._transport and not self._lost:
+            await self._sleep()
+
+    def _take_place(self, holder: str, what: str) -> None:
+        if holder == self._counted_as:
+            return
+        connections = self._commons.connections
+        if self._transport is None or self._transport.is_closing():
+            raise ConnectionResetError
+        if not connections.hold(self, holder):
+            raise PbsError(errors.TOO_MANY_CONNECTIONS, hint=f"a user may have {connections.each} {what}")
+        self._counted_as = holder
+
+    def _account(self) -> bool:
+        size = len(self._received) + max(self._request_bytes, len(self._buffer))
+        size += self._kept_bytes + self._unsent_bytes
+        if size > UNCOUNTED_BYTES:
+            return self._commons.memory.hold(self, self.holder, size)
+        self._commons.memory.release(self)
+        return True
+
+    def _out_of_memory(self) -> PbsError:
+        megabytes = self._commons.memory.each >> 20
+        return PbsError(
+            errors.RESOURCES_UNAVAILABLE,
+            f"Too much is being sent at once: one user's unfinished requests may hold up to {megabytes} MiB",
+        )
 
     async def _fill(self, size: int) -> bool:
-        self._needed = size
         while len(self._buffer) < size:
-            if self.ended:
+            if self._failure:
+                raise self._failure
+            if self._received:
+                portion = self._received[:_PORTION]
+                del self._received[:_PORTION]
+                self._buffer += self._tunnel.decrypt(bytes(portion)) if self._tunnel else portion
+                if self._received:
+                    await asyncio.sleep(0)
+            elif self.ended:
                 return False
-            if self._paused:
-                self._paused = False
-                self.transport.resume_reading()
-            await self._sleep()
+            else:
+                if self._paused and self._transport:
+                    self._paused = False
+                    self._transport.resume_reading()
+                await self._sleep()
         return True
 
     def _sleep(self) -> asyncio.Future[None]:

@@ -18,7 +18,7 @@ from pbspy.server.core import members
 from pbspy.server.session import Services
 from pbspy.trust import certificates, enrolment
 from pbspy.trust.enrolment import Application, Grant
-from pbspy.trust.layout import SHARED_KEYS
+from pbspy.trust.layout import SHARED_KEYS, spelled_authority
 
 WATCH_SECONDS = 0.25
 
@@ -30,6 +30,8 @@ class Gate:
         self._conf, self._folder, self._database_url = conf, trust_folder(home), database_url
         self._credentials = Credentials(home, SERVER)
         self._authority = certificates.Authority(self._folder)
+        self.authority_text = spelled_authority(self._authority.certificate)
+        self.context = self._credentials.listening  # for commands too
         self.host = certificates.holder_of(self._credentials.path).name
         self._leading = asyncio.Future[Services]()
         self._schedulers: dict[str, Channel] = {}
@@ -164,6 +166,7 @@ class Gate:
         services.site.apply(members.join, peer.role, peer.name, digest, peer.membership, expires)
         log.info("%s has joined as a %s", peer.name, peer.role)
         conf = {key: self._conf[key] for key in SHARED_KEYS if key in self._conf}
+        conf["PBSPY_AUTHORITY"] = self.authority_text
         if peer.role == MOM:
             return Grant(certificate=certificate, conf=conf)
         return Grant(

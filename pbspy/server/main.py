@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING
 from pbspy.ifl.conf import DEFAULT_PORT, load_conf
 from pbspy.ifl.errors import PbsError
 from pbspy.link import channel, daemon, network
+from pbspy.link.acceptor import Acceptor
 from pbspy.server import housekeeping, job_log, loading
 from pbspy.server.accounts import Accounts, user_name
 from pbspy.server.clients import Clients
@@ -39,7 +40,6 @@ if TYPE_CHECKING:
     from pbspy.server.failover import Election
     from pbspy.server.gate import Gate
 
-BACKLOG = 4096
 STOP_SECONDS = 15
 
 log = logging.getLogger(__name__)
@@ -172,9 +172,8 @@ async def _lead(
     await hooks.start()
     ReservationNews(services).start()
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, lambda: site.spawn(_reload(services)))
-    here = gate.host if gate else site.state.server.name
-    clients = Clients(services, conf, here, election.confirmed if election else None)
-    listeners = await _listen(port, home, clients)
+    clients = Clients(services, conf, gate, election.confirmed if election else None)
+    listeners = _listen(port, home, clients)
     if gate:
         gate.open(services)
     else:
@@ -209,15 +208,10 @@ async def _listen_for_daemons(services: Services) -> asyncio.AbstractServer:
     return await channel.listen(daemon.server_address(services.site.home), serve)
 
 
-async def _listen(port: socket.socket, home: Path, clients: Clients) -> list[asyncio.AbstractServer]:
-    loop = asyncio.get_running_loop()
+def _listen(port: socket.socket, home: Path, clients: Clients) -> list[Acceptor | asyncio.AbstractServer]:
     port.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)  # an earlier server's connections may linger
-    return [
-        await loop.create_server(clients.accept, sock=port, backlog=BACKLOG),
-        await loop.create_unix_server(
-            clients.accept, sock=channel.bind_unix(home / "server.sock", 0o777), backlog=BACKLOG
-        ),
-    ]
+    local = channel.bind_unix(home / "server.sock", 0o777)
+    return [Acceptor(port, clients.accept), Acceptor(local, clients.accept)]
 
 
 async def _reload(services: Services) -> None:

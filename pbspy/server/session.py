@@ -1,6 +1,7 @@
 """What a request handler has to work with."""
 
 import asyncio
+import io
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
@@ -44,7 +45,7 @@ class Draft:
 
     job: Job
     settings_version: int  # what `job` was admitted under
-    script: bytearray
+    script: io.BytesIO  # whose value is had without a copy
     filtered: Job | None = None  # after the job_submit hooks, which saw the script as it is now
 
 
@@ -60,6 +61,7 @@ class Session:
         self.hints: list[str] = []
         self.advise: Callable[[], list[str]] | None = None  # worked out only if hints are asked for
         self.submitted: str | None = None
+        self.submission_bytes = 0  # of the request that `draft` and `advise` came from
         # The stock qsub keeps a connection open, and with it `default_qsub_arguments` as they were.
         self.caches_settings = False
         self.qsub_arguments = self.state.server.default_qsub_arguments
@@ -72,6 +74,12 @@ class Session:
         for hint in self.site.hints:
             self.hint(hint)
         return result
+
+    def kept_bytes(self) -> int:
+        """About how much of the client's data is kept between requests."""
+        if self.draft:
+            return self.submission_bytes + self.draft.script.tell()
+        return self.submission_bytes if self.advise else 0
 
     def hint(self, text: str) -> None:
         if text and text not in self.hints:

@@ -13,7 +13,7 @@ _SILENT = "The server's database does not answer"
 REFUSED = f"{_SILENT}, so this request was not carried out"
 UNDECIDED = f"{_SILENT}. This request may still take effect once it does: check before you repeat it"
 # A client that greets a pair of servers takes any answer for the leader's, so it gets none from here.
-_NEVER_TOLD = (protocol.CONNECT, protocol.AUTHENTICATE, *protocol.UNANSWERED)
+_NEVER_TOLD = (protocol.CONNECT, protocol.START_TLS, protocol.AUTHENTICATE, *protocol.UNANSWERED)
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +61,6 @@ class StoreWatch:
         for connection, (kind, since) in list(self._in_hand.items()):
             if self._writer.is_stuck or self._ticks - since > PATIENCE_SECONDS:
                 del self._in_hand[connection]
-                if kind != protocol.COMMIT and not connection.transport.is_closing():
-                    connection.transport.write(protocol.reply_text(UNDECIDED, errors.SYSTEM))
-                connection.ended = True
-                connection.close()
+                connection.close(
+                    b"" if kind == protocol.COMMIT else protocol.reply_text(UNDECIDED, errors.SYSTEM)
+                )

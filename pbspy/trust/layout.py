@@ -19,7 +19,13 @@ SHARED_KEYS = (
     "PBS_SUPPORTED_AUTH_METHODS",
     "PBSPY_MUNGE_SOCKET",
     "PBSPY_LEASE_SECONDS",
+    "PBSPY_AUTHORITY",
 )
+
+
+def spelled_authority(certificate: bytes) -> str:
+    """The authority's certificate as one word, for pbs.conf, where the commands of every user can read it."""
+    return "".join(line for line in certificate.decode().splitlines() if not line.startswith("-"))
 
 
 def lease_seconds(conf: Mapping[str, str]) -> int:

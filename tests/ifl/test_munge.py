@@ -1,31 +1,10 @@
 import os
-import shutil
-import subprocess
 
 import pytest
 
 from pbspy.ifl import PbsError, connect, errors, munge, protocol
 from pbspy.ifl.connection import user_name
 from tests.ifl.scripted import serving
-from tests.support.machine import unavailable
-from tests.support.waiting import until
-
-
-@pytest.fixture(scope="module")
-def munged(tmp_path_factory):
-    """The socket of a munged with a key of its own."""
-    program = shutil.which("munged", path=f"{os.environ['PATH']}:/usr/sbin")
-    if program is None:
-        unavailable("MUNGE is not installed")
-    folder = tmp_path_factory.mktemp("munge")
-    (folder / "key").write_bytes(os.urandom(64))
-    (folder / "key").chmod(0o600)
-    files = [f"--{name}-file={folder}/{name}" for name in ("key", "pid", "seed")]
-    argv = [program, "--foreground", "--force", f"--socket={folder}/s", *files]
-    with subprocess.Popen(argv, stderr=subprocess.DEVNULL) as daemon:
-        until((folder / "pid").exists, "munged")
-        yield f"{folder}/s"
-        daemon.kill()
 
 
 def test_a_credential_names_its_maker_once(munged):

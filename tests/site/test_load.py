@@ -10,10 +10,9 @@ from contextlib import ExitStack
 
 import pytest
 
-from pbspy.ifl import PbsError, errors, protocol
-from pbspy.ifl.channel import greet, open_unix
+from pbspy.ifl import protocol
+from pbspy.ifl.channel import open_unix
 from pbspy.local.home import Home
-from pbspy.server.clients import MAX_CONNECTIONS_PER_USER, MAX_STRANGERS_PER_HOST
 from tests.support.machine import unavailable
 from tests.support.waiting import alive, until
 
@@ -64,25 +63,6 @@ def test_2000_stalled_connections_and_50_pollers_do_not_stop_a_submission(cluste
         finally:
             done.set()
     assert not any(poller.exception() for poller in pollers)
-
-
-def test_the_oldest_stranger_makes_room_for_a_new_one(cluster, held):
-    oldest = dial(cluster, held)
-    for _ in range(MAX_STRANGERS_PER_HOST):
-        newest = dial(cluster, held)
-    newest.sendall(STALLS[-1])
-    assert newest.recv(3) == b"PKT"
-    assert oldest.recv(1) == b""
-
-
-def test_a_user_has_only_so_many_connections(cluster, held):
-    channels = [dial_locally(cluster, held) for _ in range(MAX_CONNECTIONS_PER_USER)]
-    assert not any(greet(channel, "me").code for channel in channels)
-    with pytest.raises(PbsError) as refusal, cluster.connect() as client:
-        client.status_server()
-    assert refusal.value.code == errors.TOO_MANY_CONNECTIONS
-    channels[0].close()
-    until(lambda: cluster.run("qstat", "-B", check=False).returncode == 0, "a place")
 
 
 def test_no_client_can_hang_a_shutdown(cluster, held):

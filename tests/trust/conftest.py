@@ -29,6 +29,8 @@ class Head:
                 "PBSPY_LISTEN": "127.0.0.1",
                 "PBS_BATCH_SERVICE_PORT": port,
                 "PBSPY_LINK_PORT": link_port,
+                "PBS_SUPPORTED_AUTH_METHODS": "resvport,munge",
+                "PBSPY_MUNGE_SOCKET": str(home.path / "munge.sock"),
             }
         )
         self.servers = [("localhost", int(link_port))]

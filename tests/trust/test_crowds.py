@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import select
 import socket
 import ssl
 import struct
@@ -218,3 +219,20 @@ def test_the_time_for_usage_is_renewed_at_each_turn_of_the_loop(monkeypatch):
         assert allowance.lasts()
 
     asyncio.run(story())
+
+
+def test_callers_without_a_certificate_have_only_a_share_of_the_descriptors(home, monkeypatch):
+    monkeypatch.setattr(listener, "descriptor_limit", lambda: 40)
+
+    async def story():
+        with ExitStack() as stack:
+            port = Port(home, stack)
+            callers = [port.stall() if number % 2 else port.stay_silent() for number in range(30)]
+            await port.call()
+            await until(lambda: sum(map(has_ended, callers)) == 21)
+            assert not any(map(has_ended, callers[21:]))
+
+    def has_ended(caller):
+        return listener._shows(caller, select.POLLRDHUP)
+
+    uvloop.run(asyncio.wait_for(story(), PATIENCE))

@@ -46,7 +46,7 @@ async def hints(session: Session, _: str) -> str:
 
 
 async def ticket(session: Session, payload: str) -> str:
-    return await session.services.tickets.redeem(*parsed(payload, tuple[int, float]))
+    return await session.services.tickets.redeem(session.caller.user, *parsed(payload, tuple[int, float]))
 
 
 async def wait(session: Session, job_id: str) -> str:

@@ -3,6 +3,7 @@
 Each refusal comes as early as it can: the stock library takes a refused Commit for a success.
 """
 
+import io
 from collections.abc import Sequence
 from functools import partial
 
@@ -25,7 +26,7 @@ _SCRIPT_CHUNK = 65536  # a shorter one is the last
 
 async def submit_job(session: Session, request: protocol.Request) -> bytes:
     ticket, destination, attributes, script = request.body
-    with session.services.tickets.in_hand(ticket, session.connection):
+    with session.services.tickets.in_hand(session.caller.user, ticket, session.connection):
         draft = await _open_draft(session, destination, attributes)
         draft.job = replace(draft.job, ticket=ticket)
         _add_to_script(session, draft, script)
@@ -84,16 +85,16 @@ async def _open_draft(session: Session, destination: str, attributes: Sequence[C
     job = submit.prepare(state, job, destination, account)
     job = submit.numbered(state, job, session.site.apply(submit.take_number))
     session.advise = partial(submit.advice, job, attributes)
-    return Draft(job, state.settings_version, bytearray())
+    return Draft(job, state.settings_version, io.BytesIO())
 
 
 def _add_to_script(session: Session, draft: Draft, data: bytes) -> None:
     setting = session.state.server.jobscript_max_size
     longest = DEFAULT_MAX_SCRIPT if setting is None else min(amount(setting), MAX_SCRIPT)
-    if len(draft.script) + len(data) > longest:
+    if draft.script.tell() + len(data) > longest:
         raise PbsError(errors.SCRIPT_TOO_LARGE, hint=f"a script may have {longest} bytes")
-    session.site.disk.require_room(len(draft.script) + len(data))
-    draft.script += data
+    session.site.disk.require_room(draft.script.tell() + len(data))
+    draft.script.write(data)
     draft.filtered = None
 
 
@@ -107,7 +108,7 @@ async def _commit(session: Session, draft: Draft) -> bytes:
     # The client has given up, and may already have been told that there is no such job.
     if session.connection.ended:
         raise ConnectionResetError
-    script = bytes(draft.script)
+    script = draft.script.getvalue()
     session.submitted = session.apply(submit.enqueue, job, script, history).id
     if script:
         site.archive.remember_script(job.number, script)
@@ -130,7 +131,7 @@ async def _filter(session: Session, draft: Draft) -> Job:
     job = draft.job
     if session.hooks.wants("job_submit"):
         changed, destination = await _through_hooks(
-            session, "job_submit", job, job.queue, (), bytes(draft.script)
+            session, "job_submit", job, job.queue, (), draft.script.getvalue()
         )
         if changed is not job or destination != job.queue:
             account = await session.services.accounts.find(job.owner)

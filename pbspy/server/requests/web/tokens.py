@@ -11,6 +11,7 @@ from pbspy.server.core import tokens
 from pbspy.server.requests.payload import as_json, parsed
 from pbspy.server.session import Session
 
+MAX_TOKEN = 200
 _SHOWN = ("id", "user", "host", "label", "created", "expires")
 
 log = logging.getLogger(__name__)
@@ -23,8 +24,11 @@ class Wish(Record, frozen=True):
 
 async def present(session: Session, text: str) -> str:
     """From now on the connection has the token's rights. After a refusal it has none, not its own."""
-    session.bearer, session.draft, session.hints = text, None, []
-    caller = tokens.bearer_of(session.state, text, time.time())
+    session.bearer = text[:MAX_TOKEN]
+    session.draft = session.advise = session.submitted = None
+    session.hints = []
+    caller = tokens.bearer_of(session.state, session.bearer, time.time())
+    session.connection.count_as(caller.user, caller.host)
     return as_json({"user": caller.user, "role": caller.role.name.lower()})
 
 
