@@ -2,8 +2,8 @@
 
 import json
 import socket
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import closing, suppress
 from typing import Annotated, Any
 
 import anyio
@@ -14,6 +14,7 @@ from pbspy.ifl import Client, Outage, protocol
 from pbspy.ifl.channel import Channel
 from pbspy.ifl.connection import Connection, default_server
 from pbspy.web.refusals import Refusal, explained
+from pbspy.web.sharing import caller_of, shares_of
 
 # Longer than a requeue waits for its node.
 PATIENCE = 90
@@ -78,11 +79,29 @@ Conf = Annotated[dict[str, str], Depends(_conf)]
 Token = Annotated[str, Depends(_token)]
 
 
-def _client(conf: Conf, token: Token) -> Iterator[Client]:
-    with Client(BearerConnection(conf, token)) as client:
-        client.connection.open()
-        with explained(client):
-            yield client
+async def _opened(request: Request, conf: Conf, token: Token) -> AsyncIterator[BearerConnection]:
+    """Until the server has said whose the token is, the request counts as its origin's."""
+    with closing(BearerConnection(conf, token)) as connection:
+        async with shares_of(request).worker(f"tokens from {caller_of(request).origin}"):
+            await anyio.to_thread.run_sync(connection.open)
+        yield connection
+
+
+Opened = Annotated[BearerConnection, Depends(_opened)]
+
+
+async def _with_worker(request: Request, connection: Opened) -> AsyncIterator[BearerConnection]:
+    shares, user = shares_of(request), connection.bearer["user"]
+    with caller_of(request).counted(shares.requests, user, connection.hang_up, "requests"):
+        async with shares.worker(f"user {user}"):
+            yield connection
+
+
+def _client(
+    connection: Annotated[BearerConnection, Depends(_with_worker, scope="function")],
+) -> Iterator[Client]:
+    with Client(connection) as client, explained(client):
+        yield client
 
 
 Pbs = Annotated[Client, Depends(_client, scope="function")]

@@ -11,6 +11,7 @@ from fastapi.staticfiles import StaticFiles
 from pbspy.web import events, health, insight, jobs, metrics, site
 from pbspy.web.access import Pbs
 from pbspy.web.refusals import RESPONSES, Refusal, handle_refusals
+from pbspy.web.sharing import WebShares, anonymous_worker
 
 MAX_BODY = 4 << 20
 PAGE = Path(__file__).with_name("page")
@@ -66,12 +67,14 @@ def create_app(conf: Mapping[str, str]) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.conf, app.state.streams = dict(conf), set()
+    app.state.shares = WebShares()
     handle_refusals(app)
     for router in jobs.router, insight.router, site.router, events.router:
         app.include_router(
             router, prefix="/api/v1", responses=RESPONSES, dependencies=[Depends(_only_known_parameters)]
         )
-    for router in health.router, metrics.router, _page:
-        app.include_router(router)
+    for router in health.router, metrics.router:
+        app.include_router(router, dependencies=[Depends(anonymous_worker, scope="function")])
+    app.include_router(_page)
     app.mount("/page", StaticFiles(directory=PAGE))
     return app

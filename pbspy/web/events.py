@@ -10,10 +10,9 @@ from fastapi import APIRouter, Depends, Header, Request
 from fastapi.responses import StreamingResponse
 
 from pbspy.ifl import PbsError
-from pbspy.web.access import BearerConnection, Conf, Token
-from pbspy.web.refusals import Refusal
+from pbspy.web.access import BearerConnection, Opened
+from pbspy.web.sharing import caller_of, shares_of
 
-MAX_STREAMS = 400
 # Changes gather for this long, so that a busy server answers each stream a few times a second.
 PAUSE = 0.1
 
@@ -24,16 +23,17 @@ LastId = Annotated[
 ]
 
 
-async def _connection(request: Request, conf: Conf, token: Token) -> AsyncIterator[BearerConnection]:
-    streams: set[BearerConnection] = request.app.state.streams
-    if len(streams) >= MAX_STREAMS:
-        raise Refusal(503, f"At most {MAX_STREAMS} event streams may be open")
-    streams.add(connection := BearerConnection(conf, token))
-    try:
-        yield connection
-    finally:
-        streams.remove(connection)
-        connection.close()
+async def _connection(request: Request, connection: Opened) -> AsyncIterator[BearerConnection]:
+    caller, streams = caller_of(request), request.app.state.streams
+    # The caller is hung up on, and not the server, because a stream may be waiting for its reader.
+    with caller.counted(
+        shares_of(request).streams, connection.bearer["user"], caller.hang_up, "event streams"
+    ):
+        streams.add(connection)
+        try:
+            yield connection
+        finally:
+            streams.remove(connection)
 
 
 def _message(name: str, epoch: int, number: int, data: dict[str, Any]) -> str:

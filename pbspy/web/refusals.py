@@ -44,7 +44,7 @@ _MEANINGS = {
     404: "There is no such object",
     409: "A state, a limit or a hook stands in the way",
     422: "Bad input; `field` says where",
-    503: "The server or the scheduler cannot be reached; a change may or may not have been made",
+    503: "Too many are open, or the server or the scheduler is out of reach; a change may have been made",
 }
 
 
