@@ -105,8 +105,10 @@ class TlsListener:
             handshake.callback(self._shaking.remove, caller)
             if _shows(caller, select.POLLRDHUP):
                 raise ConnectionResetError("the caller has given up")
-            transport, protocol = await loop.connect_accepted_socket(
-                lambda: asyncio.StreamReaderProtocol(reader),
+            # What uvloop returns as the protocol is its own, for TLS.
+            protocol = asyncio.StreamReaderProtocol(reader)
+            transport, _ = await loop.connect_accepted_socket(
+                lambda: protocol,
                 handed_over(caller),
                 ssl=self._context,
                 ssl_handshake_timeout=HANDSHAKE_SECONDS,

@@ -48,6 +48,7 @@ class Port:
         self.handshakes += 1
 
     async def _serve(self, link):
+        await link.drain()
         self.served.append(link.role)
 
     def stay_silent(self):
