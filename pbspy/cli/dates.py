@@ -3,6 +3,12 @@
 import time
 
 DATE_FORM = "[[[[CC]YY]MM]DD]hhmm[.SS]"
+_LAST_SHOWN = 253_402_214_400  # the last day of the year 9999
+
+
+def local_time(epoch: int) -> time.struct_time:
+    """Jobs with absurd walltimes can put a start beyond any date."""
+    return time.localtime(max(0, min(epoch, _LAST_SHOWN)))
 
 
 def _epoch(year: int, month: int, day: int, clock: tuple[int, int, int]) -> int | None:

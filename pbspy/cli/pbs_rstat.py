@@ -3,6 +3,7 @@
 import time
 
 from pbspy.cli.command import Command, run
+from pbspy.cli.dates import local_time
 from pbspy.cli.options import parse_options
 from pbspy.cli.reservation_options import date, reservation_id
 from pbspy.ifl import PbsError, protocol
@@ -89,7 +90,7 @@ def _near_date(epoch: str, now: float) -> str:
     """At most 17 characters. The nearer it is, the less needs saying."""
     if not epoch:
         return "--"
-    then, today = time.localtime(int(epoch)), time.localtime(now)
+    then, today = local_time(int(epoch)), time.localtime(now)
     if then.tm_year != today.tm_year:
         return time.strftime("%b %d %Y %H:%M", then)
     if then.tm_yday == today.tm_yday:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 
 from pbspy.cli.command import Command
-from pbspy.cli.dates import DATE_FORM, parse_date
+from pbspy.cli.dates import DATE_FORM, local_time, parse_date
 from pbspy.cli.ids import complete_id
 from pbspy.cli.lists import parse_pairs
 from pbspy.cli.options import UsageError, illegal
@@ -60,4 +60,4 @@ def report_verdict(command: Command, line: str) -> None:
 
 
 def date(epoch: int | str) -> str:
-    return time.ctime(int(epoch))
+    return time.asctime(local_time(int(epoch)))

@@ -318,19 +318,35 @@ def reply_text(text: str, code: int = 0, more: bool = False) -> bytes:
     return _reply(REPLY_TEXT, dis.string(text), code, more=more)
 
 
+def reply_data(data: bytes, more: bool = False) -> bytes:
+    """Text that is already encoded."""
+    return _reply(REPLY_TEXT, dis.blob(data), more=more)
+
+
+def reply_select_encoded(count: int, pieces: Sequence[bytes]) -> bytes:
+    """The pieces hold `count` ids in all, each a DIS string."""
+    return _reply(REPLY_SELECT, b"".join([dis.integer(count), *pieces]))
+
+
 def reply_select(ids: Sequence[str]) -> bytes:
-    return _reply(REPLY_SELECT, _write_strings(ids))
+    return reply_select_encoded(len(ids), list(map(dis.string, ids)))
 
 
 def reply_locate(server: str) -> bytes:
     return _reply(REPLY_LOCATE, dis.string(server))
 
 
+def status_object(object_type: int, name: str, attributes: Sequence[Attribute]) -> bytes:
+    return dis.integer(object_type) + dis.string(name) + dis.attributes(attributes)
+
+
+def reply_objects(objects: Sequence[bytes], more: bool = False) -> bytes:
+    """Each comes from `status_object`."""
+    return _reply(REPLY_STATUS, b"".join([dis.integer(len(objects)), *objects]), more=more)
+
+
 def reply_status(objects: Sequence[tuple[int, str, Sequence[Attribute]]], more: bool = False) -> bytes:
-    parts = [dis.integer(len(objects))]
-    for object_type, name, attributes in objects:
-        parts += dis.integer(object_type), dis.string(name), dis.attributes(attributes)
-    return _reply(REPLY_STATUS, b"".join(parts), more=more)
+    return reply_objects([status_object(*each) for each in objects], more)
 
 
 def reply_delete(pairs: Sequence[tuple[str, int]], code: int = 0) -> bytes:

@@ -8,6 +8,8 @@ import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from itertools import pairwise
 
+from pbspy.cli.dates import local_time
+
 _COLOURS = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33"}
 _UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 
@@ -50,7 +52,7 @@ def size(amount: float | None) -> str:
 
 
 def moment(seconds: int | None) -> str:
-    return "-" if seconds is None else time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))
+    return "-" if seconds is None else time.strftime("%Y-%m-%d %H:%M", local_time(seconds))
 
 
 def percent(fraction: float | None) -> str:

@@ -195,7 +195,7 @@ class AttributeTable(Generic[R]):
         columns = [
             Column(
                 attribute.name,
-                resource,
+                resource if isinstance(attribute.kind, ByResource) else "",
                 getters[attribute.name] if attribute.read <= role else _nothing,
                 str if attribute.stored_as_text else attribute.kind.format,
                 isinstance(attribute.kind, ByResource),

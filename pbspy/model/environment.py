@@ -43,7 +43,7 @@ def format_variables(variables: Mapping[bytes, bytes]) -> bytes:
 def _masked(wire: bytes) -> bytes:
     """Without escapes. A comma, backslash or NUL that is data has become a NUL and a letter."""
     wire = wire.replace(b"\0", b"\0n").replace(b"\\\\", b"\0b").replace(b"\\,", b"\0c")
-    return wire.translate(None, b"\\")
+    return wire.translate(None, b"\\") if b"\\" in wire else wire
 
 
 def _unmasked(entry: bytes) -> bytes:

@@ -12,6 +12,7 @@ from pbspy.model.kinds import (
     BOOLEAN,
     DURATION,
     INTEGER,
+    MAX_RAW,
     POSITIVE,
     RAW,
     RESOURCES,
@@ -135,6 +136,7 @@ ADDRESSES = list_of(
 )
 STAGED_FILES = list_of(matching(r"[^@]+@[^:]+:.+", "LOCAL@HOST:REMOTE"), MAX_STAGED)
 SHELLS = list_of(matching(r"/.*", "the full path of a shell"), MAX_SHELLS)
+_PER_CHUNK = text_of(MAX_RAW)
 _NO_X11 = "X11 forwarding is not available; use ssh -X to the job's node"
 
 _shown = Attribute
@@ -159,8 +161,8 @@ JOB_ATTRIBUTES = AttributeTable(
     _shown("ctime", TIME, field="created"),
     _users("depend", DEPEND),
     _live("Error_Path", PATH, field="error_path"),
-    _shown("exec_host", TEXT, compute=lambda job: job.run and format_seats(job.run.seats)),
-    _shown("exec_vnode", TEXT, compute=lambda job: job.run and format_placement(job.run.placement)),
+    _shown("exec_host", _PER_CHUNK, compute=lambda job: job.run and format_seats(job.run.seats)),
+    _shown("exec_vnode", _PER_CHUNK, compute=lambda job: job.run and format_placement(job.run.placement)),
     _live("Execution_Time", TIME, field="not_before"),
     _users("group_list", WORDS),
     _live("Hold_Types", HOLDS, field="holds", compute=_holds),
@@ -177,7 +179,7 @@ JOB_ATTRIBUTES = AttributeTable(
     _users("Remove_Files", matching("[oe]{1,2}", "o, e or oe"), field="remove"),
     _live("Rerunable", BOOLEAN, field="rerunnable"),
     _live("Resource_List", RESOURCES, field="resources"),
-    _managers_see("schedselect", TEXT, compute=lambda job: format_select(job.chunks)),
+    _managers_see("schedselect", _PER_CHUNK, compute=lambda job: format_select(job.chunks)),
     _shown(
         "stime", TIME, compute=lambda job: job.run.started if job.run else job.array and job.array.started
     ),

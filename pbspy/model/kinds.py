@@ -141,7 +141,7 @@ def _check_variables(wire: bytes, longest: int = MAX_RAW + 1024, most: int = MAX
     """The defaults leave room for the two variables that the server adds."""
     if len(wire) > longest:
         raise values.too_long(MAX_RAW)
-    if len(wire) >= most and count_variables(wire) > most:
+    if wire.count(b",") >= most and count_variables(wire) > most:
         raise BadValue(f"there may be at most {MAX_VARIABLES} variables")
 
 

@@ -28,6 +28,7 @@ _CLOCK = re.compile(rf"(?:\d{{1,19}}:){{0,3}}{_NUMBER}", re.ASCII)
 _DAYS_AND_CLOCK = re.compile(r"(\d{1,9})-(\d{1,9})(?::(\d{1,9})(?::(\d{1,9}))?)?", re.ASCII)
 _WITH_UNITS = re.compile("".join(f"(?:({_NUMBER}){unit})?" for unit in "dhms"), re.ASCII)
 _INTEGER = re.compile(r"[-+]?\d{1,19}", re.ASCII)
+_NUMBERS = (int, float)
 _DAY_HOUR_MINUTE_SECOND = (86400, 3600, 60, 1)
 
 
@@ -81,7 +82,7 @@ def amount(value: Value | None) -> int | float:
     """How much of a counted resource a value stands for; sizes in bytes, anything else 0."""
     if isinstance(value, Size):
         return value.bytes
-    return value if isinstance(value, int | float) else 0
+    return value if isinstance(value, _NUMBERS) else 0
 
 
 def plus(total: Value | None, value: Value, times: int = 1) -> Value:
@@ -93,10 +94,13 @@ def plus(total: Value | None, value: Value, times: int = 1) -> Value:
 
 def total_of(parts: Sequence[Any]) -> Value:
     """As `plus` over one or more values of one counted resource, but quick for many."""
-    if isinstance(parts[0], Size):
+    first = parts[0]
+    if isinstance(first, Size):
+        if len(parts) == 1:
+            return first
         unit = min({part.unit for part in parts}, key=_UNIT_BYTES.__getitem__)
         return Size(sum([part.bytes for part in parts]), unit)
-    return sum(parts) if isinstance(parts[0], int | float) else 0
+    return sum(parts) if isinstance(first, _NUMBERS) else 0
 
 
 @lru_cache(maxsize=1024)

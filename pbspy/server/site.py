@@ -19,6 +19,7 @@ from pbspy.server.core.txn import Fault, Txn
 from pbspy.server.disk import Disk
 from pbspy.server.faults import Faults, name_of
 from pbspy.server.feed import Feed
+from pbspy.server.pace import Sideline
 from pbspy.server.store import NO_INDEX, JobKey, Store
 from pbspy.server.store_watch import StoreWatch
 from pbspy.server.timings import Timings
@@ -43,6 +44,7 @@ class Site:
         self.on_change: list[Callable[[Txn], None]] = [self.feed.note, self.timings.note]
         # and these once it is stored.
         self.on_durable: list[Callable[[Txn], None]] = []
+        self.sideline = Sideline()
         self.hints: list[str] = []  # of the last rule
         self.faults = Faults()
         self.work_left = asyncio.Event()  # a rule has left a part of its task to the timed rules

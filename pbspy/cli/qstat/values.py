@@ -75,7 +75,7 @@ def short_start(start: int, now: float) -> str:
     """An estimated start in five characters: the further off, the coarser."""
     if start < now:
         return "--" if start else "?"
-    then, today = time.localtime(start), time.localtime(now)
+    then, today = time.localtime(min(start, now + 10 * 365 * 86400)), time.localtime(now)
     if then[:3] == today[:3]:
         return time.strftime("%H:%M", then)
     if start - now < 7 * 86400:

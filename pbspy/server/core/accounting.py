@@ -19,7 +19,9 @@ def field(name: str, value: object, *, always_quoted: bool = False) -> str:
     text = str(value)
     if not always_quoted and not _NEEDS_QUOTES.search(text):
         return f"{name}={text}"
-    text = "".join(c if c.isprintable() and c != ";" else f"%{ord(c) & 0xFF:02X}" for c in text)
+    if not text.isprintable():
+        text = text.translate({ord(c): f"%{ord(c) & 0xFF:02X}" for c in set(text) if not c.isprintable()})
+    text = text.replace(";", "%3B")
     if '"' in text and "'" not in text:
         return f"{name}='{text}'"
     return name + '="' + text.replace('"', "%22") + '"'

@@ -1,7 +1,7 @@
 """Complete what a job asks for: defaults, a select statement, chunks and totals."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
@@ -115,15 +115,28 @@ def _check_defaults(defaults: Resources, catalog: Catalog) -> None:
 
 
 def _check_targets(own: Resources, catalog: Catalog) -> None:
-    targets = own.get("preempt_targets")
-    for target in targets if isinstance(targets, tuple) else ():
+    for name in dict.fromkeys(targeted_resources(own)):
+        find_resource(catalog, name)
+    for target in _targets(own):
+        name, equals, _ = target.lower().partition("=")
+        known = name.strip() == "queue" or name.strip().partition(".")[0] == "resource_list"
+        if not (equals and known) and target.lower() != "none":
+            hint = f"{target!r} is not queue=NAME, Resource_List.NAME=VALUE or None"
+            raise PbsError(errors.BAD_VALUE, hint=hint).about("Resource_List.preempt_targets")
+
+
+def targeted_resources(resources: Resources) -> Iterator[str]:
+    """The resources that `preempt_targets` names."""
+    for target in _targets(resources):
         name, equals, _ = target.partition("=")
         kind, _, resource = name.strip().partition(".")
         if equals and kind.lower() == "resource_list":
-            find_resource(catalog, resource)
-        elif target.lower() != "none" and not (equals and name.strip().lower() == "queue"):
-            hint = f"{target!r} is not queue=NAME, Resource_List.NAME=VALUE or None"
-            raise PbsError(errors.BAD_VALUE, hint=hint).about("Resource_List.preempt_targets")
+            yield resource
+
+
+def _targets(resources: Resources) -> tuple[str, ...]:
+    targets = resources.get("preempt_targets")
+    return targets if isinstance(targets, tuple) else ()
 
 
 def totals(chunks: tuple[Chunk, ...], catalog: Catalog) -> Resources:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from pbspy.ifl import errors
 from pbspy.ifl.errors import BadValue, PbsError
-from pbspy.model.attributes import Change, Role, require_few
+from pbspy.model.attributes import Change, Role
 from pbspy.model.job import Job
 from pbspy.model.job_attributes import JOB_ATTRIBUTES
 from pbspy.model.record import replace
@@ -28,8 +28,7 @@ class Account(NamedTuple):
 
 
 def draft(state: State, caller: Caller, attributes: Sequence[Change]) -> Job:
-    """The client's attributes and nothing else."""
-    require_few(attributes)
+    """The client's attributes and nothing else. Of the state it reads only the catalog, so a thread may."""
     # Clients send these two, but the server knows better.
     given = [change for change in attributes if change[0] not in ("Submit_Host", "array")]
     job = JOB_ATTRIBUTES.apply(_BLANK, given, caller.role, state.catalog, creating=True)

@@ -13,6 +13,7 @@ from pbspy.server import housekeeping
 from pbspy.server.core import definitions, manage, nodes, runs
 from pbspy.server.core.access import Caller, require
 from pbspy.server.core.txn import Txn
+from pbspy.server.requests import resource_changes
 from pbspy.server.requests.jobs import until_stopped
 from pbspy.server.session import Session
 
@@ -52,6 +53,8 @@ async def manage_object(session: Session, request: protocol.Request) -> bytes:
     try:
         if kind in _HOOKS:
             await session.hooks.manage(session.caller, verb, kind, name, attributes)
+        elif kind == protocol.OBJECT_RESOURCE and verb in (VERB_SET, VERB_UNSET, VERB_DELETE):
+            await resource_changes.change(session, name, changes, delete=verb == VERB_DELETE)
         else:
             session.apply(_manage, verb, kind, name, changes)
     except PbsError as error:
@@ -96,10 +99,6 @@ def _manage(txn: Txn, caller: Caller, verb: int, kind: int, name: str, changes: 
             nodes.delete_nodes(txn, caller, name)
         case protocol.OBJECT_RESOURCE, protocol.VERB_CREATE:
             definitions.create_resource(txn, caller, name, changes)
-        case protocol.OBJECT_RESOURCE, protocol.VERB_SET:
-            definitions.set_resource(txn, caller, name, changes)
-        case protocol.OBJECT_RESOURCE, protocol.VERB_DELETE:
-            definitions.delete_resource(txn, caller, name)
         case _:
             raise PbsError(errors.INVALID_REQUEST, hint="that command does not apply to that type of object")
 

@@ -1,193 +1,173 @@
-"""StatusJob, SelectJobs and SelectStatus. Long replies go out in parts, and wait for the reader."""
+"""StatusJob, SelectJobs and SelectStatus: which jobs a request is about."""
 
-import asyncio
-from collections.abc import AsyncIterator, Callable, Sequence
-from itertools import chain
-from typing import TypeVar
+import logging
+from collections.abc import AsyncIterator, Sequence
+from itertools import groupby, islice
 
-from pbspy.ifl import errors, protocol
+from pbspy.ifl import dis, errors, protocol
 from pbspy.ifl.errors import PbsError
-from pbspy.model.attributes import SET, Change, View
+from pbspy.model.attributes import Change
 from pbspy.model.indices import IndexSet
 from pbspy.model.job import Job, JobName
 from pbspy.server.archive import PAGE
+from pbspy.server.core import quarantine
 from pbspy.server.core.admit import queue_meant
+from pbspy.server.pace import Pace
 from pbspy.server.session import Session
 from pbspy.server.status import listing
-from pbspy.server.status.job_view import job_view, remaining
-from pbspy.server.status.selection import selector
+from pbspy.server.status.job_reply import JobReply
+from pbspy.server.status.selection import tests_of
 
-# In the short form an array and its started subjobs must share one part.
-MAX_SHORT_FORM = 5000
 MAX_SELECTED_IDS = 2_000_000
 
-T = TypeVar("T")
 Pages = AsyncIterator[list[Job]]
-Shown = tuple[int, str, Sequence[Change]]
+
+log = logging.getLogger(__name__)
 
 
 async def status(session: Session, request: protocol.Request) -> None:
     target, wanted = request.body
-    letters, view = request.extension, job_view(session.state, session.caller, wanted)
-    _check_history(session, letters)
+    letters = _letters(session, request)
+    reply = _reply(session, wanted, letters)
     if target[:1].isdigit():
-        pages = await _named(session, target, finished="x" in letters)
+        pages = _named(session, target, finished="x" in letters)
     else:
-        queue = queue_meant(session.state, target)
-        pages = _visible(session, "x" in letters, (lambda job: job.queue == queue) if queue else None)
-    if "t" in letters and not {"C", "R"} & set(letters):
-        await _send(session, _in_short_form(session, pages, view), protocol.reply_status)
+        pages = _visible(session, "x" in letters, queue_meant(session.state, target))
+    if "t" not in letters or "C" in letters or "R" in letters:
+        async for page in _with_subjobs(session, pages) if "t" in letters else pages:
+            await reply.add(page)
     else:
-        await _send_jobs(session, _with_subjobs(session, pages) if "t" in letters else pages, view, letters)
+        async for page in pages:
+            for are_arrays, jobs in groupby(page, _is_array):
+                if are_arrays:
+                    for parent in jobs:
+                        await reply.add_with_subjobs(parent)
+                else:
+                    await reply.add(list(jobs))
+    await reply.finish()
 
 
 async def select_status(session: Session, request: protocol.Request) -> None:
-    view = job_view(session.state, session.caller, request.body[1])
-    await _send_jobs(session, _selected(session, request), view, request.extension)
+    letters = _letters(session, request)
+    reply = _reply(session, request.body[1], letters)
+    async for page in _selected(session, request.body[0], letters):
+        await reply.add(page)
+    await reply.finish()
 
 
 async def select_ids(session: Session, request: protocol.Request) -> bytes:
-    ids: list[str] = []
-    async for page in _selected(session, request):
-        ids += [job.id for job in page]
-        if len(ids) > MAX_SELECTED_IDS:
+    encoded, count = [], 0
+    async for page in _selected(session, request.body[0], _letters(session, request)):
+        encoded.append(b"".join([dis.string(job.id) for job in page]))
+        count += len(page)
+        if count > MAX_SELECTED_IDS:
             raise PbsError(errors.INVALID_REQUEST, hint=f"more than {MAX_SELECTED_IDS} jobs match")
-        await asyncio.sleep(0)
-    return protocol.reply_select(ids)
+    return protocol.reply_select_encoded(count, encoded)
 
 
-def _check_history(session: Session, letters: str) -> None:
+def _letters(session: Session, request: protocol.Request) -> str:
+    letters = "".join([letter for letter in "xtTSCR" if letter in request.extension])
     if "x" in letters and not session.state.server.job_history_enable:
         raise PbsError(
             errors.NO_HISTORY, hint='a manager turns it on: qmgr -c "set server job_history_enable = true"'
         )
+    return letters
 
 
-async def _visible(session: Session, finished: bool, keep: Callable[[Job], bool] | None) -> Pages:
-    site, caller = session.site, session.caller
+def _reply(session: Session, wanted: Sequence[Change], letters: str) -> JobReply:
+    def on_error(job: Job, error: Exception) -> None:
+        if job.id in session.state.jobs:
+            session.site.apply(quarantine.blame, "job", job.id, error)
+        else:
+            log.debug("%s cannot be shown: %r", job.id, error)
+
+    return JobReply(session.site, session.caller, wanted, letters, session.connection.send, on_error)
+
+
+def _is_array(job: Job) -> bool:
+    return job.array is not None
+
+
+async def _visible(session: Session, finished: bool, queue: str | None = None) -> Pages:
+    site, caller, pace = session.site, session.caller, Pace()
     async for page in listing.all_jobs(site, finished=finished):
         if not site.state.server.query_other_jobs:
             page = [job for job in page if listing.may_see(site, caller, job)]
-        yield list(filter(keep, page)) if keep else page
+        yield [job for job in page if job.queue == queue] if queue else page
+        await pace.keep()
 
 
 async def _named(session: Session, target: str, *, finished: bool) -> Pages:
     """Of several ids those that can be shown are; the request fails only if none can."""
-    ids = listing.split_ids(target)
-    found, chosen = await listing.whole_jobs(session.site, ids), []
-    refusal = PbsError(errors.UNKNOWN_JOB)
-    for name, job in (found[text] for text in ids if text in found):
-        indices = _indices(name, job)
-        if not listing.may_see(session.site, session.caller, job):
-            refusal = PbsError(errors.UNAUTHORIZED, hint="this server shows users only their own jobs")
-        elif job.finished and not finished:
-            refusal = PbsError(errors.JOB_FINISHED)
-        elif indices is None or indices:
-            chosen.append((job, indices))
-    if not chosen:
-        raise refusal
-
-    async def pages() -> Pages:
-        page: list[Job] = []
-        for job, indices in chosen:
+    site, ahead, pace = session.site, listing.split_ids(target), Pace()
+    refusal, any_chosen = PbsError(errors.UNKNOWN_JOB), False
+    while ids := list(islice(ahead, PAGE)):
+        found, page = await listing.whole_jobs(site, ids), list[Job]()
+        for name, job in (found[text] for text in ids if text in found):
+            await pace.keep()
+            try:
+                indices = _chosen(session, name, job, finished=finished)
+            except PbsError as error:
+                refusal = error
+                continue
             if indices is None:
+                any_chosen = True
                 page.append(job)
-            else:
-                async for subjobs in listing.subjobs(session.site, job, indices):
-                    page += subjobs
-                    if len(page) >= PAGE:
-                        yield page
-                        page = []
-            if len(page) >= PAGE:
+            elif indices:
+                any_chosen = True
                 yield page
                 page = []
+                async for subjobs in listing.subjobs(site, job, indices):
+                    yield subjobs
         yield page
+        await pace.keep()
+    if not any_chosen:
+        raise refusal
 
-    return pages()
 
-
-def _indices(name: JobName, job: Job) -> IndexSet | None:
+def _chosen(session: Session, name: JobName, job: Job, *, finished: bool) -> IndexSet | None:
+    """The subjobs that an id names, or None for the whole job."""
+    if not listing.may_see(session.site, session.caller, job):
+        raise PbsError(errors.UNAUTHORIZED, hint="this server shows users only their own jobs")
+    if job.finished and not finished:
+        raise PbsError(errors.JOB_FINISHED)
     return IndexSet.parse(name.inside) & job.array.indices if name.inside and job.array else None
 
 
-async def _selected(session: Session, request: protocol.Request) -> Pages:
-    letters = request.extension
-    _check_history(session, letters)
-    matches = selector(session.state, session.caller, request.body[0])
-    pages = _visible(session, "x" in letters, None)
-    if {"T", "t", "S"} & set(letters):
-        in_rows = "t" in letters and bool({"C", "R"} & set(letters))
+async def _selected(session: Session, criteria: Sequence[Change], letters: str) -> Pages:
+    tests, pace = tests_of(session.state, session.caller, criteria), Pace()
+    pages = _visible(session, "x" in letters)
+    if "T" in letters or "t" in letters or "S" in letters:
+        in_rows = "t" in letters and ("C" in letters or "R" in letters)
         pages = _with_subjobs(session, pages, parents=in_rows or "S" in letters, pending="S" not in letters)
+    is_due = pace.is_due
     async for page in pages:
-        yield list(filter(matches, page))
+        for test in tests:
+            passed = []
+            for job in page:
+                if is_due():
+                    await pace.keep()
+                if test(job):
+                    passed.append(job)
+            page = passed
+        yield page
+        await pace.keep()
 
 
 async def _with_subjobs(
     session: Session, pages: Pages, *, parents: bool = True, pending: bool = True
 ) -> Pages:
+    pace = Pace()
     async for page in pages:
         jobs: list[Job] = []
         for job in page:
-            jobs += [job] if parents or not job.array else []
+            if parents or not job.array:
+                jobs.append(job)
             if job.array:
+                yield jobs
+                jobs = []
+                await pace.keep()
                 indices = job.array.indices if pending else job.array.indices - job.array.pending
                 async for subjobs in listing.subjobs(session.site, job, indices):
-                    jobs += subjobs
-                    if len(jobs) >= PAGE:
-                        yield jobs
-                        jobs = []
+                    yield subjobs
         yield jobs
-
-
-async def _in_short_form(session: Session, pages: Pages, view: View[Job]) -> AsyncIterator[list[Shown]]:
-    """The client makes up the subjobs that have yet to start, from their array."""
-    async for page in pages:
-        part: list[Shown] = []
-        for job in page:
-            if not job.array:
-                part.append((protocol.OBJECT_JOB, job.id, view.show(job)))
-                continue
-            left = remaining(session.state, job)
-            begun, shown = job.array.indices - left, view.show(job)
-            short = len(begun) <= MAX_SHORT_FORM
-            asked = any(change[0] == "array_indices_remaining" for change in shown)
-            added = [("array_indices_remaining", "", str(left), SET)] if short and not asked else []
-            shown += added
-            part.append((protocol.OBJECT_ARRAY if short else protocol.OBJECT_JOB, job.id, shown))
-            async for subjobs in listing.subjobs(session.site, job, begun if short else job.array.indices):
-                kind = protocol.OBJECT_SUBJOB if short else protocol.OBJECT_JOB
-                # PBS adds the range to a subjob that never had a record, too.
-                part += [(kind, s.id, view.show(s) + ([] if s.attempts else added)) for s in subjobs]
-                if not short:
-                    yield part
-                    part = []
-            if len(part) >= PAGE:
-                yield part
-                part = []
-        yield part
-
-
-async def _send_jobs(session: Session, pages: Pages, view: View[Job], letters: str) -> None:
-    def columns(jobs: list[Job], more: bool) -> bytes:
-        rows = zip([job.id for job in jobs], *view.columns(jobs), strict=True)
-        return protocol.reply_text("\0".join(chain.from_iterable(rows)), more=more)
-
-    def rows(jobs: list[Job], more: bool) -> bytes:
-        return protocol.reply_text("\0\0".join([view.row(job.id, job) for job in jobs]), more=more)
-
-    def objects(jobs: list[Job], more: bool) -> bytes:
-        return protocol.reply_status([(protocol.OBJECT_JOB, job.id, view.show(job)) for job in jobs], more)
-
-    await _send(session, pages, columns if "C" in letters else rows if "R" in letters else objects)
-
-
-async def _send(
-    session: Session, parts: AsyncIterator[list[T]], encode: Callable[[list[T], bool], bytes]
-) -> None:
-    held: list[T] = []
-    async for part in parts:
-        if part and held:
-            await session.connection.send(encode(held, True))
-        held = part or held
-        await asyncio.sleep(0)
-    await session.connection.send(encode(held, False))

@@ -14,7 +14,6 @@ from pbspy.model.record import Record, replace
 from pbspy.model.reservation import Reservation, Terms
 from pbspy.model.reservation_attributes import reserved_nodes, without_secrets
 from pbspy.model.values import LAST_TIME
-from pbspy.server.archive import PAGE
 from pbspy.server.core import recovery
 from pbspy.server.core.access import Caller, the_server
 from pbspy.server.core.admit import require_this_server
@@ -24,6 +23,7 @@ from pbspy.server.core.state import State
 from pbspy.server.core.submit import Account
 from pbspy.server.core.txn import Txn
 from pbspy.server.requests.payload import parsed
+from pbspy.server.requests.site_status import list_objects
 from pbspy.server.session import Services, Session
 from pbspy.server.status.reservation_view import reservation_view
 
@@ -91,18 +91,7 @@ async def status(session: Session, request: protocol.Request) -> bytes:
     chosen = [records.find(state, name)] if name.partition("@")[0] else list(state.reservations.values())
     chosen.sort(key=lambda each: int(each.queue[1:]))
     view = reservation_view(state, session.caller, wanted)
-    objects: list[tuple[int, str, Sequence[Change]]] = []
-    weight = 0
-    for each in chosen:
-        if weight >= PAGE:
-            await session.site.durable()
-            await session.connection.send(protocol.reply_status(objects, more=True))
-            await asyncio.sleep(0)
-            objects.clear()
-            weight = 0
-        objects.append((protocol.OBJECT_RESERVATION, each.id, view.show(each)))
-        weight += records.weight(each)
-    return protocol.reply_status(objects)
+    return await list_objects(session, protocol.OBJECT_RESERVATION, view, chosen)
 
 
 async def decide(session: Session, request: protocol.Request) -> bytes:

@@ -1,17 +1,20 @@
 """Status of everything but jobs."""
 
-import asyncio
+from collections.abc import Iterable
+from typing import Any
 
 from pbspy.ifl import errors, protocol
 from pbspy.ifl.errors import PbsError
+from pbspy.model.attributes import View
 from pbspy.model.resources import BUILT_IN, Resource, find_resource
 from pbspy.model.site_attributes import SCHEDULER_ATTRIBUTES
-from pbspy.server.archive import PAGE
 from pbspy.server.core.admit import find_queue
 from pbspy.server.core.nodes import find_nodes
+from pbspy.server.core.state import key_of
 from pbspy.server.session import Session
 from pbspy.server.status import site_view
 from pbspy.server.status.job_view import hidden_resources
+from pbspy.server.status.long_reply import LongReply
 
 # The stock qmgr takes the resources after this one for the site's own.
 _END_OF_BUILT_IN = Resource("|unknown|")
@@ -24,28 +27,31 @@ async def server(session: Session, request: protocol.Request) -> bytes:
     return protocol.reply_status([(protocol.OBJECT_SERVER, state.server.name, view.show(state.server))])
 
 
+async def list_objects(session: Session, kind: int, view: View[Any], records: Iterable[Any]) -> bytes:
+    """Sends all parts of the reply but the last."""
+
+    async def send(packet: bytes) -> None:
+        await session.site.durable()
+        await session.connection.send(packet)
+
+    reply = LongReply(protocol.reply_objects, send)
+    await reply.add_each(records, lambda each: protocol.status_object(kind, key_of(each), view.show(each)))
+    return reply.last_part()
+
+
 async def queues(session: Session, request: protocol.Request) -> bytes:
     state, (name, wanted) = session.state, request.body
-    chosen = [find_queue(state, name)] if name.partition("@")[0] else state.queues.values()
+    chosen = [find_queue(state, name)] if name.partition("@")[0] else list(state.queues.values())
     view = site_view.queue_view(state, session.caller, wanted, session.site.archive.store.history_counts)
-    return protocol.reply_status([(protocol.OBJECT_QUEUE, queue.name, view.show(queue)) for queue in chosen])
+    return await list_objects(session, protocol.OBJECT_QUEUE, view, chosen)
 
 
 async def nodes(session: Session, request: protocol.Request) -> bytes:
     state, (name, wanted) = session.state, request.body
     if not state.nodes and not name:
         raise PbsError(errors.NO_NODES, hint='add one with: qmgr -c "create node NAME"')
-    chosen, view = find_nodes(state, name), site_view.node_view(state, session.caller, wanted)
-    while True:
-        part, chosen = chosen[:PAGE], chosen[PAGE:]
-        reply = protocol.reply_status(
-            [(protocol.OBJECT_NODE, n.name, view.show(n)) for n in part], bool(chosen)
-        )
-        if not chosen:
-            return reply
-        await session.site.durable()
-        await session.connection.send(reply)
-        await asyncio.sleep(0)
+    view = site_view.node_view(state, session.caller, wanted)
+    return await list_objects(session, protocol.OBJECT_NODE, view, find_nodes(state, name))
 
 
 async def scheduler(session: Session, request: protocol.Request) -> bytes:
@@ -74,7 +80,8 @@ async def resources(session: Session, request: protocol.Request) -> bytes:
         chosen = [find_resource({n: r for n, r in state.catalog.items() if n not in hidden}, name)]
     else:
         own = [resource for resource in state.resources.values() if resource.name not in hidden]
-        chosen = [*BUILT_IN.values(), *[_END_OF_BUILT_IN] * as_numbers, *own]
+        border = [_END_OF_BUILT_IN] if as_numbers else []
+        chosen = [*BUILT_IN.values(), *border, *own]
     return protocol.reply_status(
         [
             (protocol.OBJECT_RESOURCE, r.name, site_view.resource_attributes(r, as_numbers=as_numbers))

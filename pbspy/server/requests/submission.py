@@ -10,7 +10,7 @@ from functools import partial
 from pbspy.hooks.calls import Call
 from pbspy.ifl import errors, protocol
 from pbspy.ifl.errors import PbsError
-from pbspy.model.attributes import Change
+from pbspy.model.attributes import Change, require_few
 from pbspy.model.job import Job
 from pbspy.model.record import replace
 from pbspy.model.values import amount
@@ -21,7 +21,8 @@ from pbspy.server.status import listing
 
 DEFAULT_MAX_SCRIPT = 100 << 20
 MAX_SCRIPT = 500 << 20  # PostgreSQL gives back 1 GB at most, at two characters for each byte
-_SCRIPT_CHUNK = 65536  # a shorter one is the last
+_SCRIPT_CHUNK = 65536  # the first that is shorter is the last
+_LONG_REQUEST = 128 << 10  # characters
 
 
 async def submit_job(session: Session, request: protocol.Request) -> bytes:
@@ -57,8 +58,9 @@ async def queue_job(session: Session, request: protocol.Request) -> bytes | None
 async def job_script(session: Session, request: protocol.Request) -> None:
     draft, data = _draft(session), request.body[4]
     session.draft = None  # a refusal ends the submission
+    is_last = len(data) < _SCRIPT_CHUNK and draft.script.tell() % _SCRIPT_CHUNK == 0
     _add_to_script(session, draft, data)
-    if len(data) < _SCRIPT_CHUNK:
+    if is_last:
         await _filter(session, draft)
     session.draft = draft
     await session.connection.send(protocol.reply_none())
@@ -79,21 +81,32 @@ async def commit(session: Session, request: protocol.Request) -> bytes:
 
 async def _open_draft(session: Session, destination: str, attributes: Sequence[Change]) -> Draft:
     state = session.state
-    job = submit.draft(state, session.caller, attributes)
+    require_few(attributes)
+    is_long = sum([len(change[2]) for change in attributes]) > _LONG_REQUEST
+    if is_long:
+        job = await session.site.sideline.run(partial(submit.draft, state, session.caller, attributes))
+    else:
+        job = submit.draft(state, session.caller, attributes)
     job, destination = await _through_hooks(session, "queuejob", job, destination, attributes)
     account = await session.services.accounts.find(job.owner)
     job = submit.prepare(state, job, destination, account)
-    job = submit.numbered(state, job, session.site.apply(submit.take_number))
+    settings_version = state.settings_version
+    number = session.site.apply(submit.take_number)
+    if is_long:
+        job = await session.site.sideline.run(partial(submit.numbered, state, job, number))
+    else:
+        job = submit.numbered(state, job, number)
     session.advise = partial(submit.advice, job, attributes)
-    return Draft(job, state.settings_version, io.BytesIO())
+    return Draft(job, settings_version, io.BytesIO())
 
 
 def _add_to_script(session: Session, draft: Draft, data: bytes) -> None:
     setting = session.state.server.jobscript_max_size
     longest = DEFAULT_MAX_SCRIPT if setting is None else min(amount(setting), MAX_SCRIPT)
-    if draft.script.tell() + len(data) > longest:
+    length = draft.script.tell() + len(data)
+    if length > longest:
         raise PbsError(errors.SCRIPT_TOO_LARGE, hint=f"a script may have {longest} bytes")
-    session.site.disk.require_room(draft.script.tell() + len(data))
+    session.site.disk.require_room(length)
     draft.script.write(data)
     draft.filtered = None
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from pbspy.model.attributes import Change, Role, View
 from pbspy.model.indices import IndexSet
@@ -31,25 +32,33 @@ def sees_secrets(caller: Caller) -> Callable[[Job | Reservation], bool] | None:
     return lambda record: record.owner == caller.user
 
 
-def job_view(state: State, caller: Caller, wanted: Sequence[Change]) -> View[Job]:
+def job_view(state: State, caller: Caller, wanted: Sequence[Change], only: Job | None = None) -> View[Job]:
+    """A view that is `only` of one job has already read the state, and so may be used in a thread."""
+    live = _live_getters(state)
+    if only:
+        live = {name: _constant(get(only)) for name, get in live.items()}
+    return JOB_ATTRIBUTES.view(
+        caller.role, wanted, hidden_resources(state, caller), live, sees_secrets(caller)
+    )
+
+
+def _live_getters(state: State) -> dict[str, Callable[[Job], Any]]:
     now, timed = int(time.time()), state.server.eligible_time_enable
     dependents, estimates = state.dependents, state.explanations.estimates
-    return JOB_ATTRIBUTES.view(
-        caller.role,
-        wanted,
-        hidden_resources(state, caller),
-        {
-            "comment": lambda job: comment(state, job),
-            "estimated": lambda job: estimates.get(job.id) or job.estimated,
-            "depend": lambda job: depend.shown(state, job) if job.number in dependents else job.depend,
-            "eligible_time": lambda job: job.eligible_time(now) if timed else None,
-            "accrue_type": lambda job: _accrue_type(job) if timed else None,
-            "array_state_count": lambda job: job.array and _subjob_counts(state, job),
-            "array_indices_remaining": lambda job: job.array and str(remaining(state, job)),
-            "reserve_ID": lambda job: (queue := state.queues.get(job.queue)) and queue.reservation,
-        },
-        sees_secrets(caller),
-    )
+    return {
+        "comment": lambda job: comment(state, job),
+        "estimated": lambda job: estimates.get(job.id) or job.estimated,
+        "depend": lambda job: depend.shown(state, job) if job.number in dependents else job.depend,
+        "eligible_time": lambda job: job.eligible_time(now) if timed else None,
+        "accrue_type": lambda job: _accrue_type(job) if timed else None,
+        "array_state_count": lambda job: job.array and _subjob_counts(state, job),
+        "array_indices_remaining": lambda job: job.array and str(remaining(state, job)),
+        "reserve_ID": lambda job: (queue := state.queues.get(job.queue)) and queue.reservation,
+    }
+
+
+def _constant(value: Any) -> Callable[[Job], Any]:
+    return lambda _: value
 
 
 def comment(state: State, job: Job) -> str | None:

@@ -1,7 +1,8 @@
 """Finding jobs, live and finished, a page at a time."""
 
 import re
-from collections.abc import AsyncIterator, Iterable
+from bisect import bisect_right
+from collections.abc import AsyncIterator, Iterable, Iterator
 from itertools import islice
 from operator import attrgetter
 
@@ -15,10 +16,24 @@ from pbspy.server.archive import PAGE
 from pbspy.server.core import depend
 from pbspy.server.core.access import Caller
 from pbspy.server.core.lookup import by_number, parse_id, pending_subjob
+from pbspy.server.pace import Pace
 from pbspy.server.site import Site
 from pbspy.server.store import NO_INDEX
 
-_IDS = re.compile(r"(?:[^,\[]|\[[^\]]*\]?)+")
+# Commas inside the brackets belong to the id.
+_ID = re.compile(r",*([^,\[]*(?:\[[^\]]*\]?)?[^,]*)")
+_MANY_BYTES, _MANY_ITEMS = 256 << 10, 5000
+_PAGE_IF_BULKY = 4
+_SLICE = 50_000
+_number = attrgetter("number")
+
+
+def is_bulky(job: Job) -> bool:
+    """Showing all of it takes a millisecond or more, and can take hundreds."""
+    if len(job.variables) + len(job.arguments) + len(job.submit_arguments) > _MANY_BYTES:
+        return True
+    items = len(job.depend) + len(job.user_list) + len(job.group_list) + len(job.chunks)
+    return items + (len(job.run.seats) if job.run else 0) > _MANY_ITEMS
 
 
 def may_see(site: Site, caller: Caller, job: Job) -> bool:
@@ -27,51 +42,62 @@ def may_see(site: Site, caller: Caller, job: Job) -> bool:
 
 async def all_jobs(site: Site, *, finished: bool) -> AsyncIterator[list[Job]]:
     """Jobs and arrays, without subjobs: in the order of the queue or, with the history, of their numbers."""
-    live = [job for job in site.state.jobs.values() if job.index is None]
+    everything, live, pace = list(site.state.jobs.values()), list[Job](), Pace()
     await site.durable()
+    for at in range(0, len(everything), _SLICE):
+        await pace.keep()
+        live += [job for job in everything[at : at + _SLICE] if job.index is None]
+    await pace.keep()
+    live.sort(key=_number if finished else attrgetter("rank"))
+    await pace.keep()
+    listed = 0
     if finished:
-        live.sort(key=attrgetter("number"), reverse=True)
-        # A job that finishes meanwhile is listed as it was.
-        numbers = {job.number for job in live}
-        async for page in site.archive.pages():
-            last, page = page[-1].number, [job for job in page if job.number not in numbers]
-            while live and live[-1].number <= last:
-                page.append(live.pop())
-            page.sort(key=attrgetter("number"))
-            for at in range(0, len(page), PAGE):
-                yield page[at : at + PAGE]
-        live.reverse()
-    else:
-        live.sort(key=attrgetter("rank"))
-    for at in range(0, len(live), PAGE):
+        async for stored in site.archive.pages():
+            end = bisect_right(live, stored[-1].number, listed, key=_number)
+            # A job that finishes meanwhile is listed as it was.
+            both = {job.number: job for job in stored} | {job.number: job for job in live[listed:end]}
+            merged = sorted(both.values(), key=_number)
+            listed = end
+            for at in range(0, len(merged), PAGE):
+                yield merged[at : at + PAGE]
+    for at in range(listed, len(live), PAGE):
         yield live[at : at + PAGE]
 
 
-def split_ids(text: str) -> list[str]:
-    return [word.strip() for word in _IDS.findall(text)]
+def split_ids(text: str) -> Iterator[str]:
+    return (match[1].strip() for match in _ID.finditer(text) if match[1])
 
 
 async def whole_jobs(site: Site, ids: Iterable[str]) -> dict[str, tuple[JobName, Job]]:
-    """By the text given: the live or finished job, or the array that a subjob or range is part of."""
-    state, found, missing = site.state, {}, {}
+    """By the text given: the live or finished job, or the array that a subjob or range is part of.
+
+    With many ids, a job that is given as live may have finished by the time this returns.
+    """
+    state, pace = site.state, Pace()
+    found: dict[str, tuple[JobName, Job]] = {}
+    missing: dict[str, JobName] = {}
+
+    def note(text: str, name: JobName, job: Job | None) -> None:
+        if job and (name.inside is None or job.array):
+            found[text] = name, job
+
     for text in ids:
+        if pace.is_due():
+            await pace.keep()
         try:
             name = parse_id(state, text)
         except PbsError:
             continue
         if job := by_number(state, name.number):
-            found[text] = name, job
+            note(text, name, job)
         else:
             missing[text] = name
     await site.durable()
     if missing and state.server.job_history_enable:
         finished = await site.archive.finished({(name.number, NO_INDEX) for name in missing.values()})
-        found |= {
-            text: (n, finished[n.number, NO_INDEX])
-            for text, n in missing.items()
-            if (n.number, NO_INDEX) in finished
-        }
-    return {text: (name, job) for text, (name, job) in found.items() if name.inside is None or job.array}
+        for text, name in missing.items():
+            note(text, name, finished.get((name.number, NO_INDEX)))
+    return found
 
 
 async def refusal_for(site: Site, job_id: str, error: PbsError) -> PbsError:
@@ -83,18 +109,25 @@ async def refusal_for(site: Site, job_id: str, error: PbsError) -> PbsError:
 
 async def subjobs(site: Site, parent: Job, indices: IndexSet) -> AsyncIterator[list[Job]]:
     """The subjobs with those indices, in order, whether or not they have a record."""
-    state, ahead = site.state, iter(indices)
-    while page := list(islice(ahead, PAGE)):
+    state, ahead, pace = site.state, iter(indices), Pace()
+    length = _PAGE_IF_BULKY if is_bulky(parent) else PAGE
+    while True:
+        await pace.keep()
         parent = state.jobs.get(parent.id, parent)
         assert parent.array
         pending = parent.array.pending if parent.id in state.jobs else IndexSet()
-        live = {
-            i: pending_subjob(parent, i) if i in pending else state.jobs.get(parent.subjob_id(i))
-            for i in page
-        }
+        live: dict[int, Job | None] = {}
+        for index in islice(ahead, length):
+            live[index] = (
+                pending_subjob(parent, index) if index in pending else state.jobs.get(parent.subjob_id(index))
+            )
+            if pace.is_due():
+                break
+        if not live:
+            return
         await site.durable()
         stored = await site.archive.finished([(parent.number, i) for i, job in live.items() if not job])
-        yield [live[i] or _finished_subjob(parent, i, stored.get((parent.number, i))) for i in page]
+        yield [job or _finished_subjob(parent, i, stored.get((parent.number, i))) for i, job in live.items()]
 
 
 def _finished_subjob(parent: Job, index: int, stored: Job | None) -> Job:
@@ -106,5 +139,5 @@ def _finished_subjob(parent: Job, index: int, stored: Job | None) -> Job:
     substate = Substate.TERMINATED if deleted else Substate.FAILED if failed else Substate.FINISHED
     exit_status = None if deleted or failed else 0
     comment = depend.why_skipped(parent, index) if deleted else None
-    subjob = replace(pending_subjob(parent, index), depend=(), dependent=False, comment=comment)
+    subjob = replace(pending_subjob(replace(parent, depend=()), index), dependent=False, comment=comment)
     return replace(subjob, state=state, substate=substate, exit_status=exit_status)

@@ -1,7 +1,8 @@
-"""The criteria of qselect, as a test of a job."""
+"""The criteria of qselect, as tests of a job."""
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 from pbspy.ifl import errors, protocol
@@ -18,6 +19,7 @@ from pbspy.server.core.state import State
 from pbspy.server.status.job_view import hidden_resources, job_view
 
 MAX_CRITERIA = 100
+MAX_CRITERIA_TEXT = 128 << 10  # as much as Linux lets one argument of a command have
 
 Test = Callable[[Job], bool]
 
@@ -32,11 +34,11 @@ _COMPARISONS: dict[int, Callable[[Any, Any], Any]] = {
 }
 
 
-def selector(state: State, caller: Caller, criteria: Sequence[Change]) -> Test:
-    if len(criteria) > MAX_CRITERIA:
-        raise PbsError(errors.INVALID_REQUEST, hint=f"a selection may have {MAX_CRITERIA} criteria")
-    tests = [_test(state, caller, *criterion) for criterion in criteria]
-    return tests[0] if len(tests) == 1 else lambda job: all(test(job) for test in tests)
+def tests_of(state: State, caller: Caller, criteria: Sequence[Change]) -> list[Test]:
+    if len(criteria) > MAX_CRITERIA or sum(len(text) for _, _, text, _ in criteria) > MAX_CRITERIA_TEXT:
+        hint = f"a selection may have {MAX_CRITERIA} criteria, of {MAX_CRITERIA_TEXT} characters in all"
+        raise PbsError(errors.INVALID_REQUEST, hint=hint)
+    return [_test(state, caller, *criterion) for criterion in criteria]
 
 
 def _test(state: State, caller: Caller, name: str, resource: str, text: str, op: int) -> Test:
@@ -50,21 +52,23 @@ def _test(state: State, caller: Caller, name: str, resource: str, text: str, op:
             raise error.about(name) from None
         return lambda job: (queue in (None, job.queue)) == wanted
     if name == "job_state":
-        return lambda job: (job.state in text) == wanted
+        states = set(text)
+        return lambda job: (job.state in states) == wanted
     if name == "User_List":
         users = parse_words(text)
-        return lambda job: admits(users, [job.owner], job.owner_host) == wanted
+        is_listed = cache(lambda owner, host: admits(users, [owner], host))
+        return lambda job: is_listed(job.owner, job.owner_host) == wanted
     if name == "array":
         # A subjob counts as part of its array.
         arrays = parse_boolean(text) == wanted
         return lambda job: (job.array is not None or job.index is not None) == arrays
     attribute = JOB_ATTRIBUTES.find(name)
-    if attribute.read > caller.role or resource in hidden_resources(state, caller):
+    if attribute.read > caller.role or resource.lower() in map(str.lower, hidden_resources(state, caller)):
         raise PbsError(errors.UNAUTHORIZED, hint=f"you may not read {name}")
     if isinstance(attribute.kind, ByResource):
         return _resource_test(state, name, resource, text, op)
     value = attribute.kind.parse(text)
-    if name == "Hold_Types":
+    if attribute.name == "Hold_Types":
         value = parse_holds(text) or "n"
     # The view hides what the caller may not see, which a selection must not give away either.
     get = job_view(state, caller, [(name, "", "", 0)]).getter(0)
@@ -76,9 +80,9 @@ def _test(state: State, caller: Caller, name: str, resource: str, text: str, op:
 def _resource_test(state: State, name: str, resource: str, text: str, op: int) -> Test:
     try:
         definition = find_resource(state.catalog, resource)
-        value = definition.parse(text)
+        value = definition.read(text)
     except PbsError as error:
-        raise error.about(f"{name}.{resource}") from None
+        raise error.about(f"{name}.{resource[:100]}") from None
     get = JOB_ATTRIBUTES.getter(JOB_ATTRIBUTES.find(name))
     return lambda job: _compare(op, (get(job) or {}).get(definition.name), value)
 

@@ -8,7 +8,7 @@ from pbspy.model.node import Node
 from pbspy.model.resources import BUILT_IN, Resource, by_name
 from pbspy.model.site import Queue, Server
 from pbspy.model.site_attributes import NODE_ATTRIBUTES, QUEUE_ATTRIBUTES, SERVER_ATTRIBUTES
-from pbspy.model.values import Resources, Size, amount
+from pbspy.model.values import LAST_TIME, Resources, Size, amount
 from pbspy.server.core.access import Caller
 from pbspy.server.core.reservations import shares
 from pbspy.server.core.state import State
@@ -60,9 +60,11 @@ def queue_view(
         wanted,
         hidden_resources(state, caller),
         {
-            "total_jobs": lambda queue: state.census[queue.name].total() + finished.get(queue.name, 0),
-            "state_count": lambda queue: _state_count([state.census[queue.name]]),
-            "resources_assigned": lambda queue: by_name(state.ledger.in_queue[queue.name]),
+            "total_jobs": lambda queue: (
+                state.census.get(queue.name, Counter()).total() + finished.get(queue.name, 0)
+            ),
+            "state_count": lambda queue: _state_count([state.census.get(queue.name, Counter())]),
+            "resources_assigned": lambda queue: by_name(state.ledger.in_queue.get(queue.name, {})),
             "hasnodes": lambda queue: queue.name in with_nodes or None,
         },
     )
@@ -128,12 +130,18 @@ def _drain_state(state: State, node: Node) -> str | None:
 def _empty_at(state: State, node: Node) -> int | None:
     """When the last job's walltime is up. Unknown if one has none, or is suspended."""
     jobs = [state.jobs[job_id] for job_id in state.ledger.jobs_on_node[node.name]]
-    ends = [job.run.started + job.walltime for job in jobs if job.run and job.walltime and job.state != "S"]
-    return max(ends) if ends and len(ends) == len(jobs) else None
+    ends = [
+        job.run.started + job.walltime
+        for job in jobs
+        if job.run and job.walltime is not None and job.state != "S"
+    ]
+    return min(max(ends), LAST_TIME) if ends and len(ends) == len(jobs) else None
 
 
 def _state_count(censuses: Iterable[Counter[str]]) -> str:
-    n = sum(censuses, Counter())
+    n: Counter[str] = Counter()
+    for census in censuses:
+        n.update(census)
     return (
         f"Transit:0 Queued:{n['Q']} Held:{n['H']} Waiting:{n['W']} "
         f"Running:{n['R'] + n['S']} Exiting:{n['E']} Begun:{n['B']} "

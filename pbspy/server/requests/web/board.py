@@ -1,6 +1,5 @@
 """What the web page draws: totals, every node, and who has which nodes when."""
 
-import asyncio
 import heapq
 import re
 import time
@@ -11,8 +10,9 @@ from typing import Any
 from pbspy.model.chunks import Placement
 from pbspy.model.job import Job
 from pbspy.model.node import Node
-from pbspy.model.values import amount
+from pbspy.model.values import LAST_TIME, amount
 from pbspy.server.core.state import State
+from pbspy.server.pace import Pace
 from pbspy.server.requests.payload import as_json
 from pbspy.server.requests.web.metrics import condition
 from pbspy.server.session import Session
@@ -23,9 +23,8 @@ MAX_RUNNING = 3000
 MAX_PLANNED = 500
 MAX_OCCURRENCES = 14
 HORIZON = 7 * 86400
-NODES_PER_TURN = 1000
 
-# A node and its cpus in an exec_vnode. The full grammar takes a hundred times as long.
+# A node and its cpus in an exec_vnode. Parsing all of it takes several times as long.
 _SHARE = re.compile(r"[(+]([^(:+)]+)(?:[^+)]*?:ncpus=(\d+))?")
 
 Bar = dict[str, Any]
@@ -35,20 +34,13 @@ Shares = list[tuple[str, Any]]
 
 async def snapshot(session: Session, _: str) -> str:
     state, now = session.state, int(time.time())
-    nodes, rows = list(state.nodes.values()), list[tuple[Any, ...]]()
-    for at in range(0, len(nodes), NODES_PER_TURN):
-        rows += [_lane(state, node) for node in nodes[at : at + NODES_PER_TURN]]
-        await asyncio.sleep(0)
+    nodes, pace = list(state.nodes.values()), Pace()
+    rows = await pace.gather(_lane(state, node) for node in nodes)
     lanes = {node.name: lane for lane, node in enumerate(nodes)}
     running = _visible(session, state.ledger.claims)
     largest = heapq.nlargest(MAX_RUNNING, running, key=lambda job: amount(job.resources.get("ncpus")))
     of_running = (bar for job in largest for bar in _running(state, job, lanes))
-    bars, seats = [], 0
-    for bar in chain(_reserved(state, lanes, now), _planned(session, lanes), of_running):
-        bars.append(bar)
-        if (seats := seats + len(bar["seats"])) > NODES_PER_TURN:
-            seats = 0
-            await asyncio.sleep(0)
+    bars = await pace.gather(chain(_reserved(state, lanes, now), _planned(session, lanes), of_running))
     return as_json(
         {
             "now": now,
@@ -108,7 +100,8 @@ def _reserved(state: State, lanes: Lanes, now: int) -> Iterator[Bar]:
 
 def _job_bar(kind: str, job: Job, start: int, seats: list[tuple[int, int]]) -> Bar:
     bar = {"kind": kind, "id": job.id, "name": job.name, "owner": job.owner, "queue": job.queue}
-    return bar | {"start": start, "end": job.walltime and start + job.walltime, "seats": seats}
+    end = None if job.walltime is None else min(start + job.walltime, LAST_TIME)
+    return bar | {"start": start, "end": end, "seats": seats}
 
 
 def _shares(placement: Placement) -> Shares:

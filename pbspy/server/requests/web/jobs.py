@@ -9,8 +9,9 @@ from msgspec import Meta
 
 from pbspy.model.job import Job
 from pbspy.model.record import Record
-from pbspy.model.values import LARGEST, amount
+from pbspy.model.values import LARGEST, MAX_TEXT, amount
 from pbspy.server.core.state import State
+from pbspy.server.pace import Pace
 from pbspy.server.requests.insight.finding import sees_all_jobs, visible_job
 from pbspy.server.requests.payload import as_json, parsed
 from pbspy.server.session import Session
@@ -19,25 +20,25 @@ from pbspy.server.status.job_view import comment
 JOBS_PER_TURN = 5000
 
 Bound = Annotated[int, Meta(ge=-1, le=LARGEST - 1)]
+Short = Annotated[str, Meta(max_length=MAX_TEXT)]
 Sieve = Callable[[list[Job]], list[Job]]
 
 
 class Search(Record, frozen=True):
     after: tuple[Bound, Bound] = (-1, -1)  # a job's key
     limit: Annotated[int, Meta(ge=1, le=1000)] = 100
-    state: str = ""  # any of these letters
+    state: Short = ""  # any of these letters
     owner: str = ""
     queue: str = ""
-    text: str = ""
+    text: Short = ""
     subjobs: bool = False
 
 
 async def page(session: Session, payload: str) -> str:
     search = parsed(payload, Search)
     jobs, following, total = await _live(session, search, _sieve(session, search))
-    return as_json(
-        {"items": [summary(session.state, job) for job in jobs], "next": following, "total": total}
-    )
+    items = await Pace().gather(summary(session.state, job) for job in jobs)
+    return as_json({"items": items, "next": following, "total": total})
 
 
 async def one(session: Session, payload: str) -> str:
@@ -71,14 +72,14 @@ def summary(state: State, job: Job) -> dict[str, Any]:
 
 def _sieve(session: Session, search: Search) -> Sieve:
     """One pass for each condition that is given: several times faster than a predicate for each job."""
-    caller, text = session.caller, search.text.lower()
+    caller, text, states = session.caller, search.text.lower(), set(search.state)
     sees_all = sees_all_jobs(session.state, caller)
 
     def sieve(jobs: list[Job]) -> list[Job]:
         for owner in filter(None, (search.owner, "" if sees_all else caller.user)):
             jobs = [job for job in jobs if job.owner == owner]
         if search.state:
-            jobs = [job for job in jobs if job.state in search.state]
+            jobs = [job for job in jobs if job.state in states]
         if search.queue:
             jobs = [job for job in jobs if job.queue == search.queue]
         if text:
