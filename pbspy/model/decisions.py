@@ -82,6 +82,8 @@ class Changes(Message, frozen=True):
     # or at the next timed cycle; the server has set the comment.
     refused: dict[str, str] = {}
     more: bool = False  # this portion has only lists of records, and the next message adds to them
+    # By MOM, for those that may have changed: the users whose jobs cannot start there, and why.
+    barred: dict[str, dict[str, str]] = {}
 
 
 class StartJob(Message, frozen=True):

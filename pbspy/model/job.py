@@ -143,6 +143,7 @@ class Job(Record, frozen=True, kw_only=True):
     run: Run | None = None  # the current attempt or, once the job has finished, the last
     attempts: int = 0
     run_count: int | None = None  # as `attempts`, but users may set it
+    failed_runs: int = 0  # those that were queued again though nobody had asked for that
     output_begun: bool = False  # an earlier attempt has delivered output, so this one appends
     exit_status: int | None = None
     deleted_by: str = ""

@@ -1,5 +1,7 @@
 """Nodes, and the MOMs that serve them."""
 
+from typing import Literal
+
 from pbspy.model.record import Record
 from pbspy.model.values import Resources
 
@@ -14,6 +16,7 @@ class Node(Record, frozen=True, kw_only=True):
     offline: bool = False
     offline_by: str | None = None
     offline_since: int | None = None
+    fault: str | None = None  # the server took it offline, and added this to its comment
     down: bool = True  # its MOM is not connected
     maintenance: bool = False  # a job on it is suspended with `admin-suspend`
     priority: int | None = None
@@ -52,6 +55,21 @@ class Node(Record, frozen=True, kw_only=True):
         return "" if sharing == "shared" else sharing
 
 
+class Setback(Record, frozen=True, kw_only=True):
+    """A user's job could not start on a MOM: see `server.core.setbacks`."""
+
+    cause: str
+    since: int
+    pause: int = 0  # how long the user's jobs are kept away at least
+    barring: bool = True  # they are kept away now
+    check_at: int | None = None  # when the MOM is next asked for a trial, if one can tell anything
+    by_hook: bool = False
+    group: str = ""
+    at_home: bool = False
+    # Against the node, until a job starts there. It is proven once one of the user's starts elsewhere.
+    evidence: Literal["", "suspected", "proven"] = ""
+
+
 class Mom(Record, frozen=True):
     """What the server remembers of a MOM."""
 
@@ -61,3 +79,5 @@ class Mom(Record, frozen=True):
     spool_id: str = ""
     recorded_down: bool = False  # the accounting log says so
     limits: str = ""  # how it enforces them: "cgroup" or "polling"
+    version: int = 1  # of the messages that it understands
+    setbacks: dict[str, Setback] = {}  # by user; under "" if not even a trial of its own can start

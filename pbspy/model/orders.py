@@ -13,8 +13,11 @@ from pbspy.model.hook import Effects, Found, Hook, Read
 from pbspy.model.job import Job
 from pbspy.model.record import Message
 from pbspy.model.resources import Resource
-from pbspy.model.run import Phase, RunId, Usage
+from pbspy.model.run import Fault, Phase, RunId, Usage
 from pbspy.model.values import Resources
+
+# What `Hello.version` says. A MOM of version 1 closes the link at `ScriptPart` and `Check`.
+VERSION = 2
 
 
 class Report(Message, frozen=True):
@@ -33,6 +36,8 @@ class Report(Message, frozen=True):
     output_written: bool = False
     # For the job's comment: why it could not start, or where its output was kept.
     note: str = ""
+    fault: Fault = ""
+    caller_waits: bool = False  # `qsub -I` has not been called, so another run still can
 
 
 class Hello(Message, frozen=True):
@@ -42,6 +47,7 @@ class Hello(Message, frozen=True):
     resources: Resources  # what the machine has: ncpus, mem, arch
     runs: tuple[Report, ...]
     limits: str = "polling"  # how limits are enforced here: "cgroup" or "polling"
+    version: int = 1
 
 
 class Welcome(Message, frozen=True):
@@ -72,6 +78,12 @@ class Start(Message, frozen=True):
     script: bytes  # empty for sisters
     addresses: dict[str, str]  # of the run's MOMs
     kill_delay: int
+
+
+class ScriptPart(Message, frozen=True):
+    """A long script comes in parts, just before a `Start` that has none."""
+
+    data: bytes
 
 
 class Amend(Message, frozen=True):
@@ -131,11 +143,38 @@ class Excerpt(Message, frozen=True):
     problem: str = ""
 
 
+class Check(Message, frozen=True):
+    """Start a trial job that does nothing, and answer with `Checked`. With no user, only as the MOM's own."""
+
+    user: str = ""
+    group: str = ""
+    at_home: bool = False  # in the user's home directory
+
+
+class Checked(Message, frozen=True):
+    user: str
+    problem: str = ""  # why that user's trial could not start
+    node_problem: str = ""  # why one of the MOM's own user could not either
+
+
 class Quit(Message, frozen=True):
     """`qterm -m`: the MOM exits. Its runs go on."""
 
 
 Order = (
-    Welcome | Configure | Start | Amend | Stop | Signal | Write | Deliver | Forget | ReadOutput | Found | Quit
+    Welcome
+    | Configure
+    | Start
+    | Amend
+    | Stop
+    | Signal
+    | Write
+    | Deliver
+    | Forget
+    | ReadOutput
+    | Found
+    | Quit
+    | ScriptPart
+    | Check
 )
-FromMom = Hello | Report | Excerpt | Read | Effects
+FromMom = Hello | Report | Excerpt | Read | Effects | Checked

@@ -36,6 +36,13 @@ class Phase(IntEnum):
     DELIVERED = 4  # first MOM only: files are in place, or kept
 
 
+# Why a run failed, if the job did not fail by itself:
+#   node  something that the job needs is broken there
+#   job   this job met an obstacle there, which says nothing about the node
+#   hook  a hook refused the run, or asked for another
+Fault = Literal["", "node", "job", "hook"]
+
+
 class RunId(Record, frozen=True):
     job_id: str
     attempt: int
@@ -93,6 +100,8 @@ class Run(Record, frozen=True):
     stopping: Literal["", "delete", "requeue"] = ""
     exit_status: int | None = None
     stagein_failed: bool = False
+    fault: Fault = ""
+    caller_waits: bool = False  # it failed before it called `qsub -I`
     note: str = ""  # from a MOM, for the job's comment
     # The run frees its nodes before its files are copied.
     holds_nodes: bool = True

@@ -1,12 +1,13 @@
 """The places in a run's life at which the site's hooks are called."""
 
 import os
+from functools import partial
 
 from pbspy.hooks.calls import Launch
 from pbspy.hooks.node import NodeHooks, Outcome
 from pbspy.model.job import Job
 from pbspy.model.record import replace
-from pbspy.mom import planning
+from pbspy.mom import bulk, planning
 from pbspy.mom.run import NodeRun
 from pbspy.mom.supervisor.plan import Command
 
@@ -22,6 +23,11 @@ def _as_command(launch: Launch) -> Command:
         arguments=[os.fsdecode(word) for word in launch.argv or [launch.program]],
         environment={os.fsdecode(name): os.fsdecode(value) for name, value in launch.environment.items()},
     )
+
+
+def _new_variables(old: Job, new: Job) -> dict[str, str]:
+    before = planning.job_variables(old)
+    return {name: value for name, value in planning.job_variables(new).items() if before.get(name) != value}
 
 
 class Events:
@@ -40,15 +46,21 @@ class Events:
 
     async def approve(self, run: NodeRun, command: Command) -> None:
         """Let the supervisor launch what it has proposed, as changed by the hooks, or stop the run."""
-        before = planning.job_variables(run.job)
+        before = run.job
         await self._gate(run, "execjob_prologue")
-        command["environment"] |= dict(planning.job_variables(run.job).items() - before.items())
+        if run.job.variables != before.variables:
+            command["environment"] |= await bulk.work_out(run.job, partial(_new_variables, before, run.job))
         if run.first and not run.stopped and self.wants("execjob_launch"):
-            outcome = await self._call(run, "execjob_launch", launch=_as_launch(command))
+            launch = await bulk.work_out(run.job, partial(_as_launch, command))
+            outcome = await self._call(run, "execjob_launch", launch=launch)
             self._stop_if_rejected(run, outcome)
-            command = _as_command(outcome.launch) if outcome.launch else command
+            if outcome.launch:
+                command = await bulk.work_out(run.job, partial(_as_command, outcome.launch))
+        order = await bulk.work_out(
+            run.job, partial(bulk.as_json, run.job, {"do": "launch", "command": command})
+        )
         if not run.stopped:
-            run.tether.order("launch", command=command)
+            run.tether.order_encoded("launch", order)
 
     async def launch_task(self, run: NodeRun, command: Command) -> Command | None:
         if not self.wants("execjob_launch"):
@@ -66,7 +78,7 @@ class Events:
         old, new = planning.run_of(was), planning.run_of(run.job)
         if old.suspended_by and not new.suspended_by and self.wants("execjob_preresume"):
             await self._call(run, "execjob_preresume")
-        run.send_terms()
+        await run.send_terms()
         suspended = new.suspended_by and not old.suspended_by
         for event, due in (
             ("execjob_postsuspend", suspended),
@@ -77,13 +89,13 @@ class Events:
                 await self._call(run, event)
 
     async def stop(self, run: NodeRun) -> None:
-        if "launched" in run.progress and not run.exited:
+        if run.progress.get("launched") and not run.exited:
             await self._once(run, "execjob_preterm")
         run.stop()
 
     async def ended(self, run: NodeRun) -> None:
         """After the run's last process, and before the server hears of it."""
-        ran_its_course = "launched" in run.progress and "exited" in run.progress
+        ran_its_course = run.progress.get("launched") and "exited" in run.progress and not run.abandoned
         await self._once(run, "execjob_epilogue" if ran_its_course else "execjob_abort")
 
     async def end(self, run: NodeRun) -> None:
@@ -95,11 +107,11 @@ class Events:
 
     def _stop_if_rejected(self, run: NodeRun, outcome: Outcome) -> None:
         if outcome.exit is not None:
-            run.stop(outcome.exit, outcome.rejection or "")
+            run.stop(outcome.exit, outcome.rejection or "", "hook")
 
     async def _once(self, run: NodeRun, event: str) -> Outcome | None:
         """Also across a restart, unless the MOM died during the hook itself."""
-        if not self.wants(event) or event in run.stored.hooked:
+        if not self.wants(event) or event in run.stored.hooked or run.stored.damaged:
             return None
         outcome = await self._call(run, event)
         if outcome.exit is None:

@@ -24,6 +24,10 @@ async def assign_gpus(run: NodeRun, runs: Collection[NodeRun]) -> None:
         # After `qdel -W force`, the server hands a GPU out while its last user is still being killed.
         dying = next((other for other in holders if other.forgotten), None)
         if dying is None:
-            run.stop(Exit.RETRY, f"the job needs {wanted} GPUs and only {len(free)} of {len(known)} are free")
+            run.stop(
+                Exit.RETRY,
+                f"the job needs {wanted} GPUs and only {len(free)} of {len(known)} are free",
+                "job",
+            )
             return
         await dying.until_exited()

@@ -41,6 +41,7 @@ class Home:
         self.private = path / "mom_priv"
         self.runs, self.supervisors = self.private / "runs", self.private / "supervisors"
         self.logs = path / "mom_logs"
+        self.undelivered = path / "undelivered"
 
     def create(self) -> None:
         for name, mode in _FOLDERS.items():
@@ -49,6 +50,10 @@ class Home:
 
     def record_of(self, run: RunId) -> str:
         return f"{self.runs}/{run.job_id}.{run.attempt}.run"
+
+    def script_of(self, run: RunId) -> str:
+        """Only a long script has a file beside its record."""
+        return f"{self.runs}/{run.job_id}.{run.attempt}.script"
 
     def identity(self) -> Identity:
         """It lives among the run records, so that losing them shows as a new `spool_id`."""

@@ -84,6 +84,7 @@ def main() -> None:
     parser.add_argument("--name", help="default: PBS_MOM_NODE_NAME, else the host's name")
     parser.add_argument("--home", type=Path, help="the folder of mom_priv and spool; default: PBS_HOME")
     options = parser.parse_args()
+    sys.setswitchinterval(0.001)  # the loop waits this long for a busy thread, at each call that it makes
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until there is a configuration to read again
     try:
         conf = load_conf()

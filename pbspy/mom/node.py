@@ -5,8 +5,6 @@ import logging
 from collections.abc import Coroutine
 from typing import Any
 
-import msgspec
-
 from pbspy.hooks.node import NodeHooks
 from pbspy.link.channel import Channel
 from pbspy.link.network import Network
@@ -15,20 +13,23 @@ from pbspy.model.hook import Found
 from pbspy.model.job import Job
 from pbspy.model.record import Message, replace
 from pbspy.model.run import Exit, Phase, RunId, Usage
-from pbspy.mom import machine, planning, questions
+from pbspy.mom import machine, planning, questions, recovery
+from pbspy.mom.checks import Checks
 from pbspy.mom.events import Events
 from pbspy.mom.excerpts import send_excerpt
 from pbspy.mom.gpus import assign_gpus
-from pbspy.mom.home import Identity, UnusableHome
+from pbspy.mom.home import Identity
 from pbspy.mom.planning import Setting
 from pbspy.mom.run import NodeRun, Stored
 from pbspy.mom.sisters import Relay, Sisters
-from pbspy.mom.supervisor import record
+from pbspy.mom.supervisor.account import CannotStart
 from pbspy.mom.supervisors import Supervisors
+from pbspy.mom.tether import RECORD_LOST
 
 log = logging.getLogger(__name__)
 
 REPORT_INTERVAL = 4
+_REPORTS_AT_ONCE = 100
 
 
 class Node:
@@ -46,26 +47,19 @@ class Node:
         self._events = Events(self.hooks)
         self._setting, self._identity, self._network = setting, identity, network
         self._supervisors = Supervisors(setting.home)
+        self._checks = Checks(setting, self._supervisors, self._send)
         self._server: Channel | None = None
+        self._script_parts: list[bytes] = []  # of the next Start
+        self._attempts: dict[str, list[NodeRun]] = {}  # by job
+        self._resuming = asyncio.Lock()
         self._relays: dict[RunId, Relay] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
     def recover(self) -> None:
         """Pick up the runs that an earlier MOM recorded."""
         self.hooks.start()
-        for path in sorted(self._setting.home.runs.glob("*.run")):
-            try:
-                facts = record.read(str(path))
-                if facts.get("format", 0) > record.FORMAT:
-                    raise UnusableHome(f"{path} was written by a newer pbspy (format {facts['format']})")
-                if "order" in facts:
-                    self._begin(facts, msgspec.convert(facts, Stored))
-                else:
-                    path.unlink()  # cut short before anything was started
-            except FileNotFoundError:
-                pass  # its supervisor has just cleared it away
-            except msgspec.ValidationError as error:
-                raise UnusableHome(f"{path} is damaged: {error}") from None
+        for facts, stored in recovery.recorded_runs(self._setting):
+            self._begin(facts, stored, [])
         self._supervisors.remove_sockets_except({run.tether.name for run in self.runs.values()})
 
     async def serve(self, own_address: str) -> None:
@@ -76,15 +70,19 @@ class Node:
             self._in_background(keep_renewed(credentials, self._network.servers))
         async for channel in self._network.server_connections():
             self._server = channel
+            self._script_parts = []
             channel.send(self._hello(own_address))
             async for order in channel.messages(orders.Order):
                 if isinstance(order, orders.Quit):
                     log.info("stopping, as the server asks")
                     return
-                if not isinstance(order, orders.Welcome):
-                    self._obey(order)
-                elif not self._accept(order):
+                if isinstance(order, orders.Welcome) and not self._accept(order):
                     break
+                try:
+                    self._obey(order)
+                except Exception as error:
+                    self._disobeyed(order, error)
+                await asyncio.sleep(0)  # thousands of orders may have come at once
             self._server = None
 
     def _hello(self, address: str) -> orders.Hello:
@@ -92,7 +90,9 @@ class Node:
         reports = tuple(run.report() for run in self.runs.values() if not run.forgotten)
         resources = machine.resources(len(setting.gpus))
         limits = "cgroup" if setting.cgroup_limits else "polling"
-        return orders.Hello(setting.name, address, self._identity.spool_id, resources, reports, limits)
+        return orders.Hello(
+            setting.name, address, self._identity.spool_id, resources, reports, limits, orders.VERSION
+        )
 
     def _accept(self, welcome: orders.Welcome) -> bool:
         seen = self._identity.epoch
@@ -120,9 +120,13 @@ class Node:
                 self._in_background(send_excerpt(self.runs.get(order.run), order, self._send))
             case Found():
                 self.hooks.answer(order)
-            case orders.Start() if order.job.run_id not in self.runs:
-                self._begin({}, Stored(order, planning.allot(order.job, self._setting)))
-            case orders.Start() | orders.Amend():
+            case orders.Check():
+                self._in_background(self._checks.answer(order))
+            case orders.ScriptPart():
+                self._script_parts.append(order.data)
+            case orders.Start():
+                self._start(order)
+            case orders.Amend():
                 self._amend(order.job)
             case _ if run := self.runs.get(order.run):
                 self._obey_about(run, order)
@@ -130,13 +134,41 @@ class Node:
             case orders.Stop():
                 self._send(orders.Report(order.run, Phase.EXITED, exit_status=Exit.RETRY))
             case orders.Deliver():
-                self._send(orders.Report(order.run, Phase.DELIVERED, exit_status=Exit.RETRY))
+                self._send(orders.Report(order.run, Phase.DELIVERED, copied=False, note=RECORD_LOST))
+
+    def _disobeyed(self, order: orders.Order, error: Exception) -> None:
+        """An order about a run has failed, so that run ends."""
+        run_id = (
+            order.job.run_id
+            if isinstance(order, orders.Start | orders.Amend)
+            else getattr(order, "run", None)
+        )
+        if run_id in self.runs:
+            self._give_up(self.runs[run_id], error)
+            return
+        log.error("internal error", exc_info=error)
+        if run_id and isinstance(order, orders.Start):
+            note = f"internal error: {type(error).__name__}"
+            self._send(orders.Report(run_id, Phase.DELIVERED, exit_status=Exit.RETRY, note=note, fault="job"))
+
+    def _give_up(self, run: NodeRun, error: Exception) -> None:
+        if not run.abandoned:
+            run.abandoned = True
+            self._in_background(run.abandon(run.as_failure(error)))
+
+    def _start(self, order: orders.Start) -> None:
+        script_parts, self._script_parts = self._script_parts, []
+        if order.job.run_id in self.runs:
+            self._amend(order.job)
+            return
+        stored = Stored(order, planning.allot(order.job, self._setting), long_script=bool(script_parts))
+        self._begin({}, stored, script_parts)
 
     def _obey_about(self, run: NodeRun, order: orders.Order) -> None:
         match order:
             case orders.Stop() if not run.stopped:
                 run.stopped = True
-                self._in_background(self._events.stop(run))
+                self._in_background(self._for_run(run, self._events.stop(run)))
             case orders.Signal():
                 run.send_signal(order.name)
             case orders.Write():
@@ -152,61 +184,70 @@ class Node:
         if run and job != run.job and self._setting.name in planning.run_of(job).moms:
             was = run.job
             run.store(job=job)
-            self._in_background(self._events.amended(run, was))
+            self._in_background(self._for_run(run, self._events.amended(run, was)))
 
     def _add_usage(self, run_id: RunId, usage: Usage) -> None:
         if run := self.runs.get(run_id):
             run.store(hook_usage=run.stored.hook_usage.merged_with(usage))
 
-    def _begin(self, facts: dict[str, Any], stored: Stored) -> None:
+    def _begin(self, facts: dict[str, Any], stored: Stored, script_parts: list[bytes]) -> None:
         run = NodeRun(facts, stored, self._setting, self._supervisors, self._send)
         self.runs[run.id] = run
-        self._in_background(self._lead(run, recorded=bool(facts)))
+        self._attempts.setdefault(run.id.job_id, []).append(run)
+        self._in_background(self._lead(run, script_parts, recorded=bool(facts)))
 
-    async def _lead(self, run: NodeRun, recorded: bool) -> None:
+    async def _lead(self, run: NodeRun, script_parts: list[bytes], *, recorded: bool) -> None:
+        """Whatever goes wrong, the run is reported as ended, and stays until the server has heard that."""
         try:
-            if not recorded:
-                run.create_record()
-        except OSError as error:
-            await run.refuse(Exit.RETRY, f"cannot record the run: {error}")
-        else:
+            if recorded:
+                async with self._resuming:  # one for each turn of the loop, for there may be thousands
+                    await asyncio.sleep(0)
+            else:
+                await run.create_record(script_parts)
             await self._outlast_earlier_attempts(run)
             await self._conduct(run)
-        del self.runs[run.id]
-        self._relays.pop(run.id, None)
-        run.gone.set()
+        except Exception as error:
+            await run.abandon(run.as_failure(error))
+        await run.until_exited()
+        await self._for_run(run, self._events.ended(run))
+        run.settle()
+        await run.until(lambda: run.forgotten)
+        await self._for_run(run, self._events.end(run))
+        run.tether.order("forget")
+        await run.until(lambda: run.tether.released)
+        self._drop(run)
 
     async def _outlast_earlier_attempts(self, run: NodeRun) -> None:
         """They have files of the same names, and must never run beside this one."""
-        for other in list(self.runs.values()) if run.id.attempt > 1 else ():
-            if other.id.job_id == run.id.job_id and other.id.attempt < run.id.attempt:
+        for other in list(self._attempts[run.id.job_id]):
+            if other.id.attempt < run.id.attempt:
                 other.forget()
                 await other.gone.wait()
 
     async def _conduct(self, run: NodeRun) -> None:
         events, tether = self._events, run.tether
+        if run.stored.damaged:
+            raise CannotStart("the node's record of the job is damaged")
         if "boot" not in run.progress:
             await assign_gpus(run, self.runs.values())
             await events.begin(run)
-        try:
-            plan = run.make_plan(events.gate_launch)
-        except ValueError as error:
-            await run.refuse(Exit.FAILED_TO_START, f"the job's attributes cannot be used: {error}")
-            return
-        holding = asyncio.create_task(tether.hold(plan))
-        await run.until(lambda: tether.proposal or "launched" in run.progress or run.exited)
+        self._in_background(run.supervise(await run.make_plan(events.gate_launch)))
+        await run.until(lambda: tether.proposal or run.progress.get("launched") or run.exited)
         if tether.proposal:
             await events.approve(run, tether.proposal)
         if not run.first:
             self._relays[run.id] = Relay(run, self.sisters)
             await self._relays[run.id].follow()
-        await run.until_exited()
-        await events.ended(run)
-        run.settle()
-        await run.until(lambda: run.forgotten or tether.released)
-        await events.end(run)
-        tether.order("forget")
-        await holding
+
+    def _drop(self, run: NodeRun) -> None:
+        if run.abandoned:
+            run.clear_away()
+        del self.runs[run.id]
+        self._attempts[run.id.job_id].remove(run)
+        if not self._attempts[run.id.job_id]:
+            del self._attempts[run.id.job_id]
+        self._relays.pop(run.id, None)
+        run.gone.set()
 
     async def _answer(self, run_id: RunId, question: list[Any]) -> Any:
         run = self.runs.get(run_id)
@@ -216,10 +257,21 @@ class Node:
         while True:
             await asyncio.sleep(REPORT_INTERVAL)
             self._supervisors.dismiss_unused()
-            for run in self.runs.values():
-                run.check_supervisor()
-                if run.phase < Phase.EXITED:
-                    run.tell()
+            for number, run in enumerate(list(self.runs.values()), 1):
+                try:
+                    run.check_supervisor()
+                    if run.phase < Phase.EXITED:
+                        run.tell()
+                except Exception as error:
+                    self._give_up(run, error)
+                if number % _REPORTS_AT_ONCE == 0:
+                    await asyncio.sleep(0)
+
+    async def _for_run(self, run: NodeRun, work: Coroutine[Any, Any, None]) -> None:
+        try:
+            await work
+        except Exception as error:
+            self._give_up(run, error)
 
     def _in_background(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(work)

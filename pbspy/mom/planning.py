@@ -5,7 +5,9 @@ import os
 import secrets
 import stat
 from dataclasses import dataclass
-from itertools import chain
+from functools import cached_property
+from itertools import chain, groupby
+from operator import attrgetter
 
 from pbspy.link.daemon import DailyLog
 from pbspy.link.network import has_many_hosts
@@ -13,9 +15,9 @@ from pbspy.model.chunks import sum_of
 from pbspy.model.environment import parse_arguments, parse_variables
 from pbspy.model.job import Job
 from pbspy.model.orders import Start
-from pbspy.model.record import Record
+from pbspy.model.record import Record, replace
 from pbspy.model.resources import format_resource
-from pbspy.model.run import Run, Seat
+from pbspy.model.run import Run, RunId, Seat
 from pbspy.model.values import Resources, amount
 from pbspy.mom.config import Config
 from pbspy.mom.home import Home
@@ -38,7 +40,8 @@ _NOT_INHERITED = (
     "PBS_ACCOUNT",
     "PBS_WALLTIME",
 )
-_JOB_WIDE_LIMITS = ("cput", "file", "pcput", "pmem", "pvmem")
+_JOB_WIDE_LIMITS = ("walltime", "cput", "file", "pcput", "pmem", "pvmem", "vmem", "nice")
+_SHARED_LIMITS = ("mem", "vmem", "ncpus")  # each node has its share of these
 
 
 @dataclass
@@ -72,9 +75,11 @@ def run_of(job: Job) -> Run:
     return job.run
 
 
-def ranks(job: Job) -> list[Seat]:
-    """A seat for each line of the node file. TM numbers nodes in this order."""
-    return [seat for seat in run_of(job).seats for _ in range(seat.ranks)] or [run_of(job).seats[0]]
+def stand_in(run: RunId, mom: str) -> Job:
+    """For a run on this node that has no job of the server's behind it."""
+    seats = (Seat(mom, mom, slot=0, ncpus=1, ranks=1, threads=1),)
+    placed = Run(run.attempt, started=0, placement=((),), seats=seats, phases={})
+    return Job(id=run.job_id, number=0, attempts=run.attempt, run=placed)
 
 
 def share(job: Job, mom: str) -> Resources:
@@ -106,13 +111,12 @@ def make_plan(order: Start, allotment: Allotment, setting: Setting, gated: bool)
     variables = job_variables(job)
     has_script = first and not job.executable and job.interactive is None
     commands = os.path.join(setting.conf.get("PBS_EXEC", "/usr"), "bin")
-    node_file = f"{home.path}/aux/{job.id}"
     environment = {"PATH": PLAIN_PATH} | setting.config.environment | variables
     for name in _NOT_INHERITED:
         environment.pop(name, None)
     if commands not in environment["PATH"].split(":"):
         environment["PATH"] += f":{commands}"
-    environment |= _pbs_variables(job, allotment, setting) | {"PBS_NODEFILE": node_file}
+    environment |= _pbs_variables(job, allotment, setting) | {"PBS_NODEFILE": node_file(job, home)}
     return Plan(
         record=home.record_of(job.run_id),
         job_id=job.id,
@@ -125,12 +129,12 @@ def make_plan(order: Start, allotment: Allotment, setting: Setting, gated: bool)
         umask=0o077 if job.umask is None else int(str(job.umask), 8) & 0o777,
         shell=_shell(job, setting),
         script=order.script.decode("latin-1") if has_script else "",
-        script_path=f"{home.path}/spool/{job.id}.SC" if has_script else "",
+        script_path=script_file(job, home) if has_script else "",
         executable=job.executable or "",
         arguments=[os.fsdecode(argument) for argument in parse_arguments(job.arguments)],
         environment=environment,
         commands=commands,
-        node_file=node_file,
+        node_file=node_file(job, home),
         tmpdir=allotment.tmpdir,
         workdir=job.workdir or (variables.get("PBS_O_WORKDIR", "") if job.sandbox == "O_WORKDIR" else ""),
         sandbox=allotment.sandbox,
@@ -146,27 +150,54 @@ def make_plan(order: Start, allotment: Allotment, setting: Setting, gated: bool)
     )
 
 
+def node_file(job: Job, home: Home) -> str:
+    return f"{home.path}/aux/{job.id}"
+
+
+def script_file(job: Job, home: Home) -> str:
+    return f"{home.path}/spool/{job.id}.SC"
+
+
 def make_terms(job: Job, setting: Setting) -> Terms:
-    run, mine = run_of(job), share(job, setting.name)
+    run, whereabouts = run_of(job), Whereabouts(job, setting)
     first = run.first_mom == setting.name
-    limits = {name: int(amount(job.resources.get(name))) for name in (*_JOB_WIDE_LIMITS, "nice")}
-    limits |= {name: int(amount(mine.get(name))) for name in ("mem", "ncpus")}
-    limits["vmem"] = int(amount(mine.get("vmem") or job.resources.get("vmem")))
-    limits["walltime"] = (job.walltime or 0) if first else 0
+    listed = [seat for seat in run.seats if seat.ranks] or [replace(run.seats[0], ranks=1)]
+    hosts = [(host, sum(seat.ranks for seat in seats)) for host, seats in groupby(listed, attrgetter("host"))]
     return Terms(
-        limits={name: limit for name, limit in limits.items() if limit},
+        limits=_limits(job, setting.name),
         suspended=bool(run.suspended_by),
-        nodes="".join([f"{seat.host}\n" for seat in ranks(job)]),
+        nodes="".join([f"{host}\n" for host, _ in hosts]),
+        repeats=[count for _, count in hosts],
         files=Files(
-            streams=_streams(job, setting, first),
+            streams=output_streams(job, setting),
             append=job.output_begun,
             attempt=job.attempts,
-            stagein=[_stage(job, text, setting) for text in job.stagein] if first else [],
-            stageout=[_stage(job, text, setting) for text in job.stageout] if first else [],
+            stagein=[whereabouts.stage(text) for text in job.stagein] if first else [],
+            stageout=[whereabouts.stage(text) for text in job.stageout] if first else [],
             scp=setting.conf.get("PBS_SCP", "scp"),
-            undelivered=f"{setting.home.path}/undelivered",
+            undelivered=str(setting.home.undelivered),
         ),
     )
+
+
+def without_repeats(terms: Terms) -> Terms:
+    """For a supervisor of version 1."""
+    lines = terms["nodes"].splitlines(keepends=True)
+    spelled = terms.copy()
+    spelled["nodes"] = "".join(
+        [line * count for line, count in zip(lines, spelled.pop("repeats"), strict=True)]
+    )
+    return spelled
+
+
+def _limits(job: Job, mom: str) -> dict[str, int]:
+    """Zero is a limit like any other. Were it none, it would escape every `resources_max`."""
+    mine = share(job, mom)
+    asked = {name: job.resources[name] for name in _JOB_WIDE_LIMITS if name in job.resources}
+    asked |= {name: mine[name] for name in _SHARED_LIMITS if name in mine}
+    if run_of(job).first_mom != mom:
+        asked.pop("walltime", None)
+    return {name: int(amount(value)) for name, value in asked.items()}
 
 
 def seat_variables(job: Job, seat: Seat) -> dict[str, str]:
@@ -194,7 +225,7 @@ def _pbs_variables(job: Job, allotment: Allotment, setting: Setting) -> dict[str
         "PBS_NUM_NODES": str(len({other.host for other in seats})),
         "PBS_NUM_PPN": str(sum(other.ranks for other in seats if other.host == seats[0].host)),
     }
-    if job.walltime:
+    if job.walltime is not None:
         variables["PBS_WALLTIME"] = str(job.walltime)
     if job.account:
         variables["PBS_ACCOUNT"] = job.account
@@ -204,35 +235,48 @@ def _pbs_variables(job: Job, allotment: Allotment, setting: Setting) -> dict[str
     return variables
 
 
-def _is_here(host: str, job: Job, setting: Setting) -> bool:
-    host = host.lower()
-    shared_host = "" if has_many_hosts(setting.conf) else job.server
-    names = ("", "localhost", "127.0.0.1", os.uname().nodename, setting.name, shared_host)
-    own = chain(names, (seat.host for seat in run_of(job).seats if seat.mom == setting.name))
-    # A short name matches the same name with a domain; two different domains do not match.
-    return any(
-        name == host or name == host.partition(".")[0] or name.partition(".")[0] == host
-        for name in map(str.lower, own)
-    )
+class Whereabouts:
+    """Where the hosts and files that a job names are, as seen from this node."""
 
+    def __init__(self, job: Job, setting: Setting) -> None:
+        self._job = job
+        self._setting = setting
 
-def _remote(job: Job, text: str, setting: Setting) -> Remote:
-    host, path = ("", text) if text.startswith("/") or ":" not in text else text.split(":", 1)
-    path = _indexed(job, path)
-    for rule in setting.config.usecp:
-        if (local := rule.localized(host.lower(), path)) is not None:
-            return Remote(host="", path=local or "/")
-    return Remote(host="" if _is_here(host, job, setting) or path == os.devnull else host, path=path)
+    @cached_property
+    def _own_names(self) -> set[str]:
+        job, setting = self._job, self._setting
+        shared_host = "" if has_many_hosts(setting.conf) else job.server
+        names = {"", "localhost", "127.0.0.1", os.uname().nodename, setting.name, shared_host}
+        names |= {seat.host for seat in run_of(job).seats if seat.mom == setting.name}
+        return set(map(str.lower, names))
 
+    @cached_property
+    def _short_names(self) -> set[str]:
+        return {name.partition(".")[0] for name in self._own_names}
 
-def _indexed(job: Job, path: str) -> str:
-    return path if job.index is None else path.replace("^array_index^", str(job.index))
+    def is_here(self, host: str) -> bool:
+        """A short name matches the same name with a domain; two different domains do not match."""
+        host = host.lower()
+        return (
+            host in self._own_names or host.partition(".")[0] in self._own_names or host in self._short_names
+        )
 
+    def remote(self, text: str) -> Remote:
+        host, path = ("", text) if text.startswith("/") or ":" not in text else text.split(":", 1)
+        path = self._indexed(path)
+        for rule in self._setting.config.usecp:
+            if (local := rule.localized(host.lower(), path)) is not None:
+                return Remote(host="", path=local or "/")
+        return Remote(host="" if self.is_here(host) or path == os.devnull else host, path=path)
 
-def _stage(job: Job, text: str, setting: Setting) -> Stage:
-    """`LOCAL@HOST:PATH`, in which both paths may hold an `@` themselves."""
-    at = text.rfind("@", 0, text.find(":", text.find("@")))
-    return Stage(local=_indexed(job, text[:at]), remote=_remote(job, text[at + 1 :], setting))
+    def stage(self, text: str) -> Stage:
+        """`LOCAL@HOST:PATH`, in which both paths may hold an `@` themselves."""
+        at = text.rfind("@", 0, text.find(":", text.find("@")))
+        return Stage(local=self._indexed(text[:at]), remote=self.remote(text[at + 1 :]))
+
+    def _indexed(self, path: str) -> str:
+        index = self._job.index
+        return path if index is None else path.replace("^array_index^", str(index))
 
 
 def spool_files(job: Job, home: Home) -> dict[str, str]:
@@ -241,12 +285,13 @@ def spool_files(job: Job, home: Home) -> dict[str, str]:
     return {letter: f"{home.path}/spool/{job.id}.{'OU' if letter == 'o' else 'ER'}" for letter in letters}
 
 
-def _streams(job: Job, setting: Setting, first: bool) -> list[Stream]:
+def output_streams(job: Job, setting: Setting) -> list[Stream]:
+    first = run_of(job).first_mom == setting.name
     if first and job.interactive is not None:
         return []
-    streams = []
+    streams, whereabouts = [], Whereabouts(job, setting)
     for letter, spool in spool_files(job, setting.home).items():
-        target = _remote(job, job.output_path if letter == "o" else job.error_path, setting)
+        target = whereabouts.remote(job.output_path if letter == "o" else job.error_path)
         if target["path"].endswith("/"):
             target["path"] += os.path.basename(spool)
         kept = letter in job.keep or job.keep == "d"
@@ -265,14 +310,15 @@ def _is_default(job: Job, letter: str, path: str) -> bool:
 
 def _shell(job: Job, setting: Setting) -> str:
     choices = [entry.partition("@") for entry in job.shells]
-    for_here = [path for path, _, host in choices if host and _is_here(host, job, setting)]
+    whereabouts = Whereabouts(job, setting)
+    for_here = [path for path, _, host in choices if host and whereabouts.is_here(host)]
     return next(chain(for_here, (path for path, _, host in choices if not host)), "")
 
 
 def _caller(job: Job, variables: dict[str, str], setting: Setting) -> Caller | None:
     if job.interactive is None:
         return None
-    here = LOOPBACK_VARIABLE in variables and _is_here(job.owner_host, job, setting)
+    here = LOOPBACK_VARIABLE in variables and Whereabouts(job, setting).is_here(job.owner_host)
     host = "127.0.0.1" if here else job.owner_host
     token, run = variables.get(TOKEN_VARIABLE, ""), variables.get(RUN_VARIABLE, "")
     allowed = setting.config.unproven_interactive

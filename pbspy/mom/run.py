@@ -7,24 +7,26 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
 from pbspy.model.job import Job
 from pbspy.model.orders import Report, Start
 from pbspy.model.record import Record, replace
-from pbspy.model.run import Exit, Phase, Usage
-from pbspy.mom import planning
+from pbspy.model.run import Exit, Fault, Phase, Usage
+from pbspy.mom import bulk, planning
 from pbspy.mom.planning import Allotment, Setting
-from pbspy.mom.supervisor import record
-from pbspy.mom.supervisor.plan import Plan, Progress
+from pbspy.mom.supervisor import output, processes, record
+from pbspy.mom.supervisor.account import CannotStart, NodeFault
+from pbspy.mom.supervisor.plan import Progress, Terms
 from pbspy.mom.supervisors import Supervisors
 from pbspy.mom.tether import Tether
 
 log = logging.getLogger(__name__)
 
 # A supervisor speaks every few seconds unless a file system holds it.
+_SILENT_SECONDS = 30
 _STUCK_SECONDS = 120
 
 
@@ -37,6 +39,9 @@ class Stored(Record, frozen=True):
     gpus: tuple[str, ...] | None = None
     hook_usage: Usage = Usage()
     hooked: tuple[str, ...] = ()  # the events that happen once, and have
+    long_script: bool = False  # it is in a file of its own, and not in `order`
+    trial: bool = False  # see `checks`
+    damaged: bool = False  # this stands in for a record that cannot be read
 
 
 class NodeRun:
@@ -52,7 +57,7 @@ class NodeRun:
         self.id = stored.order.job.run_id
         self.first = planning.run_of(stored.order.job).first_mom == setting.name
         self.tether = Tether(supervisors, facts, self.changed)
-        self.plan: Plan | None = None
+        self.abandoned = False
         self.stopped = self.forgotten = False
         # The processes are gone, and what must happen before the server hears of it has.
         self.settled = False
@@ -61,6 +66,7 @@ class NodeRun:
         self._path = setting.home.record_of(self.id)
         self._told, self._logged_note = Phase.ORDERED, ""
         self._change = asyncio.Event()
+        self._amending = asyncio.Lock()
 
     @property
     def job(self) -> Job:
@@ -82,23 +88,83 @@ class NodeRun:
     @property
     def phase(self) -> Phase:
         if self.settled:
-            return Phase.DELIVERED if "delivered" in self.progress else Phase.EXITED
-        return Phase.RUNNING if "launched" in self.progress else Phase.PREPARING
+            return Phase.DELIVERED if self.progress.get("delivered") else Phase.EXITED
+        return Phase.RUNNING if self.progress.get("launched") else Phase.PREPARING
 
     def warn(self, text: str) -> None:
         log.warning("%s", text, extra={"job": self.id.job_id})
 
-    def create_record(self) -> None:
-        record.create(self._path, msgspec.json.encode(self.stored))
+    async def create_record(self, script_parts: list[bytes]) -> None:
+        try:
+            if script_parts:
+                await asyncio.to_thread(_save_script, self.setting.home.script_of(self.id), script_parts)
+                script_parts.clear()
+            record.create(self._path, msgspec.json.encode(self.stored))
+        except OSError as error:
+            raise NodeFault(f"cannot record the run: {error}") from None
 
-    async def refuse(self, status: Exit, note: str) -> None:
-        """End a run that cannot even be given a supervisor, and return once it is forgotten."""
-        self.tether.progress = Progress(status=int(status), exited=True, note=note)
-        self.tether.released = True
-        self.settle()
-        await self.until(lambda: self.forgotten)
+    async def supervise(self, plan: bytes) -> None:
+        """Return when the run has been cleared away, or has had to be abandoned."""
+        try:
+            if problem := await self.tether.hold(self.id.job_id, self._path, plan):
+                await self.abandon(NodeFault(problem))
+        except Exception as error:
+            await self.abandon(self.as_failure(error))
+        if not self.abandoned:
+            self.tether.release()
+
+    def as_failure(self, error: Exception) -> CannotStart:
+        if isinstance(error, CannotStart):
+            return error
+        log.error("ending the run after an internal error", exc_info=error, extra={"job": self.id.job_id})
+        return CannotStart(f"internal error: {type(error).__name__}: {error}"[:300], Exit.RETRY, "job")
+
+    async def abandon(self, failure: CannotStart) -> None:
+        """End the run without a supervisor: kill what is left of it, and keep its output."""
+        self.abandoned = True
+        await self.tether.evict()
+        progress = self.progress.copy()
+        if not self.stored.damaged:
+            with suppress(OSError):  # it may say more than its supervisor had time to
+                progress |= record.progress_in(await asyncio.to_thread(record.read, self._path))
+        if progress:
+            mark = f"PBS_NODEFILE={planning.node_file(self.job, self.setting.home)}"
+            await asyncio.to_thread(processes.kill_survivors, mark, progress)
+        outcome = self._outcome(progress, failure)
         with suppress(OSError):
-            os.unlink(self._path)
+            record.append(self._path, outcome)
+        self.tether.progress = progress | outcome
+        self.tether.release()
+
+    def _outcome(self, progress: Progress, failure: CannotStart) -> Progress:
+        outcome = Progress(boot=processes.boot_id(), exited=True)
+        if progress.get("delivered") or self.forgotten:
+            return outcome
+        notes = [progress.get("note"), str(failure), progress.get("crash")]
+        if "status" not in progress:
+            status = Exit.NODE_LOST if progress.get("launched") else failure.status
+            outcome |= Progress(status=int(status), fault=failure.fault)
+        if self.first and progress.get("launched") and not self.stored.trial:
+            spools = list(planning.spool_files(self.job, self.setting.home).values())
+            outcome |= output.keep_all(output.due(progress, spools), str(self.setting.home.undelivered))
+            outcome["copied"] &= not self.job.stageout
+            notes.append(outcome["note"])
+        return outcome | Progress(delivered=self.first, note="; ".join(filter(None, notes)))
+
+    def clear_away(self) -> None:
+        """For a run that was abandoned. What is in its owner's folders stays."""
+        home, allotment = self.setting.home, self.stored.allotment
+        files = [
+            planning.node_file(self.job, home),
+            planning.script_file(self.job, home),
+            home.script_of(self.id),
+        ]
+        for path in *files, *planning.spool_files(self.job, home).values(), self._path:
+            with suppress(OSError):
+                os.unlink(path)
+        for folder in allotment.tmpdir, allotment.cgroup:
+            with suppress(OSError):
+                os.rmdir(folder)
 
     def store(self, **changes: Any) -> None:
         self.stored = replace(self.stored, **changes)
@@ -112,12 +178,14 @@ class NodeRun:
             phase,
             self.usage,
             session_id=progress.get("session"),
-            directory=progress.get("directory"),
+            directory=_sendable(progress["directory"]) if "directory" in progress else None,
             exit_status=progress.get("status") if phase >= Phase.EXITED else None,
             stagein_failed=progress.get("stagein_failed", False),
             copied=progress.get("copied", True),
             output_written=progress.get("written", False),
-            note=progress.get("note", "").encode(errors="replace").decode(),
+            note=_sendable(progress.get("note", "")),
+            fault=cast(Fault, progress.get("fault", "")),
+            caller_waits=self.job.interactive is not None and not progress.get("called"),
         )
 
     def changed(self) -> None:
@@ -126,7 +194,7 @@ class NodeRun:
             self.tell()
 
     def tell(self) -> None:
-        if self.forgotten:
+        if self.forgotten or self.stored.trial:
             return
         report = self.report()
         if report.phase > self._told:
@@ -148,17 +216,36 @@ class NodeRun:
             await self.tether.obituary(task)
         return self.tether.statuses.get(task)
 
-    def make_plan(self, gated: bool) -> Plan:
+    async def make_plan(self, gated: bool) -> bytes:
         order = replace(self.stored.order, job=self.job)
-        self.plan = planning.make_plan(order, self.stored.allotment, self.setting, gated)
-        if self.stored.gpus is not None:
-            self.plan["environment"]["CUDA_VISIBLE_DEVICES"] = ",".join(self.stored.gpus)
-        return self.plan
 
-    def send_terms(self) -> None:
-        if self.plan:
-            self.plan["terms"] = planning.make_terms(self.job, self.setting)
-            self.tether.send("amend", terms=self.plan["terms"])
+        def encoded() -> bytes:
+            plan = planning.make_plan(order, self.stored.allotment, self.setting, gated)
+            plan["terms"] = self._as_understood(plan["terms"])
+            if self.stored.gpus is not None:
+                plan["environment"]["CUDA_VISIBLE_DEVICES"] = ",".join(self.stored.gpus)
+            if self.stored.trial:
+                plan["prologue"] = plan["epilogue"] = []
+            if self.stored.long_script:
+                plan["script_file"] = self.setting.home.script_of(self.id)
+            return bulk.as_json(order.job, plan)
+
+        try:
+            return await bulk.work_out(order.job, encoded)
+        except ValueError as error:
+            raise CannotStart(f"the job's attributes cannot be used: {error}") from None
+
+    async def send_terms(self) -> None:
+        def encoded() -> bytes:
+            terms = self._as_understood(planning.make_terms(job, self.setting))
+            return bulk.as_json(job, {"do": "amend", "terms": terms})
+
+        async with self._amending:
+            job = self.job
+            self.tether.order_encoded("amend", await bulk.work_out(job, encoded))
+
+    def _as_understood(self, terms: Terms) -> Terms:
+        return planning.without_repeats(terms) if self.tether.outdated else terms
 
     def as_it_stands(self) -> Job:
         """The job for a hook to see, with what only this node knows yet."""
@@ -170,13 +257,14 @@ class NodeRun:
 
     def output_files(self) -> list[str]:
         """Where standard output and error are being written."""
-        streams = planning.make_terms(self.job, self.setting)["files"]["streams"]
+        streams = planning.output_streams(self.job, self.setting)
         return [s["target"]["path"] if s["in_place"] else s["spool"] for s in streams] or [""]
 
-    def stop(self, status: Exit | None = None, note: str = "") -> None:
+    def stop(self, status: Exit | None = None, note: str = "", fault: Fault = "") -> None:
         """With a status, the run ends with that one and not its own."""
         self.stopped = True
-        self.tether.order("stop", verdict=Progress(status=int(status), note=note) if status else Progress())
+        verdict = Progress() if status is None else Progress(status=int(status), note=note, fault=fault)
+        self.tether.order("stop", verdict=verdict)
         self.changed()
 
     def settle(self) -> None:
@@ -184,10 +272,7 @@ class NodeRun:
         self.changed()
 
     def deliver(self, final: bool) -> None:
-        if self.tether.released:
-            self.progress["delivered"] = True
         self.tether.order("deliver", final=final)
-        self.changed()
 
     def forget(self) -> None:
         self.forgotten = True
@@ -208,13 +293,23 @@ class NodeRun:
             self.tether.send("write", stream=stream, data=line)
 
     def check_supervisor(self) -> None:
-        """A job's own time is not limited here, but starting and ending must not hang for ever."""
-        waiting = (
-            "launched" not in self.progress or "exited" in self.progress or self.stopped or self.forgotten
-        )
-        if waiting and time.monotonic() - self.tether.last_heard > _STUCK_SECONDS:
-            self.warn("the supervisor is stuck, probably on a file system; replacing it")
-            self.tether.kill_supervisor()
+        """Starting and ending must not hang for ever, and nothing that hangs may lift the walltime."""
+        silence = time.monotonic() - self.tether.last_heard
+        if silence < _SILENT_SECONDS or not self.tether.is_held:
+            return
+        is_running = self.progress.get("launched") and not (self.exited or self.stopped or self.forgotten)
+        if is_running and self._is_over_walltime_after(silence):
+            self.stop(Exit.OVER_WALLTIME, "its supervisor was stuck")
+        elif is_running or silence < _STUCK_SECONDS:
+            return
+        self.warn("the supervisor is stuck, probably on a file system; replacing it")
+        self.tether.kill_supervisor()
+
+    def _is_over_walltime_after(self, seconds: float) -> bool:
+        limit = self.job.walltime
+        if limit is None or not self.first or planning.run_of(self.job).suspended_by:
+            return False
+        return self.usage.walltime + seconds > limit
 
     def _log_phase(self, report: Report) -> None:
         journal, status = self.setting.journal, report.exit_status
@@ -227,3 +322,15 @@ class NodeRun:
         if report.note and report.note != self._logged_note:
             self._logged_note = report.note
             self.warn(report.note)
+
+
+def _sendable(text: str) -> str:
+    """A path need not be UTF-8, and a message must be."""
+    return text.encode(errors="replace").decode()
+
+
+def _save_script(path: str, parts: list[bytes]) -> None:
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+        file.writelines(parts)
+        file.flush()
+        os.fsync(file.fileno())  # or after a power cut, half of it might be run

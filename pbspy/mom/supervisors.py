@@ -51,12 +51,13 @@ class Supervisor(asyncio.Protocol):
         self.alive = False
         self.listener(None)
 
-    def send(self, verb: str, **details: object) -> None:
+    def send(self, message: bytes) -> None:
         if not self._transport.is_closing():
-            self._transport.write(json.dumps({"do": verb, **details}).encode() + b"\n")
+            self._transport.write(message + b"\n")
 
     def close(self) -> None:
         """An idle supervisor then exits; a busy one carries on."""
+        self.alive = False
         self._transport.abort()
 
     def kill(self) -> bool:
@@ -75,6 +76,7 @@ class Supervisors:
         self._folder = os.open(home.supervisors, os.O_PATH)
         self._idle: list[Supervisor] = []
         self._fewest_idle = 0
+        self._forking = asyncio.Lock()
         self._start_zygote()
 
     async def hire(self) -> Supervisor:
@@ -85,10 +87,11 @@ class Supervisors:
                 return supervisor
             self.remove_socket(supervisor.name)
         name = secrets.token_hex(8)
-        with bind_unix(self._home.supervisors / name, 0o600) as listener:
-            listener.listen(16)
-            supervisor = await self._connect(name)
-            await self._hand_over(listener, name)
+        async with self._forking:
+            with bind_unix(self._home.supervisors / name, 0o600) as listener:
+                listener.listen(16)
+                supervisor = await self._connect(name)
+                await self._hand_over(listener, name)
         return supervisor
 
     async def find(self, name: str) -> Supervisor | None:
@@ -137,8 +140,10 @@ class Supervisors:
             except ConnectionError:
                 log.error("the zygote has died; starting another")
                 self._zygote.wait()
-                self._to_zygote.close()
+                # The old socket stays until there is a new one, so that a failure here is tried again.
+                broken = self._to_zygote
                 self._start_zygote()
+                broken.close()
 
     def _start_zygote(self) -> None:
         ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)

@@ -2,18 +2,27 @@
 
 import asyncio
 import itertools
+import json
 import logging
+import os
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from pbspy.mom.supervisor import record
-from pbspy.mom.supervisor.plan import Command, Plan, Progress
+from pbspy.mom.supervisor.plan import VERSION, Command, Progress
 from pbspy.mom.supervisors import Supervisor, Supervisors
 
 log = logging.getLogger(__name__)
 
 _LONGEST_PAUSE = 30
+# How many supervisors a run may lose. One that has not begun is better off on another node.
+_LOSSES_BEFORE_LAUNCH = 3
+_LOSSES_AFTER_LAUNCH = 10
+_EVICTION_SECONDS = 5
+
+RECORD_LOST = "the node lost its record of the job"
 
 
 class Tether:
@@ -21,43 +30,72 @@ class Tether:
         self.progress: Progress = record.progress_in(facts)
         self.proposal: Command | None = None
         self.statuses: dict[int, int | None] = {}
-        self.released = self.in_touch = False
+        self.in_touch = False
+        self.released = False  # the run has no supervisor, and gets no other
         self.last_heard = time.monotonic()
         self.name: str = facts.get("supervisor", "")
+        # Its supervisor has outlived an upgrade.
+        self.outdated = bool(self.name) and facts.get("supervisor_version", 1) < VERSION
         self._supervisors, self._changed = supervisors, changed
         self._supervisor: Supervisor | None = None
-        self._standing: dict[str, dict[str, Any]] = {}
+        self._cleared_away = False
+        self._evicted = False
+        self._losses = 0
+        self._standing: dict[str, bytes] = {}
         self._answers: dict[int, asyncio.Future[Any]] = {}
         # From the clock, so that an answer meant for an earlier MOM matches nothing.
         self._numbers = itertools.count(time.monotonic_ns())
         self._ended = asyncio.Event()
         self._obituaries: dict[int, asyncio.Event] = {}
 
-    async def hold(self, plan: Plan) -> None:
-        """Keep a supervisor on the run until it has been forgotten and cleared away."""
-        pause, about = 0.0, {"job": plan["job_id"]}
-        while not self.released:
+    async def hold(self, job_id: str, path: str, plan: bytes) -> str:
+        """Keep a supervisor on the run whose record is at `path`, until it has been cleared away.
+
+        Returns the reason if that cannot be done.
+        """
+        pause = 0.0
+        while not self._evicted:
+            problem = "the node lost the job's supervisor"
             try:
-                await self._hold_one(plan)
-            except FileNotFoundError:
-                self.released = True  # the supervisor removed the record before it went
+                await self._hold_one(path, plan)
             except OSError as error:
-                log.error("cannot start a supervisor: %s", error, extra=about)
-            if not self.released:
-                log.warning("lost the supervisor; another takes over", extra=about)
-                await asyncio.sleep(pause)
-                pause = min(2 * pause + 0.05, _LONGEST_PAUSE)
+                problem = f"cannot start a supervisor: {error}"
+            if self._evicted:
+                break
+            if self._cleared_away:
+                return "" if "forget" in self._standing else RECORD_LOST
+            if not os.path.exists(path):
+                return RECORD_LOST
+            if self._losses >= (
+                _LOSSES_AFTER_LAUNCH if self.progress.get("launched") else _LOSSES_BEFORE_LAUNCH
+            ):
+                return f"{problem}, {self._losses} times over: see mom_priv/supervisors.err"
+            log.warning("%s; another takes over", problem, extra={"job": job_id})
+            await asyncio.sleep(pause)
+            pause = min(2 * pause + 0.05, _LONGEST_PAUSE)
+        return ""
+
+    @property
+    def is_held(self) -> bool:
+        return self._supervisor is not None
+
+    def release(self) -> None:
+        self.released = True
         self._announce(list(self._obituaries))
         self._changed()
 
     def order(self, verb: str, **details: object) -> None:
         """An order that stands: any later supervisor of the run gets it too."""
-        self._standing[verb] = details
-        self.send(verb, **details)
+        self.order_encoded(verb, _encode(verb, details))
+
+    def order_encoded(self, verb: str, message: bytes) -> None:
+        self._standing[verb] = message
+        if self._supervisor:
+            self._supervisor.send(message)
 
     def send(self, verb: str, **details: object) -> None:
         if self._supervisor:
-            self._supervisor.send(verb, **details)
+            self._supervisor.send(_encode(verb, details))
 
     async def ask(self, question: list[Any]) -> Any:
         if not self._supervisor:
@@ -80,30 +118,53 @@ class Tether:
         if self._supervisor and self._supervisor.kill():
             self._supervisors.remove_socket(self.name)
 
-    async def _hold_one(self, plan: Plan) -> None:
+    async def evict(self) -> None:
+        """Kill the run's supervisor, even one that this MOM has not met yet. The run gets no other."""
+        self._evicted = True
+        with suppress(OSError):  # TimeoutError is one
+            supervisor = self._supervisor or (await self._supervisors.find(self.name) if self.name else None)
+            async with asyncio.timeout(_EVICTION_SECONDS):
+                while supervisor and supervisor.alive and not supervisor.kill():
+                    await asyncio.sleep(0.05)
+            if self.name:
+                self._supervisors.remove_socket(self.name)
+
+    async def _hold_one(self, path: str, plan: bytes) -> None:
         supervisor = await self._supervisors.find(self.name) if self.name else None
-        if supervisor is None:
-            supervisor = await self._supervisors.hire()
-            try:
-                record.append(plan["record"], {"supervisor": supervisor.name})
-            except OSError:
-                self._supervisors.release(supervisor)
-                raise
-        self.name, self.last_heard = supervisor.name, time.monotonic()
-        if supervisor.alive:
-            self._ended.clear()
-            self._supervisor, supervisor.listener = supervisor, self._hear
-            # In one message, so that a run that has been stopped already cannot slip into starting.
-            standing = [{"do": verb, **details} for verb, details in self._standing.items()]
-            self.send("take", plan=plan, standing=standing)
-            await self._ended.wait()
+        try:
+            if supervisor is None:
+                supervisor = await self._hire(path)
+            self.name, self.last_heard = supervisor.name, time.monotonic()
+            if self._evicted:
+                supervisor.close()
+            elif supervisor.alive:
+                self._ended.clear()
+                self._supervisor, supervisor.listener = supervisor, self._hear
+                # In one message, so that a run that has been stopped already cannot slip into starting.
+                standing = b",".join(self._standing.values())
+                supervisor.send(b'{"do": "take", "plan": %b, "standing": [%b]}' % (plan, standing))
+                await self._ended.wait()
+        finally:
+            self._losses += 1
+
+    async def _hire(self, path: str) -> Supervisor:
+        supervisor = await self._supervisors.hire()
+        try:
+            record.append(path, {"supervisor": supervisor.name, "supervisor_version": VERSION})
+        except OSError:
+            self._supervisors.release(supervisor)
+            raise
+        return supervisor
 
     def _hear(self, message: dict[str, Any] | None) -> None:
         self.last_heard = time.monotonic()
         if message is None or "idle" in message:
             if message and self._supervisor:
-                self.released = True
+                self._cleared_away = True
+                self.name = ""  # it is free for another run
                 self._supervisors.release(self._supervisor)
+                if self.outdated:
+                    self._supervisor.close()
             self._supervisor, self.in_touch = None, False
             for number in self._answers:
                 self._settle(number, None)
@@ -127,3 +188,7 @@ class Tether:
     def _settle(self, number: int, value: object) -> None:
         if (answer := self._answers.get(number)) and not answer.done():
             answer.set_result(value)
+
+
+def _encode(verb: str, details: dict[str, object]) -> bytes:
+    return json.dumps({"do": verb, **details}).encode()

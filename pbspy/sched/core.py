@@ -79,6 +79,9 @@ class Core:
         mirror, roster = self.mirror, self.mirror.roster
         self._set_time(now)
         mirror.apply_site(changes)
+        if mirror.steering.apply(changes.barred, mirror.now):
+            mirror.reconsider()
+            self._has_cause = True
         self._take_config()
         news = roster.news
         roster.undo_provisional()
@@ -198,6 +201,7 @@ class Core:
     def _job_fields(self) -> tuple[str, ...]:
         failures = self._policies.failures
         fields = set(self._policies.joined("job_fields", self.view))
+        fields.update(self.mirror.steering.job_fields(self.mirror.now))
         if unknown := fields.difference(Job.__struct_fields__):
             self._policies.failed(
                 "a policy failed in job_fields", LookupError(f"jobs have no {min(unknown)}")

@@ -20,6 +20,7 @@ from pbspy.sched.ledger import Ledger, Length
 from pbspy.sched.levels import ALL_SLOTS, POOL, SLOTS, Take
 from pbspy.sched.nodes import NodeTable, same_layout
 from pbspy.sched.roster import Roster, is_suspended
+from pbspy.sched.steering import Steering
 from pbspy.sched.timeline import Claim
 
 # What PBS assumes of a job without a walltime: five years.
@@ -47,6 +48,7 @@ class Mirror:
         self.nodes: dict[str, Node] = {}
         self.roster = Roster(self.queues, notify, faults)
         self.bookings = Bookings(faults)
+        self.steering = Steering()
         self.layout = 1
         # Rises whenever a job that did not fit might now: what was found before it no longer holds.
         self.relief = 0

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 
-from pbspy.server.core import alter, moms, quarantine, route
+from pbspy.server.core import alter, conditions, moms, quarantine, route, runs, setbacks
 from pbspy.server.core.reservations import periods
 from pbspy.server.faults import name_of
 from pbspy.server.site import Site
@@ -13,7 +13,17 @@ DEFAULT_HISTORY_SECONDS = 14 * 86400
 PURGED_AT_ONCE = 500
 PING_SECONDS = 2
 
-TIMED_RULES = (periods.keep_time, alter.wake_waiting, route.retry, moms.record_absent, moms.give_up_on_absent)
+TIMED_RULES = (
+    periods.keep_time,
+    alter.wake_waiting,
+    route.retry,
+    moms.record_absent,
+    moms.give_up_on_absent,
+    moms.hear_again,
+    runs.go_on_stopping,
+    setbacks.review,
+    conditions.catch_up,
+)
 
 
 async def each_second(site: Site, also: Callable[[], None]) -> None:

@@ -4,53 +4,39 @@ import asyncio
 import logging
 import time
 from collections import deque
+from collections.abc import Iterator
 
 from pbspy.ifl.errors import PbsError
 from pbspy.link.channel import Channel
 from pbspy.link.network import sister_address
-from pbspy.model.orders import Configure, Excerpt, FromMom, Hello, Order, Report, Start, Welcome
+from pbspy.model.hook import Effects, Read
+from pbspy.model.orders import (
+    Check,
+    Checked,
+    Configure,
+    Excerpt,
+    FromMom,
+    Hello,
+    Order,
+    Report,
+    ScriptPart,
+    Start,
+    Welcome,
+)
 from pbspy.model.record import replace
-from pbspy.server.core import members, moms, runs
+from pbspy.server.core import members, moms, setbacks
 from pbspy.server.core.txn import Txn
 from pbspy.server.excerpts import Excerpts
 from pbspy.server.hooking.service import Hooking
 from pbspy.server.site import Site
 
-SAMPLING_SECONDS = 0.1
+# Of each turn of the loop, for hearing MOMs and again for sending to them.
+TURN_SECONDS = 0.015
+SAMPLING_SHARE = 0.25  # of each second, for reports that only bring usage up to date
+SCRIPT_PART = 1 << 20
+EFFECTS_AT_ONCE = 20
 
 log = logging.getLogger(__name__)
-
-
-class Link:
-    """Sends orders in turn; a `Start` may have to wait for its script."""
-
-    def __init__(self, site: Site, channel: Channel, hello: Hello) -> None:
-        self.channel, self.name = channel, hello.name
-        self._site = site
-        self._unsent: deque[Order] = deque()
-
-    def send(self, order: Order) -> None:
-        if not self._unsent and not self._needs_script(order):
-            self.channel.send(order)
-            return
-        self._unsent.append(order)
-        if len(self._unsent) == 1:
-            self._site.spawn(self._send_in_turn())
-
-    def _needs_script(self, order: Order) -> bool:
-        return isinstance(order, Start) and bool(order.job.run and order.job.run.first_mom == self.name)
-
-    async def _send_in_turn(self) -> None:
-        try:
-            while self._unsent:
-                order = self._unsent[0]
-                if isinstance(order, Start) and self._needs_script(order):
-                    order = replace(order, script=await self._site.archive.script(order.job))
-                self.channel.send(order)
-                self._unsent.popleft()
-        except BaseException:
-            self.channel.close()  # the MOM returns, and gets its orders afresh
-            raise
 
 
 class Allowance:
@@ -66,8 +52,66 @@ class Allowance:
             asyncio.get_running_loop().call_soon(self._renew)
         return time.monotonic() < self._ends
 
+    async def wait(self) -> None:
+        if not self.lasts():
+            await asyncio.sleep(0)  # whoever used it up is first in line, and so sits out a turn
+            await asyncio.sleep(0)
+            while not self.lasts():
+                await asyncio.sleep(0)
+
     def _renew(self) -> None:
         self._ends = None
+
+
+class Link:
+    """Sends orders in turn. They may have to wait for a script, for a slow MOM, or for the loop."""
+
+    def __init__(self, site: Site, channel: Channel, hello: Hello, allowance: Allowance) -> None:
+        self.channel, self.name = channel, hello.name
+        self._site = site
+        self._version = hello.version
+        self._allowance = allowance
+        self._unsent: deque[Order] = deque()
+
+    def send(self, order: Order) -> None:
+        if isinstance(order, Check) and self._version < 2:
+            return
+        if not self._unsent and not self._needs_script(order) and self._allowance.lasts():
+            self.channel.send(order)
+            return
+        self._unsent.append(order)
+        if len(self._unsent) == 1:
+            self._site.spawn(self._send_in_turn())
+
+    def _needs_script(self, order: Order) -> bool:
+        return isinstance(order, Start) and bool(order.job.run and order.job.run.first_mom == self.name)
+
+    async def _send_in_turn(self) -> None:
+        try:
+            while self._unsent and not self.channel.closed.is_set():
+                order = self._unsent[0]
+                await self._until_ready()
+                if isinstance(order, Start) and self._needs_script(order):
+                    await self._send_with_script(order)
+                else:
+                    self.channel.send(order)
+                self._unsent.popleft()
+        except BaseException:
+            self.channel.close()  # the MOM returns, and gets its orders afresh
+            raise
+
+    async def _send_with_script(self, order: Start) -> None:
+        script = await self._site.archive.script(order.job)
+        if len(script) > SCRIPT_PART and self._version > 1:
+            for at in range(0, len(script), SCRIPT_PART):
+                self.channel.send(ScriptPart(script[at : at + SCRIPT_PART]))
+                await self._until_ready()
+            script = b""
+        self.channel.send(replace(order, script=script))
+
+    async def _until_ready(self) -> None:
+        await self.channel.drain()
+        await self._allowance.wait()
 
 
 class MomLinks:
@@ -76,7 +120,10 @@ class MomLinks:
         self.links: dict[str, Link] = {}
         self.excerpts = Excerpts()
         self._newest: dict[str, Channel] = {}
-        self._sampling = Allowance(SAMPLING_SECONDS)
+        self._hearing = Allowance(TURN_SECONDS)
+        self._sending = Allowance(TURN_SECONDS)
+        self._sampling_since = 0.0
+        self._sampling_took = 0.0
         site.on_durable.append(self._send_orders)
 
     async def serve(self, channel: Channel) -> None:
@@ -97,12 +144,9 @@ class MomLinks:
         try:
             if await self._welcome(channel, hello):
                 async for message in messages:
-                    if isinstance(message, Excerpt):
-                        self.excerpts.receive(hello.name, message)
-                    elif isinstance(message, Report):
-                        self._on_report(hello.name, message)
-                    elif not isinstance(message, Hello):
-                        self._hooks.on_mom(hello.name, message, channel)
+                    await self._hearing.wait()
+                    if not channel.closed.is_set():
+                        await self._hear(hello.name, message, channel)
         finally:
             if self._newest.get(hello.name) is channel:
                 del self._newest[hello.name]
@@ -115,13 +159,37 @@ class MomLinks:
         return link is not None and link.channel is channel
 
     def configure_all(self) -> None:
+        configuration = self._configuration()
         for link in self.links.values():
-            link.send(self._configuration())
+            link.send(configuration)
+
+    async def _hear(self, mom: str, message: FromMom, channel: Channel) -> None:
+        match message:
+            case Report():
+                self._on_report(mom, message)
+            case Excerpt():
+                self.excerpts.receive(mom, message)
+            case Checked():
+                self._site.apply(setbacks.on_checked, mom, message)
+            case Read():
+                self._hooks.on_mom(mom, message, channel)
+            case Effects():
+                for part in _in_parts(message):
+                    await self._hearing.wait()
+                    self._hooks.on_mom(mom, part, channel)
 
     def _on_report(self, mom: str, report: Report) -> None:
         """Usage comes however busy the server is. Taking it all would starve users and returning MOMs."""
-        if not moms.can_wait(self._site.state, mom, report) or self._sampling.lasts():
-            self._site.apply(runs.on_report, mom, report)
+        if not moms.can_wait(self._site.state, mom, report):
+            self._site.apply(moms.on_report, mom, report)
+            return
+        began = time.monotonic()
+        if began >= self._sampling_since + 1:
+            self._sampling_since = began
+            self._sampling_took = 0.0
+        if self._sampling_took < SAMPLING_SHARE:
+            self._site.apply(moms.on_report, mom, report)
+            self._sampling_took += time.monotonic() - began
 
     async def _welcome(self, channel: Channel, hello: Hello) -> bool:
         site = self._site
@@ -131,17 +199,24 @@ class MomLinks:
         await self._until_known(hello.name)
         await self._hooks.ready()
         await site.durable()
+        await self._hearing.wait()
         if self._newest.get(hello.name) is not channel or channel.closed.is_set():
             return False
         try:
-            site.apply(moms.on_hello, hello)
+            reunion = site.apply(moms.on_hello, hello)
         except PbsError:
             log.warning("refused the MOM %s: no node names it; add one with qmgr's create node", hello.name)
             return False
-        link = self.links[hello.name] = Link(site, channel, hello)
+        link = self.links[hello.name] = Link(site, channel, hello, self._sending)
         link.send(Welcome(site.state.server.name, site.epoch))
         link.send(self._configuration())
         log.info("the MOM of %s has connected, with %d run(s)", hello.name, len(hello.runs))
+        while reunion:
+            await site.committer.keep_pace()
+            await self._hearing.wait()
+            if channel.closed.is_set():
+                return False
+            reunion = site.apply(moms.reconcile, reunion)
         return True
 
     async def _until_known(self, name: str) -> None:
@@ -166,3 +241,13 @@ class MomLinks:
         for mom, order in txn.orders:
             if link := self.links.get(mom):
                 link.send(order)
+
+
+def _in_parts(effects: Effects) -> Iterator[Effects]:
+    """A hook may change every vnode and job of its MOM at once."""
+    for at in range(0, len(effects.jobs), EFFECTS_AT_ONCE):
+        yield Effects(jobs=effects.jobs[at : at + EFFECTS_AT_ONCE])
+    nodes = list(effects.nodes.items())
+    for at in range(0, len(nodes), EFFECTS_AT_ONCE):
+        yield Effects(nodes=dict(nodes[at : at + EFFECTS_AT_ONCE]))
+    yield replace(effects, jobs=(), nodes={})

@@ -13,11 +13,12 @@ from pbspy.model.job_attributes import JOB_ATTRIBUTES
 from pbspy.model.record import Record, replace
 from pbspy.model.reservation import Reservation
 from pbspy.model.reservation_attributes import without_secrets
+from pbspy.server.core.setbacks import barred_users
 from pbspy.server.core.state import Ids, State
 from pbspy.server.core.txn import Txn
 
 PORTION_BYTES = 256 << 10
-_KINDS = ("server", "scheduler", "resource", "queue", "node", "reservation", "job")
+_KINDS = ("server", "scheduler", "resource", "queue", "mom", "node", "reservation", "job")
 
 _encode = msgspec.msgpack.Encoder().encode
 
@@ -88,6 +89,7 @@ class Bulletin:
             gone_reservations=tuple(key for key, shown in reservations.items() if shown is None),
             questions=tuple(untold.questions.values()),
             refused=untold.refused,
+            barred={mom: barred_users(state.moms.get(mom)) for mom in keys["mom"]},
         )
 
     def messages(self, *, in_portions: bool) -> Iterator[Changes]:

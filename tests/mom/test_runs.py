@@ -83,7 +83,7 @@ def test_nothing_of_a_run_is_left_once_it_is_forgotten(rig):
         ({}, 256 + 10),
         ({"executable": "/no/such/program"}, 254),
         ({"workdir": "/no/such/folder"}, Exit.FAILED_TO_START),
-        ({"user": "no-such-user"}, Exit.FAILED_TO_START),
+        ({"user": "no-such-user"}, Exit.RETRY),
     ],
 )
 def test_exit_status(rig, fields, status):

@@ -13,7 +13,7 @@ from pbspy.model.job import JobName
 from pbspy.model.run import Exit, Phase, Usage
 from pbspy.model.values import amount
 from pbspy.server import housekeeping, loading
-from pbspy.server.core import alter, delete, manage, moms, nodes, runs, start, submit, suspend
+from pbspy.server.core import alter, delete, manage, moms, nodes, setbacks, start, submit, suspend
 from pbspy.server.core.access import Caller
 from pbspy.server.core.lookup import find_job
 from pbspy.server.core.transact import transact
@@ -36,6 +36,8 @@ class Mom:
     def __init__(self, site, name):
         self.site, self.name = site, name
         self.spool = 0
+        self.version = orders.VERSION
+        self.broken = {}  # why jobs cannot start, by user; under "" for all
         self.runs = {}
         self.connected = False
         self.inbox, self.outbox = deque(), deque()
@@ -43,9 +45,12 @@ class Mom:
     def connect(self):
         self.disconnect()
         self.connected = True
-        self.site.apply(
-            moms.on_hello, orders.Hello(self.name, "", str(self.spool), {}, tuple(self.runs.values()))
+        hello = orders.Hello(
+            self.name, "", str(self.spool), {}, tuple(self.runs.values()), version=self.version
         )
+        reunion = self.site.apply(moms.on_hello, hello)
+        while reunion:
+            reunion = self.site.apply(moms.reconcile, reunion)
 
     def disconnect(self):
         """Whatever was on its way is lost."""
@@ -71,15 +76,24 @@ class Mom:
 
     def step(self):
         if self.outbox:
-            self.site.apply(runs.on_report, self.name, self.outbox.popleft())
+            message = self.outbox.popleft()
+            rule = setbacks.on_checked if isinstance(message, orders.Checked) else moms.on_report
+            self.site.apply(rule, self.name, message)
         elif self.inbox:
             self.obey(self.inbox.popleft())
         else:
             return False
         return True
 
+    def problem_of(self, user):
+        return self.broken.get("") or self.broken.get(user, "")
+
     def obey(self, order):
         match order:
+            case orders.Check(user=user):
+                self.outbox.append(orders.Checked(user, self.problem_of(user), self.problem_of("")))
+            case orders.Start(job=job) if problem := self.problem_of(job.user):
+                self.report(job.run_id, Phase.EXITED, exit_status=Exit.RETRY, note=problem)
             case orders.Start(job=job) if job.run_id not in self.runs:
                 if job.run.first_mom == self.name:
                     self.site.executed.append(job.run_id)

@@ -4,18 +4,41 @@ import grp
 import os
 import pwd
 import subprocess
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
-from pbspy.mom.supervisor.plan import FAILED_TO_START, Command
+from pbspy.mom.supervisor.plan import FAILED_TO_START, RETRY, Command
 
 PLAIN_PATH = "/usr/local/bin:/usr/bin:/bin"
 
 
 class CannotStart(Exception):
-    def __init__(self, reason: str, status: int = FAILED_TO_START) -> None:
+    """By default the job itself is at fault, and ends."""
+
+    def __init__(self, reason: str, status: int = FAILED_TO_START, fault: str = "") -> None:
         super().__init__(reason)
         self.status = status
+        self.fault = fault
+
+
+class NodeFault(CannotStart):
+    """The job may well start on another node."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason, RETRY, "node")
+
+
+def _group_id(group: str, owner: pwd.struct_passwd) -> int:
+    """Digits are either a name, or the id of a group that has none: whichever the owner belongs to."""
+    meanings = []
+    with suppress(KeyError):
+        meanings.append(grp.getgrnam(group).gr_gid)
+    if group.isdecimal():
+        own = os.getgrouplist(owner.pw_name, owner.pw_gid)
+        meanings = [gid for gid in (*meanings, int(group)) if gid in own]
+    if not meanings:
+        raise NodeFault(f"this node knows no group {group} for {owner.pw_name}")
+    return meanings[0]
 
 
 class Account:
@@ -23,18 +46,22 @@ class Account:
         try:
             entry = pwd.getpwnam(user)
         except KeyError:
-            raise CannotStart(f"this node has no user {user}") from None
-        self.name, self.uid, self.gid = user, entry.pw_uid, entry.pw_gid
+            # A name service that is down gives the same answer.
+            raise NodeFault(f"this node knows no user {user}") from None
+        self.name, self.uid = user, entry.pw_uid
         self.home, self.shell = entry.pw_dir, entry.pw_shell or "/bin/sh"
         if os.getuid() not in (0, self.uid):
             raise CannotStart(f"pbs_mom does not run as root, so it cannot run jobs for {user}")
-        try:
-            if group:
-                self.gid = int(group) if group.isdecimal() else grp.getgrnam(group).gr_gid
-        except KeyError:
-            raise CannotStart(f"this node has no group {group}") from None
+        self.gid = _group_id(group, entry) if group else entry.pw_gid
         self.foreign = os.getuid() == 0 and (self.uid, self.gid) != (0, os.getgid())
         self.groups = os.getgrouplist(user, entry.pw_gid) if self.foreign else []
+
+    def become(self) -> None:
+        """For good, so only in a child."""
+        if self.foreign:
+            os.setgroups(self.groups)
+            os.setgid(self.gid)
+            os.setuid(self.uid)
 
     @contextmanager
     def acting(self) -> Iterator[None]:
@@ -74,11 +101,9 @@ def spawn(
     owner: Account | None,
     streams: tuple[int, int, int],
     umask: int = 0o077,
-    before_exec: Callable[[], None] | None = None,
 ) -> int:
-    """Start a session in the current folder, as `owner` or else as ourselves. The caller reaps it."""
+    """Start a helper in the current folder, as `owner` or else as ourselves. The caller reaps it."""
     switch = owner if owner and owner.foreign else None
-    # With no switch and no `before_exec`, this is a vfork: see `throughput` in the benchmarks.
     child = subprocess.Popen(
         command["arguments"],
         executable=command["program"],
@@ -91,7 +116,6 @@ def spawn(
         user=switch.uid if switch else None,
         group=switch.gid if switch else None,
         extra_groups=switch.groups if switch else None,
-        preexec_fn=before_exec,
     )
     child.returncode = 0  # or Popen would reap it, and its usage would be lost
     return child.pid

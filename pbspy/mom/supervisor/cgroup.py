@@ -3,6 +3,10 @@
 import os
 from contextlib import suppress
 
+_PERIOD = 100_000  # microseconds
+# A job with ncpus=0 is meant to run beside the others, so it gets a little processor time.
+_LEAST_QUOTA = _PERIOD // 5
+
 
 class Cgroup:
     """A file that this kernel or tree lacks reads as zero; polling covers for it."""
@@ -18,24 +22,19 @@ class Cgroup:
         return os.path.exists(f"{self._path}/memory.max")
 
     def restrict(self, limits: dict[str, int]) -> None:
-        memory = limits.get("mem")
-        swap = max(0, limits.get("vmem", 0) - memory) if memory else "max"
-        cpus = limits.get("ncpus")
-        settings = {
-            "memory.max": memory or "max",
-            "memory.swap.max": swap,
-            "cpu.max": f"{cpus * 100_000 if cpus else 'max'} 100000",
-        }
+        settings = {"memory.max": "max", "memory.swap.max": "max", "cpu.max": f"max {_PERIOD}"}
+        if "mem" in limits:
+            settings["memory.max"] = str(limits["mem"])
+            settings["memory.swap.max"] = str(max(0, limits.get("vmem", 0) - limits["mem"]))
+        if "ncpus" in limits:
+            settings["cpu.max"] = f"{max(limits['ncpus'] * _PERIOD, _LEAST_QUOTA)} {_PERIOD}"
         for name, value in settings.items():
             with suppress(FileNotFoundError):
                 self._write(name, value)
 
-    def add(self, pid: int) -> None:
-        self._write("cgroup.procs", pid)
-
-    def open_door(self) -> int:
-        """Whoever writes `0` to this descriptor joins, with the rights that it was opened with."""
-        return os.open(f"{self._path}/cgroup.procs", os.O_WRONLY)
+    def join(self) -> None:
+        """Move the calling process here."""
+        self._write("cgroup.procs", 0)
 
     @property
     def cpu(self) -> float:

@@ -1,15 +1,19 @@
-"""The command that starts a job, and the limits that its processes are born with."""
+"""The command that starts a job, and the birth of each task's first process."""
 
 import fcntl
 import os
 import resource
 import shlex
+import signal
 import termios
-from collections.abc import Callable
+from collections.abc import Sequence
 from contextlib import suppress
+from typing import NamedTuple, NoReturn
 
+from pbspy.mom.supervisor import processes
 from pbspy.mom.supervisor.account import Account
-from pbspy.mom.supervisor.plan import Command, Plan
+from pbspy.mom.supervisor.cgroup import Cgroup
+from pbspy.mom.supervisor.plan import CANNOT_EXECUTE, Command, Plan
 
 _PER_PROCESS = {
     "file": resource.RLIMIT_FSIZE,
@@ -55,26 +59,79 @@ def shell_input(plan: Plan, shell: str) -> int:
     return descriptor
 
 
-def restrictions(
-    limits: dict[str, int], cgroup_door: int | None, terminal: bool
-) -> Callable[[], None] | None:
-    """What a new process does to itself, as the owner, before it executes anything."""
-    ceilings = {kind: limits[name] for name, kind in _PER_PROCESS.items() if name in limits}
-    if not ceilings and "nice" not in limits and cgroup_door is None and not terminal:
-        return None
+class Birth(NamedTuple):
+    """What a task's first process is given."""
 
-    def restrict() -> None:
-        if cgroup_door is not None:
-            os.write(cgroup_door, b"0")
-        if terminal:
-            fcntl.ioctl(0, termios.TIOCSCTTY, 0)
-        if "nice" in limits:
-            # An owner may lower a job's priority, but not raise it.
-            with suppress(PermissionError):
-                os.nice(max(-20, min(19, limits["nice"])))
-        for kind, ceiling in ceilings.items():
+    streams: tuple[int, int, int]
+    folders: Sequence[str]  # it starts in the first that it can enter, or else where the supervisor is
+    controls_terminal: bool
+    cgroup: Cgroup | None
+
+
+def fork_task(plan: Plan, command: Command, owner: Account, birth: Birth) -> int:
+    """Start a session, or raise OSError if this node cannot. The caller reaps it.
+
+    Entering a folder and executing a program can block for ever, so nobody waits for either. A program that
+    cannot be executed makes a task that says so and exits with 254.
+    """
+    reading, writing = os.pipe()
+    with open(reading, "rb") as complaints:
+        try:
+            pid = os.fork()
+            if pid == 0:
+                _be_born(plan, command, owner, birth, writing)
+        finally:
+            os.close(writing)
+        complaint = complaints.read()
+    if complaint:
+        os.waitpid(pid, 0)
+        raise OSError(os.fsdecode(complaint))
+    return pid
+
+
+def _be_born(plan: Plan, command: Command, owner: Account, birth: Birth, complaints: int) -> NoReturn:
+    try:
+        os.setsid()
+        if birth.cgroup:
+            birth.cgroup.join()
+        for number, descriptor in enumerate(birth.streams):
+            os.dup2(descriptor, number)
+        # This ends the supervisor's wait. It comes first because the owner can stop a process of hers.
+        processes.close_descriptors(except_for=(0, 1, 2))
+        complaints = 2
+        _execute(plan, command, owner, birth)
+    except BaseException as error:
+        reason = getattr(error, "strerror", None) or repr(error)
+        if complaints == 2:
+            os.write(2, os.fsencode(f"pbs_mom: cannot execute {command['program']}: {reason}\n"))
+        else:
+            os.write(complaints, os.fsencode(f"cannot start a process: {reason}"))
+    finally:
+        os._exit(CANNOT_EXECUTE)
+
+
+def _execute(plan: Plan, command: Command, owner: Account, birth: Birth) -> None:
+    owner.become()
+    os.umask(plan["umask"])
+    for ignored_by_python in signal.SIGPIPE, signal.SIGXFSZ:
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    if birth.controls_terminal:
+        fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+    for folder in birth.folders:
+        with suppress(OSError):
+            os.chdir(folder)
+            break
+    _restrict(plan["terms"]["limits"])
+    os.execvpe(command["program"], command["arguments"], command["environment"])
+
+
+def _restrict(limits: dict[str, int]) -> None:
+    if "nice" in limits:
+        # An owner may lower a job's priority, but not raise it.
+        with suppress(PermissionError):
+            os.nice(max(-20, min(19, limits["nice"])))
+    for name, kind in _PER_PROCESS.items():
+        if name in limits:
             hard = resource.getrlimit(kind)[1]
-            lowest = ceiling if hard == resource.RLIM_INFINITY else min(ceiling, hard)
+            lowest = limits[name] if hard == resource.RLIM_INFINITY else min(limits[name], hard)
             resource.setrlimit(kind, (lowest, lowest))
-
-    return restrict

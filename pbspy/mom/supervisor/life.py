@@ -1,28 +1,27 @@
 """A run's life on one node, from top to bottom. None of it needs the MOM until the files are to go."""
 
+import errno
 import os
 import signal
-import time
+import traceback
 from contextlib import suppress
 
 from pbspy.mom.supervisor import launch, output, processes, workspace
-from pbspy.mom.supervisor.account import PLAIN_PATH, Account, CannotStart, spawn
+from pbspy.mom.supervisor.account import Account, CannotStart, NodeFault
+from pbspy.mom.supervisor.errands import Errands
 from pbspy.mom.supervisor.plan import NODE_LOST, RETRY, SCRIPT_TASK, SIGNALLED, Command, Plan, Progress
 from pbspy.mom.supervisor.post import Post
-from pbspy.mom.supervisor.staging import Courier
-from pbspy.mom.supervisor.tasks import exit_status
+from pbspy.mom.supervisor.staging import Delivery
 from pbspy.mom.supervisor.watch import Forgotten, Watch
 
-_KILL_PAUSE = 0.05
 _MAX_DELIVERIES = 2
-_MAX_COMPLAINT = 300
 
 
 class Life:
     def __init__(self, post: Post, plan: Plan) -> None:
         self._watch = Watch(post, plan)
+        self._errands = Errands(self._watch)
         self._plan, self._tasks, self._progress = plan, self._watch.tasks, self._watch.progress
-        self._forgotten = False
 
     def live(self) -> None:
         """Carry on from wherever the run's record says that it is, and return once it is forgotten."""
@@ -38,8 +37,14 @@ class Life:
                 self._deliver()
             watch.until(lambda: False)
         except Forgotten:
-            self._forgotten = True
+            watch.forgotten = True
             self._clear_away()
+        except Exception as error:
+            # The next supervisor reports the cause, but finds only those processes that have the cookie.
+            watch.note(Progress(crash=_describe(error)))
+            watch.write()
+            self._tasks.kill()
+            raise
 
     def _run(self) -> None:
         watch = self._watch
@@ -50,12 +55,14 @@ class Life:
                 owner = watch.owner = Account(self._plan["user"], self._plan["group"])
                 self._prepare(owner)
                 self._launch(owner)
-        except CannotStart as error:
-            self._fail(str(error), error.status)
-        except OSError as error:
-            self._fail(f"cannot set the job up: {error}", RETRY)
+        except Exception as error:
+            if isinstance(error, Forgotten) or self._progress.get("launched"):
+                raise
+            self._fail(_as_failed_start(error))
         if watch.active:
             self._supervise()
+        else:
+            self._kill_all()
         own = (
             self._tasks.statuses.get(SCRIPT_TASK, SIGNALLED + signal.SIGTERM) if self._plan["first"] else None
         )
@@ -66,10 +73,10 @@ class Life:
             own = 0
         watch.note(Progress(status=own, used=self._tasks.meter.used()) | watch.verdict)
 
-    def _fail(self, reason: str, status: int) -> None:
+    def _fail(self, failure: CannotStart) -> None:
         if not self._watch.stopping:
-            self._tasks.write(1, os.fsencode(f"pbs_mom: {reason}\n"))
-            self._watch.verdict |= Progress(status=status, note=reason)
+            self._tasks.write(1, os.fsencode(f"pbs_mom: {failure}\n"))
+            self._watch.verdict |= Progress(status=failure.status, note=str(failure), fault=failure.fault)
 
     def _prepare(self, owner: Account) -> None:
         plan, watch = self._plan, self._watch
@@ -78,16 +85,20 @@ class Life:
         if self._tasks.cgroup:
             self._tasks.cgroup.create()
             self._tasks.cgroup.restrict(plan["terms"]["limits"])
-        courier = self._courier(owner)
+        courier = self._errands.courier(owner)
         if complaint := courier.stage_in():
             watch.verdict |= Progress(stagein_failed=not watch.stopping)
             raise CannotStart(complaint, RETRY)
+        if plan["caller"]:
+            watch.note(Progress(called=True))
+            watch.write()
         self._tasks.open_output(owner)
-        if plan["prologue"] and (status := self._site_script(plan["prologue"])) != 0:
+        watch.note(Progress(spooled=list(self._tasks.spools.values())))
+        if plan["prologue"] and (status := self._errands.prologue()) != 0:
             reason = (
                 "the prologue timed out" if status is None else f"the prologue failed with status {status}"
             )
-            raise CannotStart(reason) if status == 1 else CannotStart(reason, RETRY)
+            raise CannotStart(reason) if status == 1 else NodeFault(reason)
         if plan["first"]:
             workspace.enter(plan, owner)
         directory = self._progress["directory"]
@@ -104,18 +115,17 @@ class Life:
             command, watch.proposal = (watch.approved or {}).get("command", command), None
         if watch.until(lambda: watch.stopping, 0):
             return
-        # The one flush in a short run's life: after it, not even a power cut can start the run twice.
-        watch.commit(Progress(launched=True))
+        if plan["first"]:
+            self._start_script(command, owner, variables["SHELL"])
+        else:
+            watch.commit(Progress(launched=True))
         watch.activate()
-        session = self._start_script(command, owner, variables["SHELL"]) if plan["first"] else None
-        if session and (leader := processes.look_up(session)):
-            watch.note(Progress(session=session, session_started=leader.started))
         watch.tell()
         if plan["terms"]["suspended"]:
             self._tasks.meter.set_running(False)
             self._tasks.family.freeze()
 
-    def _start_script(self, command: Command, owner: Account, shell: str) -> int | None:
+    def _start_script(self, command: Command, owner: Account, shell: str) -> None:
         if self._tasks.terminal:
             source = os.dup(self._tasks.terminal.device)
         elif self._plan["executable"]:
@@ -123,9 +133,16 @@ class Life:
         else:
             source = launch.shell_input(self._plan, shell)
         try:
-            return self._tasks.start(SCRIPT_TASK, command, owner, source)
+            # The one flush in a short run's life: after it, not even a power cut can start the run twice.
+            self._watch.commit(Progress(launched=True))
+            session = self._tasks.start(SCRIPT_TASK, command, owner, source)
+        except OSError:
+            self._watch.note(Progress(launched=False))
+            raise
         finally:
             os.close(source)
+        if leader := processes.look_up(session):
+            self._watch.note(Progress(session=session, session_started=leader.started))
 
     def _supervise(self) -> None:
         watch, tasks = self._watch, self._tasks
@@ -150,113 +167,76 @@ class Life:
     def _kill_all(self) -> None:
         while self._tasks.any_left():
             self._tasks.kill()
-            self._pause(_KILL_PAUSE)
-
-    def _pause(self, seconds: float) -> None:
-        """Wait for a child to end, at most. Once the run is forgotten, a repeated order changes nothing."""
-        try:
-            self._watch.turn(seconds)
-        except Forgotten:
-            if not self._forgotten:
-                raise
+            self._watch.pause(processes.KILL_PAUSE)
 
     def _take_over(self) -> None:
         """The run's first supervisor is gone, and with it any knowledge of how the script ended."""
-        progress = self._progress
-        with suppress(CannotStart):
-            self._watch.owner = Account(self._plan["user"], self._plan["group"])
-        if progress["boot"] == processes.boot_id():
-            leader = (progress["session"], progress["session_started"]) if "session" in progress else None
+        plan, watch, progress = self._plan, self._watch, self._progress
+        rebooted = progress["boot"] != processes.boot_id()
+        if not rebooted:
             if self._tasks.cgroup:
                 self._tasks.cgroup.kill()
-            while left := processes.survivors(self._plan["cookie"], leader):
-                for process in left:
-                    processes.send(process, signal.SIGKILL)
-                time.sleep(_KILL_PAUSE)
-        if "status" not in progress:
-            status = NODE_LOST if progress.get("launched") else RETRY
-            self._watch.note(Progress(status=status, note="the node lost the job's supervisor"))
+            processes.kill_survivors(f"PBS_JOBCOOKIE={plan['cookie']}", progress)
+        # Otherwise nothing is the owner's yet, and the name service may be what held the last supervisor.
+        if progress.get("prepared") or os.path.lexists(plan["tmpdir"]):
+            with suppress(CannotStart):
+                watch.owner = Account(plan["user"], plan["group"])
+        if "status" in progress:
+            return
+        lost = Progress(
+            status=NODE_LOST if progress.get("launched") else RETRY, note="the node was restarted"
+        )
+        if not rebooted:
+            note = ": ".join(filter(None, ["the node lost the job's supervisor", progress.get("crash")]))
+            lost |= Progress(note=note, fault="node")
+        watch.turn()  # the MOM may have a verdict of its own
+        watch.note(watch.verdict or lost)
 
     def _finish(self) -> None:
         progress = self._progress
         if self._plan["epilogue"] and progress.get("launched") and not progress.get("epilogue_begun"):
             with suppress(OSError):
                 self._watch.commit(Progress(epilogue_begun=True))
-            used = progress.get("used") or self._tasks.meter.used()
-            job, user, group, name, limits, queue, account = self._plan["epilogue"][1:]
-            spent = f"cpupercent={used['cpupercent']},cput={_clock(used['cput'])},mem={used['mem'] >> 10}kb"
-            spent += f",vmem={used['vmem'] >> 10}kb,walltime={_clock(used['walltime'])}"
-            session, status = str(progress.get("session", 0)), str(progress["status"])
-            arguments = [job, user, group, name, session, limits, spent, queue, account, status]
             with suppress(OSError):
-                self._site_script([self._plan["epilogue"][0], *arguments])
+                self._errands.epilogue()
         self._watch.note(Progress(exited=True))
         self._watch.tell()
 
-    def _site_script(self, arguments: list[str]) -> int | None:
-        """Run the prologue or epilogue, with the MOM's rights and nothing of the job's environment."""
-        environment = {"PATH": f"{PLAIN_PATH}:/usr/sbin:/sbin:{self._plan['commands']}"}
-        for name in "PBS_CONF_FILE", "PBS_JOBID", "PBS_NODEFILE", "TMPDIR":
-            environment[name] = self._plan["environment"][name]
-        command = Command(program=arguments[0], arguments=arguments, environment=environment)
-        os.chdir(os.path.dirname(arguments[0]))
-        with open(os.devnull, "r+b", buffering=0) as nothing:
-            outputs = self._tasks.outputs if self._tasks.has_output else (nothing.fileno(),) * 2
-            pid = spawn(command, None, (nothing.fileno(), *outputs), 0o022)
-        return self._wait_for(pid, self._plan["script_timeout"])
-
-    def _wait_for(self, pid: int, seconds: float) -> int | None:
-        """A helper's status, or None if it was killed for taking too long or because the run was stopped."""
-        deadline = time.monotonic() + seconds
-        while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
-            cancelled = self._watch.stopping and "status" not in self._progress and not self._forgotten
-            if cancelled or time.monotonic() >= deadline:
-                os.killpg(pid, signal.SIGKILL)
-                os.waitpid(pid, 0)
-                return None
-            self._pause(deadline - time.monotonic())
-        return exit_status(ended[1])
-
-    def _courier(self, owner: Account) -> Courier:
-        def run(command: Command) -> str:
-            os.chdir("/")
-            with open(os.memfd_create("complaint"), "r+b", buffering=0) as said, open(os.devnull) as nothing:
-                try:
-                    pid = spawn(command, owner, (nothing.fileno(), said.fileno(), said.fileno()))
-                except OSError as error:
-                    return f"cannot execute {command['program']}: {error.strerror}"
-                limit, began = self._plan.get("copy_timeout", float("inf")), time.monotonic()
-                status = self._wait_for(pid, limit)
-                if status is None and time.monotonic() >= began + limit:
-                    return f"{command['program']} took over {limit} s, the node's $stagealarm"
-                words = os.pread(said.fileno(), _MAX_COMPLAINT, 0).decode(errors="replace").split()
-            return "" if status == 0 else " ".join(words) or f"{command['program']} failed"
-
-        directory, folders = (
-            workspace.job_directory(self._plan, owner),
-            self._progress.get("stagein_folders", []),
-        )
-        files = self._plan["terms"]["files"]
-        if "status" in self._progress and not self._progress.get("prepared"):
-            files = files | {"stagein": [], "stageout": []}
-        return Courier(owner, files, directory, run, folders)
-
     def _deliver(self) -> None:
         watch, progress, files = self._watch, self._progress, self._plan["terms"]["files"]
-        self._tasks.close_output()
-        watch.note(Progress(deliveries=progress.get("deliveries", 0) + 1))
+        spooled = output.due(progress, [stream["spool"] for stream in files["streams"]])
+        watch.note(Progress(deliveries=progress.get("deliveries", 0) + 1, spooled=spooled))
         watch.write()
+        notes = [progress.get("note", ""), self._close_spools()]
         if watch.owner and progress["deliveries"] <= _MAX_DELIVERIES:
             final, succeeded = bool(watch.delivery_is_final), progress["status"] == 0
-            result = self._courier(watch.owner).deliver(final, succeeded, self._plan["umask"], watch.turn)
+            delivery = Delivery(final, succeeded, self._plan["umask"], spooled, self._discard, watch.turn)
+            result = self._errands.courier(watch.owner).deliver(delivery)
             result["written"] &= bool(progress.get("prepared"))
         else:
-            spooled = [stream for stream in files["streams"] if os.path.exists(stream["spool"])]
-            kept = " and ".join(output.keep(stream, files["undelivered"]) for stream in spooled)
-            result = Progress(copied=not kept, written=False, note=kept and f"output is kept as {kept}")
-        result["note"] = "; ".join(filter(None, [progress.get("note"), result["note"]]))
+            result = output.keep_all(spooled, files["undelivered"])
+        result["note"] = "; ".join(filter(None, [*notes, result["note"]]))
         watch.note(result | Progress(delivered=True))
         watch.tell()
+
+    def _close_spools(self) -> str:
+        """Returns a warning about what they hold."""
+        owner, warning = self._watch.owner, ""
+        for descriptor, spool in self._tasks.spools.items():
+            assert owner
+            with suppress(OSError):
+                if output.is_full(os.path.dirname(spool)):
+                    warning = "the node's spool is full, so output may be missing"
+                output.restore(owner, descriptor, spool, self._plan["umask"], self._watch.turn)
+        self._tasks.close_output()
+        return warning
+
+    def _discard(self, spool: str) -> None:
+        """The record comes first, or a later supervisor would take the file for lost."""
+        self._watch.note(Progress(spooled=[other for other in self._progress["spooled"] if other != spool]))
+        self._watch.write()
+        with suppress(OSError):
+            os.unlink(spool)
 
     def _clear_away(self) -> None:
         plan, owner = self._plan, self._watch.owner
@@ -268,11 +248,11 @@ class Life:
         workspace.remove_files(plan)
         if owner:
             if not workspace.remove_if_empty(plan["tmpdir"]):
-                self._courier(owner).remove(plan["tmpdir"])
+                self._errands.courier(owner).remove(plan["tmpdir"])
                 workspace.remove_if_empty(plan["tmpdir"])
             # After a failed stage-out, the sandbox holds the only copy.
             if plan["sandbox"] and plan["first"] and self._progress.get("copied", True):
-                self._courier(owner).remove(workspace.job_directory(plan, owner))
+                self._errands.courier(owner).remove(workspace.job_directory(plan, owner))
         self._kill_all()
         if self._tasks.cgroup:
             self._tasks.cgroup.remove()
@@ -280,5 +260,16 @@ class Life:
             os.unlink(plan["record"])
 
 
-def _clock(seconds: int) -> str:
-    return f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+def _as_failed_start(error: Exception) -> CannotStart:
+    if isinstance(error, CannotStart):
+        return error
+    if isinstance(error, OSError):
+        kind = CannotStart if error.errno == errno.EDQUOT else NodeFault
+        return kind(f"cannot set the job up: {error}")
+    traceback.print_exception(error)
+    # Whether every job would meet it is for the node's check to show.
+    return CannotStart(_describe(error), RETRY, "job")
+
+
+def _describe(error: Exception) -> str:
+    return f"internal error: {type(error).__name__}: {error}"[:300]

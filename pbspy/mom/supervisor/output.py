@@ -5,9 +5,11 @@ import os
 import stat
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import chain, count
+from typing import BinaryIO
 
 from pbspy.mom.supervisor.account import Account
-from pbspy.mom.supervisor.plan import Remote, Stream
+from pbspy.mom.supervisor.plan import Progress, Remote, Stream
 
 _CHUNK = 1 << 20
 
@@ -24,42 +26,75 @@ def _open_target(owner: Account, stream: Stream, umask: int, append: bool) -> in
     return descriptor
 
 
-def open_stream(owner: Account, stream: Stream, umask: int, append: bool) -> int:
+def open_in_place(owner: Account, stream: Stream, umask: int, append: bool) -> int | None:
     """Output that cannot be written in place is spooled, and gets another chance at the end."""
     if stream["in_place"]:
         with suppress(OSError):
             descriptor = _open_target(owner, stream, umask, append)
             found = os.fstat(descriptor)
-            # A pipe or a terminal that is not read would hold the supervisor, and with it the job's limits.
+            # A pipe or a terminal that is not read would hold the job's tasks.
             if stat.S_ISREG(found.st_mode) or os.path.samestat(found, os.stat(os.devnull)):
                 return descriptor
             os.close(descriptor)
+    return None
+
+
+def open_spool(owner: Account, stream: Stream, umask: int) -> int:
+    """An empty file can be made on a full disk, where all that the job writes would be lost."""
+    if is_full(os.path.dirname(stream["spool"])):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), stream["spool"])
     return owner.create(stream["spool"], 0o666 & ~umask | 0o600)
+
+
+def is_full(folder: str) -> bool:
+    """For users, who cannot have the blocks that are kept for root."""
+    disk = os.statvfs(folder)
+    return disk.f_blocks > 0 and disk.f_bavail == 0
+
+
+def restore(owner: Account, descriptor: int, spool: str, umask: int, keep_alive: Callable[[], None]) -> None:
+    """Put back a spool file that was removed while it was open, as by a cleaner of old files."""
+    if os.path.exists(spool):
+        return
+    with open(f"/proc/self/fd/{descriptor}", "rb", buffering=0) as removed:
+        try:
+            with open(owner.create(spool, 0o666 & ~umask | 0o600), "wb") as restored:
+                _copy(owner, removed, restored, keep_alive)
+        except OSError:
+            os.unlink(spool)
+            raise
+
+
+def _copy(owner: Account, source: BinaryIO, target: BinaryIO, keep_alive: Callable[[], None]) -> None:
+    left = os.fstat(source.fileno()).st_size
+    while left > 0 and (data := source.read(min(left, _CHUNK))):
+        # As the owner, so that quotas hold.
+        with owner.acting():
+            target.write(data)
+            target.flush()
+        left -= len(data)
+        keep_alive()
 
 
 def copy_here(
     owner: Account, stream: Stream, umask: int, append: bool, keep_alive: Callable[[], None]
 ) -> None:
-    with open(stream["spool"], "rb", buffering=0) as spool:
-        left = os.fstat(spool.fileno()).st_size
-        with open(_open_target(owner, stream, umask, append), "wb") as target:
-            while left > 0 and (data := spool.read(min(left, _CHUNK))):
-                # As the owner, so that quotas hold.
-                with owner.acting():
-                    target.write(data)
-                    target.flush()
-                left -= len(data)
-                keep_alive()
+    with (
+        open(stream["spool"], "rb", buffering=0) as spool,
+        open(_open_target(owner, stream, umask, append), "wb") as target,
+    ):
+        _copy(owner, spool, target, keep_alive)
 
 
-def merge(owner: Account, first: Stream, second: Stream, keep_alive: Callable[[], None]) -> None:
-    """Make one spool of two, since scp cannot append."""
+def merge(owner: Account, first: Stream, second: Stream, keep_alive: Callable[[], None]) -> bool:
+    """Add the second spool to the first, since scp cannot append."""
     with suppress(OSError):
         if os.path.exists(first["spool"]):
             copy_here(
                 owner, second | {"target": Remote(host="", path=first["spool"])}, 0o077, True, keep_alive
             )
-            os.unlink(second["spool"])
+            return True
+    return False
 
 
 def remove_written_in_place(owner: Account, stream: Stream) -> None:
@@ -69,18 +104,26 @@ def remove_written_in_place(owner: Account, stream: Stream) -> None:
             os.unlink(path)
 
 
-def keep(stream: Stream, folder: str) -> str:
-    """Move output that could not be delivered out of the spool, without replacing an earlier attempt's."""
-    path = wanted = os.path.join(folder, os.path.basename(stream["spool"]))
-    number = 1
-    while os.path.lexists(path):
-        number += 1
-        path = f"{wanted}.{number}"
-    try:
-        os.rename(stream["spool"], path)
-    except OSError as error:
-        if error.errno != errno.EXDEV:
-            raise
-        path = stream["spool"] + os.path.basename(path).removeprefix(os.path.basename(wanted)) + ".kept"
-        os.rename(stream["spool"], path)
-    return path
+def keep(spool: str, folder: str) -> str:
+    """Move output that could not be delivered out of the spool. Returns words for where it is."""
+    if not os.path.exists(spool):
+        return f"{spool} was removed, and is lost"
+    for wanted in os.path.join(folder, os.path.basename(spool)), f"{spool}.kept":
+        # An earlier attempt's must not be replaced.
+        names = chain([wanted], (f"{wanted}.{number}" for number in count(2)))
+        path = next(name for name in names if not os.path.lexists(name))
+        with suppress(OSError):
+            os.rename(spool, path)
+            return f"kept as {path}"
+    return f"{spool} could not be kept, and is lost"
+
+
+def keep_all(spools: list[str], folder: str) -> Progress:
+    """In place of a delivery that cannot be made."""
+    notes = [f"output is not delivered: {keep(spool, folder)}" for spool in spools]
+    return Progress(copied=not notes, written=False, note="; ".join(notes))
+
+
+def due(progress: Progress, spools: list[str]) -> list[str]:
+    """Those of a run's spool files that should be there."""
+    return progress["spooled"] if "spooled" in progress else list(filter(os.path.exists, spools))

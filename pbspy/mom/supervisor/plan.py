@@ -13,6 +13,9 @@ SIGNALLED = 256
 
 SCRIPT_TASK = 1
 
+# A supervisor of version 1 knows neither `repeats` nor `script_file`.
+VERSION = 2
+
 
 class Command(TypedDict):
     program: str
@@ -56,7 +59,8 @@ class Terms(TypedDict):
 
     limits: dict[str, int]  # seconds and bytes, by resource name
     suspended: bool
-    nodes: str  # the text of the node file
+    nodes: str  # the lines of the node file
+    repeats: NotRequired[list[int]]  # how many times each of them stands there; by default once
     files: Files
 
 
@@ -82,6 +86,7 @@ class Plan(TypedDict):
     umask: int
     shell: str
     script: str
+    script_file: NotRequired[str]  # holds a long script, in place of `script`
     script_path: str
     executable: str
     arguments: list[str]
@@ -116,11 +121,15 @@ class Progress(TypedDict, total=False):
     boot: str  # set when a supervisor first takes the run
     directory: str
     stagein_folders: list[str]
+    called: bool  # `qsub -I` may have been reached, and takes no second call
+    spooled: list[str]  # the files in the spool that have yet to be delivered
     prepared: bool
     launched: bool
     session: int
     session_started: int
     status: int | None
+    fault: str  # see `model.run.Fault`
+    crash: str  # the exception that ended a supervisor
     stagein_failed: bool
     epilogue_begun: bool
     exited: bool

@@ -2,14 +2,20 @@
 
 import os
 import signal
+import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
+from pbspy.mom.supervisor.plan import Progress
+
 _TICKS = os.sysconf("SC_CLK_TCK")
 _PAGE = os.sysconf("SC_PAGE_SIZE")
+_PF_FORKNOEXEC = 0x40
+
+KILL_PAUSE = 0.05
 
 
 class Process(NamedTuple):
@@ -21,6 +27,7 @@ class Process(NamedTuple):
     cpu: float  # its own, and that of the children that it has waited for
     vmem: int
     mem: int
+    executed: bool  # or else it is still a copy of its parent
 
 
 def _read(pid: int, name: str) -> bytes:
@@ -45,7 +52,8 @@ def look_up(pid: int) -> Process | None:
     dead = fields[0] == b"Z" and fields[17] == b"1"
     cpu = sum(map(int, fields[11:15])) / _TICKS
     parent, session, started, vmem, pages = (int(fields[n]) for n in (1, 3, 19, 20, 21))
-    return Process(pid, started, parent, session, dead, cpu, vmem, pages * _PAGE)
+    executed = not int(fields[6]) & _PF_FORKNOEXEC
+    return Process(pid, started, parent, session, dead, cpu, vmem, pages * _PAGE, executed)
 
 
 def figure(pid: int, name: str, label: bytes) -> int | None:
@@ -64,6 +72,14 @@ def send(process: Process, number: int) -> None:
                 signal.pidfd_send_signal(handle, number)
         finally:
             os.close(handle)
+
+
+def close_descriptors(except_for: Collection[int]) -> None:
+    """A child that may block must not keep its supervisor's sockets open."""
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
+        if descriptor not in except_for:
+            with suppress(OSError):
+                os.close(descriptor)
 
 
 def descendants(roots: Iterable[Process], among: Collection[Process]) -> list[Process]:
@@ -86,6 +102,7 @@ class Family:
 
     def __init__(self) -> None:
         self.attached: set[tuple[int, int]] = set()
+        self.servant: int | None = None  # a child that works for the supervisor, and is none of the job's
         # A stranger never becomes family, so it is read once. A reused pid has another inode.
         self._strangers: set[tuple[int, int]] = set()
 
@@ -100,7 +117,7 @@ class Family:
         unknown = sorted(pid for pid, _ in listed.items() - self._strangers)
         seen = [process for pid in unknown if (process := look_up(pid))]
         me = os.getpid()
-        inside = descendants((p for p in seen if p.parent == me), seen)
+        inside = descendants((p for p in seen if p.parent == me and p.pid != self.servant), seen)
         outside = descendants((p for p in seen if (p.pid, p.started) in self.attached), seen)
         self.attached = {(p.pid, p.started) for p in outside}
         members = {process.pid: process for process in inside + outside}
@@ -128,10 +145,20 @@ class Family:
                 stopped.add(process.pid)
 
 
-def survivors(cookie: str, leader: tuple[int, int] | None) -> list[Process]:
-    """What is left of a run whose supervisor died: whatever has its cookie, their sessions and children."""
+def kill_survivors(variable: str, progress: Progress) -> None:
+    """End what is left of a run whose supervisor died. Its processes have `variable`, as NAME=value."""
+    leader = None
+    if "session_started" in progress and progress.get("boot") == boot_id():
+        leader = progress["session"], progress["session_started"]
+    while left := _survivors(os.fsencode(variable), leader):
+        for process in left:
+            send(process, signal.SIGKILL)
+        time.sleep(KILL_PAUSE)
+
+
+def _survivors(mark: bytes, leader: tuple[int, int] | None) -> list[Process]:
+    """The leader and whatever has the mark, with their sessions and children."""
     everyone = [p for name in os.listdir("/proc") if name.isdecimal() and (p := look_up(int(name)))]
-    mark = f"PBS_JOBCOOKIE={cookie}".encode()
     sessions = {
         p.session
         for p in everyone

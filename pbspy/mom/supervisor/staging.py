@@ -4,16 +4,23 @@ import glob
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 
-from pbspy.mom.supervisor import output
+from pbspy.mom.supervisor import output, scp
 from pbspy.mom.supervisor.account import Account
 from pbspy.mom.supervisor.plan import Command, Files, Progress, Remote, Stage, Stream
 
 # Runs a command as the owner. Returns its complaint, which is empty if it worked.
 RunTool = Callable[[Command], str]
 
-# A host that does not answer must not hold a job in state E.
-_SCP_PATIENCE = ("-oConnectTimeout=20", "-oServerAliveInterval=20")
+
+class Delivery(NamedTuple):
+    final: bool  # the job will not run again
+    succeeded: bool
+    umask: int
+    spooled: list[str]  # any other stream has arrived already
+    discard: Callable[[str], None]  # called with each spool file that has served
+    keep_alive: Callable[[], None]
 
 
 class Courier:
@@ -27,41 +34,44 @@ class Courier:
     def stage_in(self) -> str:
         """The first complaint. After one, what had been copied is removed again."""
         for done, stage in enumerate(self._files["stagein"]):
-            remote = stage["remote"]
-            sources = [self._spell(remote)] if remote["host"] else self._matches(self._spell(remote))
             with self._owner.acting():
                 if os.path.isdir(self._local(stage)):
                     self.folders.append(stage["local"])
-            if complaint := self._copy(sources, self._local(stage), remote):
+            if complaint := self._copy_in(stage["remote"], self._local(stage)):
                 self._unstage(self._files["stagein"][:done])
-                return f"cannot stage in {remote['path']}: {complaint}"
+                return f"cannot stage in {stage['remote']['path']}: {complaint}"
         return ""
 
-    def deliver(self, final: bool, succeeded: bool, umask: int, keep_alive: Callable[[], None]) -> Progress:
-        complaints, written, streams = [], False, self._files["streams"]
-        wanted = [s for s in streams if not (final and succeeded and s["remove_on_success"])]
+    def deliver(self, delivery: Delivery) -> Progress:
+        complaints, streams = [], self._files["streams"]
+        wanted = [
+            s for s in streams if not (delivery.final and delivery.succeeded and s["remove_on_success"])
+        ]
+        arrived = [stream for stream in wanted if stream["spool"] not in delivery.spooled]
         # Both streams may be bound for one file, and the second must not replace the first.
-        if len(wanted) == 2 and wanted[0]["target"]["host"] and wanted[0]["target"] == wanted[1]["target"]:
-            output.merge(self._owner, wanted[0], wanted[1], keep_alive)
+        is_one_file = len(wanted) == 2 and wanted[0]["target"] == wanted[1]["target"]
+        is_one_remote_file = is_one_file and bool(wanted[0]["target"]["host"])
+        if is_one_remote_file and output.merge(self._owner, wanted[0], wanted[1], delivery.keep_alive):
+            delivery.discard(wanted.pop()["spool"])
+            streams = wanted
         for stream in streams:
-            arrived = [s for s in wanted if not os.path.exists(s["spool"])]
+            if stream in arrived:
+                continue
             shared = any(self._same(self._spell(s["target"]), self._spell(stream["target"])) for s in arrived)
             if stream not in wanted:
                 if stream["in_place"] and not shared:
                     output.remove_written_in_place(self._owner, stream)
-            elif stream in arrived:
-                written = True
-            elif complaint := self._send(stream, umask, self._files["append"] or shared, keep_alive):
-                kept = output.keep(stream, self._files["undelivered"])
-                complaints.append(f"cannot deliver {stream['target']['path']} ({complaint}); kept as {kept}")
+            elif complaint := self._send(stream, delivery, self._files["append"] or shared):
+                kept = output.keep(stream["spool"], self._files["undelivered"])
+                complaints.append(f"cannot deliver {stream['target']['path']} ({complaint}); {kept}")
             else:
-                os.unlink(stream["spool"])
-                written = True
-        if final:
+                delivery.discard(stream["spool"])
+                arrived.append(stream)
+        if delivery.final:
             complaints += filter(None, map(self._stage_out, self._files["stageout"]))
         if not complaints:
             self._unstage(self._files["stagein"])
-        return Progress(copied=not complaints, written=written, note="; ".join(complaints))
+        return Progress(copied=not complaints, written=bool(arrived), note="; ".join(complaints))
 
     def remove(self, *paths: str) -> None:
         if paths and self._run(self._owner.tool("rm", "-rf", "--", *paths)):
@@ -69,15 +79,17 @@ class Courier:
             self._run(self._owner.tool("chmod", "-R", "u+rwX", "--", *paths))
             self._run(self._owner.tool("rm", "-rf", "--", *paths))
 
-    def _send(self, stream: Stream, umask: int, append: bool, keep_alive: Callable[[], None]) -> str:
+    def _send(self, stream: Stream, delivery: Delivery, append: bool) -> str:
         target = stream["target"]
+        if not os.path.exists(stream["spool"]):
+            return "it is not in the spool"
         if target["host"]:
             if self._files["append"]:
                 # scp cannot append, and must not replace the earlier attempt's output.
                 target = Remote(host=target["host"], path=f"{target['path']}.{self._files['attempt']}")
-            return self._copy([stream["spool"]], self._spell(target), target)
+            return self._copy_out([stream["spool"]], target)
         try:
-            output.copy_here(self._owner, stream, umask, append, keep_alive)
+            output.copy_here(self._owner, stream, delivery.umask, append, delivery.keep_alive)
         except OSError as error:
             return error.strerror or str(error)
         return ""
@@ -86,7 +98,7 @@ class Courier:
         sources, target = self._matches(self._local(stage)), self._spell(stage["remote"])
         if not stage["remote"]["host"]:
             sources = [source for source in sources if not self._is_at(source, target)]
-        if complaint := self._copy(sources, target, stage["remote"]):
+        if complaint := self._copy_out(sources, stage["remote"]):
             return f"cannot stage out {self._local(stage)}: {complaint}"
         self.remove(*[source for source in sources if not self._holds_job(source)])
         return ""
@@ -106,11 +118,20 @@ class Courier:
                 *[c for c in copies if not self._holds_job(c) and not any(self._same(c, s) for s in spared)]
             )
 
-    def _copy(self, sources: list[str], target: str, remote: Remote) -> str:
-        if remote["host"]:
-            return self._run(
-                self._owner.tool(self._files["scp"], "-Brp", *_SCP_PATIENCE, "--", *sources, target)
-            )
+    def _copy_in(self, source: Remote, target: str) -> str:
+        if source["host"]:
+            return self._scp(*scp.download(source, target, self._scp))
+        return self._cp(self._matches(self._spell(source)), target)
+
+    def _copy_out(self, sources: list[str], target: Remote) -> str:
+        if target["host"]:
+            return self._scp(*scp.upload(sources, target, self._scp))
+        return self._cp(sources, self._spell(target))
+
+    def _scp(self, *arguments: str) -> str:
+        return self._run(self._owner.tool(self._files["scp"], *arguments))
+
+    def _cp(self, sources: list[str], target: str) -> str:
         sources = [source for source in sources if not self._is_at(source, target)]
         return self._run(self._owner.tool("cp", "-RHp", "--", *sources, target)) if sources else ""
 

@@ -2,19 +2,21 @@
 
 import os
 import signal
+from collections.abc import Sequence
 from contextlib import suppress
-from subprocess import SubprocessError
 
 from pbspy.mom.supervisor import launch, output, processes
-from pbspy.mom.supervisor.account import Account, spawn
+from pbspy.mom.supervisor.account import Account
 from pbspy.mom.supervisor.cgroup import Cgroup
 from pbspy.mom.supervisor.meter import Meter
 from pbspy.mom.supervisor.pipes import Pipes
 from pbspy.mom.supervisor.plan import CANNOT_EXECUTE, SCRIPT_TASK, SIGNALLED, Command, Plan
+from pbspy.mom.supervisor.scribe import Scribe
 from pbspy.mom.supervisor.terminal import Terminal
 
 _MAX_PUBLISHED = 16 << 20
 _MAX_TERMINAL_BACKLOG = 1 << 20
+_RELAY_PATIENCE = 0.2
 
 
 def exit_status(wait_status: int) -> int:
@@ -27,6 +29,8 @@ class Tasks:
         self.cgroup = Cgroup(plan["cgroup"]) if plan["cgroup"] else None
         self.meter = Meter(self.cgroup)
         self.family = processes.Family()
+        self.scribe = Scribe(self.family)
+        self.spools: dict[int, str] = {}  # the paths of the streams that are not written in place
         self.terminal: Terminal | Pipes | None = None
         self.statuses: dict[int, int | None] = {}  # by task; None while it runs
         self.news: list[int] = []  # tasks whose end the MOM has not been told of
@@ -48,7 +52,11 @@ class Tasks:
             return
         self._owner = owner
         for stream in files["streams"]:
-            self._streams.append(output.open_stream(owner, stream, plan["umask"], files["append"]))
+            descriptor = output.open_in_place(owner, stream, plan["umask"], files["append"])
+            if descriptor is None:
+                descriptor = output.open_spool(owner, stream, plan["umask"])
+                self.spools[descriptor] = stream["spool"]
+            self._streams.append(descriptor)
 
     @property
     def has_output(self) -> bool:
@@ -65,7 +73,10 @@ class Tasks:
         if self.terminal:
             self.terminal.show(data, stream)
         elif self._streams and self._owner:
-            # Quotas, set-id bits and the files of /proc go by who writes, not by who opened.
+            if self.outputs[stream] not in self.spools:
+                self.scribe.write(self._owner, self.outputs[stream], data)
+                return
+            # As the owner, so that quotas hold.
             with suppress(OSError), self._owner.acting():
                 os.write(self.outputs[stream], data)
 
@@ -75,27 +86,27 @@ class Tasks:
             self.terminal = None
 
     def close_output(self) -> None:
+        self.scribe.close()
+        self.spools.clear()
         while self._streams:
             with suppress(OSError):
                 os.close(self._streams.pop())
 
-    def start(self, task: int, command: Command, owner: Account, standard_input: int) -> int | None:
-        """The new session's id. A program that cannot be executed makes a task that has failed."""
-        door = self.cgroup.open_door() if self.cgroup else None
+    def start(
+        self, task: int, command: Command, owner: Account, standard_input: int, folders: Sequence[str] = ()
+    ) -> int:
+        """The new session's id. Raises OSError if this node cannot start a process."""
         controls_terminal = isinstance(self.terminal, Terminal) and task == SCRIPT_TASK
-        restrict = launch.restrictions(self._plan["terms"]["limits"], door, controls_terminal)
-        try:
-            pid = spawn(command, owner, (standard_input, *self.outputs), self._plan["umask"], restrict)
-        except (OSError, ValueError, SubprocessError) as error:
-            reason = error.strerror if isinstance(error, OSError) else error
-            self.write(1, os.fsencode(f"pbs_mom: cannot execute {command['program']}: {reason}\n"))
-            self._ended(task, CANNOT_EXECUTE)
-            return None
-        finally:
-            if door is not None:
-                os.close(door)
-        self._running[pid], self.statuses[task] = task, None
+        birth = launch.Birth((standard_input, *self.outputs), folders, controls_terminal, self.cgroup)
+        pid = launch.fork_task(self._plan, command, owner, birth)
+        self._running[pid] = task
+        self.statuses[task] = None
         return pid
+
+    def fail(self, task: int, reason: str) -> None:
+        """For a task that could not be started."""
+        self.write(1, os.fsencode(f"pbs_mom: {reason}\n"))
+        self._ended(task, CANNOT_EXECUTE)
 
     def new_number(self) -> int:
         self._next_task += self._plan["task_step"]
@@ -116,7 +127,9 @@ class Tasks:
 
     def sample(self) -> list[processes.Process]:
         members = self.family.members()
-        self.meter.sample(members, self.family.attached)
+        # Until its exec, a task has the supervisor's memory.
+        measured = [process for process in members if process.executed or process.pid not in self._running]
+        self.meter.sample(measured, self.family.attached)
         living = {process.pid for process in members if not process.dead}
         for task in [task for task, process in self._attached.items() if process.pid not in living]:
             del self._attached[task]
@@ -125,7 +138,11 @@ class Tasks:
 
     def any_left(self) -> bool:
         """With nothing attached, the kernel knows without a search of /proc."""
-        return self.reap() or (bool(self.family.attached) and any(not p.dead for p in self.sample()))
+        has_children = self.reap()
+        self.scribe.go_on()
+        if has_children or self.scribe.busy:
+            return True
+        return bool(self.family.attached) and any(not p.dead for p in self.sample())
 
     def kill(self) -> None:
         members = self.sample()
@@ -133,6 +150,7 @@ class Tasks:
             self.cgroup.kill()
         for process in members:
             processes.send(process, signal.SIGKILL)
+        self.scribe.give_up_if_stuck()
 
     def _ended(self, task: int, status: int) -> None:
         self.statuses[task] = status
@@ -175,7 +193,10 @@ class Tasks:
     def relay(self, mom: str, stream: int, offset: int, data: str) -> int:
         """Add output from a sister unless it is here already. Returns the offset to go on from."""
         expected = self._relayed.get((mom, stream), 0)
-        if offset == expected and not (self.terminal and self.terminal.backlog > _MAX_TERMINAL_BACKLOG):
+        is_behind = self.scribe.busy or (self.terminal and self.terminal.backlog > _MAX_TERMINAL_BACKLOG)
+        if offset == expected and not is_behind:
             self.write(stream, data.encode("latin-1"))
             expected = self._relayed[mom, stream] = offset + len(data)
-        return expected
+            self.scribe.wait(_RELAY_PATIENCE)
+        # The sister asks again until its output is in the file.
+        return offset if self.scribe.busy else expected

@@ -17,6 +17,7 @@ SAVE_INTERVAL = 5.0
 _FIRST_SAMPLE = 0.5
 _LIMITED_SAMPLE = 1.0
 _SYNC_DELAY = 0.5
+_LONGEST_OBEDIENCE = 0.2  # a stream of orders must not keep the limits from being checked
 
 
 class Forgotten(Exception):
@@ -32,6 +33,7 @@ class Watch:
         self.proposal: Command | None = None
         self.approved: dict[str, Any] | None = None
         self.stopping = False
+        self.forgotten = False
         self.verdict: Progress = {}  # replaces the script's own status
         self.delivery_is_final: bool | None = None
         self._post = post
@@ -83,8 +85,11 @@ class Watch:
         seconds = min(seconds, self._next_save - now)
         if self.active:
             seconds = min(seconds, self._next_sample - now, self._walltime_left())
-        self._post.wait(seconds, tasks.terminal.watches() if tasks.terminal else {})
+        self._post.wait(
+            0 if self._post.orders else seconds, tasks.terminal.watches() if tasks.terminal else {}
+        )
         self._obey()
+        tasks.scribe.go_on()
         if self.active:
             tasks.reap()
             if time.monotonic() >= self._next_sample or self._walltime_left() <= 0:
@@ -92,6 +97,14 @@ class Watch:
         if time.monotonic() >= self._next_save:
             self._save()
         self.tell_of_tasks()
+
+    def pause(self, seconds: float) -> None:
+        """Wait for a child to end, at most. Once the run is forgotten, a repeated order changes nothing."""
+        try:
+            self.turn(seconds)
+        except Forgotten:
+            if not self.forgotten:
+                raise
 
     def tell_of_tasks(self) -> None:
         if self.tasks.news:
@@ -138,11 +151,13 @@ class Watch:
         self.tell()
 
     def _obey(self) -> None:
-        while self._post.orders:
+        deadline = time.monotonic() + _LONGEST_OBEDIENCE
+        while self._post.orders and not (self.active and time.monotonic() > deadline):
             match self._post.orders.popleft():
                 case {"do": "take", "plan": plan, "standing": standing}:
                     self._post.orders.extendleft(reversed(standing))
-                    self._amend(plan["terms"])
+                    if not any(order["do"] == "amend" for order in standing):
+                        self._amend(plan["terms"])
                     self.tell(tasks=list(self.tasks.statuses.items()))
                 case {"do": "launch"} as order:
                     self.approved = order
@@ -166,7 +181,7 @@ class Watch:
         if not self.progress.get("prepared") or self.progress.get("exited"):
             return
         with suppress(OSError):
-            if terms["nodes"] != old["nodes"]:
+            if (terms["nodes"], terms.get("repeats")) != (old["nodes"], old.get("repeats")):
                 workspace.rewrite_node_file(self.plan)
             if self.tasks.cgroup:
                 self.tasks.cgroup.restrict(terms["limits"])
@@ -210,9 +225,13 @@ class Watch:
     def _spawn(self, command: Command, owner: Account) -> int:
         task = self.tasks.new_number()
         command["environment"]["PBS_TASKNUM"] = f"{task:08X}"
-        workspace.enter_for_task(self.plan, owner)
-        with open(os.devnull, "rb", buffering=0) as nothing:
-            self.tasks.start(task, command, owner, nothing.fileno())
+        try:
+            with open(os.devnull, "rb", buffering=0) as nothing:
+                self.tasks.start(
+                    task, command, owner, nothing.fileno(), workspace.task_folders(self.plan, owner)
+                )
+        except OSError as error:
+            self.tasks.fail(task, f"cannot start {command['program']}: {error}")
         if self.plan["terms"]["suspended"]:
             self.tasks.family.freeze()
         return task

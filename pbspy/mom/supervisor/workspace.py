@@ -1,11 +1,19 @@
 """The files and folders that a run has on its node."""
 
+import errno
 import os
 import stat
 from contextlib import suppress
+from functools import partial
+from itertools import repeat
 
-from pbspy.mom.supervisor.account import Account, CannotStart
+from pbspy.mom.supervisor.account import Account, CannotStart, NodeFault
 from pbspy.mom.supervisor.plan import RETRY, Plan
+
+_LINES_AT_ONCE = 10_000
+# An owner can bring these about, and would meet them on any node.
+_OWNERS_OWN = (errno.EACCES, errno.EPERM, errno.EDQUOT)
+_BROKEN_MOUNT = (errno.ESTALE, errno.EIO, errno.ENOTCONN, errno.ETIMEDOUT, errno.EHOSTDOWN, errno.ENODEV)
 
 
 def job_directory(plan: Plan, owner: Account) -> str:
@@ -13,8 +21,11 @@ def job_directory(plan: Plan, owner: Account) -> str:
 
 
 def _write_nodes(plan: Plan, path: str) -> None:
+    lines = plan["terms"]["nodes"].encode().splitlines(keepends=True)
     with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644), "wb") as file:
-        file.write(plan["terms"]["nodes"].encode())
+        for line, times in zip(lines, plan["terms"].get("repeats", repeat(1)), strict=False):
+            for done in range(0, times, _LINES_AT_ONCE):
+                file.write(line * min(_LINES_AT_ONCE, times - done))
 
 
 def rewrite_node_file(plan: Plan) -> None:
@@ -24,10 +35,11 @@ def rewrite_node_file(plan: Plan) -> None:
 
 
 def create(plan: Plan, owner: Account) -> None:
+    if plan["first"] and not os.path.isabs(plan["sandbox"] or plan["workdir"]):
+        _require_home(owner)
     _write_nodes(plan, plan["node_file"])
     if plan["script_path"]:
-        with open(owner.create(plan["script_path"], 0o700), "wb") as file:
-            file.write(plan["script"].encode("latin-1"))
+        _write_script(plan, owner)
     _move_aside_if_foreign(plan["tmpdir"], owner)
     _make_private(plan["tmpdir"], owner)
     if plan["sandbox"] and plan["first"]:
@@ -35,7 +47,25 @@ def create(plan: Plan, owner: Account) -> None:
             with owner.acting():
                 _make_private(job_directory(plan, owner), owner)
         except OSError as error:
-            raise CannotStart(f"cannot make the sandbox {error.filename}: {error.strerror}") from None
+            # The folder that it goes in is the site's.
+            kind = CannotStart if error.errno in _OWNERS_OWN else NodeFault
+            raise kind(f"cannot make the sandbox {error.filename}: {error.strerror}") from None
+
+
+def _require_home(owner: Account) -> None:
+    try:
+        owner.enter(owner.home)
+    except OSError as error:
+        kind = CannotStart if error.errno in _OWNERS_OWN else NodeFault
+        raise kind(f"cannot enter the home directory {owner.home}: {error.strerror}") from None
+
+
+def _write_script(plan: Plan, owner: Account) -> None:
+    with open(owner.create(plan["script_path"], 0o700), "wb") as file:
+        file.write(plan["script"].encode("latin-1"))
+        if "script_file" in plan:
+            with open(plan["script_file"], "rb") as source:
+                file.writelines(iter(partial(source.read, 1 << 20), b""))
 
 
 def _move_aside_if_foreign(path: str, owner: Account) -> None:
@@ -52,7 +82,7 @@ def _make_private(path: str, owner: Account) -> None:
         # The site may have chosen a folder that anyone can write in.
         found = os.lstat(path)
         if not stat.S_ISDIR(found.st_mode) or found.st_uid != owner.uid:
-            raise CannotStart(f"{path} exists and is not a folder of {owner.name}", RETRY) from None
+            raise CannotStart(f"{path} exists and is not a folder of {owner.name}", RETRY, "job") from None
     else:
         if owner.foreign and os.geteuid() == 0:
             os.chown(path, owner.uid, owner.gid, follow_symlinks=False)
@@ -63,20 +93,18 @@ def enter(plan: Plan, owner: Account) -> None:
     try:
         owner.enter(folder)
     except OSError as error:
-        raise CannotStart(f"cannot enter {os.path.normpath(folder)}: {error.strerror}") from None
+        kind = NodeFault if error.errno in _BROKEN_MOUNT else CannotStart
+        raise kind(f"cannot enter {os.path.normpath(folder)}: {error.strerror}") from None
 
 
-def enter_for_task(plan: Plan, owner: Account) -> None:
-    """The job's folder need not exist on a sister."""
-    for folder in os.path.join(job_directory(plan, owner), plan["workdir"]), owner.home, "/":
-        with suppress(OSError):
-            return owner.enter(folder)
-    return None
+def task_folders(plan: Plan, owner: Account) -> list[str]:
+    """In order of preference. The job's folder need not exist on a sister."""
+    return [os.path.join(job_directory(plan, owner), plan["workdir"]), owner.home, "/"]
 
 
 def remove_files(plan: Plan) -> None:
     spools = [stream["spool"] for stream in plan["terms"]["files"]["streams"]]
-    for path in plan["node_file"], plan["script_path"], *spools:
+    for path in plan["node_file"], plan["script_path"], plan.get("script_file", ""), *spools:
         with suppress(OSError):
             os.unlink(path)
 

@@ -1,5 +1,9 @@
 """MOMs come and go. On each return, the server and the MOM compare their runs."""
 
+from collections import deque
+from collections.abc import Iterator
+from typing import NamedTuple
+
 from pbspy.ifl import errors
 from pbspy.ifl.errors import PbsError
 from pbspy.model.job import Job
@@ -7,9 +11,10 @@ from pbspy.model.node import Mom
 from pbspy.model.orders import Amend, Hello, Report
 from pbspy.model.record import replace
 from pbspy.model.resources import by_name
-from pbspy.model.run import Exit, Phase
-from pbspy.server.core import runs
-from pbspy.server.core.state import State
+from pbspy.model.run import Exit, Phase, RunId
+from pbspy.server.core import conditions, quarantine, runs
+from pbspy.server.core.arrears import Testimony
+from pbspy.server.core.state import Quarantine, State
 from pbspy.server.core.txn import Txn
 
 # A MOM that is away for less than this may only be restarting or reconnecting.
@@ -17,28 +22,111 @@ RESTART_PATIENCE = 10
 STALE_USAGE_SECONDS = 60
 
 
-def on_hello(txn: Txn, hello: Hello) -> None:
-    state, mom = txn.state, hello.name
-    if mom not in state.nodes_of_mom:
-        raise PbsError(errors.UNKNOWN_NODE).about(mom)
-    known = state.moms.get(mom)
-    remembers = known is None or known.spool_id == hello.spool_id
-    txn.put(Mom(mom, hello.address, hello.spool_id, limits=hello.limits))
-    if known and known.recorded_down:
-        txn.account("N", mom, "state=up")
-    reported = {report.run for report in hello.runs}
-    for report in hello.runs:
-        runs.on_report(txn, mom, report)
-    for job_id in list(state.jobs_of_mom.get(mom, ())):
-        job = state.jobs[job_id]
-        _repair(txn, job, mom, present=job.run_id in reported, remembers=remembers)
-    if node := state.nodes.get(mom):
-        found = {name: value for name, value in hello.resources.items() if name in state.catalog}
-        cpus = hello.resources.get("ncpus")
-        available = by_name(found | node.available)
-        txn.put(replace(node, available=available, physical_cpus=cpus if isinstance(cpus, int) else None))
-    state.absent_since.pop(mom, None)
-    _set_down(txn, mom, False)
+class Obstacle(NamedTuple):
+    aside: Quarantine
+    stopping: str
+
+
+class Reunion(NamedTuple):
+    """What is left to do about a `Hello`."""
+
+    hello: Hello
+    remembers: bool
+    testimonies: deque[Testimony]
+
+
+def on_hello(txn: Txn, hello: Hello) -> Reunion | None:
+    """If something is left, go on with `reconcile` before hearing any more from this MOM."""
+    state, name = txn.state, hello.name
+    if name not in state.nodes_of_mom:
+        raise PbsError(errors.UNKNOWN_NODE).about(name)
+    known = state.moms.get(name) or Mom(name, spool_id=hello.spool_id)
+    remembers = known.spool_id == hello.spool_id
+    txn.put(
+        replace(known, address=hello.address, limits=hello.limits, version=hello.version, recorded_down=False)
+    )
+    if known.recorded_down:
+        txn.account("N", name, "state=up")
+    state.absent_since.pop(name, None)
+    reports: dict[RunId, Report | None] = {report.run: report for report in hello.runs}
+    for job_id in state.jobs_of_mom.get(name, ()):
+        reports.setdefault(state.jobs[job_id].run_id, None)
+    testimonies = deque([Testimony(run, report, True, remembers) for run, report in reports.items()])
+    return reconcile(txn, Reunion(hello, remembers, testimonies))
+
+
+def reconcile(txn: Txn, reunion: Reunion) -> Reunion | None:
+    state, hello, name = txn.state, reunion.hello, reunion.hello.name
+    for _ in txn.portion(range(len(reunion.testimonies))):
+        _hear(txn, name, reunion.testimonies.popleft())
+    if reunion.testimonies:
+        return reunion
+    # Not before: if the server dies, it must still know that the runs it has not looked at may have begun.
+    is_settled = not any(mom == name for mom, _ in state.arrears.unheard)
+    if not reunion.remembers and is_settled and name in state.moms:
+        txn.put(replace(state.moms[name], spool_id=hello.spool_id))
+    if (node := state.nodes.get(name)) and not state.quarantine_of("node", name):
+        with quarantine.contained(txn, "node", name):
+            found = {
+                resource: value for resource, value in hello.resources.items() if resource in state.catalog
+            }
+            cpus = hello.resources.get("ncpus")
+            available = by_name(found | node.available)
+            txn.put(replace(node, available=available, physical_cpus=cpus if isinstance(cpus, int) else None))
+    conditions.pass_on(txn, name)
+    return None
+
+
+def on_report(txn: Txn, mom: str, report: Report) -> None:
+    _hear(txn, mom, Testimony(report.run, report))
+
+
+def hear_again(txn: Txn) -> None:
+    """A MOM says only once that a run has ended, and the job may have been set aside at the time."""
+    state = txn.state
+    freed = (
+        (mom, testimony)
+        for (mom, run), (testimony, obstacle) in state.arrears.unheard.items()
+        if _obstacle(state, run) != obstacle
+    )
+    for mom, testimony in list(txn.portion(freed)):
+        _hear(txn, mom, testimony)
+
+
+def _hear(txn: Txn, mom: str, testimony: Testimony) -> None:
+    state, run = txn.state, testimony.run
+    if state.arrears.unheard and (earlier := state.arrears.unheard.pop((mom, run), None)):
+        in_hello = testimony.in_hello or earlier[0].in_hello
+        testimony = testimony._replace(
+            in_hello=in_hello, remembers=testimony.remembers and earlier[0].remembers
+        )
+    obstacle = _obstacle(state, run)
+    # One that is being stopped is given a try, so that `qdel` and `qrerun` work on it.
+    if obstacle is None or obstacle.stopping:
+        with quarantine.contained(txn, "job", run.job_id):
+            if testimony.report:
+                runs.on_report(txn, mom, testimony.report)
+            if testimony.in_hello and (job := _current(state, run, mom)):
+                _repair(txn, job, mom, present=testimony.report is not None, remembers=testimony.remembers)
+            return
+    if (obstacle := _obstacle(state, run)) is not None:
+        state.arrears.unheard[mom, run] = testimony, obstacle
+
+
+def _obstacle(state: State, run: RunId) -> Obstacle | None:
+    """What keeps news of a run from being acted on. Its job may be one whose row could not be read."""
+    aside = state.quarantine_of("job", run.job_id)
+    if aside is None:
+        return None
+    job = state.jobs.get(run.job_id)
+    if job is None:
+        return Obstacle(aside, "")
+    return Obstacle(aside, job.run.stopping) if job.run and job.run_id == run else None
+
+
+def _current(state: State, run: RunId, mom: str) -> Job | None:
+    job = state.jobs.get(run.job_id)
+    return job if job and job.run and job.run_id == run and mom in job.run.phases else None
 
 
 def can_wait(state: State, mom: str, report: Report) -> bool:
@@ -51,40 +139,63 @@ def can_wait(state: State, mom: str, report: Report) -> bool:
 
 
 def on_disconnect(txn: Txn, mom: str) -> None:
-    expect(txn, mom)
+    txn.state.absent_since[mom] = txn.now
+    conditions.pass_on(txn, mom)
     _record_down(txn, mom)
 
 
 def expect(txn: Txn, mom: str) -> None:
     """For every MOM when the server starts: its own absence does not count against them."""
     txn.state.absent_since[mom] = txn.now
-    _set_down(txn, mom, True)
+    for name in txn.state.nodes_of_mom[mom]:
+        conditions.align(txn, name)
 
 
 def record_absent(txn: Txn) -> None:
     """Those that have not returned soon after the server's start."""
-    for mom in txn.state.absent_since:
-        if _absent_for(txn, mom) >= RESTART_PATIENCE:
-            _record_down(txn, mom)
+    state = txn.state
+    unrecorded = (
+        name for name in state.absent_since if (mom := state.moms.get(name)) and not mom.recorded_down
+    )
+    late = (name for name in unrecorded if _absent_for(txn, name) >= RESTART_PATIENCE and not state.closing)
+    for name in txn.portion(name for name in late if not state.quarantine_of("mom", name)):
+        with quarantine.contained(txn, "mom", name):
+            _record_down(txn, name)
 
 
 def give_up_on_absent(txn: Txn) -> None:
+    for mom, run in list(txn.portion(_overdue(txn))):
+        with quarantine.contained(txn, "job", run.job_id):
+            if job := _current(txn.state, run, mom):
+                _lose(txn, job, mom, f"node {mom} was down for {_absent_for(txn, mom)} s")
+
+
+def _overdue(txn: Txn) -> Iterator[tuple[str, RunId]]:
+    """The runs that have waited long enough for a MOM."""
     state, limit = txn.state, txn.state.server.node_fail_requeue
-    for mom in state.absent_since.keys() & state.jobs_of_mom.keys():
+    for mom in sorted(state.absent_since.keys() & state.jobs_of_mom.keys()):
         waited = _absent_for(txn, mom)
         # PBS reads 0 as "never" and a negative time as "at once".
         is_overdue = limit != 0 and waited >= limit
         if not is_overdue and waited < RESTART_PATIENCE:
             continue
-        for job_id in list(state.jobs_of_mom.get(mom, ())):
-            job = state.jobs[job_id]
-            run = job.run
-            assert run
-            if run.provisioning:  # the node may be rebooting for it
-                continue
-            holding_up = mom != run.first_mom and (run.phase >= Phase.EXITED or not run.launched)
-            if is_overdue or holding_up:
-                _lose(txn, job, mom, f"node {mom} was down for {waited} s")
+        for job in [state.jobs[job_id] for job_id in state.jobs_of_mom[mom]]:
+            try:
+                if not state.quarantine_of("job", job.id) and _waits_in_vain(job, mom, is_overdue):
+                    yield mom, job.run_id
+            except Exception as error:
+                quarantine.blame(txn, "job", job.id, error)
+
+
+def _waits_in_vain(job: Job, mom: str, is_overdue: bool) -> bool:
+    run = job.run
+    assert run
+    if run.provisioning:  # the node may be rebooting for it
+        return False
+    if mom == run.first_mom:
+        return is_overdue and run.phase < Phase.DELIVERED
+    is_holding_up = run.phase >= Phase.EXITED or not run.launched
+    return run.phases[mom] < Phase.EXITED and (is_overdue or is_holding_up)
 
 
 def _absent_for(txn: Txn, mom: str) -> int:
@@ -96,7 +207,7 @@ def _absent_for(txn: Txn, mom: str) -> int:
 def _repair(txn: Txn, job: Job, mom: str, *, present: bool, remembers: bool) -> None:
     run = job.run
     assert run
-    what, phase = runs.due(run, mom, mom in run.moms), run.phases[mom]
+    what, phase = runs.due(run, mom, mom == run.first_mom or mom in run.moms), run.phases[mom]
     if present:
         if phase < Phase.EXITED:
             txn.send(mom, Amend(job))
@@ -139,10 +250,3 @@ def _record_down(txn: Txn, name: str) -> None:
     if mom and not mom.recorded_down and not txn.state.closing:
         txn.put(replace(mom, recorded_down=True))
         txn.account("N", name, f"state=down since={txn.state.absent_since[name]}")
-
-
-def _set_down(txn: Txn, mom: str, down: bool) -> None:
-    for name in txn.state.nodes_of_mom.get(mom, ()):
-        node = txn.state.nodes[name]
-        if node.down != down:
-            txn.put(replace(node, down=down, state_changed=txn.now))

@@ -11,7 +11,7 @@ from pbspy.model.record import replace
 from pbspy.model.resources import by_name
 from pbspy.model.site_attributes import NODE_ATTRIBUTES
 from pbspy.model.values import parse_words
-from pbspy.server.core import accounting, admit
+from pbspy.server.core import admit, conditions, setbacks
 from pbspy.server.core.access import Caller, require
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Txn
@@ -55,6 +55,7 @@ def create_node(txn: Txn, caller: Caller, name: str, changes: Sequence[Change]) 
     if node.mom not in state.nodes_of_mom:
         state.absent_since[node.mom] = txn.now
     txn.put(replace(node, down=node.mom in state.absent_since))
+    conditions.align(txn, name)
 
 
 def set_nodes(
@@ -68,6 +69,8 @@ def set_nodes(
         if node.host != old.host and txn.state.ledger.jobs_on_node[old.name]:
             raise PbsError(errors.BUSY, hint="a node that has jobs cannot change its host")
         txn.put(node)
+        if old.offline and not node.offline:
+            setbacks.forgive(txn, node.mom)
 
 
 def delete_nodes(txn: Txn, caller: Caller, name: str) -> None:
@@ -84,19 +87,17 @@ def delete_nodes(txn: Txn, caller: Caller, name: str) -> None:
 
 def _changed(txn: Txn, caller: Caller, node: Node, changes: Sequence[Change]) -> Node:
     was_offline = node.offline
+    had_fault = node.fault is not None
     plain = [change for change in changes if change[0].lower() != "state"]
     node = NODE_ATTRIBUTES.apply(node, plain, caller.role, txn.state.catalog)
     txn.hints += NODE_ATTRIBUTES.warnings(plain)
     for name, _, text, op in changes:
         if name.lower() == "state":
             node = replace(_with_state(node, text, op), state_changed=txn.now)
-    if node.offline != was_offline:
-        by, since = (str(caller), txn.now) if node.offline else (None, None)
-        node = replace(node, offline_by=by, offline_since=since)
-        reason = f" {accounting.field('reason', node.comment)}" if node.offline and node.comment else ""
-        txn.account(
-            "N", node.name, f"state={'offline' if node.offline else 'online'} requestor={caller}{reason}"
-        )
+    # Setting offline a node that the server took offline makes it stay so.
+    is_taken_over = had_fault and node.fault is None
+    if node.offline != was_offline or is_taken_over:
+        node = conditions.with_offline_recorded(txn, node, str(caller))
     if node.queue and admit.find_queue(txn.state, node.queue).kind != "Execution":
         raise BadValue(f"{node.queue} is not an execution queue")
     available = {"host": node.mom.partition(".")[0]} | node.available | {"vnode": node.name}
@@ -108,6 +109,8 @@ def _with_state(node: Node, text: str, op: int) -> Node:
     for word in words:
         if word not in ("offline", "maintenance", *_DERIVED_STATES) or (word == "down" and op in (SET, ADD)):
             raise PbsError(errors.BAD_NODE_VALUE, hint=f"a node can be set offline or free, not {word}")
+    if "offline" in words or op not in (ADD, REMOVE):
+        node = conditions.without_fault(node)
     if op == ADD:
         return replace(node, offline=node.offline or "offline" in words)
     if op == REMOVE:

@@ -1,5 +1,6 @@
 """A run, from its start to its end record. The orders to its MOMs follow from its state."""
 
+from itertools import chain
 from operator import attrgetter
 from typing import Literal
 
@@ -9,15 +10,18 @@ from pbspy.model.attributes import Role
 from pbspy.model.job import Job, Substate
 from pbspy.model.orders import Deliver, Forget, Order, Report, Start, Stop
 from pbspy.model.record import replace
-from pbspy.model.run import Exit, Phase, Run, Usage
+from pbspy.model.resources import by_name
+from pbspy.model.run import Allocation, Exit, Fault, Phase, Run, Usage
 from pbspy.model.values import Resources, amount
-from pbspy.server.core import accounting, lifecycle
+from pbspy.server.core import accounting, conditions, lifecycle, quarantine, setbacks
 from pbspy.server.core.access import Caller, require
+from pbspy.server.core.arrears import Stopping
 from pbspy.server.core.lookup import running_jobs
 from pbspy.server.core.txn import Event, Txn
 
 DEFAULT_KILL_DELAY = 10
-MAX_FAILED_STARTS = 20
+MAX_FAILED_RUNS = 20
+PROMPT_RETRIES = 3
 STAGEIN_RETRY_SECONDS = 1800
 _LOST = (Exit.NODE_LOST, Exit.SISTER_LOST, Exit.RERUN)
 _NEVER_BEGAN = (Exit.RETRY, Exit.HOOK_RERUN)
@@ -58,26 +62,67 @@ def on_report(txn: Txn, mom: str, report: Report) -> None:
     if report.phase <= was:
         txn.put(replace(txn.state.jobs[job.id], run=run), lazily=True)
         return
-    run = replace(run, phases=run.phases | {mom: report.phase}, note=report.note or run.note)
+    report = _credible(report, was, first=mom == run.first_mom)
+    _learn_from(txn, job, mom, report)
+    run = replace(run, phases=run.phases | {mom: report.phase}, note=_note_after(run, mom, report))
     if mom == run.first_mom and report.phase >= Phase.EXITED:
         if run.exit_status is None:
-            run = replace(run, exit_status=report.exit_status, stagein_failed=report.stagein_failed)
+            run = replace(
+                run,
+                exit_status=report.exit_status,
+                stagein_failed=report.stagein_failed,
+                fault=report.fault,
+                caller_waits=report.caller_waits,
+            )
         if report.phase == Phase.DELIVERED:
             begun = job.output_begun or report.output_written
             job = replace(job, output_begun=begun, stageout_status=int(report.copied))
     elif report.phase >= Phase.EXITED and mom in run.moms:
-        run = without_sister(job, run, report.exit_status)
+        run = without_sister(job, run, report.exit_status, report.fault)
     advance(txn, job, run)
 
 
-def without_sister(job: Job, run: Run, status: int | None) -> Run:
+def _credible(report: Report, was: Phase, *, first: bool) -> Report:
+    """A MOM that has lost its record of a run says that it never began, or gives it no status."""
+    status = report.exit_status
+    if was >= Phase.EXITED or report.phase < Phase.EXITED:
+        return report
+    if first and (status is None or (status in _NEVER_BEGAN and was == Phase.RUNNING)):
+        return replace(report, exit_status=Exit.NODE_LOST)
+    # A MOM of version 1 names no fault. Nothing that keeps a sister from joining is the job's own.
+    has_failed = status == Exit.RETRY or (status == Exit.FAILED_TO_START and not first)
+    if has_failed and report.note and not report.fault and not report.stagein_failed:
+        return replace(report, fault="node" if status == Exit.RETRY else "job")
+    return report
+
+
+def _learn_from(txn: Txn, job: Job, mom: str, report: Report) -> None:
+    """What a run's progress says about its MOM."""
+    assert job.run
+    was, is_first = job.run.phases[mom], mom == job.run.first_mom
+    # A short run may be over before it is first reported.
+    has_begun = report.phase == Phase.RUNNING or report.session_id is not None
+    if was < Phase.EXITED <= report.phase and report.fault:
+        if report.exit_status in (*_NEVER_BEGAN, Exit.NODE_LOST) or not is_first:
+            setbacks.note_failure(txn, mom, job, report.fault, report.note)
+    elif is_first and was < Phase.RUNNING and has_begun:
+        setbacks.note_start(txn, mom, job.user)
+
+
+def _note_after(run: Run, mom: str, report: Report) -> str:
+    if report.note and report.fault in ("node", "job"):
+        return f"{mom}: {report.note}"
+    return report.note or run.note
+
+
+def without_sister(job: Job, run: Run, status: int | None, fault: Fault = "") -> Run:
     """A run cannot go on without one of its nodes."""
     if run.stopping or run.phase >= Phase.EXITED:
         return run
     if status not in (Exit.HOOK_DELETE, *_LIMITS):
         status = Exit.SISTER_LOST if run.launched else Exit.RETRY
     again = status == Exit.RETRY or (status == Exit.SISTER_LOST and job.rerunnable)
-    return replace(run, stopping="requeue" if again else "delete", exit_status=status)
+    return replace(run, stopping="requeue" if again else "delete", exit_status=status, fault=fault)
 
 
 def stop(txn: Txn, job: Job, then: Literal["delete", "requeue"], *, force: bool = False) -> None:
@@ -107,21 +152,42 @@ def rerun(txn: Txn, caller: Caller, job_id: str, *, force: bool) -> list[Job]:
     chosen = [each for each in chosen if each.run and each.state != "E" and each.run.stopping != "delete"]
     if not chosen:
         raise PbsError(errors.BAD_STATE, hint="only a running job can be rerun")
-    for each in chosen:
-        stop(txn, each, "requeue", force=force)
+    txn.state.arrears.stopping += [Stopping(each.run_id, "requeue", force) for each in chosen]
+    go_on_stopping(txn)
     return chosen
+
+
+def rerun_for_hook(txn: Txn, job: Job) -> None:
+    """Unlike `qrerun`, that could go on for ever, so it counts as a failed run."""
+    assert job.run
+    stop(txn, replace(job, run=replace(job.run, fault="hook")), "requeue")
 
 
 def stop_all(txn: Txn, caller: Caller, *, sparing: bool) -> list[Job]:
     """`qterm`: requeue the jobs that allow it, and delete the others unless `sparing`."""
-    running = [job for job in txn.state.jobs.values() if job.run and (job.rerunnable or not sparing)]
-    for job in running:
-        if job.rerunnable:
-            stop(txn, job, "requeue")
-        else:
-            txn.account("A", job.id, "Job deleted at server shutdown")
-            stop(txn, replace(job, deleted_by=str(caller)), "delete")
-    return running
+    state, by = txn.state, str(caller)
+    running = (state.jobs[job_id] for job_id in dict.fromkeys(chain(*state.jobs_of_mom.values())))
+    chosen = [job for job in running if job.rerunnable or not sparing]
+    state.arrears.stopping += [
+        Stopping(job.run_id, "requeue" if job.rerunnable else "delete", by=by) for job in chosen
+    ]
+    go_on_stopping(txn)
+    return chosen
+
+
+def go_on_stopping(txn: Txn) -> None:
+    """The request is answered only when its runs have ended."""
+    waiting = txn.state.arrears.stopping
+    for _ in txn.portion(range(len(waiting))):
+        run_id, then, force, by = waiting.popleft()
+        job = txn.state.jobs.get(run_id.job_id)
+        if not job or not job.run or job.run_id != run_id:
+            continue
+        with quarantine.contained(txn, "job", job.id):
+            if then == "delete":
+                txn.account("A", job.id, "Job deleted at server shutdown")
+                job = replace(job, deleted_by=by)
+            stop(txn, job, then, force=force)
 
 
 def advance(txn: Txn, job: Job, run: Run, *, first_time: bool = False) -> None:
@@ -134,17 +200,19 @@ def advance(txn: Txn, job: Job, run: Run, *, first_time: bool = False) -> None:
     job = _showing(replace(job, run=run, modified=txn.now), run)
     # A MOM reports a started run again after any crash, so that news need not be hurried.
     minor = old is not None and _OUTLINE(run) == _OUTLINE(old)
-    members, old_members = set(run.moms), set(old.moms if old else ())
+    members = set(run.moms)
+    old_members = set(old.moms) if old and old.seats is not run.seats else members
     newly_due = [
         (mom, what)
         for mom in run.phases
         if (what := due(run, mom, mom in members)) and not (old and what == due(old, mom, mom in old_members))
     ]
     txn.put(job, lazily=minor and not newly_due and run.phase < Phase.EXITED and not run.stopping)
+    orders = {what: order(txn, job, what) for what in {what for _, what in newly_due}}
     for mom, what in newly_due:
-        txn.send(mom, order(txn, job, what))
+        txn.send(mom, orders[what])
     if old and old.holds_nodes and not run.holds_nodes:
-        _note_nodes_used(txn, run)
+        conditions.note_used(txn, {share.node for shares in run.placement for share in shares})
 
 
 def due(run: Run, mom: str, member: bool) -> Due:
@@ -249,7 +317,7 @@ def _runs_again(job: Job, run: Run) -> bool:
     if run.stopping:
         return run.stopping == "requeue"
     if job.interactive is not None:
-        return run.exit_status in _NEVER_BEGAN and not run.launched
+        return run.exit_status in _NEVER_BEGAN and (run.caller_waits or not run.launched)
     return (
         run.stagein_failed or run.exit_status in _NEVER_BEGAN or (run.exit_status in _LOST and job.rerunnable)
     )
@@ -257,22 +325,38 @@ def _runs_again(job: Job, run: Run) -> bool:
 
 def _requeue(txn: Txn, job: Job, run: Run) -> None:
     if run.original:
-        job = replace(job, resources=run.original.resources, chunks=run.original.chunks)
+        job = _with_released_nodes(job, run.original)
     if "min_walltime" in job.resources and "walltime" in job.derived:
         job = replace(job, resources={name: v for name, v in job.resources.items() if name != "walltime"})
     job = replace(
         job, run=None, stageout_status=None, comment=(run.note and f"Not Running: {run.note}") or None
     )
-    if run.stagein_failed:
-        job = replace(job, not_before=txn.now + STAGEIN_RETRY_SECONDS, substate=Substate.STAGEIN_FAILED)
-    elif run.exit_status in _NEVER_BEGAN and (job.run_count or 0) > MAX_FAILED_STARTS:
-        comment = "job held, too many failed attempts to run"
-        job = replace(job, holds="s" + job.holds.lstrip("s"), comment=comment)
+    if run.fault or run.exit_status in (*_NEVER_BEGAN, Exit.NODE_LOST, Exit.SISTER_LOST):
+        job = _after_failure(txn, job, run)
     txn.events.append(Event("requeued", lifecycle.save(txn, job)))
 
 
-def _note_nodes_used(txn: Txn, run: Run) -> None:
-    for name in {share.node for shares in run.placement for share in shares}:
-        node = txn.state.nodes.get(name)
-        if node and node.last_used != txn.now:
-            txn.put(replace(node, last_used=txn.now), lazily=True)
+def _with_released_nodes(job: Job, original: Allocation) -> Job:
+    """Only what follows from the chunks comes back. The rest may have been altered since."""
+    sizes = {"select", "nodect", *chain(*[chunk.resources for chunk in original.chunks])}
+    kept = {name: value for name, value in job.resources.items() if name not in sizes}
+    restored = {name: value for name, value in original.resources.items() if name in sizes}
+    return replace(job, resources=by_name(kept | restored), chunks=original.chunks)
+
+
+def _after_failure(txn: Txn, job: Job, run: Run) -> Job:
+    """No job is run again without end."""
+    job = replace(job, failed_runs=job.failed_runs + 1)
+    # After a hook's refusal PBS goes by `run_count`. The owner can lower that, so it is not the only limit.
+    is_refused = run.fault == "hook" and run.exit_status in _NEVER_BEGAN
+    if max(job.failed_runs, (job.run_count or 0) if is_refused else 0) > MAX_FAILED_RUNS:
+        cause = f": {run.note}" if run.note and run.fault != "hook" else ""
+        comment = f"job held, too many failed attempts to run{cause}"
+        return replace(job, holds="s" + job.holds.lstrip("s"), comment=comment)
+    if run.stagein_failed:
+        return replace(job, not_before=txn.now + STAGEIN_RETRY_SECONDS, substate=Substate.STAGEIN_FAILED)
+    if run.fault in ("node", "job") and job.failed_runs > PROMPT_RETRIES:
+        # If every node has the fault, the job must not use up its runs within seconds.
+        pause = min(2 ** (job.failed_runs - PROMPT_RETRIES), setbacks.LONGEST_PAUSE)
+        return replace(job, not_before=txn.now + pause)
+    return job

@@ -13,6 +13,7 @@ from pbspy.model.reservation import Reservation
 from pbspy.model.resources import BUILT_IN, Catalog, Resource
 from pbspy.model.site import Queue, Scheduler, Server
 from pbspy.model.token import Token
+from pbspy.server.core.arrears import Arrears
 from pbspy.server.core.explanations import Explanations
 from pbspy.server.core.ledger import Ledger
 from pbspy.server.core.reservations.index import ReservationIndex
@@ -103,6 +104,7 @@ class State:
         self.nodes_of_host: dict[str, Ids] = {}
         self.nodes_of_queue: dict[str, Ids] = {}  # those that are tied to one
         self.jobs_of_mom: dict[str, Ids] = {}
+        self.troubled_moms: Ids = {}  # those that have setbacks
         self.subjobs: dict[int, Ids] = {}  # those with a record, by the array's number
         self.dependents: dict[int, dict[tuple[str, str], Ids]] = {}  # by number, then kind and target
         self.in_routing: dict[str, Ids] = {}
@@ -115,6 +117,7 @@ class State:
         self.absent_since: dict[str, int] = {}  # of each MOM that is not connected
         self.heard_until: int | None = None  # a MOM that called after this may still be waiting to get in
         self.next_routing: dict[str, int] = {}
+        self.arrears = Arrears()
         self.closing = False  # the server is stopping, so no job starts
         self.next_number = 0
         self.last_rank = 0
@@ -151,6 +154,10 @@ class State:
             _move(self.nodes_of_mom, key, (old.mom,) if old else (), (new.mom,) if new else ())
             _move(self.nodes_of_host, key, (old.host,) if old else (), (new.host,) if new else ())
             _move(self.nodes_of_queue, key, _tied_to(old), _tied_to(new))
+        elif kind == "mom":
+            self.troubled_moms.pop(key, None)
+            if new and new.setbacks:
+                self.troubled_moms[key] = None
         elif kind == "numbers":
             self.numbers = new or Numbers()
         elif kind == "scheduler":

@@ -81,7 +81,7 @@ def affect_run(txn: Txn, mom: str, effect: JobEffect) -> None:
     if effect.fate == "delete":
         delete.delete(txn, the_server(txn.state)._replace(user="pbs_mom", host=mom), job.id)
     elif effect.fate == "rerun":
-        runs.stop(txn, txn.state.jobs[job.id], "requeue")
+        runs.rerun_for_hook(txn, txn.state.jobs[job.id])
 
 
 def take_fail_actions(txn: Txn, mom: str, effects: Effects) -> None:

@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterable
 
+from pbspy.server.core import setbacks
 from pbspy.server.pace import Pace
 from pbspy.server.requests import quarantine
 from pbspy.server.session import Session
@@ -18,6 +19,7 @@ PROBLEMS: tuple[Callable[[Session], Iterable[str]], ...] = (
     lambda session: session.site.disk.problems(),
     lambda session: session.site.faults.problems(),
     quarantine.problems,
+    lambda session: setbacks.problems(session.state),
 )
 
 

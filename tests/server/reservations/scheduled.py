@@ -18,6 +18,7 @@ from pbspy.sched.plugins import load_policies
 from pbspy.server.core import decisions, nodes, start
 from pbspy.server.core.explanations import Explanations
 from pbspy.server.core.reservations import alter, confirm, periods, submit
+from pbspy.server.core.setbacks import barred_users
 from pbspy.server.core.submit import Account
 from pbspy.server.status.reservation_view import reservation_view
 from tests.server import sim
@@ -85,6 +86,7 @@ class Site(sim.Site):
             ended_jobs=tuple(self.ended),
             questions=tuple(self.questions),
             refused=self.refused,
+            barred={key: barred_users(state.moms.get(key)) for kind, key in changed if kind == "mom"},
             **{
                 prefix + f"{kind}s": found
                 for kind in ("queue", "node", "reservation")

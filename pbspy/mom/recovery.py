@@ -1,0 +1,63 @@
+"""Reading the records that an earlier MOM left. One that is damaged costs only its own run."""
+
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from pbspy.model.orders import Start
+from pbspy.model.run import RunId
+from pbspy.mom import checks, planning
+from pbspy.mom.home import UnusableHome
+from pbspy.mom.planning import Setting
+from pbspy.mom.run import Stored
+from pbspy.mom.supervisor import record
+from pbspy.mom.supervisor.plan import Progress
+
+log = logging.getLogger(__name__)
+
+
+class _Head(msgspec.Struct):
+    format: int = 0
+    supervisor: str = ""
+    supervisor_version: int = 1
+
+
+def recorded_runs(setting: Setting) -> Iterator[tuple[dict[str, Any], Stored]]:
+    """The facts of each record, and the MOM's own among them."""
+    for path in sorted(setting.home.runs.glob("*.run")):
+        try:
+            if found := _read(path):
+                yield found
+        except FileNotFoundError:
+            pass  # its supervisor has just cleared it away
+        except (OSError, ValueError, msgspec.ValidationError) as error:
+            log.error("%s is damaged, so its run is ended: %s", path, error)
+            job_id, _, attempt = path.stem.rpartition(".")
+            if attempt.isdecimal():
+                # For all that can be known, it has begun.
+                yield {"launched": True}, _stand_in(RunId(job_id, int(attempt)), setting)
+    for path in setting.home.runs.glob("*.script"):
+        if not path.with_suffix(".run").exists():
+            path.unlink(missing_ok=True)
+
+
+def _read(path: Path) -> tuple[dict[str, Any], Stored] | None:
+    facts = record.read(str(path))
+    if (format := msgspec.convert(facts, _Head).format) > record.FORMAT:
+        raise UnusableHome(f"{path} was written by a newer pbspy (format {format})")
+    progress = msgspec.convert(facts, Progress)
+    if path.name.startswith(checks.PREFIX) or not ("order" in facts or progress):
+        path.unlink()  # a trial, or cut short before anything was started
+        return None
+    stored = msgspec.convert(facts, Stored)
+    if not all(job.run and job.run.seats for job in (stored.order.job, stored.job or stored.order.job)):
+        raise ValueError("its job has no nodes")
+    return facts, stored
+
+
+def _stand_in(run: RunId, setting: Setting) -> Stored:
+    job = planning.stand_in(run, setting.name)
+    return Stored(Start(job, b"", {}, 0), planning.allot(job, setting), damaged=True)

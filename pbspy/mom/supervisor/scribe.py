@@ -1,0 +1,77 @@
+"""Adding to output that a job writes in place.
+
+The job chose that file, and its file system may hang. A child does each write, so that the supervisor
+goes on enforcing the limits.
+"""
+
+import os
+import select
+import signal
+import time
+from collections import deque
+from contextlib import suppress
+
+from pbspy.mom.supervisor import processes
+from pbspy.mom.supervisor.account import Account
+
+_MAX_WAITING = 100
+_PATIENCE = 20  # for a write that is all that is left of a run
+
+
+class Scribe:
+    def __init__(self, family: processes.Family) -> None:
+        self._family = family
+        self._waiting: deque[tuple[Account, int, bytes]] = deque()
+        self._began = 0.0
+
+    @property
+    def busy(self) -> bool:
+        return self._family.servant is not None
+
+    def write(self, owner: Account, descriptor: int, data: bytes) -> None:
+        if len(self._waiting) < _MAX_WAITING:
+            self._waiting.append((owner, descriptor, data))
+        self.go_on()
+
+    def go_on(self) -> None:
+        """Call this whenever a child may have ended."""
+        if self._family.servant is not None:
+            with suppress(ChildProcessError):  # it was reaped with the job's processes
+                if not os.waitpid(self._family.servant, os.WNOHANG)[0]:
+                    return
+            self._family.servant = None
+        if self._waiting:
+            self._began = time.monotonic()
+            with suppress(OSError):
+                self._family.servant = _write_in_child(*self._waiting.popleft())
+
+    def wait(self, seconds: float) -> None:
+        self.go_on()
+        if self._family.servant is not None:
+            handle = os.pidfd_open(self._family.servant)
+            select.select([handle], [], [], seconds)
+            os.close(handle)
+            self.go_on()
+
+    def give_up_if_stuck(self) -> None:
+        self.go_on()
+        if self._family.servant is not None and time.monotonic() - self._began > _PATIENCE:
+            self._waiting.clear()
+            os.kill(self._family.servant, signal.SIGKILL)
+
+    def close(self) -> None:
+        """Before the descriptors are closed."""
+        self._waiting.clear()
+
+
+def _write_in_child(owner: Account, descriptor: int, data: bytes) -> int:
+    pid = os.fork()
+    if pid == 0:
+        try:
+            processes.close_descriptors(except_for=[descriptor])
+            # Quotas, set-id bits and the files of /proc go by who writes, not by who opened.
+            with owner.acting():
+                os.write(descriptor, data)
+        finally:
+            os._exit(0)
+    return pid
