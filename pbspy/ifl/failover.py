@@ -45,9 +45,13 @@ class Pair:
     def find_leader(self) -> tuple[Channel, bool, Reply]:
         """A channel, whether it is the server's Unix socket, and the answer to its greeting."""
         places = [_THIS_HOST] * os.path.exists(f"{self._home}/server.sock") + self._hosts
-        place, channel, reply = self._first_to_answer(
-            places, min(self._timeout or SEARCH_SECONDS, SEARCH_SECONDS)
-        )
+        try:
+            place, channel, reply = self._first_to_answer(
+                places, min(self._timeout or SEARCH_SECONDS, SEARCH_SECONDS)
+            )
+        except (TimeoutError, ConnectionRefusedError) as error:
+            cause = f"{error.strerror or error}; neither server leads, as when their database does not answer"
+            raise type(error)(error.errno, cause) from error
         channel.socket.settimeout(self._timeout)
         self._watch(channel, place)
         return channel, place == _THIS_HOST, reply
