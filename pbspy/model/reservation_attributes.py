@@ -157,5 +157,6 @@ RESERVATION_ATTRIBUTES = AttributeTable(
     _shown("reserve_retry", TIME, "retry_at"),
     *map(_term, ("delete_idle_time", "reserve_job")),
     _shown("Submit_Host", TEXT, "owner_host"),
+    _shown("comment", TEXT, lambda _: None),  # the server gives one to a reservation that it has set aside
     _shown("partition", TEXT, lambda r: None if r.phase == "unconfirmed" else "pbs-default"),
 )

@@ -6,10 +6,12 @@ Scripts, named jobs and searches each have a thread, so that no search delays a 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable
 from functools import partial
+from typing import TypeVar
 from weakref import WeakValueDictionary
 
 import msgspec
 
+from pbspy.link.shares import on_behalf_of
 from pbspy.model.job import Job
 from pbspy.server.store import NO_INDEX, JobKey, Store
 from pbspy.server.store.search import Cursor, Search
@@ -18,6 +20,7 @@ from pbspy.server.store_thread import StoreThread
 PAGE = 500
 SCRIPT_CACHE_BYTES = 4 << 20
 
+T = TypeVar("T")
 decode_job = msgspec.msgpack.Decoder(Job).decode
 
 
@@ -37,7 +40,7 @@ class Archive:
         self._scripts: dict[int, bytes] = {}
         self._scripts_under_way: dict[int, asyncio.Task[bytes]] = {}
         self._cached_bytes = 0
-        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._turns: WeakValueDictionary[tuple[StoreThread, str], asyncio.Lock] = WeakValueDictionary()
 
     async def finished(self, keys: Iterable[JobKey]) -> dict[JobKey, Job]:
         def read(some: list[JobKey]) -> dict[JobKey, Job]:
@@ -46,7 +49,7 @@ class Archive:
 
         wanted, found = list(keys), dict[JobKey, Job]()
         for at in range(0, len(wanted), PAGE):
-            found |= await self.lookups.run(partial(read, wanted[at : at + PAGE]))
+            found |= await self._in_turn(self.lookups, partial(read, wanted[at : at + PAGE]))
         return found
 
     async def has_row(self, key: JobKey) -> bool:
@@ -61,14 +64,10 @@ class Archive:
             return [(key, self._decode(key, body)) for key, body in rows]
 
         after = (-1, NO_INDEX)
-        while rows := await self.scans.run(partial(read, after)):
+        while rows := await self._in_turn(self.scans, partial(read, after)):
             if jobs := [job for _, job in rows if job]:
                 yield jobs
             after = rows[-1][0]
-
-    def turn_of(self, user: str) -> asyncio.Lock:
-        """Hold it around `search`, and the user's many searches take no more turns than another's one."""
-        return self._turns.setdefault(user, asyncio.Lock())
 
     async def search(self, wanted: Search) -> list[tuple[Cursor, Job | None]]:
         """The next rows, newest first, or none at the end. One that does not match has no job."""
@@ -77,7 +76,7 @@ class Archive:
             rows = self.store.search(wanted, PAGE)
             return [(at, None if body is None else self._decode(at[1:], body)) for at, body in rows]
 
-        return await self.scans.run(read)
+        return await self._in_turn(self.scans, read)
 
     async def script(self, job: Job) -> bytes:
         if job.executable:
@@ -100,6 +99,11 @@ class Archive:
     def close(self) -> None:
         for thread in self.lookups, self.scans, self._script_reader:
             thread.close()
+
+    async def _in_turn(self, thread: StoreThread, read: Callable[[], T]) -> T:
+        """A user has one read in line at a time, however many requests they have made."""
+        async with self._turns.setdefault((thread, on_behalf_of.get()), asyncio.Lock()):
+            return await thread.run(read)
 
     async def _read_script(self, number: int) -> bytes:
         try:

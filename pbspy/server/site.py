@@ -20,7 +20,7 @@ from pbspy.server.disk import Disk
 from pbspy.server.faults import Faults, name_of
 from pbspy.server.feed import Feed
 from pbspy.server.pace import Sideline
-from pbspy.server.store import NO_INDEX, JobKey, Store
+from pbspy.server.store import JobKey, Store
 from pbspy.server.store_watch import StoreWatch
 from pbspy.server.timings import Timings
 
@@ -99,7 +99,7 @@ class Site:
             self.apply(_set_misfit_aside, misfit)
 
     def _on_damaged_history(self, key: JobKey, error: Exception) -> None:
-        name = str(key[0]) if key[1] == NO_INDEX else f"{key[0]}[{key[1]}]"
+        name = quarantine.history_name(key)
         with self.faults.survived("setting damaged history aside"):
             self.apply(quarantine.blame, quarantine.HISTORY, name, error, "its row in the store is damaged")
 

@@ -123,6 +123,19 @@ def test_a_lost_resource_is_still_counted_and_users_cannot_ask_for_it():
     assert site.job(site.qsub(walltime=60)).state in "QR"
 
 
+def test_no_job_starts_beside_a_running_one_that_cannot_be_read(site):
+    job = site.submit()
+    site.start(job, "n2")
+    aside = restart_with(site, "job", job)
+    assert [node.usable for node in site.state.nodes.values()] == [True, False]
+
+    site.apply(recovery.remove, ROOT, aside)
+    site.advance(1)
+
+    assert site.state.nodes["n2"].usable
+    assert not (site.moms["n2"].runs or site.state.quarantined)
+
+
 def test_a_lost_queue_keeps_its_jobs_and_takes_no_more(site):
     job = site.submit()
     restart_with(site, "queue", "workq")
@@ -136,7 +149,7 @@ def test_a_damaged_subjob_does_not_pass_for_a_success(site):
     array = site.submit("array_indices_submitted=1-2")
     lost, good = (array.replace("[]", f"[{index}]") for index in (1, 2))
     if_ok = site.submit(f"depend=afterok:{array}")
-    site.start(lost)
+    site.start(lost, "n2")
     restart_with(site, "job", lost)
     site.run(good)
 

@@ -5,11 +5,13 @@ from types import SimpleNamespace
 import pytest
 
 from pbspy.ifl import errors
+from pbspy.model.attributes import SET
 from pbspy.model.record import replace
 from pbspy.server.core import accounting, delete, depend, nodes, quarantine, recovery
 from pbspy.server.core.reservations import periods
 from pbspy.server.core.txn import PORTION
 from pbspy.server.requests.quarantine import problems
+from pbspy.server.status.reservation_view import reservation_view
 from tests.server.reservations import scheduled
 from tests.server.sim import ALICE, BOB, ROOT, changes, refusal
 
@@ -157,6 +159,9 @@ def test_a_reservation_is_removed_although_deleting_it_raises_again(monkeypatch)
     reservation = site.reserve(start=60, duration=600)
     job = site.qsub(reservation.partition(".")[0])
     set_aside(site, "reservation", reservation)
+    assert ("comment", "", "Set aside: a bug", SET) in reservation_view(site.state, ALICE).show(
+        site.state.reservations[reservation]
+    )
     monkeypatch.setattr(periods, "cancel", fails)
 
     site.apply(

@@ -9,9 +9,11 @@ import threading
 import pytest
 
 from pbspy.model.job import Job
+from pbspy.model.node import Node
 from pbspy.model.values import Size
 from pbspy.server import loading
 from pbspy.server.site import Site
+from pbspy.server.status import unshowable
 from pbspy.server.store import open_store
 from pbspy.server.store.search import Search
 
@@ -85,6 +87,20 @@ def test_a_search_of_the_history_holds_up_neither_a_script_nor_a_lookup(with_sit
         finally:
             over.set()
         assert await search == []
+
+    with_site(test)
+
+
+def test_only_a_record_that_fails_a_plain_listing_is_set_aside_for_it(with_site):
+    async def test(site):
+        sound, odd = (
+            Node(name="sound", mom="a"),
+            Node(name="odd", mom="b", available={"mem": Size(1, "furlongs")}),
+        )
+        for node in sound, odd:
+            site.apply(lambda txn, node=node: txn.put(node))
+            unshowable.report(site, node, KeyError())
+        assert list(site.state.quarantined) == ["node odd"]
 
     with_site(test)
 

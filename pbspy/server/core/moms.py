@@ -111,6 +111,8 @@ def _hear(txn: Txn, mom: str, testimony: Testimony) -> None:
             return
     if (obstacle := _obstacle(state, run)) is not None:
         state.arrears.unheard[mom, run] = testimony, obstacle
+        if obstacle.aside.unreadable and testimony.report and testimony.report.phase < Phase.EXITED:
+            quarantine.fence(txn, mom, obstacle.aside)
 
 
 def _obstacle(state: State, run: RunId) -> Obstacle | None:

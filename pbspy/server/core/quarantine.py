@@ -19,6 +19,7 @@ from pbspy.server.core.txn import Fault, Txn
 MAX_CAUSE = 200
 # The kind of a finished job's row, which is not in the state. Its key is the job's id without the server.
 HISTORY = "history"
+_FENCED = "it runs a job whose row in the store is damaged, and returns when that is removed"
 
 
 @contextmanager
@@ -77,10 +78,31 @@ def follow(txn: Txn) -> None:
     for kind, key in list(txn.urgent):
         if aside := state.quarantine_of(kind, key):
             _review(txn, aside)
+        elif kind == "quarantine" and key not in state.quarantined and (old := txn.before[kind, key]):
+            _take_down_fence(txn, old)
+
+
+def put_back(txn: Txn, aside: Quarantine) -> None:
+    """End the quarantine of a node, which is offline afterwards only if it was before."""
+    lift(txn, aside)
+    txn.put(replace(txn.state.nodes[aside.key], offline=aside.was_stopped, state_changed=txn.now))
+
+
+def fence(txn: Txn, mom: str, job: Quarantine) -> None:
+    """A MOM runs a job that cannot be read. Nobody knows what it takes, so no other may start there."""
+    for name in txn.state.nodes_of_mom.get(mom, ()):
+        if not txn.state.quarantine_of("node", name):
+            set_aside(txn, "node", name, _FENCED)
+            txn.put(replace(txn.state.quarantined[f"node {name}"], until_end_of=job.id))
 
 
 def record_of(state: State, aside: Quarantine) -> Record | None:
     return state.tables.get(aside.kind, {}).get(aside.key)
+
+
+def history_name(key: tuple[int, int]) -> str:
+    number, index = key
+    return str(number) if index == -1 else f"{number}[{index}]"
 
 
 def history_key(aside: Quarantine) -> tuple[int, int] | None:
@@ -108,6 +130,12 @@ def _review(txn: Txn, aside: Quarantine) -> None:
         txn.remove(aside)
     elif isinstance(record, Job | Node) and old and _is_stopped(old) and not _is_stopped(record):
         lift(txn, aside)
+
+
+def _take_down_fence(txn: Txn, ended: Quarantine) -> None:
+    if ended.kind == "job" and ended.unreadable:
+        for aside in [each for each in txn.state.quarantined.values() if each.until_end_of == ended.id]:
+            put_back(txn, aside)
 
 
 def _is_stopped(record: Job | Node | Queue) -> bool:

@@ -17,7 +17,7 @@ from pbspy.server.core import accounting, alter, arrays, definitions, delete, li
 from pbspy.server.core.access import Caller, require, require_control
 from pbspy.server.core.lookup import by_number, parse_id
 from pbspy.server.core.members import require_root
-from pbspy.server.core.quarantine import HISTORY, contained, history_key, lift, record_of
+from pbspy.server.core.quarantine import HISTORY, contained, history_key, lift, put_back, record_of
 from pbspy.server.core.reservations import periods, records
 from pbspy.server.core.state import Numbers, Quarantine, State
 from pbspy.server.core.txn import Event, Txn
@@ -49,13 +49,12 @@ def release(txn: Txn, caller: Caller, aside: Quarantine) -> None:
     record = record_of(txn.state, aside)
     if isinstance(record, Job):
         _release_job(txn, aside, record.holds if aside.was_stopped else record.holds.lstrip("s"))
-        return
-    lift(txn, aside)
-    if isinstance(record, Node):
-        txn.put(replace(txn.state.nodes[record.name], offline=aside.was_stopped, state_changed=txn.now))
-    elif record:
-        # So that the scheduler hears of it again.
-        txn.put(txn.state.tables[aside.kind][aside.key])
+    elif isinstance(record, Node):
+        put_back(txn, aside)
+    else:
+        lift(txn, aside)
+        if record:  # so that the scheduler hears of it again
+            txn.put(txn.state.tables[aside.kind][aside.key])
 
 
 def go_on_from(txn: Txn, caller: Caller, aside: Quarantine, number: int) -> None:
@@ -132,13 +131,13 @@ def _goes_well(txn: Txn, rule: Callable[[], None]) -> bool:
 
 
 def _release_job(txn: Txn, aside: Quarantine, holds: str) -> None:
-    def put_back() -> None:
+    def save_again() -> None:
         lift(txn, aside)
         job = lifecycle.save(txn, txn.state.jobs[aside.key], holds=holds)
         if job.array:
             arrays.finish_if_done(txn, job)
 
-    if not _goes_well(txn, put_back):
+    if not _goes_well(txn, save_again):
         text = f"{aside.key} still cannot be handled; `qdel -W force` removes it"
         raise PbsError(errors.BAD_STATE, text, hint=aside.cause)
 

@@ -39,6 +39,7 @@ class Quarantine(Record, frozen=True):
     since: int
     unreadable: bool = False  # its row is in the store, but the state does not have it
     is_stand_in: bool = False  # its row was damaged or missing, and a blank record has taken its place
+    until_end_of: str | None = None  # the id of another quarantine, which is the cause of this one
     # What a release brings back.
     was_stopped: bool = False  # the job had a system hold, or the node was offline
     comment_before: str | None = None

@@ -29,6 +29,7 @@ class Provisioning:
     def __init__(self, site: Site, runner: HookRunner, run: Callable[[Call], Awaitable[Verdict]]) -> None:
         self._site, self._runner, self._run = site, runner, run
         self._under_way: dict[str, tuple[str, str]] = {}  # by node: the job's id and the aoe
+        self._line = asyncio.Lock()
         self.returns: Counter[str] = Counter()  # how often each node has come up
 
     def resume(self) -> None:
@@ -88,10 +89,7 @@ class Provisioning:
         """Returns what went wrong, after taking the node offline."""
         site, state = self._site, self._site.state
         await self._runner.ready()
-        while name in self._under_way or len(self._under_way) >= max(
-            1, state.server.max_concurrent_provision
-        ):
-            await asyncio.sleep(_POLL_SECONDS)
+        await self._until_room_for(name)
         if name not in state.nodes or not self._runner.wants("provision"):
             return f"{name} or the provision hook has been deleted"
         if job and (not _waiting(state, job.run_id) or state.nodes[name].current_aoe == aoe):
@@ -109,6 +107,18 @@ class Provisioning:
             return fault
         finally:
             del self._under_way[name]
+
+    async def _until_room_for(self, name: str) -> None:
+        state = self._site.state
+        while True:
+            while name in self._under_way:
+                await asyncio.sleep(_POLL_SECONDS)
+            # Thousands of nodes may be waiting, so only the first in line keeps looking.
+            async with self._line:
+                while len(self._under_way) >= max(1, state.server.max_concurrent_provision):
+                    await asyncio.sleep(_POLL_SECONDS)
+            if name not in self._under_way:
+                return
 
     async def _run_hook(self, name: str, aoe: str) -> str | None:
         state, returns = self._site.state, self.returns[name]

@@ -1,7 +1,7 @@
 """StatusJob, SelectJobs and SelectStatus: which jobs a request is about."""
 
-import logging
 from collections.abc import AsyncIterator, Sequence
+from functools import partial
 from itertools import groupby, islice
 
 from pbspy.ifl import dis, errors, protocol
@@ -10,19 +10,16 @@ from pbspy.model.attributes import Change
 from pbspy.model.indices import IndexSet
 from pbspy.model.job import Job, JobName
 from pbspy.server.archive import PAGE
-from pbspy.server.core import quarantine
 from pbspy.server.core.admit import queue_meant
 from pbspy.server.pace import Pace
 from pbspy.server.session import Session
-from pbspy.server.status import listing
+from pbspy.server.status import listing, unshowable
 from pbspy.server.status.job_reply import JobReply
 from pbspy.server.status.selection import tests_of
 
 MAX_SELECTED_IDS = 2_000_000
 
 Pages = AsyncIterator[list[Job]]
-
-log = logging.getLogger(__name__)
 
 
 async def status(session: Session, request: protocol.Request) -> None:
@@ -75,12 +72,7 @@ def _letters(session: Session, request: protocol.Request) -> str:
 
 
 def _reply(session: Session, wanted: Sequence[Change], letters: str) -> JobReply:
-    def on_error(job: Job, error: Exception) -> None:
-        if job.id in session.state.jobs:
-            session.site.apply(quarantine.blame, "job", job.id, error)
-        else:
-            log.debug("%s cannot be shown: %r", job.id, error)
-
+    on_error = partial(unshowable.report, session.site)
     return JobReply(session.site, session.caller, wanted, letters, session.connection.send, on_error)
 
 

@@ -5,14 +5,14 @@ from typing import Any
 
 from pbspy.ifl import errors, protocol
 from pbspy.ifl.errors import PbsError
-from pbspy.model.attributes import View
+from pbspy.model.attributes import SET, View
 from pbspy.model.resources import BUILT_IN, Resource, find_resource
 from pbspy.model.site_attributes import SCHEDULER_ATTRIBUTES
 from pbspy.server.core.admit import find_queue
 from pbspy.server.core.nodes import find_nodes
 from pbspy.server.core.state import key_of
 from pbspy.server.session import Session
-from pbspy.server.status import site_view
+from pbspy.server.status import site_view, unshowable
 from pbspy.server.status.job_view import hidden_resources
 from pbspy.server.status.long_reply import LongReply
 
@@ -34,8 +34,15 @@ async def list_objects(session: Session, kind: int, view: View[Any], records: It
         await session.site.durable()
         await session.connection.send(packet)
 
+    def encode(record: Any) -> bytes:
+        try:
+            return protocol.status_object(kind, key_of(record), view.show(record))
+        except Exception as error:
+            unshowable.report(session.site, record, error)
+            return protocol.status_object(kind, key_of(record), [("comment", "", unshowable.COMMENT, SET)])
+
     reply = LongReply(protocol.reply_objects, send)
-    await reply.add_each(records, lambda each: protocol.status_object(kind, key_of(each), view.show(each)))
+    await reply.add_each(records, encode)
     return reply.last_part()
 
 

@@ -14,7 +14,7 @@ from pbspy.model.values import MAX_TEXT
 from pbspy.server.core.access import Caller
 from pbspy.server.pace import Pace
 from pbspy.server.site import Site
-from pbspy.server.status import listing
+from pbspy.server.status import listing, unshowable
 from pbspy.server.status.job_view import job_view, remaining
 from pbspy.server.status.long_reply import LongReply
 
@@ -150,7 +150,7 @@ class JobReply:
             queue=job.queue,
             owner=job.owner,
             owner_host=job.owner_host,
-            comment="The rest cannot be shown, because of an internal error",
+            comment=unshowable.COMMENT,
         )
         return encode(self._view, outline)
 

@@ -12,4 +12,5 @@ from pbspy.server.status.job_view import hidden_resources, sees_secrets
 
 def reservation_view(state: State, caller: Caller, wanted: Sequence[Change] = ()) -> View[Reservation]:
     hidden = hidden_resources(state, caller)
-    return RESERVATION_ATTRIBUTES.view(caller.role, wanted, hidden, sees_secrets=sees_secrets(caller))
+    live = {"comment": lambda each: (aside := state.quarantine_of("reservation", each.id)) and aside.comment}
+    return RESERVATION_ATTRIBUTES.view(caller.role, wanted, hidden, live, sees_secrets=sees_secrets(caller))

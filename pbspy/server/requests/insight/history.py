@@ -61,8 +61,7 @@ async def page(session: Session, asked: Request) -> Json:
     deadline = time.monotonic() + PAGE_SECONDS
     while cursor and len(rows) < asked.limit and time.monotonic() < deadline:
         wanted = Search(asked.since, cursor, owner, asked.project, asked.queue, asked.failed, kinds)
-        async with archive.turn_of(caller.user):
-            found = await archive.search(wanted)
+        found = await archive.search(wanted)
         cursor = found[-1][0] if found else None
         for place, job in found:
             if job and not (job.array and kinds == "all"):
