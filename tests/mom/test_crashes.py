@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import msgspec
+
 from pbspy.model import orders
 from pbspy.model.run import Exit, Phase
 from pbspy.mom.supervisor import record
@@ -97,9 +99,13 @@ def test_a_deposed_server_is_not_obeyed(bare_rig):
     rig.epoch = 5
     rig.start_mom()
     until(lambda: '"epoch":5' in (rig.home / "n1/mom_priv/runs/identity.json").read_text())
-    rig.send(orders.Welcome("srv", 4))
-    until(lambda: "epoch 4 is older than 5" in rig.log())
-    rig.kill_mom()
+    deposed, job = rig.links["n1"], rig.job()
+    bodies = map(msgspec.msgpack.encode, [orders.Welcome("srv", 4), orders.Start(job, b"true", {}, 10)])
+    deposed.sendall(b"".join(len(body).to_bytes(4) + body for body in bodies))
+    rig.until(lambda: rig.links["n1"] is not deposed)
+    assert "epoch 4 is older than 5" in rig.log()
+    assert not rig.hellos["n1"].runs
+    assert not rig.reports
 
 
 def test_gpus_stay_with_their_jobs_across_a_restart(bare_rig):

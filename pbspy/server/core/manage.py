@@ -46,7 +46,7 @@ def set_server(txn: Txn, caller: Caller, changes: Sequence[Change]) -> None:
     server = SERVER_ATTRIBUTES.apply(old, changes, caller.role, state.catalog)
     # Each of these leads to root, which being a manager does not.
     is_root = owns_server(state, caller.user, caller.host)
-    for name in "acl_roots", "mailer", "resvport_hosts":
+    for name in "acl_roots", "default_qsub_arguments", "mailer", "resvport_hosts":
         if not is_root and getattr(server, name) != getattr(old, name):
             raise PbsError(
                 errors.UNAUTHORIZED, hint=f"only {state.owner} on the server's host may set {name}"
