@@ -100,6 +100,13 @@ def test_all_who_wait_for_one_task_hear_of_its_end(rig):
         assert {event: reply.integer() for event, reply in session.results()} == dict.fromkeys(events, 265)
 
 
+def test_a_process_is_one_task_however_often_it_is_attached(rig):
+    _, variables = start(rig)
+    session = session_in(variables)
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as outsider:
+        assert session.attach(outsider.pid) == session.attach(outsider.pid)
+
+
 def test_a_lease_on_a_sisters_spool_holds_up_nothing(rig):
     rig.start_mom("n2")
     job, variables = start(rig, moms=("n1", "n2"))

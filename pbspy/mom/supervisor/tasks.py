@@ -162,6 +162,9 @@ class Tasks:
         process = processes.look_up(pid)
         if not process or pid == os.getpid() or processes.figure(pid, "status", b"Uid") != owner.uid:
             return None
+        for task, known in self._attached.items():
+            if (known.pid, known.started) == (pid, process.started):
+                return task  # so a job has no more tasks running than it has processes
         task = self.new_number()
         self._attached[task], self.statuses[task] = process, None
         if pid not in {member.pid for member in self.family.members()}:
