@@ -13,7 +13,7 @@ from pbspy.server import housekeeping
 from pbspy.server.core import definitions, manage, nodes, runs
 from pbspy.server.core.access import Caller, require
 from pbspy.server.core.txn import Txn
-from pbspy.server.requests import resource_changes
+from pbspy.server.requests import node_changes, resource_changes
 from pbspy.server.requests.jobs import until_stopped
 from pbspy.server.session import Session
 
@@ -55,6 +55,10 @@ async def manage_object(session: Session, request: protocol.Request) -> bytes:
             await session.hooks.manage(session.caller, verb, kind, name, attributes)
         elif kind == protocol.OBJECT_RESOURCE and verb in (VERB_SET, VERB_UNSET, VERB_DELETE):
             await resource_changes.change(session, name, changes, delete=verb == VERB_DELETE)
+        elif kind in (protocol.OBJECT_NODE, protocol.OBJECT_HOST) and verb in (VERB_SET, VERB_UNSET):
+            await node_changes.change(session, name, changes, by_host=kind == protocol.OBJECT_HOST)
+        elif kind == protocol.OBJECT_NODE and verb == VERB_DELETE:
+            await node_changes.change(session, name, None, by_host=False)
         else:
             session.apply(_manage, verb, kind, name, changes)
     except PbsError as error:
@@ -93,10 +97,6 @@ def _manage(txn: Txn, caller: Caller, verb: int, kind: int, name: str, changes: 
             manage.delete_queue(txn, caller, name)
         case protocol.OBJECT_NODE, protocol.VERB_CREATE:
             nodes.create_node(txn, caller, name, changes)
-        case protocol.OBJECT_NODE | protocol.OBJECT_HOST, protocol.VERB_SET:
-            nodes.set_nodes(txn, caller, name, changes, by_host=kind == protocol.OBJECT_HOST)
-        case protocol.OBJECT_NODE, protocol.VERB_DELETE:
-            nodes.delete_nodes(txn, caller, name)
         case protocol.OBJECT_RESOURCE, protocol.VERB_CREATE:
             definitions.create_resource(txn, caller, name, changes)
         case _:

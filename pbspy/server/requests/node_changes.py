@@ -1,0 +1,28 @@
+"""Setting and deleting nodes. One request may be for thousands, which then go in portions."""
+
+from collections.abc import Sequence
+
+from pbspy.model.attributes import Change, Role
+from pbspy.server.core import nodes
+from pbspy.server.core.access import Caller, require
+from pbspy.server.core.txn import PORTION, Txn
+from pbspy.server.session import Session
+
+
+async def change(session: Session, name: str, changes: Sequence[Change] | None, *, by_host: bool) -> None:
+    """Without `changes`, they are deleted. A refusal leaves the portions before it done."""
+    require(session.caller, Role.MANAGER if changes is None else Role.OPERATOR)
+    names = [node.name for node in nodes.find_nodes(session.state, name, by_host=by_host)]
+    at_once = max(1, PORTION // max(1, len(changes or ())))
+    for at in range(0, len(names), at_once):
+        if at:
+            await session.site.committer.keep_pace()
+        session.apply(_change, names[at : at + at_once], changes)
+
+
+def _change(txn: Txn, caller: Caller, names: list[str], changes: Sequence[Change] | None) -> None:
+    for name in filter(txn.state.nodes.__contains__, names):
+        if changes is None:
+            nodes.delete_nodes(txn, caller, name)
+        else:
+            nodes.set_nodes(txn, caller, name, changes)
