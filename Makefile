@@ -7,7 +7,7 @@ WORKERS ?= $(shell $(PYTHON) -c 'import os; print(min(16, 3 * len(os.sched_getaf
 # Without bytecode, every command and daemon would compile its modules at each start.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-clients test-api bench lint constraints
+.PHONY: demo test test-clients test-api test-bounds bench lint constraints
 
 demo: $(VENV)/.installed
 	@PATH="$(BIN):$$PATH" sh examples/demo.sh
@@ -22,6 +22,10 @@ test-clients: $(VENV)/.installed
 # Schemathesis against the REST API. It needs a newer pytest than prysk allows, and so a venv of its own.
 test-api: $(VENV)/.installed-dev
 	PATH="$(BIN):$$PATH" tests/web/fuzz build/schemathesis
+
+# Every attribute at its bounds, with more seeds than `test` and with values of the full size.
+test-bounds: $(VENV)/.installed-dev
+	PBSPY_BOUNDS_SEEDS=5 "$(BIN)/pytest" tests/server/bounds/test_every_attribute.py
 
 # OPENPBS is the pbs.conf of a disposable OpenPBS on this host: see docs/performance.md.
 bench: $(VENV)/.installed

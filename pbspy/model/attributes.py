@@ -4,7 +4,7 @@ Every change to a record, from a client or a hook, goes through `AttributeTable.
 and every status reply through `View.show`.
 """
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from enum import IntEnum
@@ -26,7 +26,6 @@ from pbspy.model.values import LARGEST, Size, amount, plus, too_long
 Change = tuple[str, str, str, int]
 SET, UNSET, ADD, REMOVE = range(4)
 
-MAX_ATTRIBUTES = 1000  # in one request
 # Characters and entries that one request may go through again, by naming an attribute more than once.
 MAX_REPEATED = 250_000
 _REMEMBERED, _LONGEST_REMEMBERED = 1000, 2000
@@ -66,11 +65,6 @@ class Attribute:
     def is_request(self) -> bool:
         """A user gives it, and it has an effect."""
         return (self.write == Role.USER or self.at_creation) and not self.stored_as_text
-
-
-def require_few(attributes: Sized) -> None:
-    if len(attributes) > MAX_ATTRIBUTES:
-        raise PbsError(errors.INVALID_REQUEST, hint=f"a request may have at most {MAX_ATTRIBUTES} attributes")
 
 
 class AttributeTable(Generic[R]):
@@ -124,8 +118,6 @@ class AttributeTable(Generic[R]):
         self, record: R, changes: Iterable[Change], role: Role, catalog: Catalog, *, creating: bool = False
     ) -> R:
         """The record with all the changes made, or a refusal that names the first bad one."""
-        changes = list(changes)
-        require_few(changes)
         fields: dict[str, Any] = {}
         named: set[tuple[str, str]] = set()
         repeated = 0
@@ -182,7 +174,6 @@ class AttributeTable(Generic[R]):
         `hidden` names resources. `live` has getters for what the record does not hold; they win.
         Secret attributes are shown only of records that pass `sees_secrets`, if that is given.
         """
-        require_few(wanted)
         chosen = []
         for name, resource, _, _ in wanted:
             try:

@@ -81,12 +81,15 @@ def format_select(chunks: Iterable[Chunk]) -> str:
 
 def format_placement(placement: Placement) -> str:
     """As `exec_vnode`."""
-    spell, texts = _speller(), []
+    spell, texts, last = _speller(), list[str](), None
     for chunk in placement:
-        if len(chunk) == 1:
+        if chunk is last:
+            texts.append(texts[-1])
+        elif len(chunk) == 1:
             texts.append(f"({chunk[0].node}{spell(chunk[0].resources)})")
         else:
             texts.append(f"({'+'.join([share.node + spell(share.resources) for share in chunk])})")
+        last = chunk
     return "+".join(texts)
 
 

@@ -3,7 +3,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pbspy.ifl.errors import BadValue
-from pbspy.model.environment import format_arguments, format_variables, parse_arguments, parse_variables
+from pbspy.model.environment import (
+    find_variable,
+    format_arguments,
+    format_variables,
+    parse_arguments,
+    parse_variables,
+)
 from pbspy.model.indices import IndexSet
 from pbspy.model.values import parse_duration, parse_size
 
@@ -69,3 +75,18 @@ def test_index_sets_agree_with_plain_sets(one, other):
 def test_every_byte_of_variables_and_arguments_survives(variables, arguments):
     assert parse_variables(format_variables(variables)) == variables
     assert parse_arguments(format_arguments(arguments)) == arguments
+
+
+@seeded
+@given(st.lists(st.sampled_from([b"A", b"A=", b"=", b",", b"\\", b"\0", b"b", b"c"])).map(b"".join))
+def test_one_variable_is_found_as_among_all(wire):
+    assert find_variable(wire, b"A") == parse_variables(wire).get(b"A")
+
+
+def test_arguments_know_only_the_entities_that_pbs_does():
+    wire = (
+        b"<jsdl-hpcpa:Argument>&amp;lt; &apos; &#"
+        + b"9" * 5000
+        + b"</jsdl-hpcpa:Argument><jsdl-hpcpa:Argument>"
+    )
+    assert parse_arguments(wire) == [b"&lt; ' &#" + b"9" * 5000]

@@ -117,7 +117,7 @@ def many_indices(cluster: rig.Cluster, client: Client, size: int, meter: Meter) 
         client.select_jobs(extension="S")
 
 
-@scenario("Attributes in one request", 1000)
+@scenario("Attributes in one request", protocol.MAX_ATTRIBUTES)
 def many_attributes(cluster: rig.Cluster, client: Client, size: int, meter: Meter) -> None:
     job_ids = fill(client, 500)
     changes = [("Resource_List", "WALLTIME", str(n), protocol.OP_SET) for n in range(size)]
@@ -127,7 +127,7 @@ def many_attributes(cluster: rig.Cluster, client: Client, size: int, meter: Mete
         list(client.job_columns("", [f"Resource_List.r{n}" for n in range(size)]))
         # Each of these would go through the whole list again.
         with suppress(PbsError):
-            added = [("User_List", "", f"u{n}@h," * 1000, protocol.OP_ADD) for n in range(size)]
+            added = [("User_List", "", f"u{n}@h," * 400, protocol.OP_ADD) for n in range(size)]
             client.alter_job(job_ids[0], added)
 
 

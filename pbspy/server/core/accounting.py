@@ -9,6 +9,7 @@ from pbspy.model.job_attributes import format_depend
 from pbspy.model.resources import by_name, format_resource
 from pbspy.model.run import Allocation, format_seats
 from pbspy.model.values import Resources
+from pbspy.server.core.placements import by_node
 from pbspy.server.core.txn import Txn
 
 _NEEDS_QUOTES = re.compile(r"""[\s"';]""")
@@ -38,7 +39,7 @@ def queued(txn: Txn, job: Job) -> None:
 
 def started(txn: Txn, job: Job, kind: str = "S", used: Resources | None = None) -> None:
     """Also the `c` record, which opens a new phase after nodes were released."""
-    assigned = sum_of(share.resources for chunk in job.run.placement for share in chunk) if job.run else {}
+    assigned = sum_of(by_node(job.run.placement).values()) if job.run else {}
     fields = [*_who(txn, job), *_where(job, None), *resource_fields("resource_assigned", by_name(assigned))]
     _write(txn, kind, job, fields + resource_fields("resources_used", used or {}))
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from pbspy.ifl import errors
 from pbspy.ifl.errors import BadValue, PbsError
-from pbspy.model.attributes import UNSET, AttributeTable, Change, Role, require_few
+from pbspy.model.attributes import UNSET, AttributeTable, Change, Role
 from pbspy.model.chunks import Chunk, Placement
 from pbspy.model.formula import parse_formula
 from pbspy.model.job import Job
@@ -220,7 +220,6 @@ def _without(rules: Server | Queue, name: str) -> dict[str, Any]:
 
 
 def _changed(resource: Resource, changes: Sequence[Change]) -> Resource:
-    require_few(changes)
     for name, _, text, op in changes:
         if name.lower() == "type":
             if op == UNSET or text.lower() not in TYPES:

@@ -37,6 +37,12 @@ def settle(state: State, job: Job, queue: Queue) -> Job:
     return replace(job, **fields)
 
 
+def read_statement(state: State, own: Resources, queue: Queue) -> None:
+    """The slow part of `settle`, which remembers it."""
+    _require_defined(own, state.catalog)
+    _chunks(state, _statements(state, own, {})[1], queue)
+
+
 def _remember(state: State, key: bytes, fields: dict[str, Any]) -> dict[str, Any]:
     if len(state.settled) >= (_REMEMBERED if len(key) < _LONG_KEY else _REMEMBERED_IF_LONG):
         state.settled.clear()
@@ -47,7 +53,7 @@ def _remember(state: State, key: bytes, fields: dict[str, Any]) -> dict[str, Any
 def _worked_out(state: State, job: Job, own: Resources, queue: Queue) -> dict[str, Any]:
     catalog, defaults = state.catalog, _defaults(state, queue)
     _require_defined(own, catalog)
-    own, select, place = _statements(own, defaults, catalog)
+    own, select, place = _statements(state, own, defaults)
     chunks, total = _chunks(state, select, queue)
     place = str(own.get("place") or place)
     _check_defaults({name: value for name, value in defaults.items() if name not in own}, catalog)
@@ -178,8 +184,9 @@ def _defaults(state: State, queue: Queue) -> Resources:
     return defaults
 
 
-def _statements(own: Resources, defaults: Resources, catalog: Catalog) -> tuple[Resources, str, str]:
+def _statements(state: State, own: Resources, defaults: Resources) -> tuple[Resources, str, str]:
     """The job's own resources, its select statement, and the place that goes with that."""
+    catalog = state.catalog
     job_wide = {name: value for name, value in own.items() if catalog[name].in_chunk}
     given = [name for name in _SIZE_STATEMENTS if name in own]
     if "min_walltime" in own:
@@ -193,7 +200,10 @@ def _statements(own: Resources, defaults: Resources, catalog: Catalog) -> tuple[
         own = {name: value for name, value in own.items() if name not in job_wide} | {"select": select}
         return own, select, str(defaults.get("place", "free"))
     if given == ["nodes"]:
-        return own, *torque.convert_nodes(str(own["nodes"]), job_wide, catalog)
+        key = msgspec.msgpack.encode((job_wide, own["nodes"]))
+        if key not in state.settled:
+            _remember(state, key, {"converted": torque.convert_nodes(str(own["nodes"]), job_wide, catalog)})
+        return own, *state.settled[key]["converted"]
     if given == ["procs"]:
         return own, *torque.convert_procs(int(amount(own["procs"])), job_wide, catalog)
     if "select" in defaults and not job_wide:

@@ -13,6 +13,7 @@ from pbspy.model.decisions import Question
 from pbspy.model.record import Record, replace
 from pbspy.model.reservation import Reservation, Terms
 from pbspy.model.reservation_attributes import reserved_nodes, without_secrets
+from pbspy.model.site import Queue
 from pbspy.model.values import LAST_TIME
 from pbspy.server.core import recovery
 from pbspy.server.core.access import Caller, the_server
@@ -22,9 +23,11 @@ from pbspy.server.core.reservations.index import Notice
 from pbspy.server.core.state import State
 from pbspy.server.core.submit import Account
 from pbspy.server.core.txn import Txn
+from pbspy.server.requests import statements
 from pbspy.server.requests.payload import parsed
 from pbspy.server.requests.site_status import list_objects
 from pbspy.server.session import Services, Session
+from pbspy.server.site import Site
 from pbspy.server.status.reservation_view import reservation_view
 
 _VERDICTS = {"confirmed": "CONFIRMED", "altered": "CONFIRMED", "denied": "DENIED", "deleted": "DENIED"}
@@ -63,6 +66,7 @@ async def modify(session: Session, request: protocol.Request) -> bytes:
         session.apply(periods.skip, name)
         return _answer(reservation, "SKIPPED")
     account = await session.services.accounts.find(session.caller.user)
+    await statements.read_ahead(session.site, asked.resources, Queue(name=""))
     try:
         before = records.find(state, name).alteration
         reservation = session.apply(alter.alter, name, asked, changes, account, force=force)
@@ -115,7 +119,7 @@ async def dry_run(session: Session, payload: str) -> str:
     if (terms.start, terms.end) == (None, None) and not (terms.queued_job or terms.running_job):
         terms = replace(terms, start=int(time.time()))
     account = await session.services.accounts.find(session.caller.user)
-    draft = await _prepare(state, session.caller, terms, account, hosts)
+    draft = await _prepare(session.site, session.caller, terms, account, hosts)
     reason = ""
     if not draft.schedule.first.placement:
         scheduler = session.services.scheduler
@@ -151,7 +155,7 @@ async def book(
     services: Services, caller: Caller, terms: Terms, account: Account | None, *, hosts: bool = False
 ) -> Reservation:
     site, name = services.site, None
-    draft = await _prepare(site.state, caller, terms, account, hosts)
+    draft = await _prepare(site, caller, terms, account, hosts)
     job_id = draft.terms.queued_job or draft.terms.running_job
     if job_id and services.hooks.wants("movejob"):
         name = site.apply(submit.take_name, draft)
@@ -163,18 +167,20 @@ async def book(
             raise PbsError(
                 errors.HOOK_ERROR, f"A movejob hook sends the job to {verdict.destination} instead"
             )
-        draft = await _prepare(site.state, caller, terms, account, hosts)
+        draft = await _prepare(site, caller, terms, account, hosts)
     return site.apply(submit.create, caller, draft, terms.patience, name)
 
 
 async def _prepare(
-    state: State, caller: Caller, terms: Terms, account: Account | None, hosts: bool
+    site: Site, caller: Caller, terms: Terms, account: Account | None, hosts: bool
 ) -> Reservation:
+    state = site.state
     now, occurrences = int(time.time()), None
     if terms.rule and not (terms.queued_job or terms.running_job):
         if not hosts:
             submit.check_access(state, caller, account)
         occurrences = await asyncio.to_thread(submit.occurrences_of, now, terms)
+    await statements.read_ahead(site, terms.resources, Queue(name=""))
     return submit.prepare(state, now, caller, terms, account, hosts=hosts, occurrences=occurrences)
 
 

@@ -10,12 +10,14 @@ from functools import partial
 from pbspy.hooks.calls import Call
 from pbspy.ifl import errors, protocol
 from pbspy.ifl.errors import PbsError
-from pbspy.model.attributes import Change, require_few
+from pbspy.model.attributes import Change
 from pbspy.model.job import Job
 from pbspy.model.record import replace
 from pbspy.model.values import amount
 from pbspy.server.core import submit
+from pbspy.server.core.admit import find_queue
 from pbspy.server.core.paths import with_paths
+from pbspy.server.requests import statements
 from pbspy.server.session import Draft, Session
 from pbspy.server.status import listing
 
@@ -81,7 +83,6 @@ async def commit(session: Session, request: protocol.Request) -> bytes:
 
 async def _open_draft(session: Session, destination: str, attributes: Sequence[Change]) -> Draft:
     state = session.state
-    require_few(attributes)
     is_long = sum([len(change[2]) for change in attributes]) > _LONG_REQUEST
     if is_long:
         job = await session.site.sideline.run(partial(submit.draft, state, session.caller, attributes))
@@ -89,6 +90,8 @@ async def _open_draft(session: Session, destination: str, attributes: Sequence[C
         job = submit.draft(state, session.caller, attributes)
     job, destination = await _through_hooks(session, "queuejob", job, destination, attributes)
     account = await session.services.accounts.find(job.owner)
+    if statements.is_long(job.resources):
+        await statements.read_ahead(session.site, job.resources, find_queue(state, destination))
     job = submit.prepare(state, job, destination, account)
     settings_version = state.settings_version
     number = session.site.apply(submit.take_number)
