@@ -203,7 +203,8 @@ def _statements(state: State, own: Resources, defaults: Resources) -> tuple[Reso
         key = msgspec.msgpack.encode((job_wide, own["nodes"]))
         if key not in state.settled:
             _remember(state, key, {"converted": torque.convert_nodes(str(own["nodes"]), job_wide, catalog)})
-        return own, *state.settled[key]["converted"]
+        select, place = state.settled[key]["converted"]
+        return own, select, place
     if given == ["procs"]:
         return own, *torque.convert_procs(int(amount(own["procs"])), job_wide, catalog)
     if "select" in defaults and not job_wide:
