@@ -301,7 +301,7 @@ def start(mirror: Mirror, trial: Trial, slot: Slot) -> StartJob | Resume:
     """Decide to start a job, and assume from now on that it runs."""
     job, roster = trial.job, mirror.roster
     if job.state == "S" and job.run:
-        roster.put(replace(job, state="R", run=replace(job.run, suspended_by="")))
+        roster.put(replace(job, state="R", run=job.run.resumed(mirror.now)))
         mirror.claim(job.id)
         return Resume(job.id, job.run.attempt)
     # Whatever can fail comes before anything is assumed.
@@ -318,7 +318,7 @@ def preempt(mirror: Mirror, victim: Victim) -> Preempt:
     job = mirror.roster.running[victim.job.id]
     assert job.run
     if victim.how == "suspend":
-        mirror.roster.put(replace(job, state="S", run=replace(job.run, suspended_by="scheduler")))
+        mirror.roster.put(replace(job, state="S", run=job.run.suspended("scheduler", mirror.now)))
     else:
         mirror.roster.put(replace(job, run=replace(job.run, stopping=victim.how)))
     return Preempt(job.id, job.run.attempt, victim.how)

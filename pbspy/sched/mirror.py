@@ -62,8 +62,6 @@ class Mirror:
         self._scheduled: Collection[str] | None = None
         self._built = 0
         self._guess_ends: list[tuple[int, str]] = []
-        self._paused: dict[str, int] = {}  # how long each job that was suspended had run by then
-        self._shifted: dict[str, int] = {}  # when each resumed job would have begun, had it never paused
 
     def apply_site(self, changes: Changes) -> None:
         """All but the jobs, which go to `roster`."""
@@ -102,8 +100,6 @@ class Mirror:
 
     def turn_back(self, now: int) -> None:
         """The clock has been set back. A timeline only moves forward, so it is built anew."""
-        for job_id in self._shifted:
-            self._shifted[job_id] -= self.now - now
         self.now = now
         self.layout += 1
         self.reconsider()
@@ -202,10 +198,6 @@ class Mirror:
     def kept_when_suspended(self, take: Take) -> bool:
         return bool(take[0]) and not self.server.frees_on_suspend(take[0].partition("@")[0])
 
-    def time_run(self, job: Job) -> int:
-        """For a job that is or was suspended, by the time of its suspension."""
-        return self._paused.get(job.id, 0)
-
     def claim(self, job_id: str, takes: tuple[Take, ...] | None = None) -> None:
         """Bring a job's claim up to date. The caller may know its `takes` already."""
         self.roster.to_claim.discard(job_id)
@@ -214,8 +206,6 @@ class Mirror:
             old.ledger.release(old.claim)
         job = self.roster.holding.get(job_id)
         if not job or not job.run:
-            self._paused.pop(job_id, None)
-            self._shifted.pop(job_id, None)
             return
         try:
             holding = self._holding_of(job, job.run, takes)
@@ -229,13 +219,10 @@ class Mirror:
         if takes is None:
             takes = self.takes_of(job, run.placement)
         if is_suspended(job):
-            self._paused.setdefault(job.id, max(0, self.now - self._shifted.get(job.id, run.started)))
             takes = tuple(filter(self.kept_when_suspended, takes))
             end = latest = self.now + UNLIMITED
         else:
-            if job.id in self._paused:
-                self._shifted[job.id] = self.now - self._paused.pop(job.id)
-            end, latest = self._ends(job, self._shifted.get(job.id, run.started))
+            end, latest = self._ends(job, run.started + run.paused)
         ledger = self.ledger_for(job.queue)
         if any(name == SLOTS and nodes & ~ledger.nodes for name, _, nodes in takes):
             # Its reservation has lost the node to maintenance.

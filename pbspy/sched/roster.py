@@ -101,8 +101,8 @@ class Roster:
             self.holding[job_id] = job
             if job_id in self.running:
                 self.running[job_id] = job
-            if old.run and job.run and old.run.started != job.run.started:
-                # The server started it later than was assumed, so it ends later.
+            if old.run and job.run and old.run.started + old.run.paused != job.run.started + job.run.paused:
+                # The server started or resumed it later than was assumed, so it ends later.
                 self.news += 1
                 self.to_claim.add(job_id)
             return

@@ -241,16 +241,15 @@ class Site:
             case Preempt(job_id) | Resume(job_id) if job_id in self.refusing:
                 self.put(self.jobs[job_id])
             case Preempt(job_id, _, "suspend"):
-                self._change_run(job_id, "S", suspended_by="scheduler")
+                self._change_run(job_id, "S", _run(self.jobs[job_id]).suspended("scheduler", self.now))
             case Preempt(job_id, _, how):
-                self._change_run(job_id, "R", stopping=how)
+                self._change_run(job_id, "R", replace(_run(self.jobs[job_id]), stopping=how))
             case Resume(job_id):
-                self._change_run(job_id, "R", suspended_by="")
+                self._change_run(job_id, "R", _run(self.jobs[job_id]).resumed(self.now))
                 self._check_room(_run(self.jobs[job_id]).placement)
 
-    def _change_run(self, job_id: str, state: JobState, **fields: Any) -> None:
-        job = self.jobs[job_id]
-        self.put(replace(job, state=state, run=replace(_run(job), **fields)))
+    def _change_run(self, job_id: str, state: JobState, run: Run) -> None:
+        self.put(replace(self.jobs[job_id], state=state, run=run))
 
     def _start(self, start: StartJob) -> None:
         number, _, rest = start.job_id.partition("[")

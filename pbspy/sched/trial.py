@@ -60,8 +60,8 @@ class Trial:
             self.permitted, self.nodes = mirror.table.all, mirror.table.usable
         for exclusion in self.exclusions:
             self.nodes &= ~exclusion.nodes.bits
-        if self.demand.pinned is not None:
-            done = mirror.time_run(self.job)
+        if self.demand.pinned is not None and self.job.run:
+            done = self.job.run.time_run(mirror.now)
             self.length = Length(max(1, self.length.expected - done), max(1, self.length.limit - done))
         elif bounds := view.policies.first("walltime_range", shape, view):
             self.length = Length(max(1, bounds[0]), max(1, bounds[0]))

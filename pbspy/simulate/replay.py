@@ -136,7 +136,7 @@ class Replay:
             case Resume():
                 live = self._live[decision.job_id]
                 assert live.job.run
-                live.job = replace(live.job, state="R", run=replace(live.job.run, suspended_by=""))
+                live.job = replace(live.job, state="R", run=live.job.run.resumed(self._now))
                 self._run_for(live, live.left)
             case Preempt():
                 self._preempt(self._live[decision.job_id], decision.how)
@@ -176,7 +176,7 @@ class Replay:
             self._outcome.unserved["deleted by preemption"] += 1
             return
         if how == "suspend":
-            live.job = replace(job, state="S", run=replace(job.run, suspended_by="scheduler"))
+            live.job = replace(job, state="S", run=job.run.suspended("scheduler", self._now))
         else:
             live.job = replace(job, state="Q", run=None, resources=live.submission.job.resources)
         self._changed[job.id] = live.job

@@ -131,7 +131,7 @@ def _empty_at(state: State, node: Node) -> int | None:
     """When the last job's walltime is up. Unknown if one has none, or is suspended."""
     jobs = [state.jobs[job_id] for job_id in state.ledger.jobs_on_node[node.name]]
     ends = [
-        job.run.started + job.walltime
+        job.run.started + job.run.paused + job.walltime
         for job in jobs
         if job.run and job.walltime is not None and job.state != "S"
     ]
