@@ -1,7 +1,10 @@
 """The scheduler's comments and estimates. They are never stored: a new scheduler sends them again."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
+from pbspy.model.job import Job
 from pbspy.model.values import Resources
 
 
@@ -32,6 +35,11 @@ class Explanations:
             if not group.members:
                 del self.groups[group.number]
 
-    def forget(self, job_id: str) -> None:
-        self.leave_group(job_id)
-        self.estimates.pop(job_id, None)
+    def follow(self, before: Mapping[tuple[str, str], Any], jobs: Mapping[str, Job]) -> None:
+        """Forget what was said of jobs that have changed. Call it once the change can no longer be undone."""
+        for (kind, job_id), old in before.items():
+            if kind == "job" and old and (job_id in self.group_of or job_id in self.estimates):
+                new = jobs.get(job_id)
+                if not new or (new.version, new.state) != (old.version, old.state):
+                    self.leave_group(job_id)
+                    self.estimates.pop(job_id, None)

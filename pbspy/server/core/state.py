@@ -197,8 +197,6 @@ class State:
             _move(self.subjobs, job_id, (job.number,) if old else (), (job.number,) if new else ())
         if new and new.state == "W" and new.not_before:
             heapq.heappush(self.alarms, (new.not_before, job_id))
-        if old and (not new or new.version != old.version or new.state != old.state):
-            self.explanations.forget(job_id)
 
     def _index_dependencies(self, job_id: str, old: Job | None, new: Job | None) -> None:
         before, after = (frozenset(job.depend if job else ()) for job in (old, new))

@@ -35,6 +35,7 @@ def transact(
     except BaseException:
         txn.roll_back()
         raise
+    state.explanations.follow(txn.before, state.jobs)
     return txn, result
 
 

@@ -1,6 +1,5 @@
 """The fake-clock site, with the real scheduler attached as the server's link attaches it."""
 
-import re
 from collections import Counter
 from contextlib import suppress
 from importlib import import_module
@@ -18,8 +17,8 @@ from pbspy.sched.plugins import load_policies
 from pbspy.server.core import decisions, nodes, start
 from pbspy.server.core.explanations import Explanations
 from pbspy.server.core.reservations import alter, confirm, periods, submit
-from pbspy.server.core.setbacks import barred_users
 from pbspy.server.core.submit import Account
+from pbspy.server.scheduler_news import Bulletin, Untold
 from pbspy.server.status.reservation_view import reservation_view
 from tests.server import sim
 from tests.server.sim import ALICE, ROOT, changes
@@ -47,22 +46,22 @@ class Site(sim.Site):
     sched_config = "strict_ordering: true"
 
     def __init__(self, node_count=3, folder=None):
-        self.changed, self.ended, self.notices, self.folder = {}, [], [], folder
-        self.refused, self.questions, self.answer, self.core = {}, [], None, None
+        self.untold, self.notices, self.folder = Untold(), [], folder
+        self.answer, self.core = None, None
         super().__init__(node_count)
         self.restart_scheduler()
 
     def commit(self, txn):
         super().commit(txn)
-        self.changed |= dict.fromkeys(txn.before)
-        self.ended += txn.finished
+        self.untold.add(txn)
         self.notices += txn.notices
 
     def restart_scheduler(self):
         self.policies = load_policies(self.folder, self.policy_modules, installed=False)
         config = read_config(self.folder, self.policies.declared, self.sched_config)
         self.core = Core(self.policies, config, self.folder)
-        self.changed, self.ended, self.refused = dict.fromkeys([*self.rows, ("resource", "")]), [], {}
+        self.untold = Untold()
+        self.untold.add_everything(self.state)
         self.state.explanations = Explanations()
 
     def restart_server(self, reconnect=True):
@@ -71,33 +70,17 @@ class Site(sim.Site):
 
     def decisions(self):
         """One cycle, whose decisions the server has yet to see."""
-        state, changed, self.changed = self.state, self.changed, {}
-
-        def of(kind):
-            table = state.tables[kind]
-            keys = [key for each, key in changed if each == kind]
-            return tuple(table[key] for key in keys if key in table), tuple(k for k in keys if k not in table)
-
-        news = Changes(
-            server=state.server if any(of("server")) else None,
-            scheduler=state.scheduler if any(of("scheduler")) else None,
-            resources=tuple(state.resources.values()) if any(of("resource")) else None,
-            jobs=of("job")[0],
-            ended_jobs=tuple(self.ended),
-            questions=tuple(self.questions),
-            refused=self.refused,
-            barred={key: barred_users(state.moms.get(key)) for kind, key in changed if kind == "mom"},
-            **{
-                prefix + f"{kind}s": found
-                for kind in ("queue", "node", "reservation")
-                for prefix, found in zip(("", "gone_"), of(kind), strict=True)
-            },
-        )
-        self.ended, self.questions, self.refused = [], [], {}
+        untold, self.untold = self.untold, Untold()
+        [news] = Bulletin(self.state, untold, {}).messages(in_portions=False)
         self.core.apply(msgspec.msgpack.decode(msgspec.msgpack.encode(news), type=Changes), self.now)
         found = list(self.core.cycle(self.now))
         assert not self.policies.problems and not self.core.view.config.problems, self.core.problems
+        assert not self.core.view.faults.unreported, self.core.view.faults.unreported
         return found
+
+    def ask(self, kind, **subject):
+        number = len(self.untold.questions)
+        self.untold.questions[number] = Question(number, kind, **subject)
 
     def act_on(self, decisions):
         for decision in decisions:
@@ -110,18 +93,18 @@ class Site(sim.Site):
         elif isinstance(decision, Estimate):
             self.apply(decisions.estimate, decision)
         elif isinstance(decision, Confirm):
-            self.changed["reservation", decision.reservation_id] = None
+            self.untold.changed["reservation"][decision.reservation_id] = None
             self.apply(confirm.on_decision, decision)
         elif isinstance(decision, Answer):
             self.answer = decision
             if order := decision.start:
-                self._tell_again(order.job_id)
+                self.untold.add_job(order.job_id)
                 with suppress(PbsError):
                     self.apply(start.start, order.job_id, None, order.placement, order.walltime)
         elif isinstance(decision, StartJob):
             self._start(decision)
         else:
-            self._tell_again(decision.job_id)
+            self.untold.add_job(decision.job_id)
             with suppress(PbsError):
                 self.apply(decisions.interrupt, decision)
 
@@ -129,20 +112,15 @@ class Site(sim.Site):
         try:
             self.apply(start.start, order.job_id, order.version, order.placement, order.walltime)
         except PbsError as error:
-            self._tell_again(order.job_id)
+            self.untold.add_job(order.job_id)
             if error.code in (errors.RESOURCES_UNAVAILABLE, errors.BAD_VALUE):
-                self.refused[order.job_id] = error.hint
+                self.untold.refused[order.job_id] = error.hint
                 self.apply(decisions.note_refusal, order.job_id, error.hint)
-
-    def _tell_again(self, job_id):
-        """A subjob goes with its array."""
-        self.changed["job", job_id] = None
-        self.changed["job", re.sub(r"\[\d+\]", "[]", job_id)] = None
 
     def schedule(self):
         for _ in range(50):
             self.act_on(self.decisions())
-            if not self.changed:
+            if not self.untold.changed:
                 return
         raise AssertionError("the server and the scheduler never came to rest")
 
@@ -169,7 +147,7 @@ class Site(sim.Site):
         return name
 
     def dry_run(self, **settings):
-        self.questions.append(Question(0, "reserve", reservation=self.draft(**settings)[0]))
+        self.ask("reserve", reservation=self.draft(**settings)[0])
         self.schedule()
         return self.answer
 

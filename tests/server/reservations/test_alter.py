@@ -98,6 +98,6 @@ def test_no_job_takes_the_nodes_that_an_overtaken_alteration_would_have_freed(si
     proposed = site.decisions()
     site.ralter(name, duration=600, decide=False)
     site.act_on(proposed)
-    assert name in site.refused[job]
+    assert name in site.untold.refused[job]
     site.schedule()
     assert (site.job(job).state, site.rstat(name)["reserve_duration"]) == ("Q", "600")
