@@ -7,7 +7,7 @@ WORKERS ?= $(shell $(PYTHON) -c 'import os; print(min(16, 3 * len(os.sched_getaf
 # Without bytecode, every command and daemon would compile its modules at each start.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-clients test-api test-bounds bench lint constraints
+.PHONY: demo test test-clients test-api test-bounds bench lint surface constraints
 
 demo: $(VENV)/.installed
 	@PATH="$(BIN):$$PATH" sh examples/demo.sh
@@ -36,6 +36,10 @@ lint: $(VENV)/.installed-dev
 	"$(BIN)/ruff" check .
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports"
+
+# Record what has been added to the surface. PUBLISH names what is to become public in pbspy.model.
+surface: $(VENV)/.installed-dev
+	"$(BIN)/python" -m tests.surface --publish $(PUBLISH)
 
 # Pin the newest versions that pyproject.toml allows.
 constraints:
