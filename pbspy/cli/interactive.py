@@ -1,7 +1,7 @@
 """qsub's end of an interactive job: wait for the node to call, then join the terminal to it.
 
-The opening is PBS's. A pbspy node proves itself with the job's token, and both sides then send frames
-(a kind, a 2-byte length and a body), which also carry window sizes and the exit status. From another host
+The opening is PBS's. A pbspy node proves itself with the job's token, and both sides then send tagged
+frames (see `pbspy.framing`), which also carry window sizes and the exit status. From another host
 it first asks for TLS, and checks our certificate against the fingerprint that ends the token. An OpenPBS
 node proves itself by calling from a reserved port, and sends raw bytes.
 """
@@ -21,6 +21,7 @@ import time
 import tty
 from collections import Counter
 
+from pbspy import framing
 from pbspy.ifl.loopback import is_local, peer_uid, root_uid
 
 TYPE_CHECKING = False
@@ -31,9 +32,6 @@ if TYPE_CHECKING:
 
 _ID_SIZE, _TEXT_SIZE = 276, 80
 _CONTROLS = (termios.VINTR, termios.VQUIT, termios.VERASE, termios.VKILL, termios.VEOF, termios.VSUSP)
-_DATA, _WINDOW, _STATUS = b"d", b"w", b"x"
-_HEADER = struct.Struct("!cH")
-_BUFFER = 1 << 15
 _CHECK_SECONDS = 2
 _MAX_CALLERS = 64
 _ASKS_FOR_TLS = b"TLS"
@@ -201,21 +199,21 @@ class Session:
     def _turn(self, resized: int) -> bool:
         node = self.node.fileno()
         sources = [node, resized]
-        if len(self._unsent) < _BUFFER:
+        if len(self._unsent) < framing.BUFFER:
             sources.append(0)
         readable, writable, _ = select.select(sources, [node] if self._unsent else [], [])
         if node in readable:
-            if not (data := self.node.recv(_BUFFER)):
+            if not (data := self.node.recv(framing.BUFFER)):
                 return False
             self._receive(data)
         if writable:
             self._send()
         if resized in readable and os.read(resized, 4096) and self._framed:
-            self._queue(_WINDOW, struct.pack("!4H", *_window()))
+            self._queue(framing.WINDOW, framing.WINDOW_BODY.pack(*_window()))
         if 0 in readable:
-            if not (typed := os.read(0, _BUFFER)):
+            if not (typed := os.read(0, framing.BUFFER)):
                 return False
-            self._queue(_DATA, typed)
+            self._queue(framing.DATA, typed)
         return True
 
     def _send(self) -> None:
@@ -225,23 +223,18 @@ class Session:
             self._unsent.clear()  # the job's last output may still be waiting to be read
 
     def _queue(self, kind: bytes, body: bytes) -> None:
-        self._unsent += _HEADER.pack(kind, len(body)) + body if self._framed else body
+        self._unsent += framing.tagged(kind, body) if self._framed else body
 
     def _receive(self, data: bytes) -> None:
         if not self._framed:
             _show(data)
             return
         self._inbound += data
-        while len(self._inbound) >= _HEADER.size:
-            kind, length = _HEADER.unpack_from(self._inbound)
-            body = bytes(self._inbound[_HEADER.size : _HEADER.size + length])
-            if len(body) < length:
-                return
-            del self._inbound[: _HEADER.size + length]
-            if kind == _DATA:
+        for kind, body in framing.take_tagged(self._inbound):
+            if kind == framing.DATA:
                 _show(body)
-            elif kind == _STATUS:
-                status, logged_out = struct.unpack("!i?", body)
+            elif kind == framing.STATUS:
+                status, logged_out = framing.STATUS_BODY.unpack(body)
                 # As in PBS, leaving a shell is no failure, whatever its last command returned.
                 self.status, self.exit_code = status, 0 if logged_out else as_exit_code(status)
 
@@ -252,4 +245,8 @@ def _show(data: bytes) -> None:
 
 
 def as_exit_code(status: int) -> int:
-    return 1 if status < 0 else status if status < 256 else 128 + status % 128
+    if status < 0:
+        return 1
+    if status < 256:
+        return status
+    return 128 + status % 128

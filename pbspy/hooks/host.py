@@ -18,6 +18,7 @@ import threading
 from contextlib import suppress
 from typing import Any
 
+from pbspy import framing
 from pbspy.hooks.calls import Call
 from pbspy.hooks.pipeline import Pipeline
 from pbspy.hooks.protocol import (
@@ -42,6 +43,7 @@ from pbspy.model.record import Message, replace
 # A worker retires before a slow leak can fail an innocent event.
 _LEAKED_KB = MEMORY_LIMIT // 4 // 1024
 _LEAKED_DESCRIPTORS = 256
+_LONGEST_FROM_DAEMON = 1 << 32  # the daemon is trusted
 _REHEARSAL = b"import pbs\npbs.select(1), pbs.event().job.Resource_List.mem\npbs.event().accept()"
 
 
@@ -74,7 +76,7 @@ class _Line:
     def receive(self) -> Any:
         """None once the daemon has closed its end."""
         parts = []
-        while length := int.from_bytes(self._reader.read(4)):
+        while length := framing.body_size(self._reader.read(framing.SIZE_BYTES), _LONGEST_FROM_DAEMON):
             message = unframe(self._reader.read(length))
             if isinstance(message, ScriptPart):
                 parts.append(message.data)
@@ -125,8 +127,12 @@ def _rehearse(setting: Setting) -> None:
     pipeline = Pipeline(replace(setting, folder=""))
     pipeline.load(Hook(name="rehearsal", events=("execjob_begin",), script=_REHEARSAL))
     pipeline.register()
-    run = frame(Run(Call("execjob_begin", job=Job(id="0", number=0)), ("rehearsal",)))
-    pipeline.run(unframe(run[4:]), lambda _: Found(), lambda message: unframe(frame(message)[4:]))
+    run = Run(Call("execjob_begin", job=Job(id="0", number=0)), ("rehearsal",))
+    pipeline.run(_as_received(run), lambda _: Found(), _as_received)
+
+
+def _as_received(message: Message) -> Any:
+    return unframe(frame(message)[framing.SIZE_BYTES :])
 
 
 def _reap(*_: object) -> None:

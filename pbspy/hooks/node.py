@@ -6,7 +6,6 @@ import subprocess
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from itertools import count
 from pathlib import Path
 
 import msgspec
@@ -15,6 +14,7 @@ from pbspy.hooks.calls import FAIL_ACTIONS, Call, Change, Launch, Verdict, raw
 from pbspy.hooks.runner import HookRunner
 from pbspy.hooks.timer import Timers
 from pbspy.ifl.errors import PbsError
+from pbspy.link.replies import AwaitedReplies
 from pbspy.model.attributes import Role
 from pbspy.model.hook import Effects, Found, Hook, JobEffect, Read
 from pbspy.model.job import Job
@@ -73,8 +73,7 @@ class NodeHooks:
         self._timers = Timers(self._periodic, at_once=True)
         self._saved = _Saved(1)
         self._unsent: deque[Effects] = deque(maxlen=_MAX_UNSENT)
-        self._questions: dict[int, asyncio.Future[Found]] = {}
-        self._tickets = count(1)
+        self._reads = AwaitedReplies[Found](first_number=1)
         self._startup: asyncio.Task[None] | None = None
         self._rebooting: asyncio.Task[None] | None = None
         self._tally_timer: asyncio.TimerHandle | None = None
@@ -98,8 +97,7 @@ class NodeHooks:
         self._startup = asyncio.ensure_future(self._on_host("exechost_startup"))
 
     def answer(self, found: Found) -> None:
-        if (waiting := self._questions.get(found.ticket)) and not waiting.done():
-            waiting.set_result(found)
+        self._reads.settle(found.ticket, found)
 
     def wants(self, event: str) -> bool:
         return any(event in hook.events for hook in self._saved.hooks)
@@ -232,15 +230,11 @@ class NodeHooks:
             self._runner.tallies = {}
 
     async def _ask(self, question: Read) -> Found:
-        ticket = next(self._tickets)
-        self._questions[ticket] = asyncio.get_running_loop().create_future()
-        try:
-            if self._send(replace(question, ticket=ticket)):
+        with self._reads.expect() as (number, reply):
+            if self._send(replace(question, ticket=number)):
                 with suppress(TimeoutError):
-                    return await asyncio.wait_for(self._questions[ticket], _READ_SECONDS)
-            return Found(problem="the server does not answer")
-        finally:
-            del self._questions[ticket]
+                    return await asyncio.wait_for(reply, _READ_SECONDS)
+        return Found(problem="the server does not answer")
 
 
 def _fail_actions(hooks: list[Hook], event: str, verdict: Verdict) -> tuple[str, tuple[str, ...]]:

@@ -3,7 +3,7 @@
     Load -> one Loaded for each hook          (the host)
     Run  -> one Step for each hook, up to the first rejection        (a worker)
 
-Log and Read may come at any point in between. A frame is a 4-byte length and msgpack. Text here may hold
+Log and Read may come at any point in between. Each is a sized frame of msgpack. Text here may hold
 surrogate escapes, which msgspec refuses, so such a message goes as the standard library's JSON, which
 is several times slower (benchmarks/hooks.py).
 """
@@ -15,6 +15,7 @@ from typing import Any
 
 import msgspec
 
+from pbspy import framing
 from pbspy.hooks.calls import Call, Verdict
 from pbspy.model.hook import Found, Hook, Read, Tally
 from pbspy.model.record import Message, Record
@@ -95,7 +96,7 @@ def frame(message: Message) -> bytes:
         body = _encode(message)
     except (UnicodeEncodeError, OverflowError):
         body = json.dumps(msgspec.to_builtins(message)).encode()
-    return len(body).to_bytes(4) + body
+    return framing.sized(body)
 
 
 def unframe(body: bytes) -> Any:

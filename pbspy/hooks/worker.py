@@ -13,6 +13,7 @@ from typing import Any
 
 import msgspec
 
+from pbspy import framing
 from pbspy.hooks.protocol import (
     DUMP_SIGNAL,
     MAX_FRAME,
@@ -140,14 +141,8 @@ class Worker:
         """None until a whole frame has come."""
         if self._overstep:
             raise EOFError
-        end = 4 + int.from_bytes(self._buffer[:4])
-        if end > MAX_FRAME:
-            raise ValueError("frame too long")
-        if len(self._buffer) < end:
-            return None
-        body = bytes(self._buffer[4:end])
-        del self._buffer[:end]
-        return unframe(body)
+        body = framing.take_sized(self._buffer, MAX_FRAME)
+        return None if body is None else unframe(body)
 
     def _more(self) -> asyncio.Future[None]:
         if self._ended:

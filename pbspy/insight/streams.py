@@ -3,13 +3,10 @@
 import os
 import select
 import socket
-import struct
 import threading
 from contextlib import suppress
 
-_DATA, _ERRORS, _STATUS = b"d", b"e", b"x"
-_HEADER = struct.Struct("!cH")
-_BUFFER = 1 << 15
+from pbspy import framing
 
 
 def join_streams(node: socket.socket) -> int | None:
@@ -17,14 +14,15 @@ def join_streams(node: socket.socket) -> int | None:
     # In a thread, since a job may write without reading, or the other way round.
     threading.Thread(target=_send_input, args=(node,), daemon=True).start()
     try:
-        with node.makefile("rb") as frames, suppress(ConnectionResetError, TimeoutError):
-            while len(header := frames.read(_HEADER.size)) == _HEADER.size:
-                kind, length = _HEADER.unpack(header)
-                if len(body := frames.read(length)) < length:
-                    break
-                if kind == _STATUS:
-                    return int(struct.unpack("!i?", body)[0])
-                _write(2 if kind == _ERRORS else 1, body)
+        received = bytearray()
+        with suppress(ConnectionResetError, TimeoutError):
+            while data := node.recv(2 * framing.BUFFER):
+                received += data
+                for kind, body in framing.take_tagged(received):
+                    if kind == framing.STATUS:
+                        status, _ = framing.STATUS_BODY.unpack(body)
+                        return int(status)
+                    _write(2 if kind == framing.ERRORS else 1, body)
         return None
     finally:
         with suppress(OSError):
@@ -34,15 +32,15 @@ def join_streams(node: socket.socket) -> int | None:
 def _send_input(node: socket.socket) -> None:
     with suppress(OSError):
         while data := _read_input():
-            node.sendall(_HEADER.pack(_DATA, len(data)) + data)
-        node.sendall(_HEADER.pack(_DATA, 0))
+            node.sendall(framing.tagged(framing.DATA, data))
+        node.sendall(framing.tagged(framing.DATA, b""))
 
 
 def _read_input() -> bytes:
     try:
         # Waiting first keeps a command in the background from being stopped until something is typed.
         select.select([0], [], [])
-        return os.read(0, _BUFFER)
+        return os.read(0, framing.BUFFER)
     except OSError:
         return b""
 

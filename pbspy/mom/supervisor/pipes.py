@@ -1,6 +1,6 @@
 """The node's end of `pbspy run` without a terminal: three pipes joined to the caller's socket.
 
-After the opening, both sides send `frames`. A data frame is standard input
+After the opening, both sides send tagged frames. A data frame is standard input
 from the caller, where an empty one is its end, and standard output from here.
 """
 
@@ -9,10 +9,10 @@ import select
 from contextlib import suppress
 from functools import partial
 
-from pbspy.mom.supervisor import frames
+from pbspy import framing
+from pbspy.framing import BUFFER, DATA, ERRORS, STATUS
 from pbspy.mom.supervisor.account import Account, CannotStart
 from pbspy.mom.supervisor.calling import call
-from pbspy.mom.supervisor.frames import BUFFER, DATA, ERRORS, STATUS
 from pbspy.mom.supervisor.plan import Caller
 from pbspy.mom.supervisor.post import Watches
 
@@ -64,7 +64,7 @@ class Pipes:
         for descriptor in self._drains:
             while self._drain(descriptor):
                 pass
-        self._queue(STATUS, frames.status_body(status, logged_out))
+        self._queue(STATUS, framing.STATUS_BODY.pack(status, logged_out))
         with suppress(OSError), self._socket:
             self._socket.settimeout(_PATIENCE)
             self._socket.sendall(self._shown)
@@ -76,7 +76,7 @@ class Pipes:
 
     def _queue(self, kind: bytes, data: bytes) -> None:
         if not self.hung_up:
-            self._shown += frames.pack(kind, data)
+            self._shown += framing.tagged_in_parts(kind, data)
 
     def _drain(self, descriptor: int) -> bool:
         try:
@@ -111,6 +111,7 @@ class Pipes:
 
     def _unpack(self, data: bytes) -> None:
         self._inbound += data
-        for _, body in frames.take(self._inbound):
+        for _, body in framing.take_tagged(self._inbound):
             self._typed += body
-            self._input_ended |= not body
+            if not body:
+                self._input_ended = True

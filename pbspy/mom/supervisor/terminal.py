@@ -1,6 +1,7 @@
 """The node's end of an interactive job: a pseudo-terminal joined to the socket of `qsub -I`.
 
-The opening is PBS's. If qsub gave the job a token, both sides then send `frames`. Stock qsub gets raw bytes.
+The opening is PBS's. If qsub gave the job a token, both sides then send tagged frames.
+Stock qsub gets raw bytes.
 """
 
 import fcntl
@@ -11,10 +12,10 @@ import struct
 import termios
 from contextlib import suppress
 
-from pbspy.mom.supervisor import frames
+from pbspy import framing
+from pbspy.framing import BUFFER, DATA, STATUS, WINDOW
 from pbspy.mom.supervisor.account import Account, CannotStart
 from pbspy.mom.supervisor.calling import call
-from pbspy.mom.supervisor.frames import BUFFER, DATA, STATUS, WINDOW
 from pbspy.mom.supervisor.plan import Caller
 from pbspy.mom.supervisor.post import Watches
 
@@ -33,7 +34,7 @@ class Terminal:
             self._socket = call(caller, job_id, owner)
             self.kind = os.fsdecode(self._field(_TEXT_SIZE, b"TERM="))
             controls = self._take(len(_CONTROLS))
-            window = struct.pack("!4H", *map(int, self._field(_TEXT_SIZE, b"WINSIZE ").split(b",")))
+            window = framing.WINDOW_BODY.pack(*map(int, self._field(_TEXT_SIZE, b"WINSIZE ").split(b",")))
         except (OSError, ValueError, struct.error) as error:
             raise CannotStart(f"cannot reach qsub at {caller['host']}:{caller['port']}: {error}") from None
         self._socket.setblocking(False)
@@ -74,7 +75,7 @@ class Terminal:
         while self._read_terminal():
             pass
         if self._framed:
-            self._queue(STATUS, frames.status_body(status, logged_out))
+            self._queue(STATUS, framing.STATUS_BODY.pack(status, logged_out))
         with suppress(OSError), self._socket:
             self._socket.settimeout(_PATIENCE)
             self._socket.sendall(self._shown)
@@ -97,11 +98,11 @@ class Terminal:
         return self._take(size).partition(b"\0")[0].removeprefix(label)
 
     def _resize(self, window: bytes) -> None:
-        fcntl.ioctl(self._master, termios.TIOCSWINSZ, struct.pack("4H", *struct.unpack("!4H", window)))
+        fcntl.ioctl(self._master, termios.TIOCSWINSZ, struct.pack("4H", *framing.WINDOW_BODY.unpack(window)))
 
     def _queue(self, kind: bytes, data: bytes) -> None:
         if not self.hung_up:
-            self._shown += frames.pack(kind, data) if self._framed else data
+            self._shown += framing.tagged_in_parts(kind, data) if self._framed else data
 
     def _read_terminal(self) -> bool:
         try:
@@ -138,8 +139,8 @@ class Terminal:
 
     def _unpack(self, data: bytes) -> None:
         self._inbound += data
-        for kind, body in frames.take(self._inbound):
+        for kind, body in framing.take_tagged(self._inbound):
             if kind == DATA:
                 self._typed += body
-            elif kind == WINDOW and len(body) == 8:
+            elif kind == WINDOW and len(body) == framing.WINDOW_BODY.size:
                 self._resize(body)
