@@ -17,6 +17,7 @@ from pbspy.mom.planning import Setting
 from pbspy.mom.run import NodeRun, Stored
 from pbspy.mom.supervisor.account import CannotStart, NodeFault
 from pbspy.mom.supervisors import Supervisors
+from pbspy.mom.tether import SupervisedSoFar
 
 PREFIX = "check."
 PATIENCE = 30
@@ -58,7 +59,7 @@ class Checks:
         workdir = None if check.at_home else "/"
         job = replace(job, user=check.user, group=check.group, shells=("true",), workdir=workdir)
         stored = Stored(Start(job, b"true\n", {}, 0), planning.allot(job, self._setting), trial=True)
-        run = NodeRun({}, stored, self._setting, self._supervisors, lambda _: None)
+        run = NodeRun(SupervisedSoFar(), stored, self._setting, self._supervisors, lambda _: None)
         try:
             await run.create_record([])
             async with asyncio.timeout(PATIENCE):
@@ -72,10 +73,11 @@ class Checks:
         if run.abandoned:
             run.clear_away()
         # Those that would end a job, and not queue it again, are no reason to keep jobs away.
-        return run.report().note if run.progress.get("fault") else ""
+        report = run.report()
+        return report.note if report.fault else ""
 
 
 async def _forget_once_exited(run: NodeRun) -> None:
     await run.until_exited()
     run.forgotten = True
-    run.tether.order("forget")
+    run.dismiss_supervisor()

@@ -8,7 +8,9 @@ from pbspy.hooks.node import NodeHooks, Outcome
 from pbspy.model.job import Job
 from pbspy.model.record import replace
 from pbspy.mom import bulk, planning
-from pbspy.mom.run import NodeRun
+from pbspy.mom.run import NodeRun, StageOnNode
+from pbspy.mom.supervisor.asking import OwnersUid
+from pbspy.mom.supervisor.messages import LaunchOrder
 from pbspy.mom.supervisor.plan import Command
 
 
@@ -56,11 +58,10 @@ class Events:
             self._stop_if_rejected(run, outcome)
             if outcome.launch:
                 command = await bulk.work_out(run.job, partial(_as_command, outcome.launch))
-        order = await bulk.work_out(
-            run.job, partial(bulk.as_json, run.job, {"do": "launch", "command": command})
-        )
+        order = LaunchOrder(do="launch", command=command)
+        encoded = await bulk.work_out(run.job, partial(bulk.as_json, run.job, order))
         if not run.stopped:
-            run.tether.order_encoded("launch", order)
+            run.tether.order(order, encoded)
 
     async def launch_task(self, run: NodeRun, command: Command) -> Command | None:
         if not self.wants("execjob_launch"):
@@ -79,23 +80,24 @@ class Events:
         if old.suspended_by and not new.suspended_by and self.wants("execjob_preresume"):
             await self._call(run, "execjob_preresume")
         await run.send_terms()
-        suspended = new.suspended_by and not old.suspended_by
-        for event, due in (
-            ("execjob_postsuspend", suspended),
-            ("execjob_resize", len(new.seats) < len(old.seats)),
-        ):
-            if due and self.wants(event):
-                await run.tether.ask(["uid"])  # answered only when the new terms are in force
-                await self._call(run, event)
+        if new.suspended_by and not old.suspended_by:
+            await self._after_new_terms(run, "execjob_postsuspend")
+        if len(new.seats) < len(old.seats):
+            await self._after_new_terms(run, "execjob_resize")
+
+    async def _after_new_terms(self, run: NodeRun, event: str) -> None:
+        if self.wants(event):
+            await run.tether.ask(OwnersUid())  # answered only when the new terms are in force
+            await self._call(run, event)
 
     async def stop(self, run: NodeRun) -> None:
-        if run.progress.get("launched") and not run.exited:
+        if run.stage is StageOnNode.RUNNING:
             await self._once(run, "execjob_preterm")
         run.stop()
 
     async def ended(self, run: NodeRun) -> None:
         """After the run's last process, and before the server hears of it."""
-        ran_its_course = run.progress.get("launched") and "exited" in run.progress and not run.abandoned
+        ran_its_course = run.was_launched and run.exit_status is not None and not run.abandoned
         await self._once(run, "execjob_epilogue" if ran_its_course else "execjob_abort")
 
     async def end(self, run: NodeRun) -> None:
@@ -126,7 +128,7 @@ class Events:
             event,
             run.as_it_stands(),
             usage=run.usage,
-            exit_status=(run.progress.get("status") or 0) if "exited" in run.progress else None,
+            exit_status=run.exit_status,
             launch=launch,
             pid=pid,
             stdout_file=files[0],

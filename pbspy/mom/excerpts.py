@@ -18,7 +18,7 @@ PATIENCE = 10
 
 async def send_excerpt(run: NodeRun | None, order: ReadOutput, send: Callable[[Excerpt], object]) -> None:
     streams = planning.output_streams(run.job, run.setting) if run else []
-    if run and streams and run.progress.get("prepared"):
+    if run and streams and run.was_prepared:
         send(await asyncio.to_thread(_read, run.job, streams[min(order.stream, len(streams) - 1)], order))
     else:
         send(Excerpt(order.number))

@@ -20,11 +20,12 @@ from pbspy.mom.excerpts import send_excerpt
 from pbspy.mom.gpus import assign_gpus
 from pbspy.mom.home import Identity
 from pbspy.mom.planning import Setting
-from pbspy.mom.run import NodeRun, Stored
+from pbspy.mom.run import NodeRun, StageOnNode, Stored
 from pbspy.mom.sisters import Relay, Sisters
 from pbspy.mom.supervisor.account import CannotStart
+from pbspy.mom.supervisor.asking import ForMom
 from pbspy.mom.supervisors import Supervisors
-from pbspy.mom.tether import RECORD_LOST
+from pbspy.mom.tether import RECORD_LOST, SupervisedSoFar
 
 log = logging.getLogger(__name__)
 
@@ -58,8 +59,8 @@ class Node:
     def recover(self) -> None:
         """Pick up the runs that an earlier MOM recorded."""
         self.hooks.start()
-        for facts, stored in recovery.recorded_runs(self._setting):
-            self._begin(facts, stored, [])
+        for so_far, stored in recovery.recorded_runs(self._setting):
+            self._begin(stored, [], so_far)
         self._supervisors.remove_sockets_except({run.tether.name for run in self.runs.values()})
 
     async def serve(self, own_address: str) -> None:
@@ -162,7 +163,7 @@ class Node:
             self._amend(order.job)
             return
         stored = Stored(order, planning.allot(order.job, self._setting), long_script=bool(script_parts))
-        self._begin({}, stored, script_parts)
+        self._begin(stored, script_parts, None)
 
     def _obey_about(self, run: NodeRun, order: orders.Order) -> None:
         match order:
@@ -190,11 +191,12 @@ class Node:
         if run := self.runs.get(run_id):
             run.store(hook_usage=run.stored.hook_usage.merged_with(usage))
 
-    def _begin(self, facts: dict[str, Any], stored: Stored, script_parts: list[bytes]) -> None:
-        run = NodeRun(facts, stored, self._setting, self._supervisors, self._send)
+    def _begin(self, stored: Stored, script_parts: list[bytes], so_far: SupervisedSoFar | None) -> None:
+        """`so_far` is None for a run that has no record yet."""
+        run = NodeRun(so_far or SupervisedSoFar(), stored, self._setting, self._supervisors, self._send)
         self.runs[run.id] = run
         self._attempts.setdefault(run.id.job_id, []).append(run)
-        self._in_background(self._lead(run, script_parts, recorded=bool(facts)))
+        self._in_background(self._lead(run, script_parts, recorded=so_far is not None))
 
     async def _lead(self, run: NodeRun, script_parts: list[bytes], *, recorded: bool) -> None:
         """Whatever goes wrong, the run is reported as ended, and stays until the server has heard that."""
@@ -213,7 +215,7 @@ class Node:
         run.settle()
         await run.until(lambda: run.forgotten)
         await self._for_run(run, self._events.end(run))
-        run.tether.order("forget")
+        run.dismiss_supervisor()
         await run.until(lambda: run.tether.released)
         self._drop(run)
 
@@ -228,12 +230,12 @@ class Node:
         events, tether = self._events, run.tether
         if run.stored.damaged:
             raise CannotStart("the node's record of the job is damaged")
-        if "boot" not in run.progress:
+        if run.stage is StageOnNode.RECORDED:
             await assign_gpus(run, self.runs.values())
             await events.begin(run)
         self._in_background(run.supervise(await run.make_plan(events.gate_launch)))
-        await run.until(lambda: tether.proposal or run.progress.get("launched") or run.exited)
-        if tether.proposal:
+        await run.until(lambda: run.stage >= StageOnNode.AWAITING_HOOKS)
+        if tether.proposal is not None:
             await events.approve(run, tether.proposal)
         if not run.first:
             self._relays[run.id] = Relay(run, self.sisters)
@@ -249,7 +251,7 @@ class Node:
         self._relays.pop(run.id, None)
         run.gone.set()
 
-    async def _answer(self, run_id: RunId, question: list[Any]) -> Any:
+    async def _answer(self, run_id: RunId, question: ForMom) -> object:
         run = self.runs.get(run_id)
         return await questions.answer(run, question, self._events, self._relays.get(run_id)) if run else None
 

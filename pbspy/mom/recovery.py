@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
@@ -15,6 +14,7 @@ from pbspy.mom.planning import Setting
 from pbspy.mom.run import Stored
 from pbspy.mom.supervisor import record
 from pbspy.mom.supervisor.plan import Progress
+from pbspy.mom.tether import SupervisedSoFar
 
 log = logging.getLogger(__name__)
 
@@ -25,8 +25,8 @@ class _Head(msgspec.Struct):
     supervisor_version: int = 1
 
 
-def recorded_runs(setting: Setting) -> Iterator[tuple[dict[str, Any], Stored]]:
-    """The facts of each record, and the MOM's own among them."""
+def recorded_runs(setting: Setting) -> Iterator[tuple[SupervisedSoFar, Stored]]:
+    """What the supervisors, and what the MOM, wrote in each record."""
     for path in sorted(setting.home.runs.glob("*.run")):
         try:
             if found := _read(path):
@@ -38,16 +38,20 @@ def recorded_runs(setting: Setting) -> Iterator[tuple[dict[str, Any], Stored]]:
             job_id, _, attempt = path.stem.rpartition(".")
             if attempt.isdecimal():
                 # For all that can be known, it has begun.
-                yield {"launched": True}, _stand_in(RunId(job_id, int(attempt)), setting)
+                yield (
+                    SupervisedSoFar(Progress(launched=True)),
+                    _stand_in(RunId(job_id, int(attempt)), setting),
+                )
     for path in setting.home.runs.glob("*.script"):
         if not path.with_suffix(".run").exists():
             path.unlink(missing_ok=True)
 
 
-def _read(path: Path) -> tuple[dict[str, Any], Stored] | None:
+def _read(path: Path) -> tuple[SupervisedSoFar, Stored] | None:
     facts = record.read(str(path))
-    if (format := msgspec.convert(facts, _Head).format) > record.FORMAT:
-        raise UnusableHome(f"{path} was written by a newer pbspy (format {format})")
+    head = msgspec.convert(facts, _Head)
+    if head.format > record.FORMAT:
+        raise UnusableHome(f"{path} was written by a newer pbspy (format {head.format})")
     progress = msgspec.convert(facts, Progress)
     if path.name.startswith(checks.PREFIX) or not ("order" in facts or progress):
         path.unlink()  # a trial, or cut short before anything was started
@@ -55,7 +59,7 @@ def _read(path: Path) -> tuple[dict[str, Any], Stored] | None:
     stored = msgspec.convert(facts, Stored)
     if not all(job.run and job.run.seats for job in (stored.order.job, stored.job or stored.order.job)):
         raise ValueError("its job has no nodes")
-    return facts, stored
+    return SupervisedSoFar(progress, head.supervisor, head.supervisor_version), stored
 
 
 def _stand_in(run: RunId, setting: Setting) -> Stored:

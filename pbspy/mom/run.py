@@ -7,7 +7,8 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, cast
+from enum import IntEnum, auto
+from typing import TypedDict, Unpack, cast
 
 import msgspec
 
@@ -17,11 +18,11 @@ from pbspy.model.record import Record, replace
 from pbspy.model.run import Exit, Fault, Phase, Usage
 from pbspy.mom import bulk, planning
 from pbspy.mom.planning import Allotment, Setting
-from pbspy.mom.supervisor import output, processes, record
+from pbspy.mom.supervisor import messages, output, processes, record
 from pbspy.mom.supervisor.account import CannotStart, NodeFault
 from pbspy.mom.supervisor.plan import Progress, Terms
 from pbspy.mom.supervisors import Supervisors
-from pbspy.mom.tether import Tether
+from pbspy.mom.tether import SupervisedSoFar, Tether
 
 log = logging.getLogger(__name__)
 
@@ -44,10 +45,29 @@ class Stored(Record, frozen=True):
     damaged: bool = False  # this stands in for a record that cannot be read
 
 
+class _StoredChanges(TypedDict, total=False):
+    job: Job
+    gpus: tuple[str, ...]
+    hook_usage: Usage
+    hooked: tuple[str, ...]
+
+
+class StageOnNode(IntEnum):
+    """How far a run has come on this MOM, in order. One that cannot start goes straight to EXITED."""
+
+    RECORDED = auto()  # no supervisor has begun on it
+    PREPARING = auto()  # its folders, stage-in and the prologue script
+    AWAITING_HOOKS = auto()  # the supervisor has proposed a command, and waits for the word to launch it
+    RUNNING = auto()  # until its last process and the epilogue script have ended
+    EXITED = auto()  # its last hooks run, and the server does not know yet
+    SETTLED = auto()  # the server may hear of its end
+    DELIVERED = auto()
+
+
 class NodeRun:
     def __init__(
         self,
-        facts: dict[str, Any],
+        so_far: SupervisedSoFar,
         stored: Stored,
         setting: Setting,
         supervisors: Supervisors,
@@ -56,12 +76,11 @@ class NodeRun:
         self.stored, self.setting = stored, setting
         self.id = stored.order.job.run_id
         self.first = planning.run_of(stored.order.job).first_mom == setting.name
-        self.tether = Tether(supervisors, facts, self.changed)
+        self.tether = Tether(self.id.job_id, supervisors, so_far, self.changed)
         self.abandoned = False
         self.stopped = self.forgotten = False
-        # The processes are gone, and what must happen before the server hears of it has.
-        self.settled = False
         self.gone = asyncio.Event()
+        self._settled = False
         self._tell = tell
         self._path = setting.home.record_of(self.id)
         self._told, self._logged_note = Phase.ORDERED, ""
@@ -82,14 +101,47 @@ class NodeRun:
         return measured.merged_with(self.stored.hook_usage)
 
     @property
+    def stage(self) -> StageOnNode:
+        progress = self.progress
+        if self._settled:
+            return StageOnNode.DELIVERED if progress.get("delivered") else StageOnNode.SETTLED
+        if progress.get("exited") or self.tether.released:
+            return StageOnNode.EXITED
+        if progress.get("launched"):
+            return StageOnNode.RUNNING
+        if self.tether.proposal is not None:
+            return StageOnNode.AWAITING_HOOKS
+        return StageOnNode.PREPARING if "boot" in progress else StageOnNode.RECORDED
+
+    @property
     def exited(self) -> bool:
-        return "exited" in self.progress or self.tether.released
+        return self.stage >= StageOnNode.EXITED
+
+    @property
+    def was_prepared(self) -> bool:
+        return self.progress.get("prepared", False)
+
+    @property
+    def was_launched(self) -> bool:
+        return self.progress.get("launched", False)
+
+    @property
+    def exit_status(self) -> int | None:
+        """For hooks: None until its exit has been recorded. A sister's run, which has no script, gives 0."""
+        if not self.progress.get("exited"):
+            return None
+        status = self.progress.get("status")
+        return 0 if status is None else status
 
     @property
     def phase(self) -> Phase:
-        if self.settled:
-            return Phase.DELIVERED if self.progress.get("delivered") else Phase.EXITED
-        return Phase.RUNNING if self.progress.get("launched") else Phase.PREPARING
+        """Its stage, as the server is told it."""
+        match self.stage:
+            case StageOnNode.DELIVERED:
+                return Phase.DELIVERED
+            case StageOnNode.SETTLED:
+                return Phase.EXITED
+        return Phase.RUNNING if self.was_launched else Phase.PREPARING
 
     def warn(self, text: str) -> None:
         log.warning("%s", text, extra={"job": self.id.job_id})
@@ -106,7 +158,7 @@ class NodeRun:
     async def supervise(self, plan: bytes) -> None:
         """Return when the run has been cleared away, or has had to be abandoned."""
         try:
-            if problem := await self.tether.hold(self.id.job_id, self._path, plan):
+            if problem := await self.tether.hold(self._path, plan):
                 await self.abandon(NodeFault(problem))
         except Exception as error:
             await self.abandon(self.as_failure(error))
@@ -166,7 +218,7 @@ class NodeRun:
             with suppress(OSError):
                 os.rmdir(folder)
 
-    def store(self, **changes: Any) -> None:
+    def store(self, **changes: Unpack[_StoredChanges]) -> None:
         self.stored = replace(self.stored, **changes)
         with suppress(OSError):
             record.append_line(self._path, msgspec.json.encode(changes))
@@ -236,13 +288,15 @@ class NodeRun:
             raise CannotStart(f"the job's attributes cannot be used: {error}") from None
 
     async def send_terms(self) -> None:
-        def encoded() -> bytes:
+        def made() -> tuple[messages.AmendOrder, bytes]:
             terms = self._as_understood(planning.make_terms(job, self.setting))
-            return bulk.as_json(job, {"do": "amend", "terms": terms})
+            order = messages.AmendOrder(do="amend", terms=terms)
+            return order, bulk.as_json(job, order)
 
         async with self._amending:
             job = self.job
-            self.tether.order_encoded("amend", await bulk.work_out(job, encoded))
+            order, encoded = await bulk.work_out(job, made)
+            self.tether.order(order, encoded)
 
     def _as_understood(self, terms: Terms) -> Terms:
         return planning.without_repeats(terms) if self.tether.outdated else terms
@@ -264,40 +318,48 @@ class NodeRun:
         """With a status, the run ends with that one and not its own."""
         self.stopped = True
         verdict = Progress() if status is None else Progress(status=int(status), note=note, fault=fault)
-        self.tether.order("stop", verdict=verdict)
+        self.tether.order(messages.StopOrder(do="stop", verdict=verdict))
         self.changed()
 
     def settle(self) -> None:
-        self.settled = True
+        self._settled = True
         self.changed()
 
     def deliver(self, final: bool) -> None:
-        self.tether.order("deliver", final=final)
+        self.tether.order(messages.DeliverOrder(do="deliver", final=final))
 
     def forget(self) -> None:
         self.forgotten = True
         if not self.exited:
-            self.tether.order("forget")
+            self.dismiss_supervisor()
         self.changed()
+
+    def dismiss_supervisor(self) -> None:
+        """It kills what is left of the run, removes its files and record, and is free for another."""
+        self.tether.order(messages.ForgetOrder(do="forget"))
 
     def send_signal(self, name: str) -> None:
         word = name.upper().removeprefix("SIG")
         number = int(word) if word.isdecimal() else getattr(signal, f"SIG{word}", 0)
         if 0 < number < signal.NSIG:
-            self.tether.send("signal", number=int(number))
+            self.tether.send(messages.SignalOrder(do="signal", number=int(number)))
 
     def write(self, streams: int, text: bytes) -> None:
         line = text.removesuffix(b"\n").decode("latin-1") + "\n"
         joined = self.job.join != "n" or self.job.interactive is not None
-        for stream in [n for n in (0, 1) if streams >> n & 1][: 1 if joined else 2]:
-            self.tether.send("write", stream=stream, data=line)
+        # `streams` has the bit 1 for standard output, and 2 for standard error.
+        wanted = [stream for stream in (0, 1) if streams & (1 << stream)]
+        if joined:
+            del wanted[1:]
+        for stream in wanted:
+            self.tether.send(messages.WriteOrder(do="write", stream=stream, data=line))
 
     def check_supervisor(self) -> None:
         """Starting and ending must not hang for ever, and nothing that hangs may lift the walltime."""
         silence = time.monotonic() - self.tether.last_heard
         if silence < _SILENT_SECONDS or not self.tether.is_held:
             return
-        is_running = self.progress.get("launched") and not (self.exited or self.stopped or self.forgotten)
+        is_running = self.stage is StageOnNode.RUNNING and not (self.stopped or self.forgotten)
         if is_running and self._is_over_walltime_after(silence):
             self.stop(Exit.OVER_WALLTIME, "its supervisor was stuck")
         elif is_running or silence < _STUCK_SECONDS:

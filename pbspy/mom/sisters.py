@@ -1,21 +1,26 @@
 """Between the MOMs of one run: questions about its tasks, and the output of those on sisters."""
 
 import asyncio
-import itertools
 import json
+import logging
 import os
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import cast
 from weakref import WeakValueDictionary
 
 from pbspy.link.channel import Channel
 from pbspy.link.network import Network, is_at
+from pbspy.link.replies import AwaitedReplies
 from pbspy.link.tls import Peer
 from pbspy.model.record import Message
 from pbspy.model.run import RunId
 from pbspy.mom import planning
 from pbspy.mom.run import NodeRun
+from pbspy.mom.supervisor import asking
+from pbspy.mom.supervisor.asking import AnswerT, ForMom, TaskQuestion
+
+log = logging.getLogger(__name__)
 
 REJECTED = -1  # in place of a new task's number: a hook has refused it
 
@@ -29,7 +34,7 @@ _LAST_RELAY_SECONDS = 10
 class Ask(Message, frozen=True):
     number: int
     run: RunId
-    question: str  # JSON, since arguments and variables need not be UTF-8
+    question: str  # a `TaskQuestion` as JSON, since arguments and variables need not be UTF-8
 
 
 class Answer(Message, frozen=True):
@@ -37,7 +42,7 @@ class Answer(Message, frozen=True):
     value: str
 
 
-Answerer = Callable[[RunId, list[Any]], Awaitable[Any]]
+Answerer = Callable[[RunId, ForMom], Awaitable[object]]
 
 
 class _Peer:
@@ -46,8 +51,7 @@ class _Peer:
         self._channel: Channel | None = None
         self._connecting = asyncio.Lock()
         self._listening: asyncio.Task[None] | None = None
-        self._waiting: dict[int, asyncio.Future[str | None]] = {}
-        self._numbers = itertools.count()
+        self._replies = AwaitedReplies[str | None]()
 
     async def connection(self) -> Channel:
         async with self._connecting:
@@ -56,29 +60,22 @@ class _Peer:
                 self._listening = asyncio.create_task(self._listen(self._channel))
             return self._channel
 
-    async def ask(self, channel: Channel, run: RunId, question: list[Any]) -> str | None:
+    async def ask(self, channel: Channel, run: RunId, question: TaskQuestion[AnswerT]) -> str | None:
         """None if the link broke first."""
-        number = next(self._numbers)
-        self._waiting[number] = asyncio.get_running_loop().create_future()
-        channel.send(Ask(number, run, json.dumps(question)))
-        try:
-            return await self._waiting[number]
-        finally:
-            del self._waiting[number]
+        with self._replies.expect() as (number, reply):
+            channel.send(Ask(number, run, json.dumps(question.as_list())))
+            return await reply
 
     async def _listen(self, channel: Channel) -> None:
         async for answer in channel.messages(Answer):
-            self._settle(answer.number, answer.value)
+            self._replies.settle(answer.number, answer.value)
             await asyncio.sleep(0)  # thousands of tasks may end at once
         channel.close()
         self._channel = None
-        for number in list(self._waiting):
-            self._settle(number, None)
+        for reply in self._replies.unanswered():
+            if not reply.done():
+                reply.set_result(None)
             await asyncio.sleep(0)
-
-    def _settle(self, number: int, value: str | None) -> None:
-        if (answer := self._waiting.get(number)) and not answer.done():
-            answer.set_result(value)
 
 
 class Sisters:
@@ -87,48 +84,54 @@ class Sisters:
         self._peers: dict[str, _Peer] = {}
         self._places: WeakValueDictionary[tuple[RunId, int], asyncio.Semaphore] = WeakValueDictionary()
 
-    async def _answer(self, run_id: RunId, question: list[Any]) -> Any:
+    async def _answer(self, run_id: RunId, question: ForMom) -> object:
         # An obit lasts as long as its task, and output must not wait behind a slow launch hook.
-        if question[0] in ("obit", "relay"):
+        if isinstance(question, asking.AwaitTaskEnd | asking.RelayOutput):
             return await self._answer_now(run_id, question)
         # What was published may be 4 MiB, and six times that as JSON.
-        at_once = 1 if question[0] == "published" else _QUESTIONS_AT_ONCE
+        at_once = 1 if isinstance(question, asking.FetchPublished) else _QUESTIONS_AT_ONCE
         async with self._places.setdefault((run_id, at_once), asyncio.Semaphore(at_once)):
             return await self._answer_now(run_id, question)
 
-    async def ask(self, run: NodeRun, mom: str, question: list[Any]) -> Any:
+    async def ask(self, run: NodeRun, mom: str, question: TaskQuestion[AnswerT]) -> AnswerT | None:
         """Ask any MOM of the run, this one too, waiting out a restart. None means no, or no answer.
 
         The question is repeated if the link breaks, so it must be safe to repeat.
         """
         if mom == run.setting.name:
-            return await self._answer(run.id, question)
+            return cast("AnswerT | None", await self._answer(run.id, cast(ForMom, question)))
         address = run.stored.order.addresses.get(mom, "")
         peer = self._peers.setdefault(address, _Peer(address, self._network))
         clock = asyncio.get_running_loop().time
         deadline = clock() + _RECONNECT_SECONDS
-        while address and not run.forgotten and (clock() < deadline or question[0] == "obit"):
+        waits_for_ever = isinstance(question, asking.AwaitTaskEnd)
+        while address and not run.forgotten and (waits_for_ever or clock() < deadline):
             with suppress(OSError):
                 if (value := await peer.ask(await peer.connection(), run.id, question)) is not None:
-                    return json.loads(value)
+                    return cast("AnswerT | None", json.loads(value))
             await asyncio.sleep(0.2)
         return None
 
-    def _may_ask(self, peer: Peer, run_id: RunId, question: list[Any]) -> bool:
+    def _may_ask(self, peer: Peer, run_id: RunId, question: ForMom) -> bool:
         """Only a MOM that the server has put in the run, and only in its own name."""
         run = self._runs.get(run_id)
         if not run or not is_at(peer, run.stored.order.addresses.get(peer.name, "")):
             return False
         # A sister that has been released may still hand in its last output.
-        return (
-            question[1] == peer.name if question[0] == "relay" else peer.name in planning.run_of(run.job).moms
-        )
+        if isinstance(question, asking.RelayOutput):
+            return question.mom == peer.name
+        return peer.name in planning.run_of(run.job).moms
 
     async def serve(self, channel: Channel) -> None:
         async def answer(ask: Ask) -> None:
-            question = json.loads(ask.question)
-            allowed = channel.peer is None or self._may_ask(channel.peer, ask.run, question)
-            value = await self._answer(ask.run, question) if allowed else None
+            value = None
+            question = asking.for_mom(json.loads(ask.question))
+            if question is None:
+                log.error(
+                    "a sister asks the unknown question %.40r", ask.question, extra={"job": ask.run.job_id}
+                )
+            elif channel.peer is None or self._may_ask(channel.peer, ask.run, question):
+                value = await self._answer(ask.run, question)
             channel.send(Answer(ask.number, json.dumps(value)))
 
         under_way: set[asyncio.Task[None]] = set()
@@ -162,11 +165,14 @@ class Relay:
                     await self.flush()
             with suppress(TimeoutError):
                 await asyncio.wait_for(run.until_exited(), _RELAY_PAUSE)
-        sent = -1
-        while sent < (sent := sum(self._offsets)):
+        # The rest may take long, so it is given up only when none of it moves.
+        while True:
+            sent_before = sum(self._offsets)
             with suppress(TimeoutError):
-                return await asyncio.wait_for(self.flush(), _LAST_RELAY_SECONDS)
-        return None
+                await asyncio.wait_for(self.flush(), _LAST_RELAY_SECONDS)
+                return
+            if sum(self._offsets) <= sent_before:
+                return
 
     async def flush(self) -> None:
         """Send what has been written up to now."""
@@ -181,10 +187,10 @@ class Relay:
             # The file is the user's, who could make a blocking open wait with a lease.
             with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as spool:
                 data = os.pread(spool.fileno(), _RELAY_CHUNK, offset)
-            question = ["relay", run.setting.name, stream, offset, data.decode("latin-1")]
-            reached = (
-                await self._sisters.ask(run, planning.run_of(run.job).first_mom, question) if data else None
-            )
+            if not data:
+                return
+            question = asking.RelayOutput(run.setting.name, stream, offset, data.decode("latin-1"))
+            reached = await self._sisters.ask(run, planning.run_of(run.job).first_mom, question)
             if reached is None:
                 return
             if reached == offset:

@@ -15,8 +15,10 @@ from pathlib import Path
 from typing import Any
 
 import pbspy
+from pbspy import framing
 from pbspy.link.channel import bind_unix
 from pbspy.mom.home import Home
+from pbspy.mom.supervisor.messages import FromSupervisor
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +33,7 @@ class Supervisor(asyncio.Protocol):
     def __init__(self, name: str) -> None:
         self.name = name
         self.alive = True
-        self.listener: Callable[[dict[str, Any] | None], None] = lambda _: None
+        self.listener: Callable[[FromSupervisor | None], None] = lambda _: None
         self._pid = 0
         self._received = bytearray()
         self._transport: Any = None
@@ -40,12 +42,11 @@ class Supervisor(asyncio.Protocol):
         self._transport = transport
 
     def data_received(self, data: bytes) -> None:
-        self._received += data
-        if b"\n" in data:
-            *lines, self._received = self._received.split(b"\n")
-            for message in map(json.loads, lines):
-                self._pid = message.get("pid", self._pid)
-                self.listener(message)
+        for line in framing.take_lines(self._received, data):
+            message: FromSupervisor = json.loads(line)
+            if "pid" in message:
+                self._pid = message["pid"]
+            self.listener(message)
 
     def connection_lost(self, error: Exception | None) -> None:
         self.alive = False
@@ -53,7 +54,7 @@ class Supervisor(asyncio.Protocol):
 
     def send(self, message: bytes) -> None:
         if not self._transport.is_closing():
-            self._transport.write(message + b"\n")
+            self._transport.write(framing.line(message))
 
     def close(self) -> None:
         """An idle supervisor then exits; a busy one carries on."""

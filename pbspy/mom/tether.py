@@ -1,16 +1,18 @@
 """A run's link to its supervisor, which is replaced whenever it is lost."""
 
 import asyncio
-import itertools
-import json
 import logging
 import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import cast
 
-from pbspy.mom.supervisor import record
+from pbspy.link.replies import AwaitedReplies
+from pbspy.model.record import Record
+from pbspy.mom.supervisor import messages, record
+from pbspy.mom.supervisor.asking import AnswerT, TaskQuestion
+from pbspy.mom.supervisor.messages import FromSupervisor, StandingOrder
 from pbspy.mom.supervisor.plan import VERSION, Command, Progress
 from pbspy.mom.supervisors import Supervisor, Supervisors
 
@@ -25,30 +27,41 @@ _EVICTION_SECONDS = 5
 RECORD_LOST = "the node lost its record of the job"
 
 
+class SupervisedSoFar(Record, frozen=True):
+    """What a run's record says of its supervisors and their work."""
+
+    progress: Progress = {}
+    supervisor: str = ""  # the name of the last one
+    supervisor_version: int = 1
+
+
 class Tether:
-    def __init__(self, supervisors: Supervisors, facts: dict[str, Any], changed: Callable[[], None]) -> None:
-        self.progress: Progress = record.progress_in(facts)
+    def __init__(
+        self, job_id: str, supervisors: Supervisors, so_far: SupervisedSoFar, changed: Callable[[], None]
+    ) -> None:
+        self.progress = so_far.progress
         self.proposal: Command | None = None
         self.statuses: dict[int, int | None] = {}
         self.in_touch = False
         self.released = False  # the run has no supervisor, and gets no other
         self.last_heard = time.monotonic()
-        self.name: str = facts.get("supervisor", "")
+        self.name = so_far.supervisor
         # Its supervisor has outlived an upgrade.
-        self.outdated = bool(self.name) and facts.get("supervisor_version", 1) < VERSION
-        self._supervisors, self._changed = supervisors, changed
+        self.outdated = bool(self.name) and so_far.supervisor_version < VERSION
+        self._job_id = job_id
+        self._supervisors = supervisors
+        self._changed = changed
         self._supervisor: Supervisor | None = None
         self._cleared_away = False
         self._evicted = False
         self._losses = 0
-        self._standing: dict[str, bytes] = {}
-        self._answers: dict[int, asyncio.Future[Any]] = {}
+        self._standing: dict[str, bytes] = {}  # encoded, by verb
         # From the clock, so that an answer meant for an earlier MOM matches nothing.
-        self._numbers = itertools.count(time.monotonic_ns())
+        self._replies = AwaitedReplies[object](first_number=time.monotonic_ns())
         self._ended = asyncio.Event()
         self._obituaries: dict[int, asyncio.Event] = {}
 
-    async def hold(self, job_id: str, path: str, plan: bytes) -> str:
+    async def hold(self, path: str, plan: bytes) -> str:
         """Keep a supervisor on the run whose record is at `path`, until it has been cleared away.
 
         Returns the reason if that cannot be done.
@@ -66,11 +79,10 @@ class Tether:
                 return "" if "forget" in self._standing else RECORD_LOST
             if not os.path.exists(path):
                 return RECORD_LOST
-            if self._losses >= (
-                _LOSSES_AFTER_LAUNCH if self.progress.get("launched") else _LOSSES_BEFORE_LAUNCH
-            ):
+            allowed = _LOSSES_AFTER_LAUNCH if self.progress.get("launched") else _LOSSES_BEFORE_LAUNCH
+            if self._losses >= allowed:
                 return f"{problem}, {self._losses} times over: see mom_priv/supervisors.err"
-            log.warning("%s; another takes over", problem, extra={"job": job_id})
+            log.warning("%s; another takes over", problem, extra={"job": self._job_id})
             await asyncio.sleep(pause)
             pause = min(2 * pause + 0.05, _LONGEST_PAUSE)
         return ""
@@ -84,29 +96,26 @@ class Tether:
         self._announce(list(self._obituaries))
         self._changed()
 
-    def order(self, verb: str, **details: object) -> None:
-        """An order that stands: any later supervisor of the run gets it too."""
-        self.order_encoded(verb, _encode(verb, details))
-
-    def order_encoded(self, verb: str, message: bytes) -> None:
-        self._standing[verb] = message
+    def order(self, order: StandingOrder, encoded: bytes | None = None) -> None:
+        """Any later supervisor of the run gets it too. A bulky one is `encoded` away from the loop."""
+        if encoded is None:
+            encoded = messages.encode(order)
+        self._standing[order["do"]] = encoded
         if self._supervisor:
-            self._supervisor.send(message)
+            self._supervisor.send(encoded)
 
-    def send(self, verb: str, **details: object) -> None:
+    def send(self, order: messages.PassingOrder) -> None:
+        """It is lost if the run has no supervisor just now."""
         if self._supervisor:
-            self._supervisor.send(_encode(verb, details))
+            self._supervisor.send(messages.encode(order))
 
-    async def ask(self, question: list[Any]) -> Any:
+    async def ask(self, question: TaskQuestion[AnswerT]) -> AnswerT | None:
+        """None means no, or that there is no supervisor to answer."""
         if not self._supervisor:
             return None
-        number = next(self._numbers)
-        answer = self._answers[number] = asyncio.get_running_loop().create_future()
-        self.send("ask", number=number, question=question)
-        try:
-            return await answer
-        finally:
-            del self._answers[number]
+        with self._replies.expect() as (number, reply):
+            self.send(messages.AskOrder(do="ask", number=number, question=question.as_list()))
+            return cast("AnswerT | None", await reply)
 
     async def obituary(self, task: int) -> None:
         """Return when the task has ended, or the run has."""
@@ -141,8 +150,7 @@ class Tether:
                 self._ended.clear()
                 self._supervisor, supervisor.listener = supervisor, self._hear
                 # In one message, so that a run that has been stopped already cannot slip into starting.
-                standing = b",".join(self._standing.values())
-                supervisor.send(b'{"do": "take", "plan": %b, "standing": [%b]}' % (plan, standing))
+                supervisor.send(messages.encode_take(plan, self._standing.values()))
                 await self._ended.wait()
         finally:
             self._losses += 1
@@ -156,39 +164,53 @@ class Tether:
             raise
         return supervisor
 
-    def _hear(self, message: dict[str, Any] | None) -> None:
+    def _hear(self, message: FromSupervisor | None) -> None:
         self.last_heard = time.monotonic()
-        if message is None or "idle" in message:
-            if message and self._supervisor:
-                self._cleared_away = True
-                self.name = ""  # it is free for another run
-                self._supervisors.release(self._supervisor)
-                if self.outdated:
-                    self._supervisor.close()
-            self._supervisor, self.in_touch = None, False
-            for number in self._answers:
-                self._settle(number, None)
-            self._ended.set()
+        if message is None:
+            self._part()
+        elif "pid" in message:
+            pass  # the `Supervisor` has noted it
+        elif "idle" in message:
+            self._on_idle()
         elif "answer" in message:
-            self._settle(message["number"], message["answer"])
-        elif "pid" not in message:
-            self.in_touch = True
-            self.statuses.update(message.get("tasks", ()))
-            if "progress" in message:
-                self.progress, self.proposal = message["progress"], message["proposal"]
-            ended = [task for task, status in message.get("tasks", ()) if status is not None]
-            self._announce(list(self._obituaries) if "exited" in self.progress else ended)
-            self._changed()
+            self._replies.settle(message["number"], message["answer"])
+        elif "progress" in message:
+            self.progress = message["progress"]
+            self.proposal = message["proposal"]
+            self._on_news(message.get("tasks", []))
+        elif "tasks" in message:
+            self._on_news(message["tasks"])
+        elif "unknown" in message:
+            log.error("its supervisor does not know %s", message["unknown"], extra={"job": self._job_id})
+        else:
+            log.error("ignoring a supervisor's message with %s", list(message), extra={"job": self._job_id})
+
+    def _on_idle(self) -> None:
+        if self._supervisor:
+            self._cleared_away = True
+            self.name = ""  # it is free for another run
+            self._supervisors.release(self._supervisor)
+            if self.outdated:
+                self._supervisor.close()
+        self._part()
+
+    def _part(self) -> None:
+        self._supervisor = None
+        self.in_touch = False
+        for reply in self._replies.unanswered():
+            reply.set_result(None)
+        self._ended.set()
+
+    def _on_news(self, tasks: messages.TaskStatuses) -> None:
+        self.in_touch = True
+        self.statuses.update(tasks)
+        if self.progress.get("exited"):
+            self._announce(list(self._obituaries))
+        else:
+            self._announce([task for task, status in tasks if status is not None])
+        self._changed()
 
     def _announce(self, tasks: list[int]) -> None:
         for task in tasks:
             if obituary := self._obituaries.pop(task, None):
                 obituary.set()
-
-    def _settle(self, number: int, value: object) -> None:
-        if (answer := self._answers.get(number)) and not answer.done():
-            answer.set_result(value)
-
-
-def _encode(verb: str, details: dict[str, object]) -> bytes:
-    return json.dumps({"do": verb, **details}).encode()

@@ -7,7 +7,6 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from itertools import accumulate
-from typing import Any
 from weakref import WeakKeyDictionary
 
 from pbspy.ifl import dis, tm
@@ -18,7 +17,8 @@ from pbspy.model.run import Phase, RunId
 from pbspy.mom import planning
 from pbspy.mom.run import NodeRun
 from pbspy.mom.sisters import REJECTED, Sisters
-from pbspy.mom.supervisor import processes
+from pbspy.mom.supervisor import asking, processes
+from pbspy.mom.supervisor.asking import AnswerT, TaskQuestion
 from pbspy.mom.tm_port import Reply, TmConnection, UserShare
 
 MAX_STRINGS = 100_000  # the arguments and variables of one task
@@ -28,7 +28,7 @@ _AT_ONCE = 1000  # strings or numbers, in one turn
 _TaskKey = tuple[NodeRun, str, int]
 
 
-def _granted(answer: Any, code: int = tm.NOT_FOUND) -> Any:
+def _granted(answer: AnswerT | None, code: int = tm.NOT_FOUND) -> AnswerT:
     if answer is None:
         raise TmError(code)
     return answer
@@ -88,7 +88,7 @@ class _Obituaries:
 
     async def _watch(self, key: _TaskKey, share: UserShare) -> None:
         run, mom, task = key
-        status = await self._sisters.ask(run, mom, ["obit", task])
+        status = await self._sisters.ask(run, mom, asking.AwaitTaskEnd(task))
         waiting = self._events[key]
         while waiting:
             await share.turn()
@@ -154,12 +154,12 @@ class TmServer:
         raise TmError(tm.NOT_FOUND)
 
     async def _owner_of(self, run: NodeRun) -> int | None:
-        if run not in self._owners and (uid := await self._ask_here(run, "uid")) is not None:
+        if run not in self._owners and (uid := await self._ask_here(run, asking.OwnersUid())) is not None:
             self._owners[run] = uid
         return self._owners.get(run)
 
-    async def _ask_here(self, run: NodeRun, *question: object) -> Any:
-        return await self._sisters.ask(run, run.setting.name, list(question))
+    async def _ask_here(self, run: NodeRun, question: TaskQuestion[AnswerT]) -> AnswerT | None:
+        return await self._sisters.ask(run, run.setting.name, question)
 
     def _numbers_of(self, run: NodeRun) -> _NodeNumbers:
         if run not in self._numbers or self._numbers[run].job is not run.job:
@@ -173,7 +173,9 @@ class TmServer:
         task = request.unsigned()
         key = run, seat.mom, task
         # Asking first keeps the watches to the number of tasks that really run.
-        known = self._obituaries.watching(key) or await self._sisters.ask(run, seat.mom, ["knows", task])
+        known = self._obituaries.watching(key) or await self._sisters.ask(
+            run, seat.mom, asking.KnowsTask(task)
+        )
         if known is False:  # None is a sister that is away, and is waited for
             raise TmError(tm.NOT_FOUND)
         self._obituaries.subscribe(key, connection, event)
@@ -186,7 +188,7 @@ class TmServer:
             return [dis.integer(count), range(count), dis.string("none") + _integers([-1, 0])]
         if command == tm.PUBLISH:
             name, data = request.string(), request.blob().decode("latin-1")
-            _granted(await self._ask_here(run, "publish", task, name, data), tm.SYSTEM)
+            _granted(await self._ask_here(run, asking.PublishData(task, name, data)), tm.SYSTEM)
             return []
         if not tm.TASKS <= command <= tm.SUBSCRIBE:
             raise TmError(tm.UNKNOWN_COMMAND)
@@ -198,24 +200,24 @@ class TmServer:
         job, chunk = run.job, self._numbers_of(run).chunk_of(node)
         seat = planning.run_of(job).seats[chunk]
 
-        async def ask(*question: object) -> Any:
-            return _granted(await self._sisters.ask(run, seat.mom, list(question)))
+        async def ask(question: TaskQuestion[AnswerT]) -> AnswerT:
+            return _granted(await self._sisters.ask(run, seat.mom, question))
 
         match command:
             case tm.TASKS:
-                return await _encoded([*await ask("tasks"), 0], share)
+                return await _encoded([*await ask(asking.ListTasks()), 0], share)
             case tm.SPAWN:
                 arguments, variables = await _read_command(request, share)
                 own = planning.seat_variables(job, seat) | {"PBS_VNODENUM": str(node)}
                 ticket = secrets.token_hex(8)  # one task for each, however often it is asked for
-                if (task := await ask("spawn", ticket, arguments, variables, own)) == REJECTED:
+                if (task := await ask(asking.SpawnTask(ticket, arguments, variables, own))) == REJECTED:
                     raise TmError(tm.HOOK)
                 return [dis.integer(task)]
             case tm.SIGNAL:
-                await ask("signal", request.unsigned(), request.integer())
+                await ask(asking.SignalTask(request.unsigned(), request.integer()))
                 return []
             case tm.SUBSCRIBE:
-                data = await ask("published", request.unsigned(), request.string())
+                data = await ask(asking.FetchPublished(request.unsigned(), request.string()))
                 return [dis.blob(data.encode("latin-1"))]
         resources = sum_of(part.resources for part in planning.run_of(job).placement[chunk])
         given_to_it = ",".join(f"{name}={format_resource(name, value)}" for name, value in resources.items())
@@ -234,7 +236,8 @@ class TmServer:
         owned = [run for run in named if await self._owner_of(run) == owner]
         if len(owned) != 1:
             raise TmError(tm.WRONG_USER if job_id and named else tm.NOT_FOUND)
-        if (task := _granted(await self._ask_here(owned[0], "attach", pid), tm.NO_PROCESS)) == REJECTED:
+        task = _granted(await self._ask_here(owned[0], asking.AttachProcess(pid)), tm.NO_PROCESS)
+        if task == REJECTED:
             raise TmError(tm.HOOK)
         return [dis.integer(task)]
 

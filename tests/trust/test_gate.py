@@ -202,13 +202,14 @@ def test_a_sister_answers_only_the_moms_of_the_run(head):
             link.close()
             return answer.value
 
-    assert asyncio.run(ask(first, '["spawn"]')) == asyncio.run(ask(first, '["relay", "g1"]')) == '"done"'
+    spawn = '["spawn", "ticket", ["true"], {}, {}]'
+    assert asyncio.run(ask(first, spawn)) == asyncio.run(ask(first, '["relay", "g1", 0, 0, "x"]')) == '"done"'
     for refused in (
-        ask(Peer(MOM, "g3", "aa"), '["spawn"]'),
-        ask(first._replace(membership="older"), '["spawn"]'),
-        ask(first._replace(role=SCHEDULER), '["spawn"]'),
-        ask(first, '["spawn"]', RunId("2.head", 1)),
-        ask(first, '["relay", "g2"]'),
+        ask(Peer(MOM, "g3", "aa"), spawn),
+        ask(first._replace(membership="older"), spawn),
+        ask(first._replace(role=SCHEDULER), spawn),
+        ask(first, spawn, RunId("2.head", 1)),
+        ask(first, '["relay", "g2", 0, 0, "x"]'),
     ):
         assert asyncio.run(refused) == "null"
 

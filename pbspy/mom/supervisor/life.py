@@ -111,8 +111,10 @@ class Life:
         if plan["gated"]:
             watch.proposal = command
             watch.tell()
-            watch.until(lambda: watch.approved or watch.stopping)
-            command, watch.proposal = (watch.approved or {}).get("command", command), None
+            watch.until(lambda: watch.approved is not None or watch.stopping)
+            watch.proposal = None
+            if watch.approved is not None:
+                command = watch.approved
         if watch.until(lambda: watch.stopping, 0):
             return
         if plan["first"]:

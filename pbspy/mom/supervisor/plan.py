@@ -1,4 +1,4 @@
-"""What a MOM tells a supervisor about a run, and what it hears back. Both travel as JSON.
+"""What a MOM tells a supervisor about a run, and what it hears back. Both travel as JSON, in `messages`.
 
 A supervisor outlives an upgrade of its MOM, so keys may be added here but never renamed.
 """

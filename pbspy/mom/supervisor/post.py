@@ -1,6 +1,6 @@
 """A supervisor's one place of waiting: for orders from the MOM, for children, and for other descriptors.
 
-The MOM connects to the supervisor's own socket, and again after a restart. Messages are lines of JSON.
+The MOM connects to the supervisor's own socket, and again after a restart. `messages` has what they say.
 """
 
 import json
@@ -8,10 +8,14 @@ import os
 import select
 import signal
 import socket
+import sys
 from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any
+
+from pbspy import framing
+from pbspy.mom.supervisor import messages
+from pbspy.mom.supervisor.messages import FromSupervisor, ToSupervisor
 
 _MAX_UNSENT = 64 << 20
 
@@ -21,7 +25,7 @@ Watches = Mapping[int, tuple[int, Callable[[], object]]]
 
 class Post:
     def __init__(self, listener: socket.socket) -> None:
-        self.orders: deque[dict[str, Any]] = deque()
+        self.orders: deque[ToSupervisor] = deque()
         self._listener = listener
         self._link: socket.socket | None = None
         self._received = bytearray()
@@ -35,11 +39,26 @@ class Post:
     def connected(self) -> bool:
         return self._link is not None
 
-    def send(self, **message: object) -> None:
+    def send(self, message: FromSupervisor) -> None:
         """Never waits. What a MOM misses, it gets when it takes the run again."""
         if self._link:
-            self._unsent += json.dumps(message).encode() + b"\n"
+            self._unsent += framing.line(json.dumps(message).encode())
             self._flush()
+
+    def next_order(self) -> ToSupervisor | None:
+        """None if there is none. Those that this release does not know are refused on the way."""
+        while self.orders:
+            order = self.orders.popleft()
+            if order["do"] in messages.VERBS:
+                return order
+            self.refuse(f"the order {order['do']!r}")
+        return None
+
+    def refuse(self, what: str) -> None:
+        """For what a newer MOM has sent."""
+        with suppress(OSError):
+            print(f"supervisor {os.getpid()} does not know {what}", file=sys.stderr, flush=True)
+        self.send(messages.NotUnderstood(unknown=what))
 
     def wait(self, seconds: float | None, others: Watches) -> None:
         watches = {self._wakeup: (select.POLLIN, self._drain_wakeup), **others}
@@ -61,7 +80,7 @@ class Post:
     def _accept(self) -> None:
         self._link, _ = self._listener.accept()
         self._link.setblocking(False)
-        self.send(pid=os.getpid())
+        self.send(messages.SupervisorHello(pid=os.getpid()))
 
     def _exchange(self) -> None:
         self._flush()
@@ -73,12 +92,10 @@ class Post:
             return
         except OSError:
             data = b""
-        self._received += data
-        if not data:
+        if data:
+            self.orders.extend(map(json.loads, framing.take_lines(self._received, data)))
+        else:
             self._hang_up()
-        elif b"\n" in data:
-            *lines, self._received = self._received.split(b"\n")
-            self.orders.extend(map(json.loads, lines))
 
     def _flush(self) -> None:
         if self._link and self._unsent:

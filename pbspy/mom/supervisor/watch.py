@@ -5,9 +5,9 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import assert_never
 
-from pbspy.mom.supervisor import launch, record, workspace
+from pbspy.mom.supervisor import asking, launch, messages, record, workspace
 from pbspy.mom.supervisor.account import Account
 from pbspy.mom.supervisor.plan import OVER_LIMIT, Command, Plan, Progress, Terms
 from pbspy.mom.supervisor.post import Post
@@ -31,7 +31,7 @@ class Watch:
         self.owner: Account | None = None
         self.active = False  # between the launch and the death of the last process
         self.proposal: Command | None = None
-        self.approved: dict[str, Any] | None = None
+        self.approved: Command | None = None
         self.stopping = False
         self.forgotten = False
         self.verdict: Progress = {}  # replaces the script's own status
@@ -59,12 +59,15 @@ class Watch:
         self.progress |= facts
         self._unwritten = {}
 
-    def tell(self, **more: object) -> None:
+    def tell(self, *, of_all_tasks: bool = False) -> None:
         if self._unwritten.keys() & {"exited", "delivered"}:
             # Usually the server has the news, and the run is forgotten, before this flush is due.
             self._next_save = min(self._next_save, time.monotonic() + _SYNC_DELAY)
         self.write()
-        self._post.send(progress=self.progress, proposal=self.proposal, **more)
+        news = messages.ProgressNews(progress=self.progress, proposal=self.proposal)
+        if of_all_tasks:
+            news["tasks"] = list(self.tasks.statuses.items())
+        self._post.send(news)
 
     def activate(self) -> None:
         self.active = True
@@ -108,7 +111,8 @@ class Watch:
 
     def tell_of_tasks(self) -> None:
         if self.tasks.news:
-            self._post.send(tasks=[(task, self.tasks.statuses[task]) for task in self.tasks.news])
+            ended = [(task, self.tasks.statuses[task]) for task in self.tasks.news]
+            self._post.send(messages.TaskNews(tasks=ended))
             self.tasks.news.clear()
 
     def enforce(self, only: str = "") -> None:
@@ -152,29 +156,48 @@ class Watch:
 
     def _obey(self) -> None:
         deadline = time.monotonic() + _LONGEST_OBEDIENCE
-        while self._post.orders and not (self.active and time.monotonic() > deadline):
-            match self._post.orders.popleft():
-                case {"do": "take", "plan": plan, "standing": standing}:
-                    self._post.orders.extendleft(reversed(standing))
-                    if not any(order["do"] == "amend" for order in standing):
-                        self._amend(plan["terms"])
-                    self.tell(tasks=list(self.tasks.statuses.items()))
-                case {"do": "launch"} as order:
-                    self.approved = order
-                case {"do": "amend", "terms": terms}:
-                    self._amend(terms)
-                case {"do": "stop", "verdict": verdict}:
-                    self.stopping, self.verdict = True, self.verdict or verdict
-                case {"do": "signal", "number": number} if self.active:
-                    self.tasks.family.signal(number)
-                case {"do": "write", "stream": stream, "data": data}:
-                    self.tasks.write(stream, data.encode("latin-1"))
-                case {"do": "deliver", "final": final}:
-                    self.delivery_is_final = final
-                case {"do": "ask", "number": number, "question": question}:
-                    self._post.send(number=number, answer=self._answer(question))
-                case {"do": "forget"}:
-                    raise Forgotten
+        while (order := self._post.next_order()) is not None:
+            self._carry_out(order)
+            if self.active and time.monotonic() > deadline:
+                return
+
+    def _carry_out(self, order: messages.ToSupervisor) -> None:
+        match order["do"]:
+            case "take":
+                self._post.orders.extendleft(reversed(order["standing"]))
+                if not any(standing["do"] == "amend" for standing in order["standing"]):
+                    self._amend(order["plan"]["terms"])
+                self.tell(of_all_tasks=True)
+            case "launch":
+                self.approved = order["command"]
+            case "amend":
+                self._amend(order["terms"])
+            case "stop":
+                self.stopping = True
+                if not self.verdict:
+                    self.verdict = order["verdict"]
+            case "signal":
+                if self.active:
+                    self.tasks.family.signal(order["number"])
+            case "write":
+                self.tasks.write(order["stream"], order["data"].encode("latin-1"))
+            case "deliver":
+                self.delivery_is_final = order["final"]
+            case "ask":
+                self._reply_to(order)
+            case "forget":
+                raise Forgotten
+            case _:
+                assert_never(order)
+
+    def _reply_to(self, order: messages.AskOrder) -> None:
+        answer = None
+        question = asking.for_supervisor(order["question"])
+        if question is None:
+            self._post.refuse(f"the question {order['question'][0]!r}")
+        else:
+            answer = self._answer(question)
+        self._post.send(messages.QuestionReply(number=order["number"], answer=answer))
 
     def _amend(self, terms: Terms) -> None:
         old, self.plan["terms"] = self.plan["terms"], terms
@@ -192,35 +215,40 @@ class Watch:
             else:
                 self.tasks.family.signal(signal.SIGCONT)
 
-    def _answer(self, question: list[Any]) -> object:
-        tasks, owner = self.tasks, self.owner if self.active and not self.stopping else None
+    def _answer(self, question: asking.ForSupervisor) -> object:
+        tasks = self.tasks
         match question:
-            case ["relay", mom, stream, offset, data]:
-                return tasks.relay(mom, stream, offset, data)
-            case ["environment"] if owner:
-                return launch.environment(self.plan, owner, self.progress["directory"])
-            case ["spawn", ticket, command] if owner:
-                if ticket not in self._spawned:
-                    self._spawned[ticket] = self._spawn(command, owner)
-                return self._spawned[ticket]
-            case ["spawned", ticket]:
-                return self._spawned.get(ticket)
-            case ["attach", pid] if owner:
-                self._next_sample = time.monotonic()
-                return tasks.attach(pid, owner)
-            case ["uid"] if owner:
-                return owner.uid
-            case ["tasks"]:
+            case asking.RelayOutput():
+                return tasks.relay(question.mom, question.stream, question.offset, question.data)
+            case asking.FindSpawned():
+                return self._spawned.get(question.ticket)
+            case asking.ListTasks():
                 return list(tasks.statuses)
-            case ["knows", task]:
-                return task in tasks.statuses
-            case ["signal", task, number]:
-                return tasks.signal_task(task, number)
-            case ["publish", task, name, data]:
-                return tasks.publish(task, name, data)
-            case ["published", task, name]:
-                return tasks.published(task, name)
-        return None
+            case asking.KnowsTask():
+                return question.task in tasks.statuses
+            case asking.SignalTask():
+                return tasks.signal_task(question.task, question.number)
+            case asking.PublishData():
+                return tasks.publish(question.task, question.name, question.data)
+            case asking.FetchPublished():
+                return tasks.published(question.task, question.name)
+        # The others are only for a run that is under way.
+        if self.owner is None or not self.active or self.stopping:
+            return None
+        match question:
+            case asking.TaskEnvironment():
+                return launch.environment(self.plan, self.owner, self.progress["directory"])
+            case asking.StartTask():
+                if question.ticket not in self._spawned:
+                    self._spawned[question.ticket] = self._spawn(question.command, self.owner)
+                return self._spawned[question.ticket]
+            case asking.AttachProcess():
+                self._next_sample = time.monotonic()
+                return tasks.attach(question.pid, self.owner)
+            case asking.OwnersUid():
+                return self.owner.uid
+            case _:
+                assert_never(question)
 
     def _spawn(self, command: Command, owner: Account) -> int:
         task = self.tasks.new_number()

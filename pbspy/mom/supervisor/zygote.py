@@ -15,6 +15,7 @@ import traceback
 from contextlib import suppress
 
 from pbspy.mom.supervisor.life import Life
+from pbspy.mom.supervisor.messages import SupervisorIdle
 from pbspy.mom.supervisor.post import Post
 
 _PR_SET_CHILD_SUBREAPER = 36
@@ -26,12 +27,14 @@ def _supervise(listener: socket.socket, libc: ctypes.CDLL) -> None:
         raise OSError(ctypes.get_errno(), "cannot become a subreaper")
     post = Post(listener)
     while post.connected:
-        if not post.orders:
+        order = post.next_order()
+        if order is None:
             post.wait(None, {})
-        elif (order := post.orders.popleft())["do"] == "take":
+        # Any other order was meant for the last run, which is over.
+        elif order["do"] == "take":
             post.orders.extendleft(reversed(order["standing"]))
             Life(post, order["plan"]).live()
-            post.send(idle=True)
+            post.send(SupervisorIdle(idle=True))
 
 
 def main() -> None:
