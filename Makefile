@@ -7,7 +7,7 @@ WORKERS ?= $(shell $(PYTHON) -c 'import os; print(min(16, 3 * len(os.sched_getaf
 # Without bytecode, every command and daemon would compile its modules at each start.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-clients test-api test-bounds bench lint surface constraints
+.PHONY: demo test test-clients test-api test-bounds test-fuzz bench lint surface constraints
 
 demo: $(VENV)/.installed
 	@PATH="$(BIN):$$PATH" sh examples/demo.sh
@@ -26,6 +26,10 @@ test-api: $(VENV)/.installed-dev
 # Every attribute at its bounds, with more seeds than `test` and with values of the full size.
 test-bounds: $(VENV)/.installed-dev
 	PBSPY_BOUNDS_SEEDS=5 "$(BIN)/pytest" tests/server/bounds/test_every_attribute.py
+
+# Seeded requests of every type against a real server. FUZZ is "SEEDS REQUESTS FIRST_SEED".
+test-fuzz: $(VENV)/.installed-dev
+	"$(BIN)/python" -m tests.fuzz.run $(FUZZ)
 
 # OPENPBS is the pbs.conf of a disposable OpenPBS on this host: see docs/performance.md.
 bench: $(VENV)/.installed
