@@ -3,21 +3,17 @@
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from operator import attrgetter
-from typing import Literal
 
 from pbspy.model.job import Job
+from pbspy.model.preempt_order import preempt_methods
 from pbspy.model.values import parse_boolean, parse_duration
 from pbspy.sched.api import Cluster, JobShape, Setting, SortKey, Stage, Victim, hookimpl
-
-How = Literal["suspend", "requeue", "delete"]
 
 PREEMPTIVE = Setting("preemptive_sched", parse_boolean, True)
 MIN_RUN_TIME = Setting("preempt_min_run_time", parse_duration, 0)
 
 EXPRESS, NORMAL, FAIRSHARE = "express_queue", "normal_jobs", "fairshare"
 SOFT_LIMITS = frozenset({"server_softlimits", "queue_softlimits"})
-# There is no checkpointing, so C is passed over, as it is in PBS for a job that cannot checkpoint.
-_METHODS: dict[str, How] = {"S": "suspend", "R": "requeue", "D": "delete"}
 
 
 class Levels:
@@ -132,9 +128,9 @@ def _offered(waiting: Job, level: int, ranked: list[tuple[int, Job]], cluster: C
             continue
         if grace and cluster.now < _started(job) + grace:
             cluster.wake_at(_started(job) + grace)
-        elif how := _method(job, waiting, cluster):
+        elif methods := preempt_methods(cluster.scheduler.preempt_order, job, cluster.now, waiting):
             # The record may be older than this cycle's own decisions.
-            yield Victim(cluster.running[job.id], how)
+            yield Victim(cluster.running[job.id], methods[0])
 
 
 def _is_target(job: Job, target: str, cluster: Cluster) -> bool:
@@ -150,20 +146,3 @@ def _is_target(job: Job, target: str, cluster: Cluster) -> bool:
         return value in has if isinstance(has, tuple) else has == cluster.catalog[resource].parse(value)
     except Exception:  # The value is the user's text, and one that cannot be read matches no job.
         return False
-
-
-def _method(job: Job, waiting: Job, cluster: Cluster) -> How | None:
-    """preempt_order is letters, then pairs: a percentage of walltime left, and the letters below it."""
-    letters, *rest = cluster.scheduler.preempt_order.strip('"').upper().split()
-    if rest and (walltime := job.walltime) is not None:
-        left = 100 - 100 * (cluster.now - _started(job)) / walltime if walltime > 0 else 0
-        for percent, later in zip(rest[::2], rest[1::2], strict=False):
-            if left <= int(percent):
-                letters = later
-    # A suspended job keeps its GPUs.
-    if all(any(chunk.resources.get("ngpus") for chunk in each.chunks) for each in (job, waiting)):
-        letters = letters.replace("S", "")
-    possible = (
-        _METHODS[letter] for letter in letters if letter in _METHODS and (letter != "R" or job.rerunnable)
-    )
-    return next(possible, None)
