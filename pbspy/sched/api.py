@@ -22,6 +22,7 @@ from pbspy.model.node import Node
 from pbspy.model.resources import Catalog
 from pbspy.model.site import Queue, Scheduler, Server
 from pbspy.model.values import Value
+from pbspy.sched.first_fit import FirstFit
 from pbspy.sched.nodeset import NodeSet
 
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "Cluster",
     "ConfigFile",
     "Exclusion",
+    "FirstFit",
     "Grouping",
     "Hooks",
     "JobShape",

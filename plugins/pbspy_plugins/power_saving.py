@@ -7,17 +7,21 @@ can start on it in between.
 import logging
 import subprocess
 import time
-from collections import defaultdict
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice, repeat
 
-from pbspy.hooks.api import Chunk, Duration, Event, Job, Node, Settings, Size, hookimpl
-from pbspy.model.values import Resources, Value, amount
+from pbspy.hooks.api import Duration, Event, Job, Node, Settings, Size, hookimpl
+from pbspy.model.record import replace
+from pbspy.model.reservation import nodes_of
+from pbspy.model.resources import BUILT_IN, Catalog, Resource
+from pbspy.model.values import Value
+from pbspy.sched.api import FirstFit
 
-DRAINING, ASLEEP, WAKING = (f"power saving: {word}" for word in ("about to stop", "stopped", "starting"))
+DRAINING = "power saving: about to stop"
+ASLEEP = "power saving: stopped"
+WAKING = "power saving: starting"
 _JOBS_CONSIDERED = 1000
-_NOT_ON_NODES = ("mpiprocs", "ompthreads", "aoe")
 
 
 class Plugin(Settings, frozen=True):
@@ -30,13 +34,18 @@ class Plugin(Settings, frozen=True):
 
     @hookimpl
     def periodic(self, event: Event) -> None:
-        now, jobs = time.time(), list(event.site.jobs())
-        every = list(event.site.nodes())
-        nodes = [n for n in every if n.usable or _asleep(n) or self._on_its_way(n, now)]
+        now = time.time()
         stopped = {queue.name for queue in event.site.queues() if not queue.started}
-        jobs = [job for job in jobs if job.run or not (job.queue in stopped or job.in_routing_queue)]
-        needed = _needed(jobs, sorted(nodes, key=_asleep), {node.queue for node in every})
-        busy = {share.node for job in jobs if job.run for chunk in job.run.placement for share in chunk}
+        jobs = [j for j in event.site.jobs() if j.run or not (j.queue in stopped or j.in_routing_queue)]
+        nodes: list[Node] = []  # those that work, or would once started
+        lost: list[Node] = []
+        for node in event.site.nodes():
+            if node.usable or _asleep(node) or self._on_its_way(node, now):
+                nodes.append(node)
+            else:
+                lost.append(node)
+        needed = _needed(jobs, nodes, lost)
+        busy = {name for job in jobs if job.run for name in nodes_of(job.run.placement)}
         wanted = busy | needed | _reserved(event, now + self.boot)
         ours = [node for node in nodes if node.poweroff_eligible]
         for node in ours:
@@ -87,84 +96,53 @@ def _reserved(event: Event, until: float) -> set[str]:
     return {share.strip("()").partition(":")[0] for share in shares}
 
 
-def _needed(jobs: list[Job], nodes: list[Node], with_nodes: set[str | None]) -> set[str]:
-    """The nodes that the waiting jobs would take, first fit, with running nodes tried first.
-
-    The queues `with_nodes` of their own use no others.
-    """
-    free = {node.name: dict(node.available) for node in nodes}
-    for job in jobs:
-        for share in (share for chunk in job.run.placement for share in chunk) if job.run else ():
-            if share.node in free:
-                free[share.node] = _less(free[share.node], share.resources, job)
+def _needed(jobs: list[Job], nodes: list[Node], lost: list[Node]) -> set[str]:
+    """Those of `nodes` that the waiting jobs would take, with running nodes tried first."""
+    all_up = [replace(n, offline=False, down=False, maintenance=False) for n in sorted(nodes, key=_asleep)]
+    # A lost node takes no job, but its queue still uses no nodes other than its own.
+    first_fit = FirstFit([*all_up, *lost], _catalog(jobs, nodes), running=jobs)
     needed: set[str] = set()
     refused: list[tuple[object, ...]] = []
     for job in islice(_waiting(jobs), _JOBS_CONSIDERED):
-        if (shape := (job.queue, job.chunks, job.place)) in refused:
+        request = job.queue, job.chunks, job.place
+        if request in refused:
             continue
-        queue = job.queue if job.queue in with_nodes else None
-        if taken := _place(job, [node for node in nodes if node.queue == queue], free):
-            free |= taken
-            needed |= taken.keys()
+        placement = first_fit.place(job)
+        if placement is None:
+            refused.append(request)
         else:
-            refused.append(shape)
+            needed.update(nodes_of(placement))
     return needed
 
 
 def _waiting(jobs: list[Job]) -> Iterable[Job]:
+    """An array comes once for each subjob that is ready."""
     for job in jobs:
-        if job.state in "QB":
-            yield from repeat(job, min(len(job.array.ready), _JOBS_CONSIDERED) if job.array else 1)
-
-
-def _place(job: Job, nodes: list[Node], free: dict[str, Resources]) -> dict[str, Resources]:
-    nodes = [n for n in nodes if not n.is_exclusive_for(job.place.sharing) or free[n.name] == n.available]
-    if job.place.arrangement != "pack":
-        return _fit(job, nodes, free)
-    hosts = defaultdict(list)
-    for node in nodes:
-        hosts[node.host].append(node)
-    return next(filter(None, (_fit(job, host, free) for host in hosts.values())), {})
-
-
-def _fit(job: Job, nodes: list[Node], free: dict[str, Resources]) -> dict[str, Resources]:
-    """What is left on each node that the job would use; empty if it does not fit."""
-    taken: dict[str, Resources] = {}
-    scatter = job.place.arrangement in ("scatter", "vscatter")
-    for chunk in job.chunks:
-        left = chunk.count
-        for node in nodes:
-            has = taken.get(node.name, free[node.name])
-            while left and _offers(has, chunk) and not (scatter and node.name in taken):
-                has = taken[node.name] = _less(has, chunk.resources)
-                left -= 1
-            if not left:
-                break
+        if job.state not in "QB":
+            continue
+        if job.array:
+            yield from repeat(job, min(len(job.array.ready), _JOBS_CONSIDERED))
         else:
-            return {}
-    return {name: {} for name in taken} if job.place.sharing.startswith("excl") else taken
+            yield job
 
 
-def _offers(has: Resources, chunk: Chunk) -> bool:
-    def enough(offered: Value | None, asked: Value) -> bool:
-        if _is_amount(asked):
-            return amount(offered) >= amount(asked)
-        words = set(offered) if isinstance(offered, tuple) else {offered or False}
-        return words.issuperset(asked) if isinstance(asked, tuple) else asked in words
-
-    asked = {name: value for name, value in chunk.resources.items() if name not in _NOT_ON_NODES}
-    if "vmem" not in has:  # unlimited, to the scheduler
-        asked.pop("vmem", None)
-    return bool(has) and all(enough(has.get(name), value) for name, value in asked.items())
+def _catalog(jobs: list[Job], nodes: list[Node]) -> Catalog:
+    """A hook is not shown how the site defines its resources, so each is judged by a value of it."""
+    values: dict[str, Value] = {}
+    for job in jobs:
+        for chunk in job.chunks:
+            values |= chunk.resources
+    for node in nodes:
+        values |= node.available
+    return {**{name: _resource_with(name, value) for name, value in values.items()}, **BUILT_IN}
 
 
-def _is_amount(value: Value) -> bool:
-    return isinstance(value, Size | int | float) and not isinstance(value, bool)
-
-
-def _less(has: Resources, used: Resources, by: Job | None = None) -> Resources:
-    if by and by.place.sharing.startswith("excl"):
-        return {}
-    return has | {
-        name: amount(has[name]) - amount(v) for name, v in used.items() if name in has and _is_amount(v)
-    }
+def _resource_with(name: str, value: Value) -> Resource:
+    match value:
+        case bool():
+            return Resource(name, "boolean", "h")
+        case Size():
+            return Resource(name, "size", "nh")
+        case int() | float():
+            return Resource(name, "float", "nh")
+    return Resource(name, "string_array", "h")

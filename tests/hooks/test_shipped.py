@@ -235,6 +235,21 @@ def test_a_node_is_woken_when_the_running_ones_have_room_that_the_job_cannot_use
     assert power([*halves, asleep], [waiting(cpus, 1, place=Place("pack"))])[0] == woken
 
 
+def test_nodes_are_woken_where_the_scheduler_would_place_the_job(power):
+    def asleep(name, **available):
+        return replace(NODE, name=name, offline=True, down=True, comment=ASLEEP, available=available)
+
+    sockets = [asleep(name, ncpus=4, host="big") for name in "ab"]
+    assert power(sockets, [waiting(1, 8)])[0] == {"a": WAKING, "b": WAKING}
+    assert power(sockets, [waiting(2, 1, place=Place("scatter"))])[0] == {}
+    nodes = [
+        asleep("c", ncpus=4, rack="r1", cards=2),
+        *(asleep(n, ncpus=4, rack="r2", cards=1) for n in "de"),
+    ]
+    job = Job(id="1.s", number=1, chunks=(Chunk(2, {"ncpus": 1, "rack": "r2", "cards": 1}),))
+    assert power(nodes, [job])[0] == {"d": WAKING, "e": WAKING}
+
+
 def test_a_job_that_shrinks_to_fit_is_routed_by_its_maximum(pbs_hook):
     config = 'routes = [{queue = "short", walltime = "2h"}, {queue = "long"}]'
     for most, queue in ("2:00:00", "short"), ("2:00:01", "long"):
