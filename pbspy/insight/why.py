@@ -10,6 +10,7 @@ from pbspy.insight.text import moment, paint, print_json, printable, span
 
 _SCRIPT_CHUNK = 65536  # a shorter one is the last
 _OBSTACLES_SHOWN = 5
+_ROLE_NOTES = {"user": "", "operator": "  # needs an operator", "manager": "  # needs a manager"}
 _VERDICTS = {
     "waiting": ("is waiting", "would wait", "yellow"),
     "never": ("can never run as it is", "could never run", "red"),
@@ -40,7 +41,7 @@ def dry_run(client: Client, attributes: Mapping[str, str], script: bytes, queue:
     for remedy in report["remedies"]:
         remedy["commands"] = [_before_submission(command, report["job"]) for command in remedy["commands"]]
     _show(report | {"job": None, "state": None}, as_json)
-    return int(report["verdict"] == "never")
+    return 1 if report["verdict"] == "never" else 0
 
 
 def _before_submission(command: str, job_id: str) -> str:
@@ -62,20 +63,22 @@ def _show(report: Json, as_json: bool) -> None:
     subject = f"Job {report['job']} {now}" if report["job"] else f"This job {would}"
     print(paint(printable(f"{subject} (queue {report['queue']})"), colour))
     sections = {
-        "Cause": [
-            cause["text"] + (cause["culprit"] and f": {cause['culprit']}") for cause in report["causes"]
-        ],
+        "Cause": [_cause(cause) for cause in report["causes"]],
         "In the way": list(_obstacles(report["obstacles"])),
         "Nodes": list(_nodes(report["nodes"])),
-        "Would use": [", ".join(report["placement"])] * bool(report["placement"]),
-        "In line": [f"{report['position']} of {report['waiting']}"] * bool(report["position"]),
-        "Start": [_start(report)] * (report["verdict"] == "waiting"),
+        "Would use": [", ".join(report["placement"])] if report["placement"] else [],
+        "In line": [f"{report['position']} of {report['waiting']}"] if report["position"] is not None else [],
+        "Start": [_start(report)] if report["verdict"] == "waiting" else [],
         "Start it now": list(_remedies(report)),
         "Advice": report.get("advice", []),
     }
     for label, lines in sections.items():
         for at, line in enumerate(lines):
             print(" ", paint(f"{'' if at else label:13}", "bold"), printable(line))
+
+
+def _cause(cause: Json) -> str:
+    return f"{cause['text']}: {cause['culprit']}" if cause["culprit"] else str(cause["text"])
 
 
 def _when(seconds: int) -> str:
@@ -91,12 +94,12 @@ def _obstacles(obstacles: list[Json]) -> Iterator[str]:
         )
         if each["kind"] == "running job":
             yield f"{who}, until {_when(each['end'])}" if each["end"] else f"{who}, which has no walltime"
-        elif each["start"]:
-            yield f"{who}, from {moment(each['start'])}" + (
-                f" until {moment(each['end'])}" if each["end"] else ""
-            )
-        else:
+        elif not each["start"]:
             yield who
+        elif each["end"] is None:
+            yield f"{who}, from {moment(each['start'])}"
+        else:
+            yield f"{who}, from {moment(each['start'])} until {moment(each['end'])}"
     if len(obstacles) > _OBSTACLES_SHOWN:
         yield "and more"
 
@@ -104,7 +107,7 @@ def _obstacles(obstacles: list[Json]) -> Iterator[str]:
 def _nodes(groups: list[Json]) -> Iterator[str]:
     digits = max((len(str(group["count"])) for group in groups), default=0)
     for group in groups:
-        more = ", ..." * (group["count"] > len(group["names"]))
+        more = ", ..." if group["count"] > len(group["names"]) else ""
         yield f"{group['count']:{digits}}  {group['reason']} ({', '.join(group['names'])}{more})"
 
 
@@ -119,10 +122,8 @@ def _start(report: Json) -> str:
 
 def _remedies(report: Json) -> Iterator[str]:
     for at, remedy in enumerate(report["remedies"]):
-        role = {"user": "", "operator": "  # needs an operator", "manager": "  # needs a manager"}[
-            remedy["role"]
-        ]
-        yield f"{'or ' * bool(at)}{' && '.join(remedy['commands'])}{role}"
+        line = " && ".join(remedy["commands"]) + _ROLE_NOTES[remedy["role"]]
+        yield line if at == 0 else f"or {line}"
     if not report["complete"]:
         yield "not every change could be tried"
     elif not report["remedies"] and report["verdict"] in ("waiting", "never"):

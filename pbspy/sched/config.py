@@ -72,9 +72,11 @@ class Config:
     def unknown(self, setting: Setting[Any], kind: str, known: Iterable[str]) -> list[str]:
         """A problem for each name in a list that is not `known`."""
         names = self.value(setting)
+        if not names:
+            return []
         return [
             f"sched_config, line {self.line_of(setting, names)}: {setting.key}: there is no {kind} {name}"
-            for name in (sorted(names.difference(map(str.lower, known))) if names else ())
+            for name in sorted(names.difference(map(str.lower, known)))
         ]
 
     def file(self, file: ConfigFile[T]) -> T:
@@ -124,9 +126,8 @@ def _take(number: int, line: str, settings: dict[str, Setting[Any]], config: Con
         config.lines.setdefault(settings[key].key, []).append(Line(number, period, parsed))
     elif key not in _UNSUPPORTED:
         nearest = get_close_matches(key[:100], settings, n=1)
-        raise ValueError(
-            f"there is no setting {key[:100]!r}" + "".join(f"; did you mean {n}?" for n in nearest)
-        )
+        advice = f"; did you mean {nearest[0]}?" if nearest else ""
+        raise ValueError(f"there is no setting {key[:100]!r}{advice}")
     elif value.lower() != _UNSUPPORTED[key]:
         return f"{key}: {value[:100]} is not supported, and has no effect"
     return ""

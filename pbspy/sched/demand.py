@@ -11,7 +11,7 @@ from pbspy.model.resources import Resource, format_resource
 from pbspy.model.site import Queue, Rules, Server
 from pbspy.model.values import Resources, Value, amount
 from pbspy.sched.levels import ALL_SLOTS, POOL, SLOTS, Free, Take, at_least
-from pbspy.sched.nodes import UNLIMITED_IF_UNSET, NodeTable, units
+from pbspy.sched.nodes import UNLIMITED_IF_UNSET, NodeTable, units, words_of
 
 # These go in a chunk, but say how to run it and not where.
 _NOT_OF_NODES = frozenset({"mpiprocs", "ompthreads", "nchunk"})
@@ -96,8 +96,9 @@ def _needs(chunks: tuple[Chunk, ...], table: NodeTable) -> Iterator[Need]:
     """A resource with flag `f` is used up by the first chunk only, which is then a need of its own."""
     for at, chunk in enumerate(chunks):
         later = _need(chunk, table, first=False)
-        alike = at or len(charged(later.share, table.catalog, first=False)) == len(later.share)
-        first = later if alike else _need(Chunk(1, chunk.resources), table, first=True)
+        first = later
+        if at == 0 and len(charged(later.share, table.catalog, first=False)) != len(later.share):
+            first = _need(Chunk(1, chunk.resources), table, first=True)
         if first.amounts == later.amounts:
             yield later
         else:
@@ -155,9 +156,5 @@ def _mismatches(job: Job, table: NodeTable, server: Server, queue: Queue) -> Ite
             asked, offered = format_resource(name, wanted), format_resource(name, value)
             if resource.numeric and amount(wanted) > max(amount(value), 0):
                 yield f"Insufficient amount of {kind} resource: {name} (R: {asked} A: {offered} T: {offered})"
-            elif not resource.numeric and not _words(wanted) & _words(value):
+            elif not resource.numeric and set(words_of(wanted)).isdisjoint(words_of(value)):
                 yield f"Insufficient amount of {kind} resource: {name} ({asked} != {offered})"
-
-
-def _words(value: Value) -> set[Value]:
-    return set(value) if isinstance(value, tuple) else {value}

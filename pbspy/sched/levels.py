@@ -30,6 +30,7 @@ _FEW_LEVELS, _FEW_SEARCHES = 16, 2
 # An index is kept until so many nodes have changed, or it has been corrected for them so often.
 _FEW_MOVED, _FEW_CORRECTIONS = 48, 64
 _FEW_TAKES = 16
+_MANY_TAKES = 64
 
 
 class _Index:
@@ -134,7 +135,9 @@ def after(free: Free, takes: Sequence[Take], sign: int = -1) -> Free:
         by_node, takes = _of_single_nodes(takes, sign)
         for resource, changes in by_node.items():
             result[resource] = _each_shifted(result[resource], changes)
-    for resource, amount, nodes in takes if len(takes) < 64 else _summed(takes):
+    if len(takes) >= _MANY_TAKES:
+        takes = _summed(takes)
+    for resource, amount, nodes in takes:
         result[resource] = _shifted(result[resource], nodes, sign * amount)
     return result
 

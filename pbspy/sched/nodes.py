@@ -30,6 +30,11 @@ def units(resource: Resource, value: Value | None) -> int:
     return round(max(-_LARGEST_FLOAT, min(amount(value), _LARGEST_FLOAT)) * FLOAT_UNITS)
 
 
+def words_of(value: Value) -> tuple[Value, ...]:
+    """The words of a string_array, or else the one value."""
+    return value if isinstance(value, tuple) else (value,)
+
+
 def same_layout(one: Node, other: Node) -> bool:
     """Whether the two differ at most in state and in what no placement depends on."""
     return one.available == other.available and _traits(one) == _traits(other)
@@ -107,8 +112,9 @@ class NodeTable:
             members = defaultdict(list)
             for at, node in enumerate(self.nodes):
                 value = _value_on(node, resource)
-                for each in value if isinstance(value, tuple) else () if value is None else (value,):
-                    members[each].append(at)
+                if value is not None:
+                    for word in words_of(value):
+                        members[word].append(at)
             self._by_value[resource] = {value: self.mask(group) for value, group in members.items()}
         return self._by_value[resource]
 
@@ -126,7 +132,7 @@ class NodeTable:
             alike = self._hosts_by_short_name.get(_short_name(str(wanted)), ())
             return sum(values[host] for host in alike if _same_host(str(host), str(wanted)))
         nodes = 0
-        for word in wanted if isinstance(wanted, tuple) else (wanted,):
+        for word in words_of(wanted):
             nodes |= values.get(word, 0)
         return self._able_to_run(wanted, nodes) if name == "aoe" else nodes
 
@@ -147,7 +153,7 @@ class NodeTable:
 
     def _able_to_run(self, image: Value, nodes: int) -> int:
         """Those that have the image loaded, or may be provisioned with it."""
-        images = image if isinstance(image, tuple) else (image,)
+        images = words_of(image)
         candidates = ((at, self.nodes[at]) for at in positions(nodes))
         return self.mask(at for at, node in candidates if node.provision_enable or node.current_aoe in images)
 
@@ -185,7 +191,7 @@ class NodeTable:
             for share in chunk:
                 if (at := self.index.get(share.node)) is not None:
                     used.add(at)
-                    for name, value in charged(share.resources, self.catalog, first=not number).items():
+                    for name, value in charged(share.resources, self.catalog, first=number == 0).items():
                         if name in self.capacity:
                             held[name, at] += units(self.catalog[name], value)
         alike = defaultdict(list)

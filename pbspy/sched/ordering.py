@@ -110,7 +110,8 @@ class Turns:
         taken = list(filter(unwanted, self._waiting.values()))
         for shape in taken:
             del self._waiting[shape.group]
-        self._sorted &= not taken
+        if taken:
+            self._sorted = False
         return taken
 
     def note_start(self) -> None:

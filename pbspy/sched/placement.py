@@ -105,15 +105,15 @@ def _arrange(demand: Demand, free: Free, nodes: int, order: Sequence[int], arran
     needs = demand.needs
     if len(needs) > 1 and not _could_hold(demand, free, nodes, arrangement):
         return None
-    turns = list(range(len(needs)))
-    found = _in_turn(demand, turns, free, nodes, order, arrangement)
+    as_written = list(range(len(needs)))
+    found = _in_sequence(demand, as_written, free, nodes, order, arrangement)
     if found or len(needs) == 1:
         return found
     # An easy chunk may have taken the only node that suits a later one.
-    hardest = sorted(turns, key=lambda at: (needs[at].room(free, nodes).bit_count(), -_size(needs[at])))
-    if hardest != turns and (found := _in_turn(demand, hardest, free, nodes, order, arrangement)):
+    hardest = sorted(as_written, key=lambda at: (needs[at].room(free, nodes).bit_count(), -_size(needs[at])))
+    if hardest != as_written and (found := _in_sequence(demand, hardest, free, nodes, order, arrangement)):
         return found
-    return _Search(demand, order, arrangement).run(hardest, free, nodes)
+    return _Backtracking(demand, order, arrangement).run(hardest, free, nodes)
 
 
 def _could_hold(demand: Demand, free: Free, nodes: int, arrangement: str) -> bool:
@@ -123,23 +123,23 @@ def _could_hold(demand: Demand, free: Free, nodes: int, arrangement: str) -> boo
     return all(total_on(free[name], nodes) >= wanted for name, wanted in demand.totals.items())
 
 
-class _Search:
+class _Backtracking:
     """For unlike chunks that first fit cannot place: backtracking over the kinds of node, within a budget."""
 
     def __init__(self, demand: Demand, order: Sequence[int], arrangement: str) -> None:
         self._demand, self._order, self._arrangement = demand, order, arrangement
         self._steps_left = SEARCH_STEPS
 
-    def run(self, turns: list[int], free: Free, nodes: int) -> Fit | None:
+    def run(self, sequence: list[int], free: Free, nodes: int) -> Fit | None:
         needs = self._demand.needs
         if self._demand.count > SEARCH_CHUNKS or not self._could_fit(free, nodes):
             return None
-        chunks = [turn for turn in turns for _ in range(needs[turn].count)]
+        chunks = [at for at in sequence for _ in range(needs[at].count)]
         if (chosen := self._choose(chunks, free, nodes)) is None:
             return None
         placed: list[list[Piece]] = [[] for _ in needs]
-        for turn, node in zip(chunks, chosen, strict=True):
-            placed[turn].append(Stack(node, 1))
+        for at, node in zip(chunks, chosen, strict=True):
+            placed[at].append(Stack(node, 1))
         return Fit(self._demand, placed)
 
     def _could_fit(self, free: Free, nodes: int) -> bool:
@@ -186,13 +186,13 @@ def _size(need: Need) -> int:
     return dict(need.amounts).get("ncpus", 0)
 
 
-def _in_turn(
-    demand: Demand, turns: list[int], free: Free, nodes: int, order: Sequence[int], arrangement: str
+def _in_sequence(
+    demand: Demand, sequence: list[int], free: Free, nodes: int, order: Sequence[int], arrangement: str
 ) -> Fit | None:
     table = demand.table
-    placed: list[Sequence[Piece]] = [()] * len(turns)
-    for turn in turns:
-        need = demand.needs[turn]
+    placed: list[Sequence[Piece]] = [()] * len(sequence)
+    for at in sequence:
+        need = demand.needs[at]
         if arrangement != "vscatter" and nodes & table.with_siblings:
             pieces = _host_by_host(need, table, free, nodes, order, arrangement == "scatter")
         elif arrangement == "free" and need.count > 1:
@@ -201,8 +201,8 @@ def _in_turn(
             pieces = _one_each(need, free, nodes, order)
         if pieces is None:
             return None
-        placed[turn] = pieces
-        if turn == turns[-1]:
+        placed[at] = pieces
+        if at == sequence[-1]:
             break
         if arrangement == "free":
             free = after(free, _takes(need, pieces))
@@ -310,7 +310,10 @@ def _one_on_host(need: Need, spare: dict[int, dict[str, int]]) -> Piece | None:
     for name, missing in need.amounts:
         for node, has in spare.items():
             # Sizes are handed out in whole kilobytes.
-            part = min(missing, has[name] - (has[name] % 1024 if isinstance(need.share[name], Size) else 0))
+            part = has[name]
+            if isinstance(need.share[name], Size):
+                part -= part % 1024
+            part = min(part, missing)
             if part > 0:
                 takes.append((name, part, node))
                 has[name] -= part
@@ -354,4 +357,8 @@ def _shares(need: Need, spread: Spread, table: NodeTable) -> tuple[Share, ...]:
 
 def from_units(table: NodeTable, resource: str, amount: int) -> Value:
     kind = table.catalog[resource].type
-    return Size(amount, "kb") if kind == "size" else amount / FLOAT_UNITS if kind == "float" else amount
+    if kind == "size":
+        return Size(amount, "kb")
+    if kind == "float":
+        return amount / FLOAT_UNITS
+    return amount

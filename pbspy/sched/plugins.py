@@ -144,7 +144,10 @@ class Policies:
         declined: set[str] = set()
         for name, function in self._calls["steady"]:
             try:
-                (promised if function(cluster) is True else declined).add(name)
+                if function(cluster) is True:
+                    promised.add(name)
+                else:
+                    declined.add(name)
             except (Exception, SystemExit) as error:
                 declined.add(name)
                 self.failed(f"policy {name} failed in steady", error)

@@ -99,7 +99,9 @@ def _run(options: argparse.Namespace, messages: Messages) -> None:
     else:
         print(format_table(results))
     if options.plot:
-        logs = options.logs[0].name + (f" and {len(options.logs) - 1} more" if options.logs[1:] else "")
+        logs = options.logs[0].name
+        if len(options.logs) > 1:
+            logs += f" and {len(options.logs) - 1} more"
         title = f"{logs}: {count_of_jobs(len(scenario.submissions))} on {scenario.procs:,} processors"
         try:
             options.plot.write_text(plot(title, results), encoding="utf-8", errors="replace")

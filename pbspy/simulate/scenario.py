@@ -49,7 +49,9 @@ def prepare(
     for remark in site.skipped:
         note(remark)
     workload = _read_logs(logs, site)
-    pool = procs or (None if site.nodes else workload.procs)
+    pool = procs
+    if pool is None and not site.nodes:
+        pool = workload.procs
     if pool:
         site.nodes = {"pool": Node(name="pool", mom="pool", available={"ncpus": pool}, down=False)}
     elif not site.nodes:
@@ -74,8 +76,10 @@ def count_of_jobs(count: int) -> str:
 def _read_logs(logs: Sequence[Path], site: Site) -> Workload:
     workload = Workload()
     for log in logs:
-        for path in sorted(log.glob("[!.]*")) if log.is_dir() else [log]:
-            if RECORD.match(next(numbered_lines(path), (0, ""))[1]):
+        paths = sorted(log.glob("[!.]*")) if log.is_dir() else [log]
+        for path in paths:
+            _, first_line = next(numbered_lines(path), (0, ""))
+            if RECORD.match(first_line):
                 read_accounting(path, site.catalog, workload)
             else:
                 read_swf(path, workload)

@@ -78,12 +78,17 @@ def _obey(directive: Directive, site: Site) -> list[str]:
     if directive.verb not in ("create", "set", "unset") or "hook" in directive.kind:
         return []
     named = directive.second or directive.verb == "create" or directive.kind not in ("server", "sched")
-    names = [item.name.partition("@")[0] for item in directive.first] if named else ["default"]
+    if named:
+        names = [item.name.partition("@")[0] for item in directive.first]
+        items = directive.second
+    else:
+        names = ["default"]
+        items = directive.first
     skipped = []
     for name in names:
         if directive.verb == "create":
             _create(directive.kind, name, site)
-        for item in directive.second if named else directive.first:
+        for item in items:
             try:
                 _change(directive, name, item, site)
             except PbsError as error:
@@ -102,13 +107,16 @@ def _create(kind: str, name: str, site: Site) -> None:
 
 def _change(directive: Directive, name: str, item: Item, site: Site) -> None:
     attribute, _, resource = item.name.partition(".")
-    kind, operation = directive.kind, UNSET if directive.verb == "unset" else _OPERATIONS.get(item.operator)
+    kind = directive.kind
+    operation = UNSET if directive.verb == "unset" else _OPERATIONS.get(item.operator)
     if operation is None:
         raise Mistake(f"{item.name} needs a value", 1)
     if attribute.lower() in _NOT_SIMULATED or (kind == "sched" and name != "default"):
         return
     # OpenPBS prints the entries of one limit as a row of `=` lines.
-    change = attribute, resource, item.value, ADD if operation == SET and item.value[:1] == "[" else operation
+    if operation == SET and item.value.startswith("["):
+        operation = ADD
+    change = attribute, resource, item.value, operation
 
     def changed(record: Any) -> Any:
         if isinstance(record, Resource):

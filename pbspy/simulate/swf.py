@@ -41,15 +41,16 @@ def _take(fields: list[int], epoch: int, workload: Workload) -> None:
     procs = requested if requested > 0 else allocated
     if max(epoch + submit, runtime, walltime) > LAST_TIME:
         raise ValueError(f"a time may be at most {LAST_TIME} seconds")
-    if runtime <= 0 or walltime <= 0 or procs <= 0 or submit < 0:
-        lacks = {
-            "run time": runtime,
-            "requested time": walltime,
-            "processors": procs,
-            "submit time": submit + 1,
-        }
-        workload.dropped["with no " + next(name for name, value in lacks.items() if value <= 0)] += 1
-        return
+    is_known = {
+        "run time": runtime > 0,
+        "requested time": walltime > 0,
+        "processors": procs > 0,
+        "submit time": submit >= 0,
+    }
+    for name, known in is_known.items():
+        if not known:
+            workload.dropped[f"with no {name}"] += 1
+            return
     number, runtime = len(workload.submissions) + 1, min(runtime, walltime)
     job = Job(
         id=f"{number}.sim",

@@ -67,11 +67,14 @@ class DedicatedTime:
     def next_closure(self, shape: JobShape, after: int) -> Closure | None:
         edges = self._edges
         passed = bisect_right(edges, after)
+        is_inside = passed % 2 == 1
         if self._prefix and shape.queue.name.startswith(self._prefix):
-            last = passed + passed % 2
-            start, end = edges[last - 1] if last else 0, edges[last] if last < len(edges) else FOREVER
+            # A dedicated queue is closed between the periods.
+            next_start = passed + 1 if is_inside else passed
+            start = edges[next_start - 1] if next_start > 0 else 0
+            end = edges[next_start] if next_start < len(edges) else FOREVER
         elif passed < len(edges):
-            first = passed - passed % 2
+            first = passed - 1 if is_inside else passed
             start, end = edges[first], edges[first + 1]
         else:
             return None

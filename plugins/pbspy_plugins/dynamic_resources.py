@@ -125,7 +125,8 @@ class DynamicResources:
     def begin_cycle(self, cluster: Cluster) -> None:
         for name, gauge in self._gauges.items():
             resource = cluster.catalog.get(name)
-            if problem := gauge.failure if resource else f"there is no resource {name}":
+            problem = gauge.failure if resource else f"there is no resource {name}"
+            if problem:
                 line = cluster.line_of(PROGRAMS, (name, gauge.program.command))
                 problem = f"sched_config, line {line}: server_dyn_res: {problem}"
             cluster.report(f"server_dyn_res {name}", problem or None)
@@ -134,7 +135,8 @@ class DynamicResources:
                 gauge.value = None
             if resource and wanted:
                 cluster.wake_at(cluster.now + REFRESH)
-                gauge.due |= not cluster.following_up
+                if not cluster.following_up:
+                    gauge.due = True
                 if gauge.due and not gauge.reading:
                     _start_reading(gauge, resource, cluster)
 
@@ -146,11 +148,9 @@ class DynamicResources:
     def admit(self, shape: JobShape, cluster: Cluster) -> Refusal | None:
         for name, gauge in self._gauges.items():
             asked = shape.job.resources.get(name)
-            if (
-                asked is not None
-                and name in cluster.catalog
-                and (lack := _lack(cluster.catalog[name], asked, gauge))
-            ):
+            if asked is None or name not in cluster.catalog:
+                continue
+            if lack := _lack(cluster.catalog[name], asked, gauge):
                 reason = f"Insufficient amount of server resource: {name} ({lack})"
                 return Refusal(reason, culprit=gauge.failure or f"what {gauge.program.command} reports")
         return None

@@ -51,8 +51,10 @@ class NodeLimits:
             for who in _counted_as(job):
                 if (limit := getattr(self._limited[name], who[0])) is not None:
                     self._counts[who, name] += change
-                    full = self._full[who]
-                    (full.add if self._counts[who, name] >= limit else full.discard)(name)
+                    if self._counts[who, name] >= limit:
+                        self._full[who].add(name)
+                    else:
+                        self._full[who].discard(name)
 
     @hookimpl
     def job_started(self, job: Job) -> None:
@@ -74,7 +76,9 @@ class NodeLimits:
     @hookimpl
     def exclude_nodes(self, shape: JobShape, cluster: Cluster) -> Exclusion | None:
         self._refresh(cluster)
-        reached = list(self._reached(shape.job, cluster)) if self._limited else None
+        if not self._limited:
+            return None
+        reached = list(self._reached(shape.job, cluster))
         if not reached:
             return None
         reason, _ = max(reached, key=lambda each: len(each[1]))

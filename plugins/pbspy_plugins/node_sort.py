@@ -8,6 +8,8 @@ from pbspy.model.values import amount
 from pbspy.sched.api import Cluster, JobShape, NodeSet, Setting, hookimpl
 
 PRIORITY = "sort_priority"
+_DIRECTIONS = "high", "low"
+_MEASURES = "total", "assigned", "unused"
 
 
 class Key(NamedTuple):
@@ -17,14 +19,14 @@ class Key(NamedTuple):
 
 
 def _key(text: str) -> Key:
-    resource, direction, measure, *_ = *text.split(), "", "", ""
-    direction, measure = direction.lower(), measure.lower() or "total"
-    if (
-        len(text.split()) > 3
-        or direction not in ("high", "low")
-        or measure not in ("total", "assigned", "unused")
-    ):
+    words = text.split()
+    if len(words) == 2:
+        words.append("total")
+    if len(words) != 3 or words[1].lower() not in _DIRECTIONS or words[2].lower() not in _MEASURES:
         raise ValueError(f"expected RESOURCE HIGH|LOW [total|assigned|unused], not {text!r}")
+    resource = words[0]
+    direction = words[1].lower()
+    measure = words[2].lower()
     if resource.lower() == PRIORITY:
         return Key(PRIORITY, direction == "high")
     return Key(resource, direction == "high", measure)
@@ -99,7 +101,6 @@ def _numeric(name: str, cluster: Cluster) -> bool:
 def _totals(resource: str, cluster: Cluster) -> dict[float, NodeSet]:
     names = defaultdict(list)
     for node in cluster.nodes_in(cluster.nodes):
-        names[amount(node.priority if resource == PRIORITY else node.available.get(resource))].append(
-            node.name
-        )
+        value = node.priority if resource == PRIORITY else node.available.get(resource)
+        names[amount(value)].append(node.name)
     return {level: cluster.nodes_named(members) for level, members in names.items()}

@@ -33,8 +33,9 @@ class PlacementSets:
 def _keys(shape: JobShape, cluster: Cluster) -> tuple[str, ...]:
     if shape.job.place.group:
         return (shape.job.place.group,)
-    server = cluster.server
-    return shape.queue.node_group_key or server.node_group_key if server.node_group_enable else ()
+    if not cluster.server.node_group_enable:
+        return ()
+    return shape.queue.node_group_key or cluster.server.node_group_key
 
 
 def _sets(keys: tuple[str, ...], only_explicit: bool, cluster: Cluster) -> Iterator[PlacementSet]:

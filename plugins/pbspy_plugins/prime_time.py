@@ -21,7 +21,7 @@ _LAST_TIME = 2**37  # `datetime` ends soon after
 
 
 @dataclass(frozen=True)
-class Calendar:
+class PrimeCalendar:
     year: int = 0
     week: tuple[Day, ...] = (_PRIME_DAY,) * 7
     holidays: frozenset[int] = frozenset()  # days of the year
@@ -39,12 +39,13 @@ class Calendar:
     def _edges_from(self, first: date) -> Iterator[tuple[int, bool]]:
         for offset in range(375 if self.holidays else 9):
             day = first + timedelta(offset)
-            holiday = day.timetuple().tm_yday in self.holidays
-            for clock, prime in _NON_PRIME_DAY if holiday else self.week[day.weekday()]:
+            is_holiday = day.timetuple().tm_yday in self.holidays
+            edges = _NON_PRIME_DAY if is_holiday else self.week[day.weekday()]
+            for clock, prime in edges:
                 yield int(datetime.combine(day, clock).timestamp()), prime
 
 
-def _parse_calendar(lines: Sequence[tuple[int, str]]) -> Calendar:
+def _parse_calendar(lines: Sequence[tuple[int, str]]) -> PrimeCalendar:
     year, week, holidays = None, [_PRIME_DAY] * 7, set()
     entries = [(number, text) for number, text in lines if not text.upper().startswith(("*", "HOLIDAYFILE_"))]
     for number, text in entries:
@@ -63,7 +64,7 @@ def _parse_calendar(lines: Sequence[tuple[int, str]]) -> Calendar:
                 raise Mistake(number, f"expected a line like {examples}")
     if entries and year is None:
         raise Mistake(entries[0][0], "this counts only in a file with a line like `YEAR 2030`")
-    return Calendar(year, tuple(week), frozenset(holidays)) if year else Calendar()
+    return PrimeCalendar(year, tuple(week), frozenset(holidays)) if year else PrimeCalendar()
 
 
 def _parse_day(number: int, prime: str, non_prime: str) -> Day:
@@ -91,7 +92,7 @@ _NAMES = {True: "primetime", False: "nonprimetime"}
 
 class PrimeTime:
     def __init__(self) -> None:
-        self._period_at = lru_cache(maxsize=256)(Calendar().period_at)
+        self._period_at = lru_cache(maxsize=256)(PrimeCalendar().period_at)
         self._prime, self._since, self._until = True, 0, 0
         self._prefixes: dict[str, bool] = {}
 
@@ -149,11 +150,13 @@ class PrimeTime:
         prime, end = self._period(after)
         if prime == allowed and end == FOREVER:
             return None
-        start, end = (end, self._period(end)[1]) if prime == allowed else (after, end)
-        inside, crossing = (
-            f"Job will run in {_NAMES[allowed]} only",
-            f"Job will cross into {_NAMES[not allowed]}",
-        )
+        if prime == allowed:
+            start = end
+            _, end = self._period(start)
+        else:
+            start = after
+        inside = f"Job will run in {_NAMES[allowed]} only"
+        crossing = f"Job will cross into {_NAMES[not allowed]}"
         spill = cluster.setting(SPILL) if cluster.setting(BACKFILL_PRIME) else FOREVER
         return Closure(start, end, inside, crossing, spill)
 

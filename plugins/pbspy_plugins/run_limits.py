@@ -17,7 +17,7 @@ _ROUNDING = 1e-9  # sums of float resources drift
 
 
 @dataclass(frozen=True)
-class Rule:
+class RunLimit:
     """The entries of one attribute for one kind of entity."""
 
     attribute: str
@@ -41,8 +41,8 @@ class RunLimits:
     def __init__(self) -> None:
         self._sources: list[Rules] = []
         # By queue, each rule with what each entity uses of it.
-        self._hard: dict[str, list[tuple[Rule, dict[str, float]]]] = {}
-        self._soft: dict[str, list[tuple[Rule, dict[str, float]]]] = {}
+        self._hard: dict[str, list[tuple[RunLimit, dict[str, float]]]] = {}
+        self._soft: dict[str, list[tuple[RunLimit, dict[str, float]]]] = {}
         self._fields: list[str] = []
 
     @hookimpl
@@ -103,18 +103,20 @@ class RunLimits:
 
     def _count(self, job: Job, sign: int) -> None:
         for table in (self._hard, self._soft):
-            for queue in (SERVER, job.queue) if table else ():
+            if not table:
+                continue
+            for queue in (SERVER, job.queue):
                 for rule, used in table.get(queue, ()):
                     used[rule.entity(job)] += sign * rule.demand(job)
 
 
-def _rules(queue: str, source: Rules) -> Iterator[Rule]:
+def _rules(queue: str, source: Rules) -> Iterator[RunLimit]:
     for attribute, resource, limit in _limits(source):
         for kind, field in _KINDS.items():
             by_name = {entity[2:]: value for entity, value in limit.items() if entity[0] == kind}
             if by_name:
                 generic = by_name.pop("PBS_GENERIC" if field else "PBS_ALL", None)
-                yield Rule(attribute, queue, resource, field, by_name, generic)
+                yield RunLimit(attribute, queue, resource, field, by_name, generic)
 
 
 def _limits(source: Rules) -> Iterator[tuple[str, str, Limit]]:
@@ -133,7 +135,7 @@ def _limits(source: Rules) -> Iterator[tuple[str, str, Limit]]:
                 yield f"max_{field}_res{suffix}", resource, {everyone: value}
 
 
-def _refusal(rule: Rule, entity: str, limit: Value) -> Refusal:
+def _refusal(rule: RunLimit, entity: str, limit: Value) -> Refusal:
     attribute = f"{rule.attribute}.{rule.resource}" if rule.resource else rule.attribute
     where = f"queue {rule.queue}" if rule.queue else "the server"
     whom = f"{rule.field} {entity}" if rule.field else "all users together"
@@ -143,7 +145,7 @@ def _refusal(rule: Rule, entity: str, limit: Value) -> Refusal:
     return Refusal(reason, ineligible=bool(rule.field), culprit=culprit)
 
 
-def _count_reason(rule: Rule, entity: str) -> str:
+def _count_reason(rule: RunLimit, entity: str) -> str:
     """PBS words each case in its own way, and programs match the words."""
     place = f"queue {rule.queue}" if rule.queue else "server"
     subject = place[0].upper() + place[1:]
@@ -157,7 +159,7 @@ def _count_reason(rule: Rule, entity: str) -> str:
     return f"{rule.field.title()} has reached {place}{possessive} running limit."
 
 
-def _resource_reason(rule: Rule, entity: str) -> str:
+def _resource_reason(rule: RunLimit, entity: str) -> str:
     if rule.field and entity not in rule.by_name:
         subject = f"Queue {rule.queue}" if rule.queue else "Server"
         return f"{subject} per-{rule.field} limit reached on resource {rule.resource}"

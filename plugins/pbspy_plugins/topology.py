@@ -67,10 +67,14 @@ class Torus:
 def _smallest_boxes(count: int, sides: tuple[int, ...]) -> list[tuple[int, ...]]:
     bases: list[tuple[int, ...]] = [()]
     for side in sides[:-1]:
-        bases = [(*b, n) for b in bases for n in range(1, min(side, -(-count // math.prod(b))) + 1)]
-    boxes = [(*base, last) for base in bases if (last := -(-count // math.prod(base))) <= sides[-1]]
+        bases = [(*b, n) for b in bases for n in range(1, min(side, _divided_up(count, math.prod(b))) + 1)]
+    boxes = [(*base, last) for base in bases if (last := _divided_up(count, math.prod(base))) <= sides[-1]]
     least = min(map(math.prod, boxes), default=0)
     return sorted((box for box in boxes if math.prod(box) == least), key=sum)
+
+
+def _divided_up(count: int, by: int) -> int:
+    return (count + by - 1) // by
 
 
 class Topology:
@@ -158,5 +162,7 @@ def _nodes_needed(job: Job, capacity: dict[str, int | float]) -> int:
         )
         if not on_each:
             return 0
-        nodes += chunk.count if job.place.arrangement.endswith("scatter") else -(-chunk.count // on_each)
+        nodes += (
+            chunk.count if job.place.arrangement.endswith("scatter") else _divided_up(chunk.count, on_each)
+        )
     return 1 if job.place.arrangement == "pack" else nodes

@@ -13,15 +13,15 @@ from pbspy.hooks.api import (
 )
 
 
-class Rule(Settings, frozen=True):
+class WalltimeRule(Settings, frozen=True):
     default: Duration | None = None
     required: bool | None = None
     longest: Duration | None = None
     longest_interactive: Duration | None = None
 
 
-class Plugin(Rule, frozen=True):
-    queues: dict[str, Rule] = {}  # what a queue's table leaves out comes from the top level
+class Plugin(WalltimeRule, frozen=True):
+    queues: dict[str, WalltimeRule] = {}  # what a queue's table leaves out comes from the top level
     may_extend: tuple[str, ...] | None = None  # if given, only these users may raise a walltime
 
     @hookimpl
@@ -47,7 +47,7 @@ class Plugin(Rule, frozen=True):
         if _asked(event.job) is None and default is not None:
             event.set_resource("walltime", default)
         longest = self._check(event, queue)
-        if longest and "min_walltime" in resources and "max_walltime" not in resources:
+        if longest is not None and "min_walltime" in resources and "max_walltime" not in resources:
             event.set_resource("max_walltime", longest)
 
     def _check(self, event: JobEvent, queue: str) -> int | None:
@@ -67,10 +67,10 @@ class Plugin(Rule, frozen=True):
             )
         return longest
 
-    def _rule_for(self, queue: str) -> Rule:
+    def _rule_for(self, queue: str) -> WalltimeRule:
         own = self.queues.get(queue, self)
-        chosen = {name: getattr(own, name) for name in Rule.__struct_fields__}
-        return Rule(
+        chosen = {name: getattr(own, name) for name in WalltimeRule.__struct_fields__}
+        return WalltimeRule(
             **{name: getattr(self, name) if value is None else value for name, value in chosen.items()}
         )
 

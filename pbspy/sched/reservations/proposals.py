@@ -58,12 +58,13 @@ def for_alteration(view: View, reservation: Reservation) -> Schedule:
     # As in PBS, one that shrinks before it has begun is packed afresh.
     afresh = change.extent != reservation.extent and reservation.phase != "running"
     first, second = (moving, staying) if afresh else (staying, moving)
-    try:
-        placement = staying() if in_use else first()
-    except NoRoom:
-        if in_use:
-            raise
-        placement = second()
+    if in_use:
+        placement = staying()
+    else:
+        try:
+            placement = first()
+        except NoRoom:
+            placement = second()
     return reservation.schedule.with_first(Occurrence(change.start, change.end, placement))
 
 
@@ -75,7 +76,7 @@ def for_repair(view: View, reservation: Reservation) -> Schedule:
     for at, (start, end, placement) in enumerate(occurrences):
         key = id(placement), at == 0
         if key not in repairs:
-            lost = _lost_chunks(table, placement, () if at else busy)
+            lost = _lost_chunks(table, placement, busy if at == 0 else ())
             repairs[key] = _Repair(view, reservation, reservation.extent_of(at), placement, lost)
         with suppress(NoRoom):
             occurrences[at] = Occurrence(start, end, repairs[key].placement(start, end))
@@ -136,9 +137,13 @@ def _beside(table: NodeTable, reservation: Reservation, kept: Placement) -> int:
 
 def _in_use(mirror: Mirror, reservation: Reservation) -> dict[str, Resources]:
     """By its jobs, on each node."""
+    if reservation.phase != "running":
+        return {}
     parts: defaultdict[str, list[Resources]] = defaultdict(list)
-    for job in mirror.roster.holding.values() if reservation.phase == "running" else ():
-        for chunk in job.run.placement if job.run and job.queue == reservation.queue else ():
+    for job in mirror.roster.holding.values():
+        if job.run is None or job.queue != reservation.queue:
+            continue
+        for chunk in job.run.placement:
             for share in chunk:
                 parts[share.node].append(share.resources)
     return {node: sum_of(shares) for node, shares in parts.items()}

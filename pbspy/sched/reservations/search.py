@@ -172,7 +172,8 @@ class Search:
             and (any(take[0] in wanted for take in claim.takes) if pools else _nodes_in(claim.takes) & nodes)
         }
         named, when = self._listed(owners), f"from {_moment(start)} to {_moment(end)}"
-        return f"{pools or 'Too few nodes are free'} {when}" + (named and f"; in the way: {named}")
+        text = f"{pools or 'Too few nodes are free'} {when}"
+        return f"{text}; in the way: {named}" if named else text
 
     def _listed(self, ids: Collection[str]) -> str:
         """Reservations first. The text is mailed to the owner, whoever asked, and so goes by its rights."""
@@ -180,7 +181,9 @@ class Search:
         jobs = [mirror.roster.jobs[each] for each in ids if each in mirror.roster.jobs]
         shown = [job for job in jobs if mirror.server.query_other_jobs or job.owner == reader]
         names = [f"reservation {each}" for each in ids if each not in mirror.roster.jobs]
-        names += ["other users' jobs"] * (len(shown) < len(jobs)) + [f"job {job.id}" for job in shown]
+        if len(shown) < len(jobs):
+            names.append("other users' jobs")
+        names += [f"job {job.id}" for job in shown]
         more = f" and {len(names) - MAX_NAMED} more" if len(names) > MAX_NAMED else ""
         return ", ".join(names[:MAX_NAMED]) + more
 

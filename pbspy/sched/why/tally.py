@@ -89,11 +89,13 @@ def _out_of_service(table: NodeTable) -> Iterator[Fault]:
     for at in positions(table.all & ~table.usable):
         node = table.nodes[at]
         noted = f"{_state(node)}: {node.comment}" if node.comment else _state(node)
-        by_note.setdefault(
-            noted if noted in by_note or len(by_note) < MAX_NOTES else _state(node), []
-        ).append(at)
+        if noted not in by_note and len(by_note) >= MAX_NOTES:
+            noted = _state(node)
+        by_note.setdefault(noted, []).append(at)
     return ((note, table.mask(members)) for note, members in by_note.items())
 
 
 def _state(node: Node) -> str:
-    return "offline" if node.offline else "down" if node.down else "in maintenance"
+    if node.offline:
+        return "offline"
+    return "down" if node.down else "in maintenance"

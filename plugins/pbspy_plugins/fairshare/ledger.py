@@ -28,7 +28,7 @@ class _Versioned(msgspec.Struct):
     format: int
 
 
-class Ledger(msgspec.Struct):
+class UsageLedger(msgspec.Struct):
     format: int = FORMAT
     decayed_at: int | None = None
     usage: dict[str, float] = {}
@@ -38,31 +38,31 @@ class Ledger(msgspec.Struct):
         self.usage = {name: used * factor for name, used in self.usage.items() if used * factor > 1}
 
 
-def load(folder: Path) -> Ledger:
+def load(folder: Path) -> UsageLedger:
     """Raises OSError, also for a file that makes no sense."""
     path = folder / FILE
     try:
         if not path.exists():
             path = folder / "usage"
-            return _from_openpbs(path.read_bytes()) if path.exists() else Ledger()
+            return _from_openpbs(path.read_bytes()) if path.exists() else UsageLedger()
         data = path.read_bytes()
         if (version := msgspec.json.decode(data, type=_Versioned).format) > FORMAT:
             raise OSError(f"{path} has format {version}, which needs a later release of pbspy")
-        return msgspec.json.decode(data, type=Ledger)
+        return msgspec.json.decode(data, type=UsageLedger)
     except (msgspec.DecodeError, struct.error, ValueError) as error:
         raise OSError(f"{path} is damaged ({error}); restore it, or remove it to start afresh") from None
 
 
-def _from_openpbs(data: bytes) -> Ledger:
+def _from_openpbs(data: bytes) -> UsageLedger:
     tag, version, decayed_at = _OPENPBS_HEAD.unpack_from(data)
     if (tag, version) != (b"PBS_MAG!\0", 2):
         raise ValueError("it is not a usage file of OpenPBS")
     entries = _OPENPBS_ENTRY.iter_unpack(data[_OPENPBS_HEAD.size :])
     usage = {name.partition(b"\0")[0].decode(): used for name, used in entries if 0 < used < math.inf}
-    return Ledger(decayed_at=decayed_at or None, usage=usage)
+    return UsageLedger(decayed_at=decayed_at or None, usage=usage)
 
 
-def save(folder: Path, ledger: Ledger) -> None:
+def save(folder: Path, ledger: UsageLedger) -> None:
     draft = folder / f"{FILE}.new"
     with open(draft, "wb", opener=lambda name, flags: os.open(name, flags | os.O_NOFOLLOW, 0o644)) as file:
         file.write(msgspec.json.encode(ledger))

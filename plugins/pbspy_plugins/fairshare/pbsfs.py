@@ -87,7 +87,9 @@ def _run(options: argparse.Namespace, folder: Path) -> None:
     print("\n".join(_show(options, standings, units)))
 
 
-def _change(options: argparse.Namespace, book: ledger.Ledger, standings: Standings, config: Config) -> None:
+def _change(
+    options: argparse.Namespace, book: ledger.UsageLedger, standings: Standings, config: Config
+) -> None:
     if options.d:
         book.decay(config.value(settings.DECAY_FACTOR))
     elif options.e:
@@ -141,7 +143,9 @@ def _details(vertex: Vertex, units: str) -> Iterator[str]:
     yield f"usage\t\t\t: {vertex.usage:.0f} ({units})"
     yield f"usage/perc\t\t: {_usage_for_share(vertex):.0f}"
     yield "Path from root: "
-    for each in vertex.path if vertex.parent else ():
+    if vertex.parent is None:
+        return
+    for each in vertex.path:
         division = f"{each.usage:10.0f} / {each.fraction:5.3f} = {_usage_for_share(each):.0f}"
         yield f"{each.name:<10}: {each.number:5} {division}"
 

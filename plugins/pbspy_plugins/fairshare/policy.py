@@ -8,7 +8,7 @@ from pbspy.model.job import Job
 from pbspy.model.values import Resources, Size, amount
 from pbspy.sched.api import Cluster, ConfigFile, JobShape, Refusal, Setting, SortKey, Stage, hookimpl
 from pbspy_plugins.fairshare import ledger, settings
-from pbspy_plugins.fairshare.ledger import Charge, Ledger
+from pbspy_plugins.fairshare.ledger import Charge, UsageLedger
 from pbspy_plugins.fairshare.tree import Standings, Vertex
 
 SAVE_INTERVAL = 2
@@ -18,8 +18,9 @@ _CHARGES_KEPT = 30 * 86400  # for jobs whose end the scheduler missed
 
 class Fairshare:
     def __init__(self) -> None:
-        self._ledger = Ledger()
-        self._stamp: object = "not read yet"
+        self._ledger = UsageLedger()
+        self._has_read = False
+        self._stamp: tuple[int, int] | None = None  # of the file as last read or written
         self._unsaved: dict[str, float] = {}  # added again if pbsfs replaces the file meanwhile
         self._changed = False
         self._save_at = 0
@@ -51,7 +52,9 @@ class Fairshare:
     @hookimpl
     def begin_cycle(self, cluster: Cluster) -> None:
         # Once on, usage is kept all day, even if it counts in one period only.
-        self._active = self._in_cycle = self._active or _is_wanted(cluster)
+        if not self._active:
+            self._active = _is_wanted(cluster)
+        self._in_cycle = self._active
         self._enforcing = (
             cluster.setting(settings.FAIR_SHARE)
             and cluster.setting(settings.ENFORCE_NO_SHARES)
@@ -64,7 +67,8 @@ class Fairshare:
             problem = f"sched_config, line {line}: fairshare_usage_res: there is no resource {unknown}"
             cluster.report("fairshare_usage_res", problem if unknown else None)
             # Each newcomer changes the others' part of `unknown`.
-            for shape in dict(zip(map(self._entity, cluster.shapes), cluster.shapes, strict=True)).values():
+            one_of_each = dict(zip(map(self._entity, cluster.shapes), cluster.shapes, strict=True))
+            for shape in one_of_each.values():
                 self._vertex(shape.job)
 
     @hookimpl
@@ -164,13 +168,17 @@ class Fairshare:
         self._decay(cluster)
 
     def _reload(self, cluster: Cluster) -> None:
-        if cluster.folder is None or (stamp := ledger.stamp(cluster.folder)) == self._stamp:
+        if cluster.folder is None:
+            return
+        stamp = ledger.stamp(cluster.folder)
+        if self._has_read and stamp == self._stamp:
             return
         stored = ledger.load(cluster.folder)
         for name, used in self._unsaved.items():
             stored.usage[name] = stored.usage.get(name, 0) + used
-        if not isinstance(self._stamp, str):
+        if self._has_read:
             stored.charges = self._ledger.charges
+        self._has_read = True
         self._ledger, self._stamp = stored, stamp
         self._rebuild(cluster)
         cluster.report("fairshare usage", None)

@@ -14,14 +14,14 @@ _LINE = re.compile(r"(\S+)\s+([0-9]{1,18})\s+(\S+)\s+([0-9]{1,18})(?:\s*#.*)?")
 
 
 @dataclass(frozen=True)
-class Entry:
+class TreeEntry:
     name: str
     number: int
     parent: str
     shares: int
 
 
-Tree = Sequence[Entry]  # parents before their children
+Tree = Sequence[TreeEntry]  # parents before their children
 
 
 def parse_tree(lines: Sequence[tuple[int, str]]) -> Tree:
@@ -40,7 +40,7 @@ def parse_tree(lines: Sequence[tuple[int, str]]) -> Tree:
         if depths[parent] == MAX_DEPTH:
             raise Mistake(line, f"the tree may be at most {MAX_DEPTH} deep")
         depths[name] = depths[parent] + 1
-        entries.append(Entry(name, int(match[2]), parent, int(match[4])))
+        entries.append(TreeEntry(name, int(match[2]), parent, int(match[4])))
     return entries
 
 
@@ -114,19 +114,21 @@ class Standings:
     def __init__(self, tree: Tree, unknown_shares: int, usage: Mapping[str, float]) -> None:
         self.root = Vertex(ROOT, 0, -1)
         self.vertices = {ROOT: self.root}
-        for entry in (Entry(UNKNOWN, 1, ROOT, unknown_shares if tree else unknown_shares or 1), *tree):
+        if not tree and unknown_shares == 0:
+            unknown_shares = 1  # Without a tree, everybody is unknown.
+        for entry in (TreeEntry(UNKNOWN, 1, ROOT, unknown_shares), *tree):
             self._add(entry)
         for name, used in usage.items():
             self.charge(name, used)
 
     def of(self, name: str) -> Vertex:
-        return self.vertices.get(name) or self._add(Entry(name, -1, UNKNOWN, 1))
+        return self.vertices.get(name) or self._add(TreeEntry(name, -1, UNKNOWN, 1))
 
     def charge(self, name: str, used: float) -> None:
         for vertex in self.of(name).path:
             vertex.used += used
 
-    def _add(self, entry: Entry) -> Vertex:
+    def _add(self, entry: TreeEntry) -> Vertex:
         parent = self.vertices[entry.parent]
         vertex = self.vertices[entry.name] = Vertex(entry.name, entry.number, entry.shares, parent)
         parent.children.append(vertex)
