@@ -68,29 +68,57 @@ class IndexSet(Record, frozen=True):
         return index <= last and (index - first) % step == 0
 
     def __and__(self, other: "IndexSet") -> "IndexSet":
-        _, near, _ = self._around(other)
-        return _packed(_common(mine, theirs) for mine, theirs in near._aligned(other))
+        if not self or not other:
+            return IndexSet()
+        if other._is_unbroken():
+            return self._clipped(other)
+        if self._is_unbroken():
+            return other._clipped(self)
+        pieces = self._near(other)._aligned(other._near(self))
+        return _packed(_common(mine, theirs) for mine, theirs in pieces)
 
     def __sub__(self, other: "IndexSet") -> "IndexSet":
-        return self._spliced(other, lambda mine, theirs: _without(mine, _common(mine, theirs)))
+        if not self:
+            return self
+        return self._spliced(other._near(self), lambda mine, theirs: _without(mine, _common(mine, theirs)))
 
     def __or__(self, other: "IndexSet") -> "IndexSet":
+        if len(self.spans) < len(other.spans):
+            return other._spliced(self, _merged)
         return self._spliced(other, _merged)
 
     def _spliced(self, other: "IndexSet", combine: Callable[[range, range], Iterable[range]]) -> "IndexSet":
         """Only the ranges near `other` are worked on: failures may have broken a large array into many."""
         if not other:
             return self
-        before, near, after = self._around(other)
+        low, high = self._around(other)
+        # A neighbour on each side may join up with the result.
+        low = max(0, low - 1)
+        high += 1
+        near = IndexSet(self.spans[low:high])
         pieces = (piece for mine, theirs in near._aligned(other) for piece in combine(mine, theirs))
-        return IndexSet(before + _packed(pieces).spans + after)
+        return IndexSet(self.spans[:low] + _packed(pieces).spans + self.spans[high:])
 
-    def _around(self, other: "IndexSet") -> tuple[Spans, "IndexSet", Spans]:
-        """The ranges before `other`'s extent, those in it with a neighbour on each side, and the rest."""
-        first, last = (other.spans[0][0], other.spans[-1][1]) if other else (0, -1)
-        low = max(0, bisect_left(self.spans, first, key=itemgetter(1)) - 1)
-        high = bisect_right(self.spans, last, key=itemgetter(0)) + 1
-        return self.spans[:low], IndexSet(self.spans[low:high]), self.spans[high:]
+    def _is_unbroken(self) -> bool:
+        return len(self.spans) == 1 and self.spans[0][2] == 1
+
+    def _clipped(self, window: "IndexSet") -> "IndexSet":
+        """Only the first and the last of the ranges in an unbroken `window` can reach out of it."""
+        spans = self._near(window).spans
+        ends = [IndexSet(end)._aligned(window) for end in (spans[:1], spans[1:][-1:])]
+        first, last = (_packed(_common(mine, theirs) for mine, theirs in pieces).spans for pieces in ends)
+        return IndexSet(first + spans[1:-1] + last)
+
+    def _near(self, other: "IndexSet") -> "IndexSet":
+        low, high = self._around(other)
+        return IndexSet(self.spans[low:high])
+
+    def _around(self, other: "IndexSet") -> tuple[int, int]:
+        """The slice of the ranges that reach into the extent of `other`, which is not empty."""
+        return (
+            bisect_left(self.spans, other.spans[0][0], key=itemgetter(1)),
+            bisect_right(self.spans, other.spans[-1][1], key=itemgetter(0)),
+        )
 
     def _ranges(self) -> list[range]:
         return [range(first, last + 1, step) for first, last, step in self.spans]
@@ -139,6 +167,10 @@ def _merged(one: range, other: range) -> Iterable[range]:
     shared = len(_common(one, other))
     if shared in (len(one), len(other)):
         return [max(one, other, key=len)]
+    # Such as the odd and the even indices. Both are cut to one extent, so they alternate throughout.
+    gap = abs(one.start - other.start)
+    if one.step == other.step == 2 * gap:
+        return [range(min(one.start, other.start), one.stop, gap)]
     return (range(index, index + 1) for index in sorted({*one, *other}))
 
 
