@@ -15,6 +15,8 @@ DEFAULT_PROJECT = "_pbs_project_default"
 # Queued, Held, Waiting, Running, Suspended, Exiting, Begun (an array), Finished, and
 # eXpired (a finished subjob of an array that is not).
 JobState = Literal["Q", "H", "W", "R", "S", "E", "B", "F", "X"]
+# Why the server deleted a job: a condition failed, another of its group ran, or no queue takes it.
+AbortCause = Literal["dependency", "runone", "routing"]
 
 
 class Substate(IntEnum):
@@ -49,12 +51,12 @@ class Array(Record, frozen=True):
     submitted: str
     indices: IndexSet
     pending: IndexSet  # no record yet
-    blocked: IndexSet = IndexSet()  # of the pending, those that wait for their `aftercorr` partner
+    blocked: IndexSet = IndexSet()  # those that wait for their `aftercorr` partner
     failed: IndexSet = IndexSet()
     deleted: IndexSet = IndexSet()  # never ran
     started: int | None = None
     partner: str = ""  # the array whose failed subjobs made `aftercorr` delete some of these
-    unpartnered: IndexSet = IndexSet()  # of the deleted, those
+    unpartnered: IndexSet = IndexSet()  # those, and any others whose dependency failed
 
     @property
     def ready(self) -> IndexSet:
@@ -88,8 +90,9 @@ class Job(Record, frozen=True, kw_only=True):
     rerunnable: bool = True
     holds: str = ""  # letters of "sou"
     not_before: int | None = None
-    depend: tuple[Dependency, ...] = ()
-    dependent: bool = False  # `depend` holds it back, which shows as a system hold
+    depend: tuple[Dependency, ...] = ()  # of a long list, the server keeps all but the start elsewhere
+    dependent: bool = False  # a dependency holds it back, which shows as a system hold
+    runone: str | None = None  # names the group of which only one job runs
 
     # `Resource_List`, with defaults and totals; `chunks` and `place` are parsed from it.
     resources: Resources = {}
@@ -147,6 +150,7 @@ class Job(Record, frozen=True, kw_only=True):
     output_begun: bool = False  # an earlier attempt has delivered output, so this one appends
     exit_status: int | None = None
     deleted_by: str = ""
+    aborted_for: AbortCause | None = None
     unrecorded: bool = False  # `qdel -x`: it is not to be kept in the history
     stageout_status: int | None = None
     comment: str | None = None

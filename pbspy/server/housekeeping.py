@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 
 from pbspy.server.core import alter, conditions, moms, quarantine, route, runs, setbacks
+from pbspy.server.core.fanouts import working
 from pbspy.server.core.reservations import periods
 from pbspy.server.faults import name_of
 from pbspy.server.site import Site
@@ -17,6 +18,7 @@ TIMED_RULES = (
     periods.keep_time,
     alter.wake_waiting,
     route.retry,
+    working.carry_on,
     moms.record_absent,
     moms.give_up_on_absent,
     moms.hear_again,

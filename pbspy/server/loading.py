@@ -10,7 +10,7 @@ import msgspec
 from pbspy.model.job import Job
 from pbspy.model.resources import BUILT_IN
 from pbspy.model.values import Resources
-from pbspy.server.core import damage, manage, moms
+from pbspy.server.core import admit, damage, depend, manage, moms
 from pbspy.server.core.state import KINDS, State, key_of
 from pbspy.server.core.txn import Txn
 from pbspy.server.store.columns import name_column
@@ -53,6 +53,9 @@ def on_start(txn: Txn) -> None:
     damage.hold_unfit_jobs(txn)
     for mom in list(state.nodes_of_mom):
         moms.expect(txn, mom)
+    depend.on_start(txn)
+    if any(map(admit.has_limits, [state.server, *state.queues.values()])):
+        state.tally.catch_up()
 
 
 def _decode(rows: Iterable[tuple[str, str, bytes]]) -> tuple[Records, Errors]:

@@ -11,6 +11,7 @@ from pbspy.model.job import Job
 from pbspy.server.accounts import Accounts
 from pbspy.server.connection import Connection
 from pbspy.server.core.access import Caller
+from pbspy.server.core.fanouts import working
 from pbspy.server.core.txn import Txn
 from pbspy.server.endings import Endings
 from pbspy.server.hooking.service import Hooking
@@ -21,6 +22,7 @@ from pbspy.server.site import Site
 from pbspy.server.tickets import Tickets
 
 MAX_HINTS = 20
+_FANOUT_POLL_SECONDS = 0.01
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -73,6 +75,17 @@ class Session:
         result = self.site.apply(rule, self.caller, *args, **kwargs)
         for hint in self.site.hints:
             self.hint(hint)
+        return result
+
+    async def apply_fully(
+        self, rule: Callable[Concatenate[Txn, Caller, P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """As `apply`, and then wait until fanouts have carried out what the rule decided."""
+        first = self.state.fanout_index.last_position + 1
+        result = self.apply(rule, *args, **kwargs)
+        for position in range(first, self.state.fanout_index.last_position + 1):
+            while working.is_under_way(self.state, position):
+                await asyncio.sleep(_FANOUT_POLL_SECONDS)
         return result
 
     def kept_bytes(self) -> int:

@@ -157,6 +157,15 @@ def test_a_reservation_meets_every_event_of_its_life(site, cluster):
     site.saw(f"resv_end {name}")
 
 
+def test_qorder_between_queues_asks_the_movejob_hooks(site, cluster):
+    one, other, beside = (site.submit(Hold_Types="u") for _ in range(3))
+    site.client.move_job(other, "other")
+    site.hook("stay", "event=movejob", "pbs.event().reject('this job stays in its queue')")
+    assert "stays in its queue" in cluster.run("qorder", one, other, check=False).stderr
+    assert cluster.job(other)["queue"] == "other"
+    cluster.run("qorder", one, beside)
+
+
 def test_a_begin_hook_may_retry_or_delete_a_job(site, cluster):
     site.hook("tracer", "event=execjob_abort", TRACER)
     site.hook(

@@ -9,12 +9,12 @@ from pbspy.ifl.errors import PbsError
 from pbspy.model import orders
 from pbspy.model.attributes import SET, Role
 from pbspy.model.chunks import Share, counted
-from pbspy.model.job import JobName
 from pbspy.model.run import Exit, Phase, Usage
 from pbspy.model.values import amount
 from pbspy.server import housekeeping, loading
 from pbspy.server.core import alter, delete, manage, moms, nodes, setbacks, start, submit, suspend
 from pbspy.server.core.access import Caller
+from pbspy.server.core.dependencies.targets import Targets
 from pbspy.server.core.lookup import find_job
 from pbspy.server.core.transact import transact
 from pbspy.server.status.job_view import job_view
@@ -167,12 +167,12 @@ class Site:
         account = submit.Account(1000, "staff", ("staff", "lab"))
         job = submit.prepare(self.state, submit.draft(self.state, by, changes(*settings)), queue, account)
         job = submit.numbered(self.state, job, self.apply(submit.take_number))
-        return self.apply(submit.enqueue, by, job, b"true", self.finished_targets(job)).id
+        return self.apply(
+            submit.enqueue, by, job, b"true", self.targets(job.depend) if job.depend else None
+        ).id
 
-    def finished_targets(self, job):
-        whole = {each.number: each for each in self.history.values() if each.index is None}
-        numbers = {each.target: JobName.parse(each.target).number for each in job.depend}
-        return {text: whole[number] for text, number in numbers.items() if number in whole}
+    def targets(self, given):
+        return Targets(given, self.history.values())
 
     def alter(self, job_id, *settings, by=ALICE):
         self.apply(alter.alter, by, job_id, changes(*settings))
@@ -259,8 +259,10 @@ class Site:
             )
         fresh = self.reloaded()
         assert fresh.jobs == self.state.jobs
-        for index in "jobs_of_mom", "subjobs", "dependents", "in_routing":
+        for index in "jobs_of_mom", "subjobs", "in_routing", "fanouts":
             assert getattr(fresh, index) == getattr(self.state, index), index
+        for index in vars(fresh.waits).keys() - {"doubtful"}:
+            assert getattr(fresh.waits, index) == getattr(self.state.waits, index), index
         assert sum(fresh.census.values(), Counter()) == sum(self.state.census.values(), Counter())
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from pbspy.ifl import errors
-from pbspy.server.core import alter, depend
+from pbspy.server.core import alter, arrays
 from tests.server.sim import ALICE, BOB, ROOT, refusal
 
 ARRAY = "array_indices_submitted=1-3"
@@ -85,7 +85,7 @@ def test_aftercorr_pairs_subjobs(site):
     site.run(sub(first, 2))
     site.run(sub(first, 1), 1)
     assert list(site.job(second).array.ready) == [2]
-    assert depend.why_skipped(site.job(second), 1).endswith(f"dependency on job {sub(first, 1)}")
+    assert arrays.why_skipped(site.job(second), 1).endswith(f"dependency on job {sub(first, 1)}")
     site.restart_server()
     site.run(sub(first, 3))
     assert list(site.job(second).array.ready) == [2, 3]
@@ -150,3 +150,53 @@ def test_time_held_is_not_eligible_time(site):
     site.apply(alter.hold, ALICE, second, "u")
     site.advance(100)
     assert site.shown(second, ROOT)["eligible_time"] == "00:00:07"
+
+
+def test_a_job_that_its_dependency_deletes_takes_all_its_dependants_along(site):
+    first = site.submit()
+    second = site.submit(f"depend=afterok:{first}")
+    behind = [site.submit(f"depend={kind}:{second}") for kind in ("afterok", "afternotok", "afterany")]
+    site.delete(first)
+    assert {site.kinds(job) for job in behind} == {"QA"}
+    assert site.shown(behind[1])["comment"] == f"Job deleted as result of dependency on job {second}"
+
+
+def test_an_array_whose_partners_all_fail_ends_with_a_record_and_the_cause(site):
+    first = site.submit(ARRAY)
+    second = site.submit(ARRAY, f"depend=aftercorr:{first}")
+    for index in 1, 2, 3:
+        site.run(sub(first, index), 1)
+    assert site.kinds(second) == "QA"
+    assert site.shown(second)["comment"] == f"Job deleted as result of dependency on job {first}"
+
+
+def test_an_array_that_lost_a_subjob_to_its_partner_has_not_succeeded(site):
+    first = site.submit(ARRAY)
+    second = site.submit(ARRAY, f"depend=aftercorr:{first}")
+    gather = site.submit(f"depend=afterok:{second}")
+    for index, status in (1, 0), (2, 1), (3, 0):
+        site.run(sub(first, index), status)
+    for index in 1, 3:
+        site.run(sub(second, index))
+    assert site.job(second).exit_status == 1
+    assert site.kinds(gather) == "QA"
+
+
+def test_a_ring_through_a_subjob_is_refused(site):
+    first = site.submit()
+    array = site.submit(ARRAY, f"depend=afterok:{first}")
+    assert refusal(site.alter, first, f"depend=afterok:{sub(array, 1)}").code == errors.BAD_DEPENDENCY
+
+
+def test_subjob_zero_may_wait_for_a_sibling(site):
+    array = site.submit("array_indices_submitted=0-2")
+    site.alter(sub(array, 0), f"depend=afterok:{sub(array, 1)}")
+    assert site.job(sub(array, 0)).state == "H"
+    site.run(sub(array, 1))
+    assert site.job(sub(array, 0)).state == "Q"
+
+
+def test_a_dependency_does_not_keep_a_job_in_a_routing_queue(site):
+    site.add_queue("in", "route_destinations=workq")
+    job = site.job(site.submit(f"depend=afterok:{site.submit()}", queue="in"))
+    assert (job.queue, job.state) == ("workq", "H")

@@ -78,7 +78,7 @@ def test_an_error_in_what_follows_an_end_leaves_the_end_standing_and_no_dependan
     first = site.submit()
     waiting = [site.submit(f"depend=afterok:{first}") for _ in range(2)]
     with monkeypatch.context() as broken:
-        broken.setattr(depend, "_fate", fails)
+        broken.setattr(depend, "add_fanout", fails)
         site.run(first)
 
     assert site.kinds(first) == "QSE"

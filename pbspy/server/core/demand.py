@@ -61,7 +61,7 @@ def _worked_out(state: State, job: Job, own: Resources, queue: Queue) -> dict[st
     if own.get("nodect", resources["nodect"]) != resources["nodect"]:
         hint = "nodect follows from the number of chunks; ask with select=N"
         raise PbsError(errors.READ_ONLY, hint=hint).about("Resource_List.nodect")
-    _check_walltimes(job, resources)
+    check_walltimes(job, resources)
     _check_targets(own, catalog)
     derived = tuple([name for name in resources if name not in own or name == "nodect"])
     parsed = parse_place(place, catalog)
@@ -227,7 +227,7 @@ def _with_job_wide(select: str, job_wide: Resources, catalog: Catalog) -> str:
     return select + str(Chunk(1, job_wide))[1:]
 
 
-def _check_walltimes(job: Job, resources: Resources) -> None:
+def check_walltimes(job: Job, resources: Resources) -> None:
     least, most = resources.get("min_walltime"), resources.get("max_walltime")
     if least is not None or most is not None:
         if job.array:

@@ -1,283 +1,228 @@
-"""Dependencies. A job lists only the conditions that it still waits for; `before` is kept as `after`."""
+"""Dependencies: giving them to a job, and following what becomes of the jobs that they name.
 
-from collections.abc import Mapping
-from enum import Enum, auto
+A job has only the conditions that it still waits for. When a target starts or ends, a fanout takes the
+news to its dependants. Each is judged by how things stand then, so hearing twice does no harm.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 
-from pbspy.ifl import errors
-from pbspy.ifl.errors import PbsError
 from pbspy.model.indices import IndexSet
-from pbspy.model.job import Dependency, Job, JobName, Substate
-from pbspy.model.job_attributes import BEFORE_KINDS
+from pbspy.model.job import Dependency, Job
 from pbspy.model.record import replace
-from pbspy.server.core import arrays, delete, lifecycle
-from pbspy.server.core.access import Caller, require_control
-from pbspy.server.core.lookup import by_number, find_job, parse_id, recorded_subjobs
+from pbspy.server.core import arrays, delete
+from pbspy.server.core.access import Caller
+from pbspy.server.core.dependencies import conditions, holds, links, pairs, rings, runone, upgrade
+from pbspy.server.core.dependencies.fates import MET_BY, OVER, Fate, fate_of, outline, present_fate
+from pbspy.server.core.dependencies.index import EndedJob, job_of
+from pbspy.server.core.dependencies.targets import SHORT_LIST, Targets
+from pbspy.server.core.fanouts.adding import add_fanout
+from pbspy.server.core.fanouts.index import Arbitration, Inheriting, Recheck, Review
+from pbspy.server.core.quarantine import set_aside
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Event, Txn
 
-_AWAITED = {
-    "after": "to start",
-    "afterok": "to succeed",
-    "afternotok": "to fail",
-    "afterany": "to end",
-    "aftercorr": "to succeed, subjob by subjob",
-    "runone": "to end, as only one of the two may run",
-}
+# A longer search for a ring is made ahead of the rule, in parts: see `requests.dependencies`.
+RING_STEPS = 2000
+_JUDGED_PER_RECORD = 10
+_FORGOTTEN_AT_ONCE = 1000
 
 
-class Fate(Enum):
-    WAITING = auto()
-    RUNNING = auto()
-    SUCCEEDED = auto()
-    FAILED = auto()
-    NEVER_RAN = auto()
+def attach(txn: Txn, caller: Caller, job: Job, targets: Targets) -> tuple[Job, str]:
+    """Add the dependencies that a user gave to those that the job has.
 
-
-_OVER = (Fate.SUCCEEDED, Fate.FAILED, Fate.NEVER_RAN)
-_MET_BY = {
-    "after": (Fate.RUNNING, Fate.SUCCEEDED, Fate.FAILED),
-    "afterok": (Fate.SUCCEEDED,),
-    "afternotok": (Fate.FAILED, Fate.NEVER_RAN),
-    "afterany": _OVER,
-    "aftercorr": _OVER,
-    "runone": (Fate.NEVER_RAN,),
-}
-
-
-def attach(txn: Txn, caller: Caller, job: Job, history: Mapping[str, Job]) -> tuple[Job, str]:
-    """Resolve the dependencies that a user gave. `history` has finished jobs by the text given.
-
-    Returns the job with those that are left and, if one can never be met, the reason.
+    Returns the job, for the caller to store with `holds.save`, and if one can never be met, the reason.
     """
-    state, kept, reason = txn.state, [], ""
-    for each in dict.fromkeys(job.depend):
-        if each.kind == "on":
-            kept += [each] if int(each.target) else []
-            continue
-        whole = _whole(state, each.target, history)
-        name = JobName.parse(each.target)
-        if not whole or not name or not _has(whole, name):
-            reason = f"Dependency {each.kind}:{each.target} cannot be met: Unknown Job Id"
-            continue
-        target = whole.id if name.index is None else whole.subjob_id(name.index)
-        if target == job.id or (whole.number == job.number and not job.index):
-            raise PbsError(errors.BAD_DEPENDENCY, hint="a job cannot depend on itself")
-        if each.kind in BEFORE_KINDS:
-            _add_to_other(txn, caller, target, Dependency(each.kind.replace("before", "after"), job.id))
-            continue
-        if each.kind == "aftercorr":
-            job = _pair_subjobs(job, whole, name)
-        fate = _fate(state, whole, name.index)
-        if fate in _MET_BY[each.kind]:
-            continue
-        if fate in _OVER:
-            reason = f"Dependency {each.kind}:{target} cannot be met: Finished job did not satisfy dependency"
-        kept += (
-            _join_group(txn, caller, job, target)
-            if each.kind == "runone"
-            else [Dependency(each.kind, target)]
-        )
-    job = replace(job, depend=tuple(dict.fromkeys(kept)))
-    _check_no_ring(state, job)
-    if job.array and job.array.indices and not job.array.pending and not state.subjobs.get(job.number):
-        reason = reason or "No subjob of the array that it depends on succeeded"
-    return _with_holds(state, job), reason
+    state = txn.state
+    if len(targets.given) <= SHORT_LIST:
+        targets = targets.afresh()
+    may_be_outdated = targets.looked_up > 0
+    targets.look_up(state, caller, job)
+    for _ in islice(rings.search(state, job, targets), RING_STEPS):
+        pass
+    job = links.expecting(job, max(links.expected(job), targets.expected))
+    job = conditions.extended(txn, job, list(targets.after))
+    for number in targets.finished.keys() & targets.after.values():
+        if targets.finished[number].id not in state.waits.ended:
+            txn.put(EndedJob(targets.finished[number]))
+    if targets.has_partner:
+        job = pairs.all_blocked(state, job)
+        add_fanout(txn, job.id, Inheriting())
+    if targets.has_partner or may_be_outdated:
+        add_fanout(txn, job.id, Recheck())
+    for kind, other_ids in targets.before.items():
+        links.make_wait(txn, job, kind, other_ids)
+    if targets.runone:
+        job = runone.grouped(txn, job, targets.runone)
+    return job, targets.unmeetable
+
+
+def preview(state: State, caller: Caller, job: Job, targets: Targets) -> tuple[Job, str]:
+    """As `attach`, for a job that is not going to be submitted. Nothing changes."""
+    targets.look_up(state, caller, job)
+    job = links.expecting(
+        replace(job, depend=tuple(islice(targets.after, conditions.PAGE))), targets.expected
+    )
+    job = replace(job, dependent=holds.is_held_back(state, job))
+    if targets.has_partner:
+        job = pairs.previewed(state, job)
+    return job, targets.unmeetable
 
 
 def follow(txn: Txn, event: Event) -> None:
-    state, cause = txn.state, event.job
-    edges = state.dependents.get(cause.number)
-    if not edges or event.what in ("queued", "changed"):
+    waits, job = txn.state.waits, event.job
+    if event.what in ("queued", "changed") or not (waits.counts or waits.members or txn.state.fanouts):
         return
-    whole = cause if cause.index is None and cause.finished else by_number(state, cause.number)
-    whole = whole or next(job for job in reversed(txn.finished) if job.id == cause.script_id)
-    if cause.array:
-        keys = list(edges)
+    if event.what == "started":
+        _tell_of_start(txn, job)
+    elif event.what == "ended":
+        conditions.remove_pages(txn, job.id)
+        _tell_of_end(txn, job)
+    elif event.what == "requeued":
+        _look_again(txn, job)
+        if job.runone is not None:
+            add_fanout(txn, job.runone, Arbitration())
+
+
+def on_start(txn: Txn) -> None:
+    state = txn.state
+    upgrade.upgrade_all(txn)
+    for aside in list(state.quarantined.values()):
+        if aside.kind == "conditions" and job_of(aside.key) in state.jobs:
+            set_aside(txn, "job", job_of(aside.key), "some of its dependencies cannot be read")
+
+
+def _look_again(txn: Txn, job: Job) -> None:
+    """It has missed any news while it ran."""
+    waits = txn.state.waits
+    if job.dependent or job.runone is not None or job.id in waits.counts or job.script_id in waits.counts:
+        add_fanout(txn, job.id, Recheck())
+
+
+def waiting_for(state: State, target: str, step: Review) -> Iterable[str]:
+    """The keys of the pages that have a condition on it."""
+    edges = state.waits.edges
+    if step.indices is None:
+        named = [Dependency(kind, target) for kind in edges]
     else:
-        keys = [(kind, cause.id) for kind in _MET_BY] + [("aftercorr", whole.id)] * (whole.id != cause.id)
-    for kind, target in keys:
-        name = JobName.parse(target)
-        fate = _fate(state, whole, name.index if name else None)
-        for job_id in list(edges.get((kind, target), ())):
-            if job := state.jobs.get(job_id):
-                _reconsider(txn, job, Dependency(kind, target), fate, whole)
+        named = [*_on_subjobs(state, target, step.indices), Dependency("aftercorr", target)]
+    keys: set[str] = set()
+    for each in named:
+        if each.kind == "after" or not step.only_started:
+            keys.update(edges[each.kind].get(each.target, {}).values())
+    return keys
 
 
-def drop(txn: Txn, job: Job, reason: str) -> None:
-    # PBS calls such a job finished, not terminated.
-    delete.abort(txn, job, reason, Substate.FINISHED)
+def review(txn: Txn, target: str, step: Review, key: str) -> None:
+    if step.indices is None:
+        _judge_page(txn, key, lambda other: other == target, None)
+    elif len(step.indices.spans) == 1 and len(step.indices) == 1:
+        subjob_id = target.replace("[]", f"[{step.indices}]")
+        _judge_page(txn, key, lambda other: other in (target, subjob_id), step.indices)
+    else:
+        start = target.partition("]")[0]
+        _judge_page(txn, key, lambda other: other.startswith(start), step.indices)
 
 
-def shown(state: State, job: Job) -> tuple[Dependency, ...]:
-    """With the other side of each link that leads to this job."""
-    reverse = [
-        Dependency(kind.replace("after", "before"), other)
-        for (kind, target), others in state.dependents.get(job.number, {}).items()
-        if target == job.id and kind != "runone"
-        for other in others
-    ]
-    return (*job.depend, *reverse)
+def own_pages(state: State, job_id: str, _: Recheck) -> Iterable[str]:
+    return [job_id, *(page.id for page in state.waits.pages.get(job_id, {}).values())]
 
 
-def why_skipped(parent: Job, index: int) -> str | None:
-    """The comment of a subjob that was deleted before it had a record."""
-    assert parent.array
-    if index in parent.array.unpartnered:
-        return (
-            f"Job deleted as result of dependency on job {parent.array.partner.replace('[]', f'[{index}]')}"
-        )
-    return parent.comment if parent.finished and not parent.array.started else None
+def recheck(txn: Txn, job_id: str, _: Recheck, key: str) -> None:
+    _judge_page(txn, key, lambda _: True, None)
+    job = txn.state.jobs.get(job_id)
+    if key == job_id and job and _heeds_news(txn.state, job):
+        _settle(txn, pairs.free_if_unpaired(txn, job))
 
 
-def comment(job: Job) -> str:
-    phrases = [
-        f"{each.target} more job(s) to name it with a before dependency"
-        if each.kind == "on"
-        else f"{each.target} {_AWAITED[each.kind]}"
-        for each in islice(job.depend, 5)
-    ]
-    more = f", and {len(job.depend) - 5} more" if len(job.depend) > 5 else ""
-    return f"Not Running: Waiting for {', '.join(phrases)}{more}"
+def inherit(txn: Txn, _: str, __: Inheriting, subjob_id: str) -> None:
+    subjob = txn.state.jobs.get(subjob_id)
+    if subjob and _heeds_news(txn.state, subjob):
+        _settle(txn, subjob)
 
 
-def _check_no_ring(state: State, job: Job) -> None:
-    """Walks the jobs that wait for this one, of which a new job has next to none."""
-    awaited = {each.target for each in job.depend if each.kind not in ("on", "runone")}
-    seen, ahead = {job.id}, [job]
-    while ahead and awaited:
-        current = ahead.pop()
-        for (kind, target), others in state.dependents.get(current.number, {}).items():
-            if kind == "runone" or (
-                current.index is not None and target not in (current.id, current.array_id)
-            ):
-                continue
-            for other in others.keys() - seen:
-                if other in awaited:
-                    raise PbsError(errors.BAD_DEPENDENCY, hint=f"{other} already waits for this job")
-                seen.add(other)
-                ahead.append(state.jobs[other])
+def forget_ended(txn: Txn) -> None:
+    """Remove the records of ended jobs that nothing needs any longer."""
+    state, waits = txn.state, txn.state.waits
+    for _ in range(min(len(waits.doubtful), _FORGOTTEN_AT_ONCE)):
+        job = waits.ended[waits.doubtful.popitem()[0]]
+        if not _is_needed(state, job) and job.runone not in waits.members:
+            txn.remove(EndedJob(job))
+    if waits.doubtful:
+        txn.unfinished = True
 
 
-def _reconsider(txn: Txn, job: Job, condition: Dependency, fate: Fate, target: Job) -> None:
-    if job.run:
+def _tell_of_start(txn: Txn, job: Job) -> None:
+    if job.id in txn.state.waits.edges["after"]:
+        add_fanout(txn, job.script_id, Review(_own_index(job), only_started=True))
+    if job.runone is not None:
+        add_fanout(txn, job.runone, Arbitration())
+
+
+def _tell_of_end(txn: Txn, job: Job) -> None:
+    state = txn.state
+    is_open = job.runone in state.waits.members and job.runone not in state.waits.winners
+    is_winner = is_open and fate_of(state, job) in (Fate.SUCCEEDED, Fate.FAILED)
+    if is_winner or _is_needed(state, job):
+        txn.put(EndedJob(replace(outline(job), runone=job.runone if is_winner else None)))
+    if state.waits.is_awaited(job):
+        add_fanout(txn, job.script_id, Review(_own_index(job)))
+    if job.runone is not None and (is_winner or job.run):
+        add_fanout(txn, job.runone, Arbitration())
+
+
+def _is_needed(state: State, ended: Job) -> bool:
+    """The fate of a subjob is in its array's record."""
+    return ended.index is None and (state.waits.is_awaited(ended) or state.fanout_index.is_linking(ended))
+
+
+def _own_index(job: Job) -> IndexSet | None:
+    return None if job.index is None else IndexSet.of(job.index)
+
+
+def _on_subjobs(state: State, array_id: str, indices: IndexSet) -> Iterator[Dependency]:
+    """The conditions on those subjobs, and perhaps some that nobody has."""
+    number, _, server = array_id.partition("[]")
+    named = state.waits.on_subjobs.get(number, ())
+    if len(indices) < len(named):
+        for index in indices:
+            yield from (Dependency(kind, f"{number}[{index}]{server}") for kind in state.waits.edges)
+    else:
+        yield from (each for each in named if int(each.target[len(number) + 1 : -len(server) - 1]) in indices)
+
+
+def _heeds_news(state: State, job: Job) -> bool:
+    """Any other job is looked at again when it is requeued or released, unless it is on its way out."""
+    return not (job.run or job.deleted_by or job.aborted_for or state.quarantine_of("job", job.id))
+
+
+def _judge_page(txn: Txn, key: str, concerned: Callable[[str], bool], indices: IndexSet | None) -> None:
+    """Look at the conditions on the `concerned` targets; for `aftercorr`, at the subjobs with `indices`."""
+    state, job_id = txn.state, job_of(key)
+    job = state.jobs.get(job_id)
+    page = job if key == job_id else state.tables["conditions"].get(key)
+    if not job or not page or not _heeds_news(state, job):
         return
-    met = fate in _MET_BY[condition.kind]
-    if fate in _OVER and not met:
-        drop(txn, job, f"Job deleted as result of dependency on job {condition.target}")
-        return
-    changed = replace(job, depend=tuple(each for each in job.depend if each != condition)) if met else job
-    changed = _with_holds(txn.state, changed)
-    if met or changed.dependent != job.dependent:
-        lifecycle.save(txn, changed)
-    elif changed.array != job.array:
-        txn.put(changed)
-    if condition.kind == "aftercorr" and changed.array and target.array:
-        lost = changed.array.pending & (target.array.failed | target.array.deleted)
-        arrays.skip(txn, _noting_lost(txn.state.jobs[job.id], target, lost), lost)
-
-
-def _noting_lost(job: Job, partner: Job, lost: IndexSet) -> Job:
-    assert job.array
-    array = replace(job.array, partner=partner.id, unpartnered=job.array.unpartnered | lost)
-    return replace(job, array=array) if lost else job
-
-
-def _with_holds(state: State, job: Job) -> Job:
-    dependent, unfinished = False, IndexSet()
-    for each in job.depend:
-        other = state.jobs.get(each.target)
+    met = set()
+    judged = [each for each in page.depend if concerned(each.target) and each.kind != "on"]
+    txn.count_work(len(judged) // _JUDGED_PER_RECORD)
+    for each in judged:
         if each.kind == "aftercorr":
-            unfinished |= _unfinished(state, other) if other else IndexSet()
-        else:
-            dependent = each.kind != "runone" or bool(other and _fate(state, other, None) == Fate.RUNNING)
-            if dependent:
-                break
-    if dependent and any(each.kind == "aftercorr" for each in job.depend):
-        return replace(job, dependent=True)
-    array = job.array and replace(job.array, blocked=job.array.pending & unfinished)
-    return replace(job, dependent=dependent, array=array)
+            pairs.pair(txn, job_id, each.target, indices)
+            continue
+        fate = present_fate(state, each.target)
+        if fate in MET_BY[each.kind]:
+            met.add(each)
+        elif fate in OVER:
+            holds.drop(txn, state.jobs[job_id], each.target)
+            return
+    if met:
+        holds.meet(txn, key, met)
 
 
-def _unfinished(state: State, parent: Job) -> IndexSet:
-    """With the failed ones: their partners are never to start."""
-    assert parent.array
-    recorded = IndexSet.of(*(subjob.key[1] for subjob in recorded_subjobs(state, parent)))
-    return parent.array.pending | recorded | parent.array.failed | parent.array.deleted
-
-
-def _fate(state: State, whole: Job, index: int | None) -> Fate:
-    """Of a live or finished job, or of one of its subjobs."""
-    array = whole.array
-    if array and index is not None:
-        if subjob := state.jobs.get(whole.subjob_id(index)):
-            return _fate(state, subjob, None)
-        if index in array.pending:
-            return Fate.WAITING
-        return (
-            Fate.NEVER_RAN
-            if index in array.deleted
-            else Fate.FAILED
-            if index in array.failed
-            else Fate.SUCCEEDED
-        )
-    if not whole.finished:
-        return Fate.RUNNING if whole.run or (array and array.started) else Fate.WAITING
-    if not (whole.attempts or (array and array.started)):
-        return Fate.NEVER_RAN
-    return Fate.SUCCEEDED if whole.exit_status == 0 and not whole.deleted_by else Fate.FAILED
-
-
-def _whole(state: State, target: str, history: Mapping[str, Job]) -> Job | None:
-    try:
-        return by_number(state, parse_id(state, target).number) or history.get(target)
-    except PbsError:
-        return None
-
-
-def _has(whole: Job, name: JobName) -> bool:
-    if name.inside is None:
-        return True
-    return bool(whole.array and (name.index is None or name.index in whole.array.indices))
-
-
-def _pair_subjobs(job: Job, other: Job, name: JobName) -> Job:
-    """Subjobs whose partner has already failed never run."""
-    whole = (
-        job.array and other.array and len(job.array.indices & other.array.indices) == len(job.array.indices)
-    )
-    if not (job.array and other.array and whole) or name.index is not None:
-        hint = "aftercorr ties an array to another one that has all of its indices"
-        raise PbsError(errors.BAD_DEPENDENCY, hint=hint)
-    lost = job.array.pending & (other.array.failed | other.array.deleted)
-    array = replace(job.array, pending=job.array.pending - lost, deleted=job.array.deleted | lost)
-    return _noting_lost(replace(job, array=array), other, lost)
-
-
-def _add_to_other(txn: Txn, caller: Caller, other_id: str, condition: Dependency) -> None:
-    try:
-        other = find_job(txn.state, other_id)
-    except PbsError:
-        raise PbsError(errors.BAD_DEPENDENCY, hint=f"{other_id} has finished") from None
-    require_control(caller, other)
-    if other.run and condition.kind != "runone":
-        raise PbsError(errors.BAD_DEPENDENCY, hint=f"{other_id} has already started")
-    depend = [each for each in other.depend if each.kind != "on" or condition.kind == "runone"]
-    if condition.kind != "runone":
-        counts = [int(each.target) - 1 for each in other.depend if each.kind == "on"]
-        depend += [Dependency("on", str(count)) for count in counts if count]
-    lifecycle.save(
-        txn, _with_holds(txn.state, replace(other, depend=tuple(dict.fromkeys([*depend, condition]))))
-    )
-
-
-def _join_group(txn: Txn, caller: Caller, job: Job, member_id: str) -> list[Dependency]:
-    """Of a `runone` group only one job runs. Each member lists all the others."""
-    member = txn.state.jobs.get(member_id)
-    if not member:
-        return []
-    group = [member_id, *(each.target for each in member.depend if each.kind == "runone")]
-    group = [other_id for other_id in group if other_id != job.id and other_id in txn.state.jobs]
-    for other_id in group:
-        _add_to_other(txn, caller, other_id, Dependency("runone", job.id))
-    return [Dependency("runone", other_id) for other_id in group]
+def _settle(txn: Txn, job: Job) -> None:
+    parent = txn.state.jobs[job.script_id]
+    if parent.array and job.index is not None and job.index in parent.array.unpartnered:
+        delete.abort(txn, job, arrays.partner_failure(parent.array, job.index), "dependency")
+    else:
+        runone.settle(txn, job)

@@ -5,8 +5,15 @@ from typing import Any
 from pbspy.model.indices import IndexSet
 from pbspy.model.job import Job, JobState, Substate
 from pbspy.model.record import replace
+from pbspy.server.core.dependencies import conditions
+from pbspy.server.core.fanouts.index import Accruing
 from pbspy.server.core.lookup import by_number
+from pbspy.server.core.state import State
 from pbspy.server.core.txn import Event, Txn
+
+# So much of a large job takes as long to store as an ordinary job does.
+_BYTES_PER_RECORD = 20_000
+_RANGES_PER_RECORD = 200
 
 
 def save(txn: Txn, job: Job, /, **changes: Any) -> Job:
@@ -24,24 +31,36 @@ def put(txn: Txn, job: Job) -> None:
     if job.index is not None and job.id not in txn.state.jobs:
         parent = by_number(txn.state, job.number)
         assert parent and parent.array
-        array, this = parent.array, IndexSet.of(job.index)
-        array = replace(array, pending=array.pending - this, blocked=array.blocked and array.blocked - this)
-        txn.put(replace(parent, array=array))
+        pending = parent.array.pending - IndexSet.of(job.index)
+        put(txn, replace(parent, array=replace(parent.array, pending=pending)))
     txn.put(job)
+    txn.count_work(_bulk(job))
 
 
 def finish(txn: Txn, job: Job, substate: Substate, /, **changes: Any) -> Job:
     """Move the job to the history."""
     if job.id not in txn.state.jobs:
         put(txn, job)
-    job = accruing(job, txn.now, False)
+    job = accruing(conditions.in_full(txn.state, job), txn.now, False)
     job = replace(job, state="F", substate=substate, ended=txn.now, modified=txn.now, **changes)
     txn.remove(job)
+    txn.count_work(_bulk(job))
     if job.index is not None:
         _note_in_array(txn, job)
     txn.finished.append(job)
     txn.events.append(Event("ended", job))
     return job
+
+
+def finish_unrun(txn: Txn, job: Job) -> None:
+    """End a waiting job that somebody has deleted, or the server has."""
+    if job.deleted_by:
+        finish(txn, job, Substate.TERMINATED, comment=f"Job deleted by {job.deleted_by}")
+    elif job.aborted_for in ("dependency", "runone"):
+        # PBS calls such a job finished, not terminated.
+        finish(txn, job, Substate.FINISHED)
+    else:
+        finish(txn, job, Substate.TERMINATED)
 
 
 def accruing(job: Job, now: int, on: bool) -> Job:
@@ -51,18 +70,51 @@ def accruing(job: Job, now: int, on: bool) -> Job:
     return replace(job, accrued=job.eligible_time(now), accruing_since=now if on else None)
 
 
+def follow_accrual_setting(txn: Txn, _: str, __: Accruing, job_id: str) -> None:
+    job = txn.state.jobs.get(job_id)
+    if job and not job.run and _accrues(txn.state, job) != (job.accruing_since is not None):
+        save(txn, job)
+
+
+def hold_for(txn: Txn, job: Job, reason: str) -> None:
+    """A system hold, which only a manager lifts."""
+    save(txn, job, holds="s" + job.holds.lstrip("s"), comment=f"Not Running: {reason}")
+
+
+def _bulk(job: Job) -> int:
+    """How many ordinary jobs it is worth, besides itself."""
+    bulk = (len(job.variables) + len(job.arguments) + len(job.submit_arguments)) // _BYTES_PER_RECORD
+    if array := job.array:
+        sets = array.pending, array.blocked, array.failed, array.deleted
+        bulk += sum(len(each.spans) for each in sets) // _RANGES_PER_RECORD
+    return bulk
+
+
 def _note_in_array(txn: Txn, subjob: Job) -> None:
     parent = by_number(txn.state, subjob.number)
-    if parent and parent.array and subjob.index is not None:
-        array, this = parent.array, IndexSet.of(subjob.index)
-        if not subjob.attempts:
-            txn.put(replace(parent, array=replace(array, deleted=array.deleted | this)))
-            return
+    if not (parent and parent.array and subjob.index is not None):
+        return
+    array, this, copied = parent.array, IndexSet.of(subjob.index), parent.stageout_status
+    if subjob.index in array.blocked:
+        array = replace(array, blocked=array.blocked - this)
+    if subjob.aborted_for == "dependency" and not subjob.run:
+        array = replace(array, unpartnered=array.unpartnered | this)
+    if not subjob.attempts:
+        array = replace(array, deleted=array.deleted | this)
+    else:
         if subjob.exit_status != 0 or subjob.deleted_by:
             array = replace(array, failed=array.failed | this)
-        copied = int(parent.stageout_status != 0 and subjob.stageout_status != 0)
-        if array is not parent.array or copied != parent.stageout_status:
-            txn.put(replace(parent, array=array, stageout_status=copied))
+        copied = 0 if 0 in (parent.stageout_status, subjob.stageout_status) else 1
+    if array is not parent.array or copied != parent.stageout_status:
+        put(txn, replace(parent, array=array, stageout_status=copied))
+
+
+def _is_eligible(job: Job) -> bool:
+    return job.state in "QB" and not job.in_routing_queue
+
+
+def _accrues(state: State, job: Job) -> bool:
+    return state.server.eligible_time_enable and _is_eligible(job)
 
 
 def _waiting(txn: Txn, job: Job) -> Job:
@@ -71,13 +123,15 @@ def _waiting(txn: Txn, job: Job) -> Job:
         state, substate = "H", Substate.DEPENDENT
     elif job.holds:
         state, substate = "H", Substate.HELD
-    elif job.not_before and job.not_before > txn.now:
+    elif job.not_before is not None and job.not_before > txn.now:
         state, substate = "W", job.substate if job.substate == Substate.STAGEIN_FAILED else Substate.WAITING
-    elif job.array and job.array.started:
+    elif job.array and job.array.started is not None:
         state, substate = "B", Substate.BEGUN
     else:
         state, substate = "Q", Substate.QUEUED
-    eligible = state in "QB" and not job.in_routing_queue
-    since = (job.first_eligible or txn.now) if eligible else None
-    job = replace(job, state=state, substate=substate, first_eligible=since)
-    return accruing(job, txn.now, eligible and txn.state.server.eligible_time_enable)
+    job = replace(job, state=state, substate=substate)
+    if not _is_eligible(job):
+        job = replace(job, first_eligible=None)
+    elif job.first_eligible is None:
+        job = replace(job, first_eligible=txn.now)
+    return accruing(job, txn.now, _accrues(txn.state, job))

@@ -1,11 +1,11 @@
 """From an id as a user typed it to the job."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator
 
 from pbspy.ifl import errors
 from pbspy.ifl.errors import PbsError
 from pbspy.model.indices import IndexSet
-from pbspy.model.job import Dependency, Job, JobName, Substate
+from pbspy.model.job import Job, JobName, Substate
 from pbspy.model.record import replace
 from pbspy.server.core.state import State
 
@@ -53,6 +53,13 @@ def find_job(state: State, text: str) -> Job:
     raise PbsError(errors.INVALID_REQUEST, hint=f"the array's indices are {job.array.submitted}")
 
 
+def job_if_live(state: State, job_id: str) -> Job | None:
+    try:
+        return find_job(state, job_id)
+    except PbsError:
+        return None
+
+
 def running_jobs(state: State, text: str) -> tuple[Job, list[Job]]:
     """The job that an id belongs to, and those of a job, array or range that have a run."""
     name = parse_id(state, text)
@@ -63,9 +70,9 @@ def running_jobs(state: State, text: str) -> tuple[Job, list[Job]]:
 
 
 def pending_subjob(parent: Job, index: int) -> Job:
+    """It waits for whatever its array does, without a copy of the conditions."""
     assert parent.array
     blocked = index in parent.array.blocked
-    depend = for_subjob((each for each in parent.depend if blocked or each.kind != "aftercorr"), index)
     state, substate = parent.state, parent.substate
     if state in "QB":
         state, substate = ("H", Substate.DEPENDENT) if blocked else ("Q", Substate.QUEUED)
@@ -79,17 +86,24 @@ def pending_subjob(parent: Job, index: int) -> Job:
         comment=None,
         state=state,
         substate=substate,
-        depend=depend,
+        depend=(),
+        runone=None,
+        # An array that is being deleted has yet to delete this one.
+        deleted_by=parent.deleted_by if parent.finished else "",
+        aborted_for=None,
         dependent=parent.dependent or blocked,
     )
 
 
-def for_subjob(depend: Iterable[Dependency], index: int) -> tuple[Dependency, ...]:
-    """An array's conditions, as one of its subjobs has them."""
-    return tuple(
-        Dependency("afterok", each.target.replace("[]", f"[{index}]")) if each.kind == "aftercorr" else each
-        for each in depend
-    )
+def subjob_ids(state: State, array_id: str, indices: IndexSet | None) -> Iterator[str]:
+    """Of the subjobs that have a record: all, or those with `indices`."""
+    number, _, server = array_id.partition("[]")
+    recorded = state.subjobs.get(int(number), {})
+    if indices is None:
+        return iter(recorded)
+    if len(indices.spans) < len(recorded) and len(indices) < len(recorded):
+        return filter(recorded.__contains__, (f"{number}[{index}]{server}" for index in indices))
+    return (job_id for job_id in recorded if state.jobs[job_id].key[1] in indices)
 
 
 def recorded_subjobs(state: State, parent: Job) -> list[Job]:

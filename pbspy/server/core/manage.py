@@ -12,8 +12,10 @@ from pbspy.model.record import replace
 from pbspy.model.resources import find_resource
 from pbspy.model.site import Queue, Rules, Server
 from pbspy.model.site_attributes import QUEUE_ATTRIBUTES, SCHEDULER_ATTRIBUTES, SERVER_ATTRIBUTES
-from pbspy.server.core import admit, lifecycle
+from pbspy.server.core import admit
 from pbspy.server.core.access import Caller, owns_server, require
+from pbspy.server.core.fanouts.adding import add_fanout
+from pbspy.server.core.fanouts.index import Accruing
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Txn
 
@@ -61,8 +63,7 @@ def set_server(txn: Txn, caller: Caller, changes: Sequence[Change]) -> None:
     txn.put(server)
     txn.hints += SERVER_ATTRIBUTES.warnings(changes)
     if server.eligible_time_enable != old.eligible_time_enable:
-        for job in [job for job in state.jobs.values() if not job.run]:
-            lifecycle.save(txn, job)
+        add_fanout(txn, "", Accruing())
 
 
 def set_scheduler(txn: Txn, caller: Caller, changes: Sequence[Change]) -> None:

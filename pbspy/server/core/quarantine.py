@@ -12,6 +12,8 @@ from pbspy.model.job import Job, JobName, Substate
 from pbspy.model.node import Node
 from pbspy.model.record import Record, replace
 from pbspy.model.site import Queue
+from pbspy.server.core.fanouts.adding import add_fanout
+from pbspy.server.core.fanouts.index import Recheck
 from pbspy.server.core.lookup import by_number
 from pbspy.server.core.state import Numbers, Quarantine, State
 from pbspy.server.core.txn import Fault, Txn
@@ -70,6 +72,10 @@ def lift(txn: Txn, aside: Quarantine) -> None:
     record = record_of(txn.state, aside)
     if isinstance(record, Job | Node | Queue) and record.comment == aside.comment:
         txn.put(replace(record, comment=aside.comment_before))
+    if isinstance(record, Job):
+        # It has missed any news of the jobs that it waits for.
+        add_fanout(txn, record.id, Recheck())
+        txn.unfinished = True
 
 
 def follow(txn: Txn) -> None:

@@ -198,7 +198,7 @@ def _end_by_force(txn: Txn, caller: Caller, job: Job) -> None:
 def plain(job: Job) -> Job:
     """Who the job is, and none of what it asks for or has."""
     names = ["id", "number", "index", "state", "substate", "queue", "owner", "owner_host", "user", "group"]
-    names += ["name", "project", "holds", "ticket", "block", "attempts", "unrecorded", "comment"]
+    names += ["name", "project", "holds", "ticket", "block", "attempts", "runone", "unrecorded", "comment"]
     return Job(**{name: getattr(job, name) for name in names})
 
 

@@ -12,6 +12,7 @@ from pbspy.model.resources import by_name, format_resource
 from pbspy.model.run import Phase, Run, Seat
 from pbspy.model.values import Resources, amount
 from pbspy.server.core import accounting, arrays, lifecycle, runs
+from pbspy.server.core.dependencies import holds
 from pbspy.server.core.ledger import Claim, claim_of
 from pbspy.server.core.lookup import by_number, find_job
 from pbspy.server.core.placements import abridged, compact, matched
@@ -32,6 +33,7 @@ def startable(state: State, job_id: str) -> Job:
         raise PbsError(
             errors.BAD_STATE, hint=f"only a queued job can be run; {job.id} is in state {job.state}"
         )
+    holds.require_settled(state, job)
     return job
 
 

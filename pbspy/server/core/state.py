@@ -1,7 +1,7 @@
 """Every live record, and the indexes over them."""
 
 import heapq
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from typing import Any
 
 from pbspy.model.hook import Hook
@@ -14,7 +14,9 @@ from pbspy.model.resources import BUILT_IN, Catalog, Resource
 from pbspy.model.site import Queue, Scheduler, Server
 from pbspy.model.token import Token
 from pbspy.server.core.arrears import Arrears
+from pbspy.server.core.dependencies.index import ConditionPage, EndedJob, Waits
 from pbspy.server.core.explanations import Explanations
+from pbspy.server.core.fanouts.index import Fanout, FanoutIndex
 from pbspy.server.core.ledger import Ledger
 from pbspy.server.core.reservations.index import ReservationIndex
 from pbspy.server.core.tally import Tally
@@ -67,6 +69,9 @@ KINDS: dict[type[Record], str] = {
     Token: "token",
     Reservation: "reservation",
     Job: "job",
+    ConditionPage: "conditions",
+    EndedJob: "ended",
+    Fanout: "fanout",
     Quarantine: "quarantine",
 }
 
@@ -93,6 +98,7 @@ class State:
         self.hooks: dict[str, Hook] = self.tables["hook"]
         self.reservations: dict[str, Reservation] = self.tables["reservation"]
         self.jobs: dict[str, Job] = self.tables["job"]
+        self.fanouts: dict[str, Fanout] = self.tables["fanout"]
 
         self.quarantined: dict[str, Quarantine] = self.tables["quarantine"]
         self.catalog: Catalog = BUILT_IN
@@ -107,10 +113,11 @@ class State:
         self.jobs_of_mom: dict[str, Ids] = {}
         self.troubled_moms: Ids = {}  # those that have setbacks
         self.subjobs: dict[int, Ids] = {}  # those with a record, by the array's number
-        self.dependents: dict[int, dict[tuple[str, str], Ids]] = {}  # by number, then kind and target
+        self.waits = Waits()
+        self.fanout_index = FanoutIndex()
         self.in_routing: dict[str, Ids] = {}
         self.alarms: list[tuple[int, str]] = []  # a heap of the start times of waiting jobs
-        self._tally: Tally | None = None
+        self.tally = Tally(self.jobs)
 
         # None of the following survives a restart.
         self.explanations = Explanations()
@@ -119,16 +126,10 @@ class State:
         self.heard_until: int | None = None  # a MOM that called after this may still be waiting to get in
         self.next_routing: dict[str, int] = {}
         self.arrears = Arrears()
+        self.routing_rounds: dict[str, deque[str]] = {}  # by queue, the jobs that are yet to be tried again
         self.closing = False  # the server is stopping, so no job starts
         self.next_number = 0
         self.last_rank = 0
-
-    @property
-    def tally(self) -> Tally:
-        """Kept only once a limit has needed it."""
-        if self._tally is None:
-            self._tally = Tally(self.jobs.values())
-        return self._tally
 
     def is_own_host(self, host: str) -> bool:
         return host == self.server.name or host in self.server_hosts
@@ -147,6 +148,12 @@ class State:
             self._index_job(key, old, new)
         elif kind == "reservation":
             self.reserved.update(old, new, self.nodes, self.catalog)
+        elif kind == "conditions":
+            self.waits.update_page(old, new)
+        elif kind == "ended":
+            self.waits.update_ended(old, new)
+        elif kind == "fanout":
+            self.fanout_index.update(old, new)
         if new is None:
             table.pop(key, None)
         else:
@@ -181,32 +188,25 @@ class State:
             self.ledger.update(job_id, new, self.nodes, self.catalog, self.server)
             if not (old and new and old.run and new.run and old.run.attempt == new.run.attempt):
                 _move(self.jobs_of_mom, job_id, _moms(old), _moms(new))
-        for job, step in (old, -1), (new, 1):
-            if job:
-                self.census[job.queue][job.state] += step
-                if self._tally is not None:
-                    self._tally.count(job, step)
+        if old:
+            self.census[old.queue][old.state] -= 1
+        if new:
+            self.census[new.queue][new.state] += 1
+        self.tally.update(job_id, old, new)
         if self.reservations:
             self.reserved.update_job(old, new, self.queues)
         if (old and old.in_routing_queue) or (new and new.in_routing_queue):
             _move(self.in_routing, job_id, _routing(old), _routing(new))
-        if (old.depend if old else ()) is not (new.depend if new else ()):
-            self._index_dependencies(job_id, old, new)
+        self.waits.update_job(job_id, old, new)
         job = new or old
         if job and job.index is not None and not (old and new):
             _move(self.subjobs, job_id, (job.number,) if old else (), (job.number,) if new else ())
-        if new and new.state == "W" and new.not_before:
-            heapq.heappush(self.alarms, (new.not_before, job_id))
+        if (alarm := _alarm(new)) is not None and alarm != _alarm(old):
+            heapq.heappush(self.alarms, (alarm, job_id))
 
-    def _index_dependencies(self, job_id: str, old: Job | None, new: Job | None) -> None:
-        before, after = (frozenset(job.depend if job else ()) for job in (old, new))
-        for each in before ^ after:
-            if each.kind != "on":
-                number = int(each.target.partition(".")[0].partition("[")[0])
-                key, edges = ((each.kind, each.target),), self.dependents.setdefault(number, {})
-                _move(edges, job_id, key if each in before else (), key if each in after else ())
-                if not edges:
-                    del self.dependents[number]
+
+def _alarm(job: Job | None) -> int | None:
+    return job.not_before if job and job.state == "W" else None
 
 
 def _moms(job: Job | None) -> tuple[str, ...]:

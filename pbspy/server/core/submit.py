@@ -1,6 +1,6 @@
 """From a client's request to a queued job: `draft`, the queuejob hooks, `prepare`, `enqueue`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from pbspy.ifl import errors
@@ -9,8 +9,10 @@ from pbspy.model.attributes import Change, Role
 from pbspy.model.job import Job
 from pbspy.model.job_attributes import JOB_ATTRIBUTES
 from pbspy.model.record import replace
-from pbspy.server.core import accounting, admit, depend, lifecycle, quarantine, route
+from pbspy.server.core import accounting, admit, delete, depend, lifecycle, quarantine, route
 from pbspy.server.core.access import Caller, admits, require_holds
+from pbspy.server.core.dependencies import conditions, holds
+from pbspy.server.core.dependencies.targets import Targets
 from pbspy.server.core.paths import with_paths
 from pbspy.server.core.state import Numbers, State
 from pbspy.server.core.txn import Event, Txn
@@ -95,27 +97,30 @@ def numbered(state: State, job: Job, number: int) -> Job:
     return with_paths(job)
 
 
-def enqueue(txn: Txn, caller: Caller, job: Job, script: bytes, history: Mapping[str, Job]) -> Job:
-    """`job` comes from `prepare`. `history` has the finished jobs that it depends on."""
+def enqueue(txn: Txn, caller: Caller, job: Job, script: bytes, targets: Targets | None) -> Job:
+    """`job` comes from `prepare`. `targets` has its dependencies, if it has any."""
     state = txn.state
     admit.check_room(state, job, state.queues[job.queue])
     added = f"PBS_O_QUEUE={job.queue},PBS_O_HOST={job.owner_host}".encode()
-    job, unmeetable = depend.attach(txn, caller, job, history) if job.depend else (job, "")
-    job = lifecycle.save(
-        txn,
+    job = replace(
         job,
         variables=b",".join(filter(None, (job.variables, added))),
         created=txn.now,
         queued=txn.now,
         rank=route.next_rank(txn),
     )
+    if targets:
+        job, unmeetable = depend.attach(txn, caller, replace(job, depend=()), targets)
+        job = conditions.in_full(state, holds.save(txn, job))
+    else:
+        job, unmeetable = lifecycle.save(txn, job), ""
     if script:
         txn.scripts[job.number] = script
     accounting.queued(txn, job)
     txn.events.append(Event("queued", job))
     if unmeetable:
         txn.hints.append(f"{job.id} was deleted at once: {unmeetable}")
-        depend.drop(txn, job, unmeetable)
+        delete.abort(txn, state.jobs[job.id], unmeetable, "dependency")
     return job
 
 

@@ -1,9 +1,11 @@
 """Run a rule, and then everything that follows from it."""
 
 from collections.abc import Callable
+from itertools import chain
 from typing import Concatenate, ParamSpec, TypeVar
 
 from pbspy.server.core import arrays, depend, quarantine, recount, route, suspend
+from pbspy.server.core.fanouts import working
 from pbspy.server.core.reservations import periods
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Event, Fault, Txn
@@ -25,7 +27,7 @@ def transact(
     txn = Txn(state, clock)
     try:
         result = rule(txn, *args, **kwargs)
-        for event in txn.events:
+        for event in working.events(txn):
             _follow(txn, event)
         if state.reservations:
             _finish_with(txn, periods.follow)
@@ -59,8 +61,8 @@ def _left_behind(state: State, follow: Callable[[Txn, Event], None], event: Even
     if follow is arrays.follow and job.array_id in state.jobs:
         return [job.script_id]
     if follow is depend.follow:
-        edges = state.dependents.get(job.number, {}).items()
-        return list({each: None for (_, on), ids in edges if on in (job.id, job.script_id) for each in ids})
+        edges = chain(state.waits.waiting_for(job.id), state.waits.waiting_for(job.script_id))
+        return list({each: None for _, job_ids in edges for each in job_ids})
     return []
 
 

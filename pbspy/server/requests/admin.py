@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 
 _HOOKS = (protocol.OBJECT_HOOK, protocol.OBJECT_BUILTIN_HOOK)
 _MANNER = 0xF
+_QUEUED_LIMITS = ("max_queued", "max_queued_res", "queued_jobs_threshold", "queued_jobs_threshold_res")
+_COUNTED_AT_ONCE = 1000
 _VERBS = {
     VERB_CREATE: "create",
     VERB_DELETE: "delete",
@@ -60,6 +62,7 @@ async def manage_object(session: Session, request: protocol.Request) -> bytes:
         elif kind == protocol.OBJECT_NODE and verb == VERB_DELETE:
             await node_changes.change(session, name, None, by_host=False)
         else:
+            await _count_jobs_for_limits(session, changes)
             session.apply(_manage, verb, kind, name, changes)
     except PbsError as error:
         session.hooks.managed(session.caller, verb, kind, name, attributes, error)
@@ -69,6 +72,13 @@ async def manage_object(session: Session, request: protocol.Request) -> bytes:
     if had_history and not session.state.server.job_history_enable:
         await housekeeping.purge_history(session.site)
     return protocol.reply_none()
+
+
+async def _count_jobs_for_limits(session: Session, changes: Sequence[Change]) -> None:
+    """Ahead of the first limit on queued jobs, or the next submission would count them all at once."""
+    if session.caller.role >= Role.OPERATOR and any(name.lower() in _QUEUED_LIMITS for name, *_ in changes):
+        while not session.state.tally.catch_up(_COUNTED_AT_ONCE):
+            await asyncio.sleep(0)
 
 
 def _directive(verb: int, kind: int, name: str, changes: Sequence[Change]) -> str:

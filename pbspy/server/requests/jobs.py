@@ -1,27 +1,32 @@
 """Requests that act on jobs."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import partial
+from typing import TypeVar
 
-from pbspy.hooks.calls import Call
 from pbspy.ifl import errors, protocol
 from pbspy.ifl.errors import BadValue, PbsError
 from pbspy.model.attributes import Change, Role
 from pbspy.model.decisions import Question, StartJob
 from pbspy.model.job import Job
 from pbspy.model.job_attributes import JOB_ATTRIBUTES
-from pbspy.server.core import alter, delete, recovery, release, route, runs, start, suspend
+from pbspy.server.core import admit, alter, delete, demand, recovery, release, route, runs, start, suspend
 from pbspy.server.core.access import Caller, require, require_control
 from pbspy.server.core.lookup import find_job
-from pbspy.server.core.txn import Txn
-from pbspy.server.requests.submission import finished_targets
+from pbspy.server.core.txn import PORTION, Txn
+from pbspy.server.requests import job_hooks, statements
+from pbspy.server.requests.dependencies import looked_up
+from pbspy.server.requests.submission import is_long
 from pbspy.server.session import Session
 from pbspy.server.starting import start_job
 from pbspy.server.status import listing
 
 DEFAULT_REQUEUE_TIMEOUT = 45
-DELETED_AT_ONCE = 256
+
+T = TypeVar("T")
 
 
 @asynccontextmanager
@@ -37,24 +42,30 @@ async def _about(session: Session, *job_ids: str) -> AsyncIterator[None]:
 
 
 async def delete_one(session: Session, request: protocol.Request) -> bytes:
-    for _, code in await _delete(session, [request.body[2]], request.extension):
+    for _, code in await _delete(session, deque([request.body[2]]), request.extension):
         raise PbsError(code)
     return protocol.reply_none()
 
 
 async def delete_list(session: Session, request: protocol.Request) -> bytes:
     ids, refused = list(dict.fromkeys(request.body[0])), []
-    for at in range(0, len(ids), DELETED_AT_ONCE):
-        refused += await _delete(session, ids[at : at + DELETED_AT_ONCE], request.extension)
+    ahead = deque(ids)
+    while ahead:
+        refused += await _delete(session, ahead, request.extension)
         await session.site.committer.keep_pace()
     last = refused[-1][1] if refused and refused[-1][0] == ids[-1] else 0
     return protocol.reply_delete(refused, 0 if last == errors.HISTORY_DELETED else last)
 
 
-async def _delete(session: Session, ids: list[str], options: str) -> list[tuple[str, int]]:
+async def _delete(session: Session, ahead: deque[str], options: str) -> list[tuple[str, int]]:
+    """As many as one transaction has room for. Returns those that were refused."""
+
     def delete_each(txn: Txn, caller: Caller) -> dict[str, int]:
         codes = {}
-        for job_id in ids:
+        for _ in range(min(len(ahead), PORTION)):
+            if txn.is_full:
+                break
+            job_id = ahead.popleft()
             try:
                 if "force" in options and (aside := recovery.find(txn.state, "job", job_id)):
                     recovery.remove(txn, caller, aside)
@@ -68,7 +79,7 @@ async def _delete(session: Session, ids: list[str], options: str) -> list[tuple[
         return codes
 
     forget = "deletehist" in options
-    codes = session.apply(delete_each)
+    codes = await session.apply_fully(delete_each)
     unknown = [job_id for job_id, code in codes.items() if code == errors.UNKNOWN_JOB]
     for job_id, (name, job) in (await listing.whole_jobs(session.site, unknown)).items() if unknown else ():
         codes[job_id] = errors.JOB_FINISHED
@@ -87,7 +98,7 @@ async def hold_or_release(session: Session, request: protocol.Request) -> bytes:
         raise BadValue("a hold or release takes only Hold_Types")
     letters = attributes[-1][2] if attributes else "u"
     async with _about(session, job_id):
-        session.apply(
+        await session.apply_fully(
             recovery.release_holds if request.type == protocol.RELEASE_JOB else alter.hold, job_id, letters
         )
     return protocol.reply_none()
@@ -95,39 +106,79 @@ async def hold_or_release(session: Session, request: protocol.Request) -> bytes:
 
 async def modify(session: Session, request: protocol.Request) -> bytes:
     _, _, job_id, changes = request.body
-    caller, from_hooks = session.caller, list[Change]()
     async with _about(session, job_id):
-        job = _controlled(session, job_id)
-        altered = JOB_ATTRIBUTES.apply(job, changes, caller.role, session.state.catalog)
-        for event in filter(session.hooks.wants, ("modifyjob", "job_modify")):
-            verdict = await session.hooks.run(
-                Call(event, caller.user, caller.host, job, [*changes, *from_hooks])
-            )
-            if verdict.rejection is not None:
-                raise PbsError(errors.HOOK_ERROR, verdict.rejection)
-            from_hooks += verdict.changes
-        history = await finished_targets(session, altered)
-        session.apply(alter.alter, job_id, changes, from_hooks, history)
-    return protocol.reply_none()
+        for _ in range(job_hooks.MAX_ROUNDS):
+            if await _try_to_modify(session, _controlled(session, job_id), changes):
+                return protocol.reply_none()
+    raise job_hooks.keeps_changing()
+
+
+async def _try_to_modify(session: Session, job: Job, changes: Sequence[Change]) -> bool:
+    """False if the job is no longer the one that the hooks saw."""
+    state, hooked = session.state, bool(job_hooks.modify_events(session))
+    from_hooks, for_subjobs = list[Change](), dict[str, list[Change]]()
+    if hooked:
+        # Hooks see only changes that are well-formed.
+        altered = await _parsed(
+            session, changes, partial(JOB_ATTRIBUTES.apply, job, changes, session.caller.role, state.catalog)
+        )
+        from_hooks = await job_hooks.on_modify(session, job, changes)
+        if alter.request_of(altered) != alter.request_of(job):
+            for alike in await job_hooks.altered_subjobs(session, job):
+                if added := await job_hooks.on_modify(session, alike[0], changes):
+                    for_subjobs |= {subjob.id: added for subjob in alike}
+    everything = [*changes, *from_hooks]
+    given = await _parsed(session, everything, partial(alter.dependencies_in, state, job, everything))
+    async with looked_up(session, job, given) as targets:
+        await statements.read_change_ahead(session.site, job, everything)
+        if hooked and job_hooks.has_changed(session, job):
+            return False
+        await session.apply_fully(alter.alter, job.id, changes, from_hooks, targets)
+    for position, (subjob_id, added) in enumerate(for_subjobs.items(), 1):
+        if subjob_id in state.jobs and not state.jobs[subjob_id].run:
+            session.apply(alter.alter, subjob_id, (), added)
+        if position % PORTION == 0:
+            await session.site.committer.keep_pace()
+    return True
+
+
+async def _parsed(session: Session, changes: Sequence[Change], parse: Callable[[], T]) -> T:
+    return await session.site.sideline.run(parse) if is_long(changes) else parse()
 
 
 async def move(session: Session, request: protocol.Request) -> bytes:
     job_id, destination = request.body
     async with _about(session, job_id):
-        job, caller = _controlled(session, job_id), session.caller
-        if session.hooks.wants("movejob"):
-            verdict = await session.hooks.run(Call("movejob", caller.user, caller.host, job, (), destination))
-            if verdict.rejection is not None:
-                raise PbsError(errors.HOOK_ERROR, verdict.rejection)
-            destination = verdict.destination or destination
-        session.apply(route.move, job_id, destination)
-    return protocol.reply_none()
+        for _ in range(job_hooks.MAX_ROUNDS):
+            job, chosen = _controlled(session, job_id), destination
+            if session.hooks.wants("movejob"):
+                chosen = await job_hooks.on_move(session, job, destination)
+            if statements.is_long(job.resources):
+                queue = admit.find_queue(session.state, chosen)
+                await statements.read_ahead(session.site, demand.own_resources(job), queue)
+            if not job_hooks.has_changed(session, job):
+                await session.apply_fully(route.move, job_id, chosen)
+                return protocol.reply_none()
+    raise job_hooks.keeps_changing()
 
 
 async def order(session: Session, request: protocol.Request) -> bytes:
     async with _about(session, *request.body):
-        session.apply(route.swap, *request.body)
-    return protocol.reply_none()
+        for _ in range(job_hooks.MAX_ROUNDS):
+            one, other = (_controlled(session, job_id) for job_id in request.body)
+            if one.queue != other.queue and session.hooks.wants("movejob"):
+                await _require_move_allowed(session, one, other.queue)
+                await _require_move_allowed(session, other, one.queue)
+            if not job_hooks.has_changed(session, one) and not job_hooks.has_changed(session, other):
+                await session.apply_fully(route.swap, one.id, other.id)
+                return protocol.reply_none()
+    raise job_hooks.keeps_changing()
+
+
+async def _require_move_allowed(session: Session, job: Job, queue: str) -> None:
+    chosen = admit.find_queue(session.state, await job_hooks.on_move(session, job, queue)).name
+    if chosen != queue:
+        raise PbsError(errors.HOOK_ERROR, f"A hook sends {job.id} to {chosen}, and not to {queue}")
 
 
 async def locate(session: Session, request: protocol.Request) -> bytes:
@@ -207,8 +258,9 @@ def _controlled(session: Session, job_id: str) -> Job:
 
 async def until_stopped(session: Session, jobs: list[Job]) -> bool:
     state = session.state
+    patience = state.server.job_requeue_timeout
     with suppress(TimeoutError):
-        async with asyncio.timeout(state.server.job_requeue_timeout or DEFAULT_REQUEUE_TIMEOUT):
+        async with asyncio.timeout(DEFAULT_REQUEUE_TIMEOUT if patience is None else patience):
             for job in jobs:
                 while (now := state.jobs.get(job.id)) and now.run and now.attempts == job.attempts:
                     await session.services.endings.next_stop(job.id)

@@ -16,10 +16,11 @@ from pbspy.model.record import replace
 from pbspy.model.values import amount
 from pbspy.server.core import submit
 from pbspy.server.core.admit import find_queue
+from pbspy.server.core.dependencies.targets import Targets
 from pbspy.server.core.paths import with_paths
 from pbspy.server.requests import statements
+from pbspy.server.requests.dependencies import looked_up
 from pbspy.server.session import Draft, Session
-from pbspy.server.status import listing
 
 DEFAULT_MAX_SCRIPT = 100 << 20
 MAX_SCRIPT = 500 << 20  # PostgreSQL gives back 1 GB at most, at two characters for each byte
@@ -81,10 +82,15 @@ async def commit(session: Session, request: protocol.Request) -> bytes:
     return await _commit(session, draft)
 
 
+def is_long(attributes: Sequence[Change]) -> bool:
+    """Too long to be parsed in the loop."""
+    return sum([len(change[2]) for change in attributes]) > _LONG_REQUEST
+
+
 async def _open_draft(session: Session, destination: str, attributes: Sequence[Change]) -> Draft:
     state = session.state
-    is_long = sum([len(change[2]) for change in attributes]) > _LONG_REQUEST
-    if is_long:
+    aside = is_long(attributes)
+    if aside:
         job = await session.site.sideline.run(partial(submit.draft, state, session.caller, attributes))
     else:
         job = submit.draft(state, session.caller, attributes)
@@ -95,7 +101,7 @@ async def _open_draft(session: Session, destination: str, attributes: Sequence[C
     job = submit.prepare(state, job, destination, account)
     settings_version = state.settings_version
     number = session.site.apply(submit.take_number)
-    if is_long:
+    if aside:
         job = await session.site.sideline.run(partial(submit.numbered, state, job, number))
     else:
         job = submit.numbered(state, job, number)
@@ -115,9 +121,15 @@ def _add_to_script(session: Session, draft: Draft, data: bytes) -> None:
 
 
 async def _commit(session: Session, draft: Draft) -> bytes:
-    site, state = session.site, session.state
     job = draft.filtered or await _filter(session, draft)
-    history = await finished_targets(session, job) if job.depend else {}
+    if not job.depend:
+        return await _enqueue(session, draft, job, None)
+    async with looked_up(session, job, job.depend) as targets:
+        return await _enqueue(session, draft, job, targets)
+
+
+async def _enqueue(session: Session, draft: Draft, job: Job, targets: Targets | None) -> bytes:
+    site, state = session.site, session.state
     if draft.settings_version != state.settings_version:
         account = await session.services.accounts.find(job.owner)
         job = submit.prepare(state, job, job.queue, account)
@@ -125,22 +137,10 @@ async def _commit(session: Session, draft: Draft) -> bytes:
     if session.connection.ended:
         raise ConnectionResetError
     script = draft.script.getvalue()
-    session.submitted = session.apply(submit.enqueue, job, script, history).id
+    session.submitted = (await session.apply_fully(submit.enqueue, job, script, targets)).id
     if script:
         site.archive.remember_script(job.number, script)
     return protocol.reply_committed(job.id)
-
-
-async def finished_targets(session: Session, job: Job) -> dict[str, Job]:
-    """The jobs that `job` depends on, for those that are in the history when the rule runs."""
-    targets = [each.target for each in job.depend if each.kind != "on"]
-    while targets:
-        found = {
-            text: whole for text, (_, whole) in (await listing.whole_jobs(session.site, targets)).items()
-        }
-        if all(whole.finished or whole.id in session.state.jobs for whole in found.values()):
-            return found
-    return {}
 
 
 async def _filter(session: Session, draft: Draft) -> Job:

@@ -66,7 +66,7 @@ class JobReply:
     async def add(self, jobs: list[Job]) -> None:
         if self._by_pages and (page := self._whole_page(jobs)):
             await self._reply.add_together([page], len(jobs))
-        elif self._may_be_long and any(map(listing.is_bulky, jobs)):
+        elif self._may_be_long and any(listing.is_bulky(self._site.state, job) for job in jobs):
             for job in jobs:
                 await self._reply.add_together([await self._encoded(job, self._encode)], 1)
         else:
@@ -125,7 +125,7 @@ class JobReply:
         return objects
 
     async def _encoded(self, job: Job, encode: Encode) -> bytes:
-        if not (self._may_be_long and listing.is_bulky(job)):
+        if not (self._may_be_long and listing.is_bulky(self._site.state, job)):
             return self._guarded(encode, job)
         try:
             return await self._site.sideline.run(partial(encode, self._make_view(only=job), job))

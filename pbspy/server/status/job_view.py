@@ -10,8 +10,8 @@ from pbspy.model.job import Job
 from pbspy.model.job_attributes import JOB_ATTRIBUTES
 from pbspy.model.reservation import Reservation
 from pbspy.model.run import Phase, Run
-from pbspy.server.core import depend
 from pbspy.server.core.access import Caller
+from pbspy.server.core.dependencies import conditions
 from pbspy.server.core.lookup import recorded_subjobs
 from pbspy.server.core.state import State
 
@@ -44,11 +44,11 @@ def job_view(state: State, caller: Caller, wanted: Sequence[Change], only: Job |
 
 def _live_getters(state: State) -> dict[str, Callable[[Job], Any]]:
     now, timed = int(time.time()), state.server.eligible_time_enable
-    dependents, estimates = state.dependents, state.explanations.estimates
+    estimates = state.explanations.estimates
     return {
         "comment": lambda job: comment(state, job),
         "estimated": lambda job: estimates.get(job.id) or job.estimated,
-        "depend": lambda job: depend.shown(state, job) if job.number in dependents else job.depend,
+        "depend": lambda job: conditions.shown(state, job),
         "eligible_time": lambda job: job.eligible_time(now) if timed else None,
         "accrue_type": lambda job: _accrue_type(job) if timed else None,
         "array_state_count": lambda job: job.array and _subjob_counts(state, job),
@@ -65,12 +65,12 @@ def comment(state: State, job: Job) -> str | None:
     if state.quarantined and (aside := state.quarantine_of("job", job.id)):
         return aside.comment
     if job.dependent and job.state == "H":
-        return depend.comment(job)
+        return conditions.comment(state, job)
     group = state.explanations.group_of.get(job.id)
     if group and group.comment and job.state in "QS":
         return group.comment
     if job.array and job.array.blocked and job.state == "Q":
-        return depend.comment(job)
+        return conditions.comment(state, job)
     if job.state == "E" and job.run:
         return f"{job.comment}; {_awaited(job.run)}"
     return job.comment

@@ -13,9 +13,10 @@ from pbspy.model.indices import IndexSet
 from pbspy.model.job import Job, JobName, Substate
 from pbspy.model.record import replace
 from pbspy.server.archive import PAGE
-from pbspy.server.core import depend
+from pbspy.server.core import arrays
 from pbspy.server.core.access import Caller
 from pbspy.server.core.lookup import by_number, parse_id, pending_subjob
+from pbspy.server.core.state import State
 from pbspy.server.pace import Pace
 from pbspy.server.site import Site
 from pbspy.server.store import NO_INDEX
@@ -28,11 +29,12 @@ _SLICE = 50_000
 _number = attrgetter("number")
 
 
-def is_bulky(job: Job) -> bool:
+def is_bulky(state: State, job: Job) -> bool:
     """Showing all of it takes a millisecond or more, and can take hundreds."""
     if len(job.variables) + len(job.arguments) + len(job.submit_arguments) > _MANY_BYTES:
         return True
-    items = len(job.depend) + len(job.user_list) + len(job.group_list) + len(job.chunks)
+    items = max(len(job.depend), state.waits.counts.get(job.id, 0))
+    items += len(job.user_list) + len(job.group_list) + len(job.chunks)
     return items + (len(job.run.seats) if job.run else 0) > _MANY_ITEMS
 
 
@@ -110,7 +112,7 @@ async def refusal_for(site: Site, job_id: str, error: PbsError) -> PbsError:
 async def subjobs(site: Site, parent: Job, indices: IndexSet) -> AsyncIterator[list[Job]]:
     """The subjobs with those indices, in order, whether or not they have a record."""
     state, ahead, pace = site.state, iter(indices), Pace()
-    length = _PAGE_IF_BULKY if is_bulky(parent) else PAGE
+    length = _PAGE_IF_BULKY if is_bulky(state, parent) else PAGE
     while True:
         await pace.keep()
         parent = state.jobs.get(parent.id, parent)
@@ -138,6 +140,6 @@ def _finished_subjob(parent: Job, index: int, stored: Job | None) -> Job:
     deleted, failed = index in parent.array.deleted, index in parent.array.failed
     substate = Substate.TERMINATED if deleted else Substate.FAILED if failed else Substate.FINISHED
     exit_status = None if deleted or failed else 0
-    comment = depend.why_skipped(parent, index) if deleted else None
-    subjob = replace(pending_subjob(replace(parent, depend=()), index), dependent=False, comment=comment)
+    comment = arrays.why_skipped(parent, index) if deleted else None
+    subjob = replace(pending_subjob(parent, index), dependent=False, comment=comment)
     return replace(subjob, state=state, substate=substate, exit_status=exit_status)

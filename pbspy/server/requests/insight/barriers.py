@@ -13,7 +13,8 @@ from pbspy.model.node import Node
 from pbspy.model.record import replace
 from pbspy.model.reservation import Reservation, nodes_of
 from pbspy.model.site import Queue, Server
-from pbspy.server.core import admit, depend
+from pbspy.server.core import admit
+from pbspy.server.core.dependencies import conditions
 from pbspy.server.core.state import State
 
 _HOLDS = {"u": ("a user", Role.USER), "o": ("an operator", Role.OPERATOR), "s": ("a system", Role.MANAGER)}
@@ -54,7 +55,7 @@ def clear(state: State, job: Job, now: int) -> Cleared:
         _suspension(state, cleared)
     else:
         _holds(cleared)
-        _dependencies(cleared)
+        _dependencies(state, cleared)
         _start_time(cleared, now)
         cleared.job = replace(cleared.job, state="B" if job.array and job.array.started else "Q")
         _routing(state, cleared)
@@ -92,10 +93,10 @@ def _holds(cleared: Cleared) -> None:
     cleared.job = replace(job, holds="")
 
 
-def _dependencies(cleared: Cleared) -> None:
+def _dependencies(state: State, cleared: Cleared) -> None:
     job = cleared.job
     if job.dependent or (job.array and job.array.blocked and not job.array.ready):
-        cause = Cause("dependency", depend.comment(job).removeprefix("Not Running: "))
+        cause = Cause("dependency", conditions.comment(state, job).removeprefix("Not Running: "))
         if job.dependent:
             cleared.note(cause, Role.MANAGER, "qrls", "-h", "s", job.id)
         else:

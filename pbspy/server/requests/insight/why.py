@@ -14,12 +14,11 @@ from pbspy.model.job import Job
 from pbspy.model.record import replace
 from pbspy.server.core import depend
 from pbspy.server.core.lookup import by_number, recorded_subjobs
-from pbspy.server.core.txn import Txn
+from pbspy.server.requests.dependencies import looked_up
 from pbspy.server.requests.insight import barriers, variants
 from pbspy.server.requests.insight.barriers import Cause, Cleared, Step
 from pbspy.server.requests.insight.finding import Json, Payload, visible_job
 from pbspy.server.requests.insight.variants import Variant
-from pbspy.server.requests.submission import finished_targets
 from pbspy.server.scheduler_news import bare
 from pbspy.server.session import Session
 from pbspy.server.status import listing
@@ -59,11 +58,11 @@ async def dry_run(session: Session, _: DryRun) -> Json:
         raise PbsError(
             errors.INVALID_REQUEST, "No job with a whole script is being submitted on this connection"
         )
-    # The other kinds change the jobs that they name, and `attach` changes nothing else.
+    # The other kinds change the jobs that they name, and do not keep this one waiting.
     kept = tuple(each for each in draft.filtered.depend if each.kind == "on" or each.kind.startswith("after"))
     job = replace(draft.filtered, depend=kept, created=now, queued=now, rank=state.last_rank + 1)
-    history = await finished_targets(session, job)
-    job, unmeetable = depend.attach(Txn(state, now), session.caller, job, history)
+    async with looked_up(session, job, kept) as targets:
+        job, unmeetable = depend.preview(state, session.caller, job, targets)
     if unmeetable:
         report = _report(job, "never", [Cause("dependency", unmeetable)])
     else:

@@ -1,0 +1,58 @@
+"""Deleting, altering, moving and reordering jobs obey what submitting them does."""
+
+from pbspy.ifl import errors
+from pbspy.server.core import route
+from tests.server.sim import ALICE, ROOT, refusal
+from tests.server.test_dependencies import ARRAY, sub
+
+
+def test_a_range_of_subjobs_is_deleted_with_the_options_given(site):
+    array = site.submit(ARRAY, "Mail_Points=aj")
+    site.start(sub(array, 1))
+    site.alter(sub(array, 2), "Priority=1")
+    site.delete(sub(array, "1-2"), by=ROOT, mail=False, forget=True)
+    ended = [site.job(sub(array, index)) for index in (1, 2)]
+    assert {(job.state, job.mail_points, job.unrecorded) for job in ended} == {("F", "n", True)}
+    assert site.job(array).mail_points != "n"
+
+
+def test_an_array_that_is_deleted_subjob_by_subjob_gets_a_closing_record(site):
+    array = site.submit(ARRAY)
+    for index in 1, 2, 3:
+        site.delete(sub(array, index))
+    assert site.kinds(array) == "QD"
+
+
+def test_qorder_obeys_the_limits_of_both_queues(site):
+    site.add_queue("short", "resources_max.walltime=60")
+    long, short = site.submit("Resource_List.walltime=600"), site.submit(queue="short")
+    assert refusal(site.apply, route.swap, ALICE, long, short).code == errors.EXCEEDS_LIMITS
+
+
+def test_qorder_swaps_jobs_between_full_queues(site):
+    site.add_queue("other", "max_queued=[o:PBS_ALL=1]")
+    site.set_queue("workq", "max_queuable=1")
+    one, other = site.submit(), site.submit(queue="other")
+    site.apply(route.swap, ALICE, one, other)
+    assert (site.job(one).queue, site.job(other).queue) == ("other", "workq")
+
+
+def test_an_altered_subjob_does_not_slip_into_a_queue_with_its_array(site):
+    site.add_queue("short", "resources_max.walltime=60")
+    array = site.submit(ARRAY, "Resource_List.walltime=60")
+    site.alter(sub(array, 1), "Resource_List.walltime=600")
+    assert refusal(site.apply, route.move, ALICE, array, "short").code == errors.EXCEEDS_LIMITS
+
+
+def test_subjobs_with_a_record_count_against_the_queue_that_their_array_moves_to(site):
+    site.add_queue("small", "max_queued=[o:PBS_ALL=2]")
+    array = site.submit(ARRAY)
+    site.alter(sub(array, 1), "Priority=1")
+    assert refusal(site.apply, route.move, ALICE, array, "small").code == errors.JOB_COUNT_LIMIT
+
+
+def test_only_an_operator_lowers_the_count_of_runs(site):
+    job = site.submit("run_count=5")
+    assert refusal(site.alter, job, "run_count=0").code == errors.UNAUTHORIZED
+    site.alter(job, "run_count=0", by=ROOT)
+    assert site.job(job).run_count == 0
