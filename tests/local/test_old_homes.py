@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-HOMES = sorted(Path(__file__).with_name("homes").iterdir())
+HOMES = sorted(Path(__file__).with_name("homes").glob("format-*"))
 
 
 @pytest.mark.parametrize("saved", HOMES, ids=lambda path: path.name)

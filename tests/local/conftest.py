@@ -1,0 +1,1 @@
+from tests.upgrade.conftest import old  # noqa: F401
