@@ -1,7 +1,7 @@
 """A connection between two daemons.
 
 The caller opens with `pbspy1 ROLE\\n`. Each frame after it is a 4-byte big-endian length and a
-msgpack message.
+msgpack message. That word is the same in every release: see `introduction` for how they tell each other.
 """
 
 import asyncio
@@ -10,17 +10,19 @@ import os
 import random
 import socket
 import ssl
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
-from contextlib import aclosing, contextmanager, suppress
+from collections.abc import AsyncGenerator, Awaitable, Callable, Container, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import msgspec
 
 from pbspy.link.encoding import UNENCODABLE, encode_nearest
+from pbspy.link.introduction import read_envelope, with_introduction
 from pbspy.link.tls import Peer
 from pbspy.model.record import Message
+from pbspy.model.software import THIS_SOFTWARE, Software, mismatch
 
 VERSION = "pbspy1"
 MAX_FRAME = 1 << 30
@@ -31,6 +33,8 @@ HANDSHAKE_SECONDS = 30  # what a caller is given for each step: its first byte, 
 SILENT_HOST_SECONDS = 20
 FIRST_PAUSE = 0.02
 LONGEST_PAUSE_AFTER_TIMEOUT = 8
+REFUSED_SECONDS = 10
+MOST_UNKNOWN_LOGGED = 20
 
 M = TypeVar("M", bound=Message)
 
@@ -40,6 +44,13 @@ _encode = msgspec.msgpack.Encoder().encode
 
 class Distrust(ConnectionError):
     """One side has turned the other down, so calling again at once is of no use."""
+
+
+class Verdict(Message, frozen=True):
+    """A caller that is let in echoes it."""
+
+    epoch: int
+    refusal: str = ""
 
 
 class Channel:
@@ -52,6 +63,21 @@ class Channel:
         self.epoch = 0  # of the server, for its callers over TLS
         self.called_at = 0.0  # for one that has waited at a `TlsListener`
         self.closed = asyncio.Event()
+        self.is_outgoing = False
+        self.software = Software()  # the peer's, once a message of its has been read
+        self.mismatch: str | None = None  # why the link was closed, if the two releases are too far apart
+        self._has_spoken = False
+        self._has_heard = False
+        self._passed_over: set[str] = set()
+
+    @property
+    def peer_name(self) -> str:
+        """For the log."""
+        if self.peer:
+            return f"the {self.peer.role} of {self.peer.name}" if self.peer.role else "a stranger"
+        if self.is_outgoing and self.role != "sister":
+            return "the server"
+        return f"a {self.role[:20]} on this host"
 
     def send(self, message: Message) -> None:
         """Never waits. A message to a peer that is gone is dropped: reconnection repairs that."""
@@ -62,6 +88,9 @@ class Channel:
         except UNENCODABLE:
             # One record must not hold up the rest. The server sets it aside when it stores it.
             body = encode_nearest(message)
+        if not self._has_spoken:
+            self._has_spoken = True
+            body = with_introduction(body)
         self._writer.write(len(body).to_bytes(4) + body)
         if self._writer.transport.get_write_buffer_size() > MAX_UNSENT:
             self.close()
@@ -72,30 +101,86 @@ class Channel:
             await self._writer.drain()
 
     async def messages(self, expected: Any) -> AsyncGenerator[Any]:
-        """Yield messages of the union type `expected`, until the connection ends or misbehaves."""
+        """Yield messages of the union type `expected`, until the connection ends or misbehaves.
+
+        A message of another type is passed over, since it may be of a later release.
+        """
         decode = msgspec.msgpack.Decoder(expected).decode
-        longest = MAX_STRANGERS_FRAME if self.peer and not self.peer.role else MAX_FRAME
-        while not self.closed.is_set():
+        tags = {each.__name__ for each in get_args(expected) or [expected]}
+        while (body := await self._next_frame()) is not None:
             try:
-                length = int.from_bytes(await self._reader.readexactly(4))
-                if length > longest:
-                    raise msgspec.DecodeError(f"a frame of {length} bytes")
-                message = decode(await self._reader.readexactly(length))
-            except (OSError, asyncio.IncompleteReadError) as error:
-                # The reader keeps the error. That cycle would hold the TLS buffers until a full collection.
-                error.__traceback__ = None
-                return
+                message = decode(body)
             except msgspec.DecodeError as error:
-                log.error("closing a %s link after a bad message: %s", self.role, error)
+                if self.pass_over(body, tags):
+                    continue
+                self._complain(error)
                 return
-            # Nothing is delivered after `close`, so an old connection cannot overtake a new one.
-            if not self.closed.is_set():
-                yield message
+            yield message
 
     async def receive(self, expected: type[M]) -> M | None:
-        """The next message, or None at the end."""
-        async with aclosing(self.messages(expected)) as messages:
-            return await anext(messages, None)
+        """The next message, which must be of this type. None at the end."""
+        body = await self._next_frame()
+        try:
+            return None if body is None else msgspec.msgpack.decode(body, type=expected)
+        except msgspec.DecodeError as error:
+            self._complain(error)
+            return None
+
+    def pass_over(self, body: bytes | msgspec.Raw, known: Container[str]) -> bool:
+        """Whether this is a sound message of a type that is not `known`. The first of each type is logged."""
+        try:
+            tag = read_envelope(body).type[:40]
+        except msgspec.DecodeError:
+            return False
+        if tag in known:
+            return False
+        if tag not in self._passed_over and len(self._passed_over) < MOST_UNKNOWN_LOGGED:
+            self._passed_over.add(tag)
+            log.warning("passed over the unknown message %r from %s", tag, self._peer_with_release())
+        return True
+
+    async def _next_frame(self) -> bytes | None:
+        if self.closed.is_set():
+            return None
+        longest = MAX_STRANGERS_FRAME if self.peer and not self.peer.role else MAX_FRAME
+        try:
+            length = int.from_bytes(await self._reader.readexactly(4))
+            if length > longest:
+                raise msgspec.DecodeError(f"a frame of {length} bytes")
+            body = await self._reader.readexactly(length)
+            if not self._has_heard:
+                await self._meet(read_envelope(body).software)
+        except (OSError, asyncio.IncompleteReadError) as error:
+            # The reader keeps the error. That cycle would hold the TLS buffers until a full collection.
+            error.__traceback__ = None
+            return None
+        except msgspec.DecodeError as error:
+            self._complain(error)
+            return None
+        # Nothing is delivered after `close`, so an old connection cannot overtake a new one.
+        return None if self.closed.is_set() else body
+
+    async def _meet(self, software: Software) -> None:
+        self._has_heard = True
+        self.software = software
+        self.mismatch = mismatch(THIS_SOFTWARE, software)
+        if self.mismatch is not None:
+            log.error("cannot work with %s: %s", self._peer_with_release(), self.mismatch)
+            await self.turn_down(self.mismatch)
+
+    async def turn_down(self, reason: str) -> None:
+        """Tell the peer why, and hang up."""
+        self.send(Verdict(0, reason))
+        self._writer.close()
+        with suppress(OSError):  # TimeoutError is one
+            await asyncio.wait_for(self._writer.wait_closed(), GREETING_SECONDS)
+        self.close()
+
+    def _complain(self, error: msgspec.DecodeError) -> None:
+        log.error("closing a link after a bad message from %s: %s", self._peer_with_release(), error)
+
+    def _peer_with_release(self) -> str:
+        return f"{self.peer_name} (pbspy {self.software.release})" if self._has_heard else self.peer_name
 
     def close(self) -> None:
         self.closed.set()
@@ -134,10 +219,12 @@ async def greet(
         _notice_silence(writer)
         greeting = await asyncio.wait_for(reader.readuntil(), HANDSHAKE_SECONDS)
         version, _, role = greeting.decode(errors="replace").strip().partition(" ")
+        channel = Channel(reader, writer, role, tls=tls)
         if version == VERSION:
-            await serve(Channel(reader, writer, role, tls=tls))
+            await serve(channel)
         else:
             log.error("refused a daemon that speaks %r, not %s", version[:20], VERSION)
+            await channel.turn_down(f"pbspy {THIS_SOFTWARE.release} speaks {VERSION}, not {version[:20]!r}")
     except (OSError, EOFError, asyncio.LimitOverrunError, asyncio.CancelledError):
         pass
     except Exception:
@@ -166,7 +253,9 @@ async def connect(address: str, role: str) -> Channel:
     with _short(Path(address)) as name:
         reader, writer = await asyncio.open_unix_connection(name)
     writer.write(f"{VERSION} {role}\n".encode())
-    return Channel(reader, writer, role, tls=False)
+    channel = Channel(reader, writer, role, tls=False)
+    channel.is_outgoing = True
+    return channel
 
 
 async def connect_tls(
@@ -226,6 +315,8 @@ async def repeatedly(call: Callable[[], Awaitable[Channel]], longest_pause: floa
                 yield channel
             finally:
                 channel.close()
+            if channel.mismatch is not None:
+                await asyncio.sleep(REFUSED_SECONDS)
             lasted = clock() - opened > 1
             pause = FIRST_PAUSE if lasted else next_pause(pause, longest_pause, timed_out=False)
         # Jitter keeps the MOMs of a large site from returning all at once.

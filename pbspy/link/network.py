@@ -13,27 +13,19 @@ from functools import partial
 from pathlib import Path
 
 from pbspy.link import channel
-from pbspy.link.channel import Channel, Distrust
+from pbspy.link.channel import REFUSED_SECONDS, Channel, Distrust
+from pbspy.link.channel import Verdict as Verdict
 from pbspy.link.daemon import server_address
 from pbspy.link.listener import TlsListener
 from pbspy.link.tls import MOM, SERVER, Credentials, Peer
-from pbspy.model.record import Message
 
 DEFAULT_LINK_PORT = 17001
 DEFAULT_MOM_PORT = 15002
-REFUSED_SECONDS = 10
 QUEUE_SECONDS = 3600  # calling again would only lose the place in the server's queue
 
 log = logging.getLogger(__name__)
 
 Address = tuple[str, int]
-
-
-class Verdict(Message, frozen=True):
-    """A caller that is let in echoes it."""
-
-    epoch: int
-    refusal: str = ""
 
 
 def has_many_hosts(conf: Mapping[str, str]) -> bool:
@@ -73,6 +65,8 @@ async def call_leader(address: Address, context: ssl.SSLContext, purpose: str) -
     )
     try:
         verdict = await link.receive(Verdict)
+        if link.mismatch is not None:
+            raise Distrust(link.mismatch)
         if verdict is None:
             # In TLS 1.3 a server turns a certificate down only after the handshake has seemed to succeed.
             raise ConnectionResetError("the server closed the connection")

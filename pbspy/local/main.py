@@ -51,7 +51,7 @@ def _dispatch(name: str, argv: list[str]) -> int:
         status: int = import_module(COMMANDS[name][0]).main(argv)
         return status
     if name == "--version":
-        print("pbspy", import_module("importlib.metadata").version("pbspy"))
+        print("pbspy", import_module("pbspy.model.software").RELEASE)
         return 0
     if name in ("-h", "--help", "help"):
         print(_usage())

@@ -10,6 +10,7 @@ from pbspy.ifl.conf import find_conf, read_conf
 from pbspy.link.network import has_many_hosts, server_hosts
 from pbspy.local.daemons import Daemon, daemons_of, last_words
 from pbspy.local.home import Home, add_home_option, find_home
+from pbspy.local.releases import releases_in
 
 _PATIENCE = 15
 
@@ -81,6 +82,8 @@ def main(argv: list[str]) -> int:
     if health.get("scheduler") is False and all(daemon.name != "scheduler" for daemon in daemons):
         problems.append("no scheduler is connected; start pbs_sched on a server's host")
     rows |= {name: state for name, state in nodes.items() if name not in rows}
+    for name, release in releases_in(health).items():
+        rows[name] = f"{rows.get(name, 'on another host')}; pbspy {release}"
     if "store" in health:
         rows["store"] = health["store"]
         rows["jobs"] = ", ".join(f"{n} {state}" for state, n in health["jobs"].items() if n) or "none"

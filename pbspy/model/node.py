@@ -3,6 +3,7 @@
 from typing import Literal
 
 from pbspy.model.record import Record
+from pbspy.model.software import Software
 from pbspy.model.values import Resources
 
 
@@ -80,4 +81,5 @@ class Mom(Record, frozen=True):
     recorded_down: bool = False  # the accounting log says so
     limits: str = ""  # how it enforces them: "cgroup" or "polling"
     version: int = 1  # of the messages that it understands
+    software: Software = Software()  # as it last said
     setbacks: dict[str, Setback] = {}  # by user; under "" if not even a trial of its own can start

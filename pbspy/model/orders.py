@@ -14,6 +14,7 @@ from pbspy.model.job import Job
 from pbspy.model.record import Message
 from pbspy.model.resources import Resource
 from pbspy.model.run import Fault, Phase, RunId, Usage
+from pbspy.model.software import ReleaseNumber
 from pbspy.model.values import Resources
 
 # What `Hello.version` says. A MOM of version 1 closes the link at `ScriptPart` and `Check`.
@@ -55,6 +56,12 @@ class Welcome(Message, frozen=True):
 
     server: str
     epoch: int
+
+
+class Supervising(Message, frozen=True):
+    """Follows `Welcome`, and every change: how many runs have a supervisor of each earlier release."""
+
+    earlier: dict[ReleaseNumber, int]
 
 
 class Stalled(Message, frozen=True):
@@ -177,4 +184,4 @@ Order = (
     | ScriptPart
     | Check
 )
-FromMom = Hello | Report | Excerpt | Read | Effects | Checked
+FromMom = Hello | Report | Excerpt | Read | Effects | Checked | Supervising

@@ -258,6 +258,7 @@ NODE_ATTRIBUTES = AttributeTable(
     _shown("offline_by", TEXT, on_request=True),
     _shown("offline_since", TIME, on_request=True),
     _shown("limits_enforced_by", TEXT, on_request=True),
+    _shown("mom_release", TEXT, on_request=True),
 )
 
 SCHEDULER_ATTRIBUTES = AttributeTable(

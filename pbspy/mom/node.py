@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import Counter
 from collections.abc import Coroutine
 from typing import Any
 
@@ -13,6 +14,7 @@ from pbspy.model.hook import Found
 from pbspy.model.job import Job
 from pbspy.model.record import Message, replace
 from pbspy.model.run import Exit, Phase, RunId, Usage
+from pbspy.model.software import PREVIOUS_RELEASE, Capability
 from pbspy.mom import machine, planning, questions, recovery
 from pbspy.mom.checks import Checks
 from pbspy.mom.events import Events
@@ -50,6 +52,7 @@ class Node:
         self._supervisors = Supervisors(setting.home)
         self._checks = Checks(setting, self._supervisors, self._send)
         self._server: Channel | None = None
+        self._supervisors_told: dict[str, int] = {}
         self._script_parts: list[bytes] = []  # of the next Start
         self._attempts: dict[str, list[NodeRun]] = {}  # by job
         self._resuming = asyncio.Lock()
@@ -72,6 +75,7 @@ class Node:
         async for channel in self._network.server_connections():
             self._server = channel
             self._script_parts = []
+            self._supervisors_told = {}
             channel.send(self._hello(own_address))
             async for order in channel.messages(orders.Order):
                 if isinstance(order, orders.Quit):
@@ -106,6 +110,14 @@ class Node:
             self._in_background(asyncio.to_thread(self._setting.home.save, self._identity))
         return True
 
+    def _tell_of_supervisors(self) -> None:
+        """The admin must know which installations are still in use."""
+        if self._server and self._server.software.can(Capability.SUPERVISOR_COUNTS):
+            earlier = Counter(PREVIOUS_RELEASE for run in self.runs.values() if run.tether.outdated)
+            if earlier != self._supervisors_told:
+                self._supervisors_told = dict(earlier)
+                self._server.send(orders.Supervising(self._supervisors_told))
+
     def _send(self, message: Message) -> bool:
         if self._server:
             self._server.send(message)
@@ -113,8 +125,10 @@ class Node:
 
     def _obey(self, order: orders.Order) -> None:
         match order:
-            case orders.Welcome() | orders.Quit():
+            case orders.Quit():
                 pass
+            case orders.Welcome():
+                self._tell_of_supervisors()
             case orders.Configure():
                 self.hooks.configure(order.hooks, order.resources)
             case orders.ReadOutput():
@@ -259,6 +273,7 @@ class Node:
         while True:
             await asyncio.sleep(REPORT_INTERVAL)
             self._supervisors.dismiss_unused()
+            self._tell_of_supervisors()
             for number, run in enumerate(list(self.runs.values()), 1):
                 try:
                     run.check_supervisor()

@@ -165,7 +165,7 @@ class Daemon:
     def _query(self) -> Query:
         set_aside = self._core.view.faults.take()
         problems = (*filter(None, (self._crash, self._cut_short)), *self._core.problems)
-        return Query(problems, set_aside, takes_portions=True)
+        return Query(problems, set_aside)
 
     def _reconfigure(self) -> bool:
         """False if the policies themselves have changed, and must be shown everything anew."""

@@ -10,9 +10,8 @@ from typing import Any
 
 from pbspy.ifl.errors import PbsError
 from pbspy.link import network
-from pbspy.link.channel import HANDSHAKE_SECONDS, Channel
+from pbspy.link.channel import HANDSHAKE_SECONDS, Channel, Verdict
 from pbspy.link.listener import TlsListener
-from pbspy.link.network import Verdict
 from pbspy.link.tls import MOM, SCHEDULER, SERVER, Credentials, Peer, trust_folder
 from pbspy.server.core import members
 from pbspy.server.session import Services
@@ -80,7 +79,9 @@ class Gate:
             return
         async with asyncio.timeout(None if link.role in (MOM, SCHEDULER) else enrolment.PATIENCE):
             if (link.peer.role or link.role == enrolment.JOIN) and await self._until_leading(link):
-                await self._admit(self._leading.result(), link, link.peer)
+                services = self._leading.result()
+                await self._admit(services, link, link.peer)
+                services.site.mismatches.note(link)
 
     async def _until_leading(self, link: Channel) -> bool:
         """False if the caller, which has nothing to say yet, goes away first."""

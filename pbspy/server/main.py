@@ -204,6 +204,7 @@ async def _lead(
 async def _listen_for_daemons(services: Services) -> asyncio.AbstractServer:
     async def serve(link: channel.Channel) -> None:
         await (services.scheduler if link.role == "sched" else services.moms).serve(link)
+        services.site.mismatches.note(link)
 
     return await channel.listen(daemon.server_address(services.site.home), serve)
 

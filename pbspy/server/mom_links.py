@@ -5,6 +5,7 @@ import logging
 import time
 from collections import deque
 from collections.abc import Iterator
+from itertools import islice
 
 from pbspy.ifl.errors import PbsError
 from pbspy.link.channel import Channel
@@ -21,10 +22,12 @@ from pbspy.model.orders import (
     Report,
     ScriptPart,
     Start,
+    Supervising,
     Welcome,
 )
 from pbspy.model.record import replace
-from pbspy.server.core import members, moms, setbacks
+from pbspy.model.software import Capability
+from pbspy.server.core import capabilities, members, moms, setbacks
 from pbspy.server.core.txn import Txn
 from pbspy.server.excerpts import Excerpts
 from pbspy.server.hooking.service import Hooking
@@ -35,6 +38,7 @@ TURN_SECONDS = 0.015
 SAMPLING_SHARE = 0.25  # of each second, for reports that only bring usage up to date
 SCRIPT_PART = 1 << 20
 EFFECTS_AT_ONCE = 20
+MOST_RELEASES = 8  # among the supervisors of one MOM
 
 log = logging.getLogger(__name__)
 
@@ -68,13 +72,13 @@ class Link:
 
     def __init__(self, site: Site, channel: Channel, hello: Hello, allowance: Allowance) -> None:
         self.channel, self.name = channel, hello.name
+        self.earlier_supervisors: dict[str, int] = {}  # how many, by release
         self._site = site
-        self._version = hello.version
         self._allowance = allowance
         self._unsent: deque[Order] = deque()
 
     def send(self, order: Order) -> None:
-        if isinstance(order, Check) and self._version < 2:
+        if isinstance(order, Check) and not self.channel.software.can(Capability.TRIAL_STARTS):
             return
         if not self._unsent and not self._needs_script(order) and self._allowance.lasts():
             self.channel.send(order)
@@ -102,7 +106,7 @@ class Link:
 
     async def _send_with_script(self, order: Start) -> None:
         script = await self._site.archive.script(order.job)
-        if len(script) > SCRIPT_PART and self._version > 1:
+        if len(script) > SCRIPT_PART and self.channel.software.can(Capability.SCRIPT_PARTS):
             for at in range(0, len(script), SCRIPT_PART):
                 self.channel.send(ScriptPart(script[at : at + SCRIPT_PART]))
                 await self._until_ready()
@@ -127,9 +131,8 @@ class MomLinks:
         site.on_durable.append(self._send_orders)
 
     async def serve(self, channel: Channel) -> None:
-        messages = channel.messages(FromMom)
-        hello = await anext(messages, None)
-        if not isinstance(hello, Hello):
+        hello = await channel.receive(Hello)
+        if hello is None:
             return
         if peer := channel.peer:
             if hello.name != peer.name or not members.is_member(self._site.state, *peer):
@@ -143,7 +146,7 @@ class MomLinks:
         self._newest[hello.name] = channel
         try:
             if await self._welcome(channel, hello):
-                async for message in messages:
+                async for message in channel.messages(FromMom):
                     await self._hearing.wait()
                     if not channel.closed.is_set():
                         await self._hear(hello.name, message, channel)
@@ -171,6 +174,8 @@ class MomLinks:
                 self.excerpts.receive(mom, message)
             case Checked():
                 self._site.apply(setbacks.on_checked, mom, message)
+            case Supervising():
+                self.links[mom].earlier_supervisors = dict(islice(message.earlier.items(), MOST_RELEASES))
             case Read():
                 self._hooks.on_mom(mom, message, channel)
             case Effects():
@@ -203,14 +208,19 @@ class MomLinks:
         if self._newest.get(hello.name) is not channel or channel.closed.is_set():
             return False
         try:
-            reunion = site.apply(moms.on_hello, hello)
+            reunion = site.apply(capabilities.on_hello, hello, channel.software)
         except PbsError:
             log.warning("refused the MOM %s: no node names it; add one with qmgr's create node", hello.name)
             return False
         link = self.links[hello.name] = Link(site, channel, hello, self._sending)
         link.send(Welcome(site.state.server.name, site.epoch))
         link.send(self._configuration())
-        log.info("the MOM of %s has connected, with %d run(s)", hello.name, len(hello.runs))
+        log.info(
+            "the MOM of %s has connected, with %d run(s); it is pbspy %s",
+            hello.name,
+            len(hello.runs),
+            channel.software.release,
+        )
         while reunion:
             await site.committer.keep_pace()
             await self._hearing.wait()

@@ -30,6 +30,7 @@ from pbspy.model.decisions import (
 from pbspy.model.job import Job
 from pbspy.model.record import replace
 from pbspy.model.reservation import Confirm
+from pbspy.model.software import Capability
 from pbspy.server.core import decisions, quarantine
 from pbspy.server.core.access import the_server
 from pbspy.server.core.explanations import Explanations
@@ -63,7 +64,6 @@ class SchedulerLink:
         self._untold = Untold()
         self._asking = False
         self._is_pulse = False  # the last answer had no news
-        self._takes_portions = False
         self._timer: asyncio.Handle | None = None
         self._cycle_began: float | None = None
         self._health = SchedulerHealth()
@@ -83,6 +83,12 @@ class SchedulerLink:
     @property
     def connected(self) -> bool:
         return self._channel is not None
+
+    @property
+    def release(self) -> str | None:
+        """Known once it has asked for the first time."""
+        has_asked = self._asking or self._cycle_began is not None
+        return self._channel.software.release if self._channel and has_asked else None
 
     @property
     def in_cycle(self) -> bool:
@@ -124,7 +130,7 @@ class SchedulerLink:
         finally:
             pulse.cancel()
             if self._channel is channel:
-                self._let_go(announced=announced)
+                self._let_go(announced=announced or channel.mismatch is not None)
 
     def _take_on(self, channel: Channel) -> None:
         log.info("the scheduler has connected")
@@ -160,7 +166,6 @@ class SchedulerLink:
             if not self._is_pulse:
                 self._site.timings.cycles.add(time.monotonic() - self._cycle_began)
         self._reported = query.problems
-        self._takes_portions = query.takes_portions
         for report in query.set_aside:
             self._set_aside(report)
             await self._pace.keep()
@@ -237,7 +242,9 @@ class SchedulerLink:
         try:
             bulletin = Bulletin(self._site.state, untold, self._proposals.as_shown(untold.changed["job"]))
             await self._site.durable()
-            for changes in bulletin.messages(in_portions=self._takes_portions):
+            for changes in bulletin.messages(
+                in_portions=channel.software.can(Capability.CHANGES_IN_PORTIONS)
+            ):
                 if channel is not self._channel:
                     return
                 self._cycle_began = time.monotonic()

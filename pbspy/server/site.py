@@ -19,6 +19,7 @@ from pbspy.server.core.txn import Fault, Txn
 from pbspy.server.disk import Disk
 from pbspy.server.faults import Faults, name_of
 from pbspy.server.feed import Feed
+from pbspy.server.mismatches import Mismatches
 from pbspy.server.pace import Sideline
 from pbspy.server.store import JobKey, Store
 from pbspy.server.store_watch import StoreWatch
@@ -47,6 +48,7 @@ class Site:
         self.sideline = Sideline()
         self.hints: list[str] = []  # of the last rule
         self.faults = Faults()
+        self.mismatches = Mismatches()
         self.work_left = asyncio.Event()  # a rule has left a part of its task to the timed rules
         self.numbers_stored = 0  # job numbers below this are safe to tell
         self._tasks: set[asyncio.Task[None]] = set()

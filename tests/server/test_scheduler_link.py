@@ -8,10 +8,11 @@ import pytest
 
 from pbspy.ifl import errors
 from pbspy.ifl.errors import PbsError
-from pbspy.link import channel
+from pbspy.link import channel, introduction
 from pbspy.model.chunks import Share
 from pbspy.model.decisions import Changes, Decisions, Explain, Hurry, Query, Question, SetAside, StartJob
 from pbspy.model.reservation import Confirm
+from pbspy.model.software import Software
 from pbspy.server import inquiries, scheduler_news
 from pbspy.server.core import recovery, start
 from pbspy.server.core.reservations import confirm
@@ -32,7 +33,7 @@ class Talk:
 
     async def portions(self, *decisions, **query):
         """End a cycle with these decisions, and return the messages of the answer."""
-        for message in Decisions(decisions), Query(**{"takes_portions": True} | query), Hurry():
+        for message in Decisions(decisions), Query(**query), Hurry():
             self.end.send(message)
         found = [await self.end.receive(Changes)]
         while found[-1].more:
@@ -159,9 +160,11 @@ def test_what_the_scheduler_fails_on_is_set_aside_once(site, converse):
 def test_much_news_comes_in_portions_to_a_scheduler_that_takes_them(site, converse, monkeypatch, understood):
     jobs = [site.submit() for _ in range(20)]
     monkeypatch.setattr(scheduler_news, "PORTION_BYTES", 1000)
+    if not understood:
+        monkeypatch.setattr(introduction, "THIS_SOFTWARE", Software())
 
     async def story(talk):
-        messages = await talk.portions(takes_portions=understood)
+        messages = await talk.portions()
         assert (len(messages) > 3) == understood
         assert [job.id for each in messages for job in each.jobs] == jobs
         assert messages[-1].server and messages[-1].queues

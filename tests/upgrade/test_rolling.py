@@ -1,9 +1,12 @@
 """A cluster of the previous release is upgraded one daemon at a time, under running jobs."""
 
 import hashlib
+import json
+import re
 import subprocess
 from pathlib import Path
 
+from pbspy.model.software import RELEASE
 from pbspy.model.values import parse_duration
 from tests.support.waiting import until
 from tests.upgrade import previous
@@ -101,6 +104,12 @@ def test_a_cluster_is_upgraded_under_running_jobs(old, make_old_cluster):
         cluster.up()
         assert [name for name in daemons if previous.runs_from(cluster.pid(name), old)] == daemons[at + 1 :]
         work.check(daemon)
+        expected = {name: RELEASE if name in daemons[: at + 1] else previous.RELEASE for name in daemons}
+        status = cluster.run("pbspy", "status").stdout
+        assert dict(re.findall(r"^(\w+) .*; pbspy ([\d.]+)", status, re.MULTILINE)) == expected
+        nodes = json.loads(cluster.run("pbspy", "nodes", "--json").stdout)
+        assert [node["mom_release"] for node in nodes] == [expected["node1"], expected["node2"]]
+    assert re.findall(rf"(\d) job\(s\) still under {previous.RELEASE}", status) == ["4", "3"]
 
     # The supervisors are still the old ones, and obey the new MOMs.
     cluster.run("qalter", "-l", "walltime=2:00:00", work.doomed)
@@ -113,6 +122,7 @@ def test_a_cluster_is_upgraded_under_running_jobs(old, make_old_cluster):
     assert "a word" in cluster.output(work.doomed)
     assert cluster.job(work.doomed)["Exit_status"] == "271"
     work.finish()
+    until(lambda: "still under" not in cluster.run("pbspy", "status").stdout, "the old supervisors to go")
     for daemon in daemons:
         assert "bad message" not in cluster.log(daemon) and "internal error" not in cluster.log(daemon)
 

@@ -9,12 +9,13 @@ from pbspy.ifl import Client, connect, protocol
 from pbspy.local.nodes import named_nodes, parser_for
 
 _TIMES = ("offline_since", "drained_at")
-_TEXTS = ("offline_by", "limits_enforced_by")
+_TEXTS = ("offline_by", "limits_enforced_by", "mom_release")
 _COLUMNS = {
     "name": "NODE",
     "state": "STATE",
     "jobs": "JOBS",
     "limits_enforced_by": "LIMITS",
+    "mom_release": "RELEASE",
     "offline_since": "SINCE",
     "drained_at": "EMPTY BY",
     "offline_by": "BY",

@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterable
 
+from pbspy.model.software import RELEASE
 from pbspy.server.core import setbacks
 from pbspy.server.pace import Pace
 from pbspy.server.requests import quarantine
@@ -15,6 +16,7 @@ MOST_STALLED = 5
 # Each gives one line for each problem: what is wrong, and what to do about it. Any user may ask.
 PROBLEMS: tuple[Callable[[Session], Iterable[str]], ...] = (
     lambda session: session.services.scheduler.problems,
+    lambda session: session.site.mismatches.problems(),
     lambda session: session.hooks.problems,
     lambda session: session.site.disk.problems(),
     lambda session: session.site.faults.problems(),
@@ -26,9 +28,13 @@ PROBLEMS: tuple[Callable[[Session], Iterable[str]], ...] = (
 async def health(session: Session, _: str) -> str:
     state, pace = session.state, Pace()
     nodes = {}
+    node_releases = {}
     for node in list(state.nodes.values()):
         await pace.keep()
         nodes[node.name] = ",".join(node_state(state, node))
+        if mom := state.moms.get(node.mom):
+            node_releases[node.name] = mom.software.release
+    links = session.services.moms.links
     return json.dumps(
         {
             "scheduler": session.services.scheduler.connected,
@@ -37,6 +43,12 @@ async def health(session: Session, _: str) -> str:
             "problems": [line for source in PROBLEMS for line in source(session)],
             "store": session.services.store_kind,
             "nodes": nodes,
+            "release": RELEASE,
+            "scheduler_release": session.services.scheduler.release,
+            "node_releases": node_releases,
+            "earlier_supervisors": {
+                name: link.earlier_supervisors for name, link in links.items() if link.earlier_supervisors
+            },
             "jobs": sum(state.census.values(), Counter()),
         }
     )

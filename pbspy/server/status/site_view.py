@@ -84,6 +84,7 @@ def node_view(state: State, caller: Caller, wanted: Sequence[Change]) -> View[No
             "drain_state": lambda node: _drain_state(state, node),
             "drained_at": lambda node: _empty_at(state, node) if node.offline else None,
             "limits_enforced_by": lambda node: (mom := state.moms.get(node.mom)) and mom.limits,
+            "mom_release": lambda node: (mom := state.moms.get(node.mom)) and mom.software.release,
             "maintenance_jobs": lambda node: [
                 job_id
                 for job_id in ledger.jobs_on_node[node.name]
