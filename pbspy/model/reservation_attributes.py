@@ -1,7 +1,6 @@
 """A reservation's attributes: those that a client sets, and those that status shows."""
 
 from collections.abc import Callable
-from enum import IntEnum
 from operator import attrgetter
 from typing import Any
 
@@ -24,21 +23,11 @@ from pbspy.model.kinds import (
 )
 from pbspy.model.record import replace
 from pbspy.model.reservation import Reservation, Terms
+from pbspy.model.stages.reservation import Status as Status
+from pbspy.model.stages.reservation import reservation_state
 from pbspy.model.values import Resources
 
 MAX_PATIENCE = 86400
-
-
-class Status(IntEnum):
-    """PBS's numbers for `reserve_state` and `reserve_substate`."""
-
-    UNCONFIRMED = 1
-    CONFIRMED = 2
-    RUNNING = 5
-    BEING_DELETED = 7
-    DEGRADED = 10
-    BEING_ALTERED = 11
-    IN_CONFLICT = 12
 
 
 def _alterable(name: str, kind: Kind | ByResource, field: str) -> Attribute:
@@ -79,20 +68,13 @@ def without_secrets(reservation: Reservation) -> Reservation:
 
 
 def state_of(reservation: Reservation) -> Status:
-    substate = substate_of(reservation)
-    if substate in (Status.DEGRADED, Status.IN_CONFLICT):
-        return Status.RUNNING if reservation.phase == "running" else Status.DEGRADED
-    return substate
+    state, _ = reservation_state(reservation)
+    return state
 
 
 def substate_of(reservation: Reservation) -> Status:
-    if not reservation.booked:
-        return Status.BEING_DELETED if reservation.phase == "over" else Status.UNCONFIRMED
-    if reservation.alteration:
-        return Status.BEING_ALTERED
-    if reservation.retry_at is not None:
-        return Status.IN_CONFLICT if reservation.in_conflict else Status.DEGRADED
-    return Status.RUNNING if reservation.phase == "running" else Status.CONFIRMED
+    _, substate = reservation_state(reservation)
+    return substate
 
 
 def resource_list(reservation: Reservation) -> Resources:

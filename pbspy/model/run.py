@@ -82,6 +82,8 @@ class Seat(Record, frozen=True):
 
 
 class Run(Record, frozen=True):
+    """Several fields together say how far it has come: `model.stages.run` reads and changes those."""
+
     attempt: int
     started: int
     placement: Placement
@@ -126,7 +128,8 @@ class Run(Record, frozen=True):
         """How much of its walltime it has used. Time spent suspended does not count."""
         if self.suspended_by and self.suspended_at is None:  # an earlier release suspended it
             return self.usage.get(self.first_mom, Usage()).walltime
-        return max(0, (now if self.suspended_at is None else self.suspended_at) - self.started - self.paused)
+        until = now if self.suspended_at is None else self.suspended_at
+        return max(0, until - self.started - self.paused)
 
     def suspended(self, by: Literal["user", "admin", "scheduler"], now: int) -> "Run":
         return replace(self, suspended_by=by, suspended_at=self.suspended_at if self.suspended_by else now)

@@ -11,7 +11,8 @@ from pbspy.model.node import Mom
 from pbspy.model.orders import Amend, Hello, Report
 from pbspy.model.record import replace
 from pbspy.model.resources import by_name
-from pbspy.model.run import Exit, Phase, RunId
+from pbspy.model.run import Phase, RunId
+from pbspy.model.stages.run import ENDED, RunStage, run_stage, with_phase, without_first_mom
 from pbspy.server.core import conditions, quarantine, runs
 from pbspy.server.core.arrears import Testimony
 from pbspy.server.core.state import Quarantine, State
@@ -192,31 +193,35 @@ def _overdue(txn: Txn) -> Iterator[tuple[str, RunId]]:
 def _waits_in_vain(job: Job, mom: str, is_overdue: bool) -> bool:
     run = job.run
     assert run
-    if run.provisioning:  # the node may be rebooting for it
+    stage = run_stage(run)
+    if stage is RunStage.PROVISIONING:  # the node may be rebooting for it
         return False
     if mom == run.first_mom:
         return is_overdue and run.phase < Phase.DELIVERED
-    is_holding_up = run.phase >= Phase.EXITED or not run.launched
+    is_holding_up = stage is RunStage.JOINING or stage in ENDED
     return run.phases[mom] < Phase.EXITED and (is_overdue or is_holding_up)
 
 
 def _absent_for(txn: Txn, mom: str) -> int:
     """Time that it may have spent in the queue at the server's port does not count."""
     heard_until = txn.state.heard_until
-    return max(0, (txn.now if heard_until is None else heard_until) - txn.state.absent_since[mom])
+    until = txn.now if heard_until is None else heard_until
+    return max(0, until - txn.state.absent_since[mom])
 
 
 def _repair(txn: Txn, job: Job, mom: str, *, present: bool, remembers: bool) -> None:
     run = job.run
     assert run
-    what, phase = runs.due(run, mom, mom == run.first_mom or mom in run.moms), run.phases[mom]
+    stage = run_stage(run)
+    phase = run.phases[mom]
+    what = runs.due_of(run, mom)
     if present:
         if phase < Phase.EXITED:
             txn.send(mom, Amend(job))
         if what:
             txn.send(mom, runs.order(txn, job, what))
-    elif run.provisioning or (mom == run.first_mom and not run.launched):
-        return
+    elif stage is RunStage.PROVISIONING or (stage is RunStage.JOINING and mom == run.first_mom):
+        return  # it has not been told of the run yet
     elif phase > Phase.ORDERED or not remembers:
         _lose(txn, job, mom, f"node {mom} lost its record of the job")
     elif what == "start":
@@ -233,18 +238,15 @@ def _lose(txn: Txn, job: Job, mom: str, note: str) -> None:
     was = run.phases[mom]
     if mom != run.first_mom:
         if was < Phase.EXITED:
-            run = replace(run, phases=run.phases | {mom: Phase.EXITED})
-            if mom in run.moms and run.phase < Phase.EXITED:
+            run = with_phase(run, mom, Phase.EXITED)
+            if mom in run.moms and run_stage(run) not in ENDED:
                 run = replace(runs.without_sister(job, run, None), note=run.note or note)
             runs.advance(txn, job, run)
     elif was < Phase.DELIVERED:
-        status = (
-            run.exit_status if run.exit_status is not None else Exit.NODE_LOST if run.launched else Exit.RETRY
-        )
         if was == Phase.EXITED:
-            job, note = replace(job, stageout_status=0), f"{note}, so its output may not have been delivered"
-        phases = run.phases | {mom: Phase.DELIVERED}
-        runs.advance(txn, job, replace(run, phases=phases, exit_status=status, note=note, launched=True))
+            job = replace(job, stageout_status=0)
+            note += ", so its output may not have been delivered"
+        runs.advance(txn, job, replace(without_first_mom(run), note=note))
 
 
 def _record_down(txn: Txn, name: str) -> None:

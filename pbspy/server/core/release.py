@@ -12,10 +12,12 @@ from pbspy.model.job import Job
 from pbspy.model.orders import Amend
 from pbspy.model.record import replace
 from pbspy.model.resources import by_name
-from pbspy.model.run import Allocation, Phase, Run
+from pbspy.model.run import Allocation, Run
+from pbspy.model.stages.run import RunStage, run_stage
 from pbspy.model.values import amount
 from pbspy.server.core import accounting, demand, runs
 from pbspy.server.core.access import Caller, require_control
+from pbspy.server.core.conclusion import used_since_release
 from pbspy.server.core.lookup import find_job
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Txn
@@ -28,7 +30,7 @@ def release(txn: Txn, caller: Caller, job_id: str, names: list[str], keep: str =
     job = find_job(txn.state, job_id)
     require_control(caller, job)
     run = job.run
-    if not run or job.state != "R" or run.stopping or run.phase != Phase.RUNNING:
+    if not run or run_stage(run) is not RunStage.RUNNING:
         raise PbsError(errors.BAD_STATE, hint="the job is not running")
     going = _all_but(txn.state, run, keep) if keep else _named(run, names)
     if not going:
@@ -37,7 +39,7 @@ def release(txn: Txn, caller: Caller, job_id: str, names: list[str], keep: str =
     for position, node in going:
         shares[position] = tuple([share for share in shares[position] if share.node != node])
     shares = {position: kept for position, kept in shares.items() if kept}
-    accounting.phase_ended(txn, job, "u", runs.used_since_release(run))
+    accounting.phase_ended(txn, job, "u", used_since_release(run))
     job = _shrunk(txn.state, job, run, shares)
     assert job.run
     runs.advance(txn, job, job.run)

@@ -1,42 +1,45 @@
-"""A run, from its start to its end record. The orders to its MOMs follow from its state."""
+"""A run on its way through its stages. The orders to its MOMs follow from the stage.
+
+Every change to a run is stored by `advance`. `model.stages.run` has the stages, and `conclusion` the end.
+"""
 
 from itertools import chain
-from operator import attrgetter
 from typing import Literal
 
 from pbspy.ifl import errors
 from pbspy.ifl.errors import PbsError
 from pbspy.model.attributes import Role
-from pbspy.model.job import Job, Substate
+from pbspy.model.job import Job
 from pbspy.model.orders import Deliver, Forget, Order, Report, Start, Stop
 from pbspy.model.record import replace
-from pbspy.model.resources import by_name
-from pbspy.model.run import Allocation, Exit, Fault, Phase, Run, Usage
-from pbspy.model.values import Resources, amount
-from pbspy.server.core import accounting, conditions, lifecycle, quarantine, setbacks
+from pbspy.model.run import Exit, Fault, Phase, Run, Usage
+from pbspy.model.stages.job import with_run
+from pbspy.model.stages.run import (
+    BEING_STOPPED,
+    ENDED,
+    FIRST,
+    NEVER_BEGAN,
+    UNDER_WAY,
+    RunStage,
+    run_stage,
+    runs_again,
+    settled,
+    stopped,
+    with_phase,
+)
+from pbspy.model.values import amount
+from pbspy.server.core import conditions, quarantine, setbacks
 from pbspy.server.core.access import Caller, require
 from pbspy.server.core.arrears import Stopping
+from pbspy.server.core.conclusion import LIMITS, conclude
 from pbspy.server.core.lookup import running_jobs
-from pbspy.server.core.txn import Event, Txn
+from pbspy.server.core.txn import Txn
 
 DEFAULT_KILL_DELAY = 10
-MAX_FAILED_RUNS = 20
-PROMPT_RETRIES = 3
-STAGEIN_RETRY_SECONDS = 1800
-_LOST = (Exit.NODE_LOST, Exit.SISTER_LOST, Exit.RERUN)
-_NEVER_BEGAN = (Exit.RETRY, Exit.HOOK_RERUN)
-_LIMITS: dict[int, str] = {
-    Exit.OVER_WALLTIME: "walltime",
-    Exit.OVER_CPUT: "cput",
-    Exit.OVER_MEM: "mem",
-    Exit.OVER_VMEM: "vmem",
-}
+_KILLED = 256 + 9
+_CAN_BE_RERUN = UNDER_WAY | {RunStage.REQUEUING}
 
-# The kernel enforces these two, with SIGXCPU and SIGXFSZ. A shell reports its child's signal plus 128.
-_BY_SIGNAL = {base + number: name for number, name in ((24, "pcput"), (25, "file")) for base in (128, 256)}
-_OUTLINE = attrgetter("provisioning", "launched", "stopping", "holds_nodes", "suspended_by", "seats")
-
-Due = Literal["start", "stop", "deliver", None]
+Due = Literal["start", "stop", "deliver"]
 
 
 def launch(txn: Txn, job: Job) -> None:
@@ -50,36 +53,51 @@ def on_report(txn: Txn, mom: str, report: Report) -> None:
     if not job or not job.run or job.run_id != report.run or mom not in job.run.phases:
         txn.send(mom, Forget(report.run))
         return
-    run, was = job.run, job.run.phases[mom]
-    run = replace(run, usage=run.usage | {mom: run.usage.get(mom, Usage()).merged_with(report.usage)})
-    if mom == run.first_mom:
-        run = replace(
-            run, session_id=report.session_id or run.session_id, directory=report.directory or run.directory
-        )
+    was = job.run.phases[mom]
+    is_first = mom == job.run.first_mom
+    run = _with_usage(job.run, mom, report)
     if _over_cput(job, run):
-        run = replace(run, stopping="delete", exit_status=Exit.OVER_CPUT)
+        run = stopped(run, "delete", Exit.OVER_CPUT)
         advance(txn, job, run)
     if report.phase <= was:
         txn.put(replace(txn.state.jobs[job.id], run=run), lazily=True)
         return
-    report = _credible(report, was, first=mom == run.first_mom)
+    report = _credible(report, was, first=is_first)
     _learn_from(txn, job, mom, report)
-    run = replace(run, phases=run.phases | {mom: report.phase}, note=_note_after(run, mom, report))
-    if mom == run.first_mom and report.phase >= Phase.EXITED:
-        if run.exit_status is None:
-            run = replace(
-                run,
-                exit_status=report.exit_status,
-                stagein_failed=report.stagein_failed,
-                fault=report.fault,
-                caller_waits=report.caller_waits,
-            )
-        if report.phase == Phase.DELIVERED:
-            begun = job.output_begun or report.output_written
-            job = replace(job, output_begun=begun, stageout_status=int(report.copied))
-    elif report.phase >= Phase.EXITED and mom in run.moms:
-        run = without_sister(job, run, report.exit_status, report.fault)
+    run = with_phase(run, mom, report.phase)
+    if report.note:
+        run = replace(run, note=f"{mom}: {report.note}" if report.fault in ("node", "job") else report.note)
+    if report.phase >= Phase.EXITED:
+        if is_first:
+            run = _with_outcome(run, report)
+        elif mom in run.moms:
+            run = without_sister(job, run, report.exit_status, report.fault)
+    if is_first and report.phase == Phase.DELIVERED:
+        begun = job.output_begun or report.output_written
+        job = replace(job, output_begun=begun, stageout_status=1 if report.copied else 0)
     advance(txn, job, run)
+
+
+def _with_usage(run: Run, mom: str, report: Report) -> Run:
+    usage = run.usage | {mom: run.usage.get(mom, Usage()).merged_with(report.usage)}
+    if mom != run.first_mom:
+        return replace(run, usage=usage)
+    session_id = run.session_id if report.session_id is None else report.session_id
+    directory = run.directory if report.directory is None else report.directory
+    return replace(run, usage=usage, session_id=session_id, directory=directory)
+
+
+def _with_outcome(run: Run, report: Report) -> Run:
+    """The first MOM says how the run ended, unless the server has given it a status already."""
+    if run.exit_status is not None:
+        return run
+    return replace(
+        run,
+        exit_status=report.exit_status,
+        stagein_failed=report.stagein_failed,
+        fault=report.fault,
+        caller_waits=report.caller_waits,
+    )
 
 
 def _credible(report: Report, was: Phase, *, first: bool) -> Report:
@@ -87,7 +105,7 @@ def _credible(report: Report, was: Phase, *, first: bool) -> Report:
     status = report.exit_status
     if was >= Phase.EXITED or report.phase < Phase.EXITED:
         return report
-    if first and (status is None or (status in _NEVER_BEGAN and was == Phase.RUNNING)):
+    if first and (status is None or (status in NEVER_BEGAN and was == Phase.RUNNING)):
         return replace(report, exit_status=Exit.NODE_LOST)
     # A MOM of version 1 names no fault. Nothing that keeps a sister from joining is the job's own.
     has_failed = status == Exit.RETRY or (status == Exit.FAILED_TO_START and not first)
@@ -99,48 +117,46 @@ def _credible(report: Report, was: Phase, *, first: bool) -> Report:
 def _learn_from(txn: Txn, job: Job, mom: str, report: Report) -> None:
     """What a run's progress says about its MOM."""
     assert job.run
-    was, is_first = job.run.phases[mom], mom == job.run.first_mom
+    was = job.run.phases[mom]
+    is_first = mom == job.run.first_mom
     # A short run may be over before it is first reported.
     has_begun = report.phase == Phase.RUNNING or report.session_id is not None
     if was < Phase.EXITED <= report.phase and report.fault:
-        if report.exit_status in (*_NEVER_BEGAN, Exit.NODE_LOST) or not is_first:
+        if report.exit_status in (*NEVER_BEGAN, Exit.NODE_LOST) or not is_first:
             setbacks.note_failure(txn, mom, job, report.fault, report.note)
     elif is_first and was < Phase.RUNNING and has_begun:
         setbacks.note_start(txn, mom, job.user)
 
 
-def _note_after(run: Run, mom: str, report: Report) -> str:
-    if report.note and report.fault in ("node", "job"):
-        return f"{mom}: {report.note}"
-    return report.note or run.note
-
-
 def without_sister(job: Job, run: Run, status: int | None, fault: Fault = "") -> Run:
     """A run cannot go on without one of its nodes."""
-    if run.stopping or run.phase >= Phase.EXITED:
+    stage = run_stage(run)
+    if stage not in UNDER_WAY:
         return run
-    if status not in (Exit.HOOK_DELETE, *_LIMITS):
-        status = Exit.SISTER_LOST if run.launched else Exit.RETRY
+    if status not in (Exit.HOOK_DELETE, *LIMITS):
+        status = Exit.RETRY if stage in FIRST else Exit.SISTER_LOST
     again = status == Exit.RETRY or (status == Exit.SISTER_LOST and job.rerunnable)
-    return replace(run, stopping="requeue" if again else "delete", exit_status=status, fault=fault)
+    return replace(stopped(run, "requeue" if again else "delete", status), fault=fault)
 
 
 def stop(txn: Txn, job: Job, then: Literal["delete", "requeue"], *, force: bool = False) -> None:
     """End the processes, and `then` the job or only this run. `force` does not wait for the nodes."""
     run = job.run
     assert run
-    if run.phase >= Phase.EXITED and not _runs_again(job, run):
-        # It has ended by itself, and that is how it will be recorded.
-        job, then = replace(job, deleted_by=job.deleted_by if run.stopping else ""), "delete"
+    if run_stage(run) in ENDED and not runs_again(job, run):
+        then = "delete"
+        if not run.stopping:
+            # It has ended by itself, and that is how it will be recorded.
+            job = replace(job, deleted_by="")
     if run.stopping != "delete":
         status = Exit.RERUN if then == "requeue" and run.exit_status is None else run.exit_status
-        run = replace(run, stopping=then, exit_status=status)
-    if force:
-        conclude(
-            txn, job, replace(run, exit_status=run.exit_status if run.exit_status is not None else 256 + 9)
-        )
-    else:
+        run = stopped(run, then, status)
+    if not force:
         advance(txn, job, run)
+    elif run.exit_status is None:
+        conclude(txn, job, replace(run, exit_status=_KILLED))
+    else:
+        conclude(txn, job, run)
 
 
 def rerun(txn: Txn, caller: Caller, job_id: str, *, force: bool) -> list[Job]:
@@ -149,7 +165,7 @@ def rerun(txn: Txn, caller: Caller, job_id: str, *, force: bool) -> list[Job]:
     job, chosen = running_jobs(txn.state, job_id)
     if not job.rerunnable and not force:
         raise PbsError(errors.NOT_RERUNNABLE)
-    chosen = [each for each in chosen if each.run and each.state != "E" and each.run.stopping != "delete"]
+    chosen = [each for each in chosen if each.run and run_stage(each.run) in _CAN_BE_RERUN]
     if not chosen:
         raise PbsError(errors.BAD_STATE, hint="only a running job can be rerun")
     txn.state.arrears.stopping += [Stopping(each.run_id, "requeue", force) for each in chosen]
@@ -165,11 +181,11 @@ def rerun_for_hook(txn: Txn, job: Job) -> None:
 
 def stop_all(txn: Txn, caller: Caller, *, sparing: bool) -> list[Job]:
     """`qterm`: requeue the jobs that allow it, and delete the others unless `sparing`."""
-    state, by = txn.state, str(caller)
+    state = txn.state
     running = (state.jobs[job_id] for job_id in dict.fromkeys(chain(*state.jobs_of_mom.values())))
     chosen = [job for job in running if job.rerunnable or not sparing]
     state.arrears.stopping += [
-        Stopping(job.run_id, "requeue" if job.rerunnable else "delete", by=by) for job in chosen
+        Stopping(job.run_id, "requeue" if job.rerunnable else "delete", by=str(caller)) for job in chosen
     ]
     go_on_stopping(txn)
     return chosen
@@ -191,172 +207,93 @@ def go_on_stopping(txn: Txn) -> None:
 
 
 def advance(txn: Txn, job: Job, run: Run, *, first_time: bool = False) -> None:
-    """Store the run's new state, with whatever follows from it, and send the orders that are newly due."""
+    """Store the changed run, with whatever follows from it, and send the orders that are newly due."""
     old = None if first_time else txn.state.jobs[job.id].run
-    run = _progressed(run)
-    if run.phase == Phase.DELIVERED and not run.holds_nodes:
+    run = settled(run)
+    stage = run_stage(run)
+    if stage is RunStage.OVER:
         conclude(txn, job, run)
         return
-    job = _showing(replace(job, run=run, modified=txn.now), run)
-    # A MOM reports a started run again after any crash, so that news need not be hurried.
-    minor = old is not None and _OUTLINE(run) == _OUTLINE(old)
-    members = set(run.moms)
-    old_members = set(old.moms) if old and old.seats is not run.seats else members
-    newly_due = [
-        (mom, what)
-        for mom in run.phases
-        if (what := due(run, mom, mom in members)) and not (old and what == due(old, mom, mom in old_members))
-    ]
-    txn.put(job, lazily=minor and not newly_due and run.phase < Phase.EXITED and not run.stopping)
-    orders = {what: order(txn, job, what) for what in {what for _, what in newly_due}}
-    for mom, what in newly_due:
+    job = with_run(job, run, txn.now)
+    newly_due = due(run)
+    if old and newly_due:
+        due_before = due(old)
+        newly_due = {mom: what for mom, what in newly_due.items() if what != due_before.get(mom)}
+    txn.put(job, lazily=old is not None and not newly_due and _is_minor(old, run))
+    orders = {what: order(txn, job, what) for what in set(newly_due.values())}
+    for mom, what in newly_due.items():
         txn.send(mom, orders[what])
-    if old and old.holds_nodes and not run.holds_nodes:
+    if stage is RunStage.DELIVERING and old and old.holds_nodes:
         conditions.note_used(txn, {share.node for shares in run.placement for share in shares})
 
 
-def due(run: Run, mom: str, member: bool) -> Due:
-    """What the server is waiting for this MOM to do. A released sister is no `member`."""
-    phase = run.phases[mom]
-    if run.provisioning:
+def _is_minor(old: Run, run: Run) -> bool:
+    """A MOM reports a started run again after any crash, so that news need not be hurried."""
+    before = run_stage(old)
+    stage = run_stage(run)
+    if stage not in UNDER_WAY or run.suspended_by != old.suspended_by or run.seats != old.seats:
+        return False
+    return stage is before or (before is RunStage.STARTING and stage is RunStage.RUNNING)
+
+
+def due(run: Run) -> dict[str, Due]:
+    """What the server is waiting for the run's MOMs to do. One that owes nothing is left out."""
+    stage = run_stage(run)
+    if stage is RunStage.PROVISIONING:
+        return {}
+    owed: dict[str, Due] = {}
+    if what := _due_of_first(stage, run.phase):
+        owed[run.first_mom] = what
+    if len(run.phases) > 1:
+        first = run.first_mom
+        members = set(run.moms)
+        for mom, phase in run.phases.items():
+            if mom != first and (what := _due_of_sister(stage, phase, is_released=mom not in members)):
+                owed[mom] = what
+    return owed
+
+
+def due_of(run: Run, mom: str) -> Due | None:
+    """As `due`, for one MOM."""
+    stage = run_stage(run)
+    if stage is RunStage.PROVISIONING:
         return None
-    if mom != run.first_mom:
-        if phase < Phase.EXITED and (run.phase >= Phase.EXITED or not member):
-            return "stop"
-        return "start" if phase == Phase.ORDERED else None
-    if phase < Phase.EXITED and run.stopping:
+    if mom == run.first_mom:
+        return _due_of_first(stage, run.phase)
+    return _due_of_sister(stage, run.phases[mom], is_released=mom not in run.moms)
+
+
+def _due_of_first(stage: RunStage, phase: Phase) -> Due | None:
+    if stage in BEING_STOPPED:
         return "stop"
-    if phase == Phase.ORDERED and run.launched:
-        return "start"
-    return "deliver" if phase == Phase.EXITED and not run.holds_nodes else None
+    if stage is RunStage.DELIVERING:
+        return "deliver"
+    return "start" if phase == Phase.ORDERED and stage not in FIRST else None
+
+
+def _due_of_sister(stage: RunStage, phase: Phase, *, is_released: bool) -> Due | None:
+    if phase < Phase.EXITED and (stage in ENDED or is_released):
+        return "stop"
+    return "start" if phase == Phase.ORDERED else None
 
 
 def order(txn: Txn, job: Job, what: Due) -> Order:
     """The script of a `Start` is added on its way out."""
-    assert job.run and what
-    if what == "start":
-        moms, delay = txn.state.moms, txn.state.queues[job.queue].kill_delay
-        addresses = {mom: moms[mom].address for mom in job.run.phases if mom in moms}
-        return Start(job, b"", addresses, DEFAULT_KILL_DELAY if delay is None else delay)
-    return Stop(job.run_id) if what == "stop" else Deliver(job.run_id, final=not _runs_again(job, job.run))
-
-
-def conclude(txn: Txn, job: Job, run: Run) -> None:
-    """The run is over: the job ends, or waits for another."""
-    for mom in run.phases:
-        txn.send(mom, Forget(job.run_id))
-    status = Exit.FAILED_TO_START if run.exit_status is None else run.exit_status
-    job = replace(job, run=replace(run, holds_nodes=False))
-    if _runs_again(job, run):
-        accounting.ended(txn, job, "R", int(status))
-        _requeue(txn, job, run)
-        return
-    if run.original:
-        accounting.phase_ended(txn, job, "e", used_since_release(run))
-    accounting.ended(txn, job, "E", int(status))
-    if job.deleted_by:
-        substate, ending = Substate.TERMINATED, f"terminated by {job.deleted_by}"
-    elif _BY_SIGNAL.get(status) in job.resources:
-        substate, ending = Substate.FAILED, f"exceeded resource {_BY_SIGNAL[status]}"
-    elif status in _LIMITS:
-        substate, ending = Substate.FAILED, f"exceeded resource {_LIMITS[status]}"
-    else:
-        substate, ending = (Substate.FAILED, "failed") if status else (Substate.FINISHED, "finished")
-    if status == Exit.HOOK_DELETE:
-        job = replace(job, comment="Not Running: PBS Error: Execution server rejected request")
-        run = replace(run, note="")
-    comment = f"{job.comment or 'Job ran'} and {ending}" + (f": {run.note}" if run.note else "")
-    lifecycle.finish(txn, job, substate, exit_status=int(status), comment=comment)
-
-
-def used_since_release(run: Run) -> Resources:
-    used = run.resources_used()
-    for name in "cput", "walltime":
-        used[name] = amount(used[name]) - amount(run.usage_at_release.get(name))
-    return used
+    assert job.run
+    if what == "stop":
+        return Stop(job.run_id)
+    if what == "deliver":
+        return Deliver(job.run_id, final=not runs_again(job, job.run))
+    moms = txn.state.moms
+    addresses = {mom: moms[mom].address for mom in job.run.phases if mom in moms}
+    delay = txn.state.queues[job.queue].kill_delay
+    return Start(job, b"", addresses, DEFAULT_KILL_DELAY if delay is None else delay)
 
 
 def _over_cput(job: Job, run: Run) -> bool:
     """Each MOM watches its own part; only the server sees the sum."""
-    watched = (
-        len(run.usage) > 1 and "cput" in job.resources and not run.stopping and run.phase == Phase.RUNNING
-    )
-    return watched and sum(usage.cput for usage in run.usage.values()) > amount(job.resources["cput"])
-
-
-def _progressed(run: Run) -> Run:
-    first = run.first_mom
-    sisters = [phase for mom, phase in run.phases.items() if mom != first]
-    if run.provisioning:
-        if not run.stopping:
-            return run
-        run, sisters = replace(run, phases=dict.fromkeys(run.phases, Phase.EXITED)), []
-    if not run.launched and run.stopping:
-        run = replace(run, phases=run.phases | {first: Phase.DELIVERED})
-    elif not run.launched and all(phase >= Phase.RUNNING for phase in sisters):
-        run = replace(run, launched=True)
-    if run.holds_nodes and run.phase >= Phase.EXITED and all(phase >= Phase.EXITED for phase in sisters):
-        run = replace(run, holds_nodes=False)
-    return run
-
-
-def _showing(job: Job, run: Run) -> Job:
-    if run.phase >= Phase.EXITED or run.stopping == "delete":
-        return replace(job, state="E", substate=Substate.EXITING if run.holds_nodes else Substate.STAGING_OUT)
-    if run.provisioning:
-        return replace(job, state="R", substate=Substate.PROVISIONING)
-    if run.suspended_by:
-        substate = Substate.PREEMPTED if run.suspended_by == "scheduler" else Substate.SUSPENDED
-        return replace(job, state="S", substate=substate)
-    return replace(
-        job, state="R", substate=Substate.RUNNING if run.phase == Phase.RUNNING else Substate.STARTING
-    )
-
-
-def _runs_again(job: Job, run: Run) -> bool:
-    if run.stopping:
-        return run.stopping == "requeue"
-    if job.interactive is not None:
-        return run.exit_status in _NEVER_BEGAN and (run.caller_waits or not run.launched)
-    return (
-        run.stagein_failed or run.exit_status in _NEVER_BEGAN or (run.exit_status in _LOST and job.rerunnable)
-    )
-
-
-def _requeue(txn: Txn, job: Job, run: Run) -> None:
-    if run.original:
-        job = _with_released_nodes(job, run.original)
-    if "min_walltime" in job.resources and "walltime" in job.derived:
-        job = replace(job, resources={name: v for name, v in job.resources.items() if name != "walltime"})
-    job = replace(
-        job, run=None, stageout_status=None, comment=(run.note and f"Not Running: {run.note}") or None
-    )
-    if run.fault or run.exit_status in (*_NEVER_BEGAN, Exit.NODE_LOST, Exit.SISTER_LOST):
-        job = _after_failure(txn, job, run)
-    txn.events.append(Event("requeued", lifecycle.save(txn, job)))
-
-
-def _with_released_nodes(job: Job, original: Allocation) -> Job:
-    """Only what follows from the chunks comes back. The rest may have been altered since."""
-    sizes = {"select", "nodect", *chain(*[chunk.resources for chunk in original.chunks])}
-    kept = {name: value for name, value in job.resources.items() if name not in sizes}
-    restored = {name: value for name, value in original.resources.items() if name in sizes}
-    return replace(job, resources=by_name(kept | restored), chunks=original.chunks)
-
-
-def _after_failure(txn: Txn, job: Job, run: Run) -> Job:
-    """No job is run again without end."""
-    job = replace(job, failed_runs=job.failed_runs + 1)
-    # After a hook's refusal PBS goes by `run_count`. The owner can lower that, so it is not the only limit.
-    is_refused = run.fault == "hook" and run.exit_status in _NEVER_BEGAN
-    if max(job.failed_runs, (job.run_count or 0) if is_refused else 0) > MAX_FAILED_RUNS:
-        cause = f": {run.note}" if run.note and run.fault != "hook" else ""
-        comment = f"job held, too many failed attempts to run{cause}"
-        return replace(job, holds="s" + job.holds.lstrip("s"), comment=comment)
-    if run.stagein_failed:
-        return replace(job, not_before=txn.now + STAGEIN_RETRY_SECONDS, substate=Substate.STAGEIN_FAILED)
-    if run.fault in ("node", "job") and job.failed_runs > PROMPT_RETRIES:
-        # If every node has the fault, the job must not use up its runs within seconds.
-        pause = min(2 ** (job.failed_runs - PROMPT_RETRIES), setbacks.LONGEST_PAUSE)
-        return replace(job, not_before=txn.now + pause)
-    return job
+    if len(run.usage) < 2 or "cput" not in job.resources:
+        return False
+    if run_stage(run) not in UNDER_WAY or run.phase != Phase.RUNNING:
+        return False
+    return sum(usage.cput for usage in run.usage.values()) > amount(job.resources["cput"])

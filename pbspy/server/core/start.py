@@ -6,10 +6,12 @@ from itertools import count, filterfalse, islice
 from pbspy.ifl import errors
 from pbspy.ifl.errors import BadValue, PbsError
 from pbspy.model.chunks import Chunk, Placement, Share, counted
-from pbspy.model.job import Job, Substate
+from pbspy.model.job import Job
 from pbspy.model.record import replace
 from pbspy.model.resources import by_name, format_resource
 from pbspy.model.run import Phase, Run, Seat
+from pbspy.model.stages.job import with_run
+from pbspy.model.stages.run import awaiting_provisioning
 from pbspy.model.values import Resources, amount
 from pbspy.server.core import accounting, arrays, lifecycle, runs
 from pbspy.server.core.dependencies import holds
@@ -48,19 +50,15 @@ def propose(state: State, job: Job, placement: Placement, walltime: int | None, 
     phases = {state.nodes[shares[0].node].mom: Phase.ORDERED for _, shares, _ in groups}
     run = Run(job.attempts + 1, now, placement, _seats(state, groups), phases)
     if any(_needs_provisioning(state, shares, chunk) for chunk, shares, _ in groups):
-        run = replace(run, provisioning=True)
+        run = awaiting_provisioning(run)
     walltime = reserved.time_left(state, job, now) or walltime
     if walltime is not None:
         resources = by_name(job.resources | {"walltime": walltime})
         job = replace(job, resources=resources, derived=(*job.derived, "walltime"))
     job = replace(
-        lifecycle.accruing(job, now, False),
-        run=run,
+        with_run(lifecycle.accruing(job, now, False), run, now),
         attempts=run.attempt,
         run_count=(job.run_count or 0) + 1,
-        state="R",
-        substate=Substate.STARTING,
-        modified=now,
         comment=f"Job run at {arrays.moment(now)} on {abridged(placement)}",
     )
     check_fits(state, now, job)

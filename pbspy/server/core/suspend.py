@@ -12,8 +12,10 @@ from pbspy.model.attributes import Role
 from pbspy.model.job import Job
 from pbspy.model.orders import Amend, Signal, Write
 from pbspy.model.record import replace
-from pbspy.model.run import Phase, Run
+from pbspy.model.run import Run
 from pbspy.model.site import Rules
+from pbspy.model.stages.job import is_running, is_suspended
+from pbspy.model.stages.run import WITH_PROCESSES, run_stage
 from pbspy.server.core import delete, runs, start
 from pbspy.server.core.access import Caller, require, require_control
 from pbspy.server.core.lookup import running_jobs
@@ -22,6 +24,7 @@ from pbspy.server.core.state import State
 from pbspy.server.core.txn import Event, Txn
 
 MAX_MESSAGE = 65536
+_STANDARD_ERROR = 2
 _METHODS: dict[str, tuple[Literal["suspend", "requeue", "delete"], str]] = {
     "S": ("suspend", "S"),
     "R": ("requeue", "Q"),
@@ -46,7 +49,9 @@ def send_signal(txn: Txn, caller: Caller, job_id: str, name: str) -> Errand | No
 def send_message(txn: Txn, caller: Caller, job_id: str, streams: int, text: str) -> Errand | None:
     if len(text) > MAX_MESSAGE or streams not in (0, 1, 2, 3):
         raise PbsError(errors.INVALID_REQUEST, hint=f"a message may have at most {MAX_MESSAGE} characters")
-    write = partial(_write, streams=streams or 2, text=text.encode(errors="surrogateescape"))
+    if streams == 0:
+        streams = _STANDARD_ERROR
+    write = partial(_write, streams=streams, text=text.encode(errors="surrogateescape"))
     return go_on(txn, Errand(_reachable(txn.state, caller, job_id), _has_processes, write))
 
 
@@ -62,7 +67,7 @@ def go_on(txn: Txn, errand: Errand) -> Errand | None:
 
 
 def preempt(txn: Txn, caller: Caller, job: Job, how: Literal["suspend", "requeue", "delete"]) -> None:
-    if not job.run or job.state != "R" or job.run.stopping or (how == "requeue" and not job.rerunnable):
+    if not is_running(job) or (how == "requeue" and not job.rerunnable):
         raise PbsError(errors.BAD_STATE)
     if how == "suspend":
         _suspend(txn, job, "scheduler")
@@ -90,16 +95,18 @@ def preempt_in_order(txn: Txn, caller: Caller, job: Job) -> str:
 def resume(txn: Txn, job: Job) -> None:
     """Refused while others have the job's resources, or if the rest of it would reach into a reservation."""
     assert job.run
-    if job.run.stopping or txn.state.closing:
+    if not is_suspended(job) or txn.state.closing:
         raise PbsError(errors.BAD_STATE, hint="it is being stopped")
-    resumed = job.run.resumed(txn.now)
+    run = job.run.resumed(txn.now)
     in_maintenance = job.run.suspended_by == "admin"
-    start.check_fits(txn.state, txn.now, replace(job, run=resumed), in_maintenance=in_maintenance)
-    _store(txn, job, resumed)
+    start.check_fits(txn.state, txn.now, replace(job, run=run), in_maintenance=in_maintenance)
+    _store(txn, job, run)
 
 
 def follow(txn: Txn, event: Event) -> None:
-    before = txn.before.get(("job", event.job.id)) if event.what in ("ended", "requeued") else None
+    if event.what not in ("ended", "requeued"):
+        return
+    before = txn.before.get(("job", event.job.id))
     if before and before.run and before.run.suspended_by == "admin":
         _review_maintenance(txn, before.run)
 
@@ -114,8 +121,8 @@ def _signalling(state: State, caller: Caller, job_id: str, name: str) -> Errand:
     require(caller, Role.OPERATOR)
     applies_to = partial(_takes, word=word)
     if not any(map(applies_to, jobs)):
-        is_suspended = any(job.state == "S" and job.run and not job.run.stopping for job in jobs)
-        raise PbsError(errors.WRONG_RESUME if is_suspended and word.endswith("resume") else errors.BAD_STATE)
+        is_wrong_resume = word.endswith("resume") and any(map(is_suspended, jobs))
+        raise PbsError(errors.WRONG_RESUME if is_wrong_resume else errors.BAD_STATE)
     if word.endswith("suspend"):
         return Errand(jobs, applies_to, partial(_suspend, by="user" if word == "suspend" else "admin"))
     return Errand(jobs, applies_to, _resume_when_possible if word == "resume" else _admin_resume)
@@ -134,15 +141,17 @@ def _reachable(state: State, caller: Caller, job_id: str) -> list[Job]:
 
 
 def _has_processes(job: Job) -> bool:
-    return bool(job.run and job.run.launched and job.run.phase < Phase.EXITED)
+    return job.run is not None and run_stage(job.run) in WITH_PROCESSES
 
 
 def _takes(job: Job, word: str) -> bool:
-    if not job.run or job.run.stopping:
-        return False
     if word.endswith("suspend"):
-        return job.state == "R"
-    return job.state == "S" and (job.run.suspended_by == "admin") == (word == "admin-resume")
+        return is_running(job)
+    if not job.run or not is_suspended(job):
+        return False
+    if job.run.suspended_by == "admin":
+        return word == "admin-resume"
+    return word == "resume"
 
 
 def _signal(txn: Txn, job: Job, name: str) -> None:

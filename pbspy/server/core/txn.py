@@ -111,6 +111,16 @@ class Txn:
     def is_full(self) -> bool:
         return self._taken_on >= PORTION
 
+    def changes(self) -> list[tuple[str, str, Any, Any]]:
+        """Each write that stands, in order: its kind and key, and the record before and after it."""
+        after: dict[tuple[str, str], Any] = {}
+        backwards: list[tuple[str, str, Any, Any]] = []
+        for kind, key, old in reversed(self._undo):
+            new = after.get((kind, key), self.state.tables[kind].get(key))
+            backwards.append((kind, key, old, new))
+            after[kind, key] = old
+        return backwards[::-1]
+
     def savepoint(self) -> Savepoint:
         return Savepoint(len(self._undo), tuple(map(len, self._outputs())))
 

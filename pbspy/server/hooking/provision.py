@@ -9,10 +9,8 @@ from pbspy.hooks.calls import Call, Verdict
 from pbspy.hooks.runner import HookRunner
 from pbspy.model.job import Job
 from pbspy.model.record import replace
-from pbspy.model.run import Exit, RunId
 from pbspy.model.values import format_value
-from pbspy.server.core import quarantine, runs
-from pbspy.server.core.state import State
+from pbspy.server.core import provisioning, quarantine
 from pbspy.server.core.txn import Txn
 from pbspy.server.hooking import effects
 from pbspy.server.site import Site
@@ -65,7 +63,7 @@ class Provisioning:
         except Exception as error:
             # Or else it would hold its nodes for ever.
             self._site.apply(quarantine.blame, "job", job.id, error)
-            self._site.apply(_give_up, job.run_id, "an internal error stopped its provisioning", hold=True)
+            self._give_up(job, "an internal error stopped its provisioning", hold=True)
 
     async def _provide(self, job: Job) -> None:
         await self._site.durable()
@@ -77,13 +75,18 @@ class Provisioning:
             cause = (
                 f"{fixed[0]} does not have provision_enable set" if fixed else "there is no provision hook"
             )
-            self._site.apply(_give_up, job.run_id, f"its aoe cannot be provided: {cause}", hold=True)
+            self._give_up(job, f"its aoe cannot be provided: {cause}", hold=True)
             return
         faults = await asyncio.gather(*(self._install(job, name, aoe) for name, aoe in wanted.items()))
         if fault := next(filter(None, faults), None):
-            self._site.apply(_give_up, job.run_id, fault, hold=False)
+            self._give_up(job, fault, hold=False)
         else:
-            self._site.apply(_go_on, job.run_id)
+            self._site.apply(provisioning.go_on, job.run_id)
+
+    def _give_up(self, job: Job, cause: str, *, hold: bool) -> None:
+        if provisioning.waiting_job(self._site.state, job.run_id):
+            log.error("%s", cause, extra={"job": job.id})
+            self._site.apply(provisioning.give_up, job.run_id, cause, hold=hold)
 
     async def _install(self, job: Job | None, name: str, aoe: str) -> str | None:
         """Returns what went wrong, after taking the node offline."""
@@ -92,7 +95,7 @@ class Provisioning:
         await self._until_room_for(name)
         if name not in state.nodes or not self._runner.wants("provision"):
             return f"{name} or the provision hook has been deleted"
-        if job and (not _waiting(state, job.run_id) or state.nodes[name].current_aoe == aoe):
+        if job and (not provisioning.waiting_job(state, job.run_id) or state.nodes[name].current_aoe == aoe):
             return None
         self._under_way[name] = job.id if job else "", aoe
         try:
@@ -146,30 +149,7 @@ def _wanted(job: Job) -> dict[str, str]:
     }
 
 
-def _waiting(state: State, run: RunId) -> Job | None:
-    job = state.jobs.get(run.job_id)
-    return (
-        job
-        if job and job.run and job.run_id == run and job.run.provisioning and not job.run.stopping
-        else None
-    )
-
-
 def _set_aoe(txn: Txn, name: str, aoe: str | None) -> None:
     txn.put(replace(txn.state.nodes[name], current_aoe=aoe))
     if aoe and txn.state.nodes[name].comment == _UNFINISHED + aoe:
         effects.bring_back(txn, name)
-
-
-def _go_on(txn: Txn, run: RunId) -> None:
-    if (job := _waiting(txn.state, run)) and job.run:
-        runs.advance(txn, job, replace(job.run, provisioning=False))
-
-
-def _give_up(txn: Txn, run: RunId, cause: str, *, hold: bool) -> None:
-    """No node has heard of the run. `hold` is for a fault that another try would meet again."""
-    if (job := _waiting(txn.state, run)) and job.run:
-        log.error("%s", cause, extra={"job": job.id})
-        ended = replace(job.run, stopping="requeue", exit_status=Exit.RETRY, note=cause)
-        job = replace(job, holds="s" + job.holds.lstrip("s")) if hold else job
-        runs.conclude(txn, job, ended)
