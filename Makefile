@@ -7,7 +7,7 @@ WORKERS ?= $(shell $(PYTHON) -c 'import os; print(min(16, 3 * len(os.sched_getaf
 # Without bytecode, every command and daemon would compile its modules at each start.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-clients test-api test-bounds test-fuzz bench lint surface constraints
+.PHONY: demo test test-clients test-api test-bounds test-walk test-fuzz bench lint surface constraints
 
 demo: $(VENV)/.installed
 	@PATH="$(BIN):$$PATH" sh examples/demo.sh
@@ -30,6 +30,10 @@ test-bounds: $(VENV)/.installed-dev
 # Seeded requests of every type against a real server. FUZZ is "SEEDS REQUESTS FIRST_SEED".
 test-fuzz: $(VENV)/.installed-dev
 	"$(BIN)/python" -m tests.fuzz.run $(FUZZ)
+
+# The random walk, for a million steps. WALK takes its options, such as "--steps 100000" or "--seed 17".
+test-walk: $(VENV)/.installed-dev
+	"$(BIN)/python" -m tests.server.walk $(WALK)
 
 # OPENPBS is the pbs.conf of a disposable OpenPBS on this host: see docs/performance.md.
 bench: $(VENV)/.installed
