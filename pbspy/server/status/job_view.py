@@ -71,6 +71,9 @@ def comment(state: State, job: Job) -> str | None:
         return group.comment
     if job.array and job.array.blocked and job.state == "Q":
         return conditions.comment(state, job)
+    # The scheduler speaks of an array only for the subjobs that have no record.
+    if job.array and not job.array.pending and job.state == "Q" and not job.comment:
+        return "Not Running: Each subjob has a comment of its own"
     if job.state == "E" and job.run:
         return f"{job.comment}; {_awaited(job.run)}"
     return job.comment

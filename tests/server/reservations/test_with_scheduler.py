@@ -50,3 +50,12 @@ def test_a_suspension_puts_off_the_time_when_a_node_is_drained(site):
     site.set_node(name, "state=offline")
     shown = node_view(site.state, ROOT, changes("drained_at")).show(site.state.nodes[name])
     assert [text for _, _, text, _ in shown] == [str(site.now + 900)]
+
+
+def test_an_array_whose_subjobs_were_all_altered_points_to_their_comments(site):
+    array = site.submit("array_indices_submitted=1-2", "Resource_List.select=4:ncpus=4")
+    for index in 1, 2:
+        site.alter(array.replace("[]", f"[{index}]"), "Priority=5")
+    site.schedule()
+    assert site.shown(array)["comment"] == "Not Running: Each subjob has a comment of its own"
+    assert site.shown(array.replace("[]", "[1]"))["comment"].startswith("Can Never Run")

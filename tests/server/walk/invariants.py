@@ -286,9 +286,7 @@ def check_at_rest(world):
         if state.server.scheduling:
             assert each.phase != "unconfirmed" and not each.alteration, f"{each.id} is undecided"
     for job in state.jobs.values():
-        # An array speaks for the subjobs that have no record, and in a routing queue for all.
-        speaks = not job.array_id if job.in_routing_queue else not job.array or job.array.pending
-        if job.state == "Q" and state.server.scheduling and speaks:
+        if job.state == "Q" and state.server.scheduling and not (job.in_routing_queue and job.array_id):
             assert "comment" in world.shown(job.id), f"{job.id} waits for no reason"
     windows = [each for each in state.reservations.values() if each.booked and each.maintenance]
     for window, other in product(windows, state.reservations.values()):
