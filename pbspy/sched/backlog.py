@@ -4,7 +4,6 @@ from bisect import bisect_left, insort
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import count
-from typing import TYPE_CHECKING
 
 from pbspy.model.job import Job
 from pbspy.model.site import Queue
@@ -12,14 +11,11 @@ from pbspy.model.values import amount
 from pbspy.sched.api import Refusal
 from pbspy.sched.demand import Demand
 
-if TYPE_CHECKING:
-    from pbspy.sched.resting import Rest
-
 
 @dataclass(eq=False, slots=True)
 class Request:
-    """What is known of all jobs that ask the same of one queue. Each finding comes with the
-    circumstances under which it holds."""
+    """What is known of all jobs that ask the same of one queue. Each finding comes after its stamp
+    and whatever else it depends on: see `Stamps`."""
 
     key: Hashable
     shapes: int = 0
@@ -48,7 +44,6 @@ class Shape:
     told: Refusal | None = None
     untold: dict[str, None] = field(default_factory=dict)  # jobs that have yet to join the group
     forced: bool = False
-    rest: "Rest | None" = None
 
     @property
     def queue(self) -> Queue:
@@ -109,7 +104,6 @@ class Backlog:
         shape.untold.pop(job_id, None)
         if not shape.jobs:
             del self.shapes[shape.key]
-            shape.rest = None
             shape.request.shapes -= 1
             if not shape.request.shapes:
                 del self._requests[shape.request.key]

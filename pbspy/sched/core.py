@@ -15,7 +15,7 @@ from pbspy.sched.plans import Plans
 from pbspy.sched.plugins import Policies, PolicyFailed
 from pbspy.sched.questions import answer, make_room
 from pbspy.sched.reservations.desk import Desk
-from pbspy.sched.resting import Resting
+from pbspy.sched.resting import SkipCache
 from pbspy.sched.roster import holds_nodes
 from pbspy.sched.timeline import Claim
 from pbspy.sched.view import View
@@ -40,7 +40,7 @@ class Core:
         self.view = View(policies, config, folder, Effort(cpu_clock))
         self.mirror, self._policies = self.view.mirror, policies
         self.plans = Plans(self.mirror)
-        self._resting = Resting(self.view, self.plans)
+        self._skip_cache = SkipCache(self.view)
         self._reservations = Desk(self.view, self.plans)
         policies.switch_off(config.value(DISABLED))
         self._configured = False
@@ -72,7 +72,7 @@ class Core:
         if not self._configured:
             self._configured = self._has_cause = True
             self.mirror.schedule_only(self.view.config.value(RESOURCES))
-            self.mirror.reconsider()
+            self.mirror.stamps.settings_changed()
             self._policies.answers("configured", self.view)
 
     def apply(self, changes: Changes, now: int) -> None:
@@ -80,7 +80,7 @@ class Core:
         self._set_time(now)
         mirror.apply_site(changes)
         if mirror.steering.apply(changes.barred, mirror.now):
-            mirror.reconsider()
+            mirror.stamps.settings_changed()
             self._has_cause = True
         self._take_config()
         news = roster.news
@@ -108,13 +108,16 @@ class Core:
             # Whatever the server objected to may have changed too.
             roster.unpark()
             self._has_cause = True
-        self._has_cause |= bool(roster.news != news or refused or changes.questions)
+        if roster.news != news or refused or changes.questions:
+            self._has_cause = True
 
     def _unconfirmed(self, changes: Changes) -> list[str]:
         """The starts and resumptions that did not happen."""
         asked, self._asked = self._asked, {}
         refused = list(changes.refused)
-        sent = {job.id: job for job in (*changes.jobs, *changes.ended_jobs)} if asked else {}
+        if not asked:
+            return refused
+        sent = {job.id: job for job in (*changes.jobs, *changes.ended_jobs)}
         for job_id, decision in asked.items():
             job = sent.get(job_id)
             if job is None:
@@ -140,7 +143,9 @@ class Core:
         has_cause = self._has_cause or mirror.now >= self.next_wake
         if not (has_cause or self._following_up):
             return
-        view.following_up, self._has_cause, self._following_up = not has_cause, False, False
+        view.following_up = not has_cause
+        self._has_cause = False
+        self._following_up = False
         if (
             mirror.now >= self._timed_cycle
             or mirror.server.scheduler_iteration < self._timed_cycle - mirror.now
@@ -154,15 +159,14 @@ class Core:
                 yield decision
         finally:
             while self._kept_clear:
-                mirror.ledger.planned.remove(self._kept_clear.pop())
-                mirror.relief += 1
+                mirror.stop_keeping(self._kept_clear.pop())
 
     def _decide(self, out_of_time: Callable[[], bool]) -> Iterator[Decision]:
         mirror, view = self.mirror, self.view
         prime = self._policies.first("is_prime", view) is not False
         if prime != view.prime:
             view.prime = prime
-            mirror.reconsider()
+            mirror.stamps.settings_changed()
         self._reservations.update_bookings()
         waiting = mirror.server.scheduling and mirror.roster.backlog.shapes
         if (
@@ -189,7 +193,7 @@ class Core:
             if mirror.roster.backlog.shapes or self.plans.plans:
                 mirror.settle()
                 mirror.roster.backlog.split_by(self._job_fields())
-                yield from Cycle(view, self.plans, self._resting, self._memory).run(out_of_time)
+                yield from Cycle(view, self.plans, self._skip_cache, self._memory).run(out_of_time)
             self._policies.answers("end_cycle", view)
         while mirror.new_guesses:
             job_id, seconds = mirror.new_guesses.popitem()
@@ -223,7 +227,7 @@ class Core:
         except Exception as error:
             self._policies.failed("no room could be made for qrun", error)
         if claim:
-            self.mirror.ledger.planned.add(claim)
+            self.mirror.keep_clear(claim)
             self._kept_clear.append(claim)
             self._forced.append((question, until))
             self.view.wake_at(until)

@@ -14,8 +14,8 @@ from pbspy.sched.mirror import Mirror
 from pbspy.sched.ordering import Turns
 from pbspy.sched.plans import Plans
 from pbspy.sched.plugins import PolicyFailed
-from pbspy.sched.preempt import clear_the_way, is_leaving
-from pbspy.sched.resting import Resting
+from pbspy.sched.preempt import clear_the_way
+from pbspy.sched.resting import SkipCache
 from pbspy.sched.timeline import Claim
 from pbspy.sched.trial import Slot, Trial
 from pbspy.sched.view import View
@@ -51,9 +51,9 @@ class Memory:
 
 
 class Cycle:
-    def __init__(self, view: View, plans: Plans, resting: Resting, memory: Memory) -> None:
+    def __init__(self, view: View, plans: Plans, skip_cache: SkipCache, memory: Memory) -> None:
         self._view, self._mirror, self._policies = view, view.mirror, view.policies
-        self._plans, self._resting, self._memory = plans, resting, memory
+        self._plans, self._skip_cache, self._memory = plans, skip_cache, memory
         self._backfill: Backfill | None = view.policies.first("backfill", view)
         self._shapes = [shape for shape in view.mirror.roster.backlog.shapes.values() if shape.seek(0)]
         keys = sorted(view.policies.joined("sort_keys", view), key=lambda each: each.stage)
@@ -70,11 +70,14 @@ class Cycle:
 
     def run(self, out_of_time: Callable[[], bool]) -> Iterator[Decision]:
         self._plans.begin(self._backfill)
-        self._resting.begin_cycle()
+        self._skip_cache.begin_cycle(self._shapes)
         try:
             while shape := self._next():
                 try:
-                    yield from self._timed_turn(shape) if _may_be_slow(shape.job) else self._take_turn(shape)
+                    if _may_be_slow(shape.job):
+                        yield from self._timed_turn(shape)
+                    else:
+                        yield from self._take_turn(shape)
                 except Exception as error:
                     self._failed(shape, error)
                 if len(self._turns) > 0 and out_of_time():
@@ -83,10 +86,8 @@ class Cycle:
             self._explain_aside()
         finally:
             for claim in self._kept_clear:
-                self._mirror.ledger.planned.remove(claim)
-                self._mirror.relief += 1
-            if self._plans.withdraw_unconfirmed():
-                self._mirror.relief += 1
+                self._mirror.stop_keeping(claim)
+            if self._plans.end_cycle():
                 self._view.wake_at(self._mirror.now)
         # After the starts, which the server should not have to wait for.
         yield from self._plans.estimates(self._view.faults)
@@ -96,7 +97,7 @@ class Cycle:
 
     def _failed(self, shape: Shape, error: Exception) -> None:
         """One job must not stop the others."""
-        shape.rest = None
+        self._skip_cache.forget(shape)
         if isinstance(error, PolicyFailed | Overtime):
             shape.verdict = refusal_after(error)
             return
@@ -122,18 +123,16 @@ class Cycle:
             for name in queues
             if not plans.all_confirmed or (backfill and plans.has_room(name, backfill))
         }
-        self._resting.catch_up()
         self._aside += self._turns.take_out(self._cannot_start)
 
     def _cannot_start(self, shape: Shape) -> bool:
         try:
-            return self._resting.cannot_start(shape, shape.job.queue in self._open_queues)
+            return self._skip_cache.cannot_start(shape, shape.job.queue in self._open_queues)
         except Exception:
             return False  # Its turn reports that.
 
     def _explain_aside(self) -> None:
-        self._resting.catch_up()
-        explain, barred = self._resting.explain, self._barred
+        explain, barred = self._skip_cache.explain, self._barred
         for shape in self._aside:
             try:
                 explain(shape, barred)
@@ -158,7 +157,7 @@ class Cycle:
             if job.id in self._plans.plans and not intricate:
                 stint.least = LONGEST  # The site has asked for its top jobs to be planned.
         if intricate or stint.charged:
-            shape.rest = None  # The look at a resting shape is not timed.
+            self._skip_cache.forget(shape)  # The look at a skipped shape is not timed.
 
     def _pass_paused_owners(self, shape: Shape) -> bool:
         """Whether a job is left whose owner has a share of the time to spend. A top job keeps its turn."""
@@ -168,7 +167,8 @@ class Cycle:
                 break
             self._view.wake_at(until)
             if not shape.seek(shape.passed + 1):
-                shape.verdict, shape.rest = _POSTPONED, None
+                shape.verdict = _POSTPONED
+                self._skip_cache.forget(shape)
                 return False
         return True
 
@@ -176,15 +176,15 @@ class Cycle:
         self._vain_turns += 1
         if refusal := self._barred(shape):
             shape.verdict = refusal
-            self._resting.note_barred(shape, refusal)
+            self._skip_cache.note_barred(shape, refusal)
             return
-        shape.rest = None
+        self._skip_cache.forget(shape)
         if self._halted and shape.verdict is OUT_OF_ORDER:
             return
         trial = Trial(shape, self._view)
         if refusal := trial.hopeless():
             shape.verdict = refusal
-            self._resting.note_waiting(trial, refusal)
+            self._skip_cache.note_waiting(trial, refusal)
         elif refusal := self._closed(trial):
             shape.verdict = refusal
         elif self._halted and trial.ledger is self._mirror.ledger:
@@ -229,10 +229,9 @@ class Cycle:
     def _try_now(self, trial: Trial) -> Slot | None:
         if trial.ledger is self._mirror.ledger:
             self._plans.make_way_for(trial.job.id)
-        withdrawn = self._plans.withdrawn
-        if not trial.known_misfit(withdrawn) and (slot := trial.now()):
+        if not trial.is_known_misfit() and (slot := trial.now()):
             return slot
-        trial.shape.verdict = trial.misfit_since(withdrawn)
+        trial.shape.verdict = trial.remembered_misfit()
         return None
 
     def _must_resume(self, job: Job) -> bool:
@@ -273,24 +272,21 @@ class Cycle:
         if trial.demand.pinned is None and trial.ledger is mirror.ledger:
             offered = self._policies.first("victims", trial.shape, self._view)
         if offered is None:
-            self._resting.note_waiting(trial)
-        clearance = offered and clear_the_way(
-            trial, [v for v in offered if v.job.id not in self._memory.immune], mirror
-        )
-        if not clearance:
+            self._skip_cache.note_waiting(trial)
+        if not offered:
             return None
-        # Nothing is suspended until the job can start at once.
-        slow = [victim for victim in clearance.victims if victim.how != "suspend" or is_leaving(victim)]
-        for victim in slow or clearance.victims:
-            if not is_leaving(victim):
-                yield preempt(mirror, victim)
-        if not slow:
+        clearance = clear_the_way(trial, [v for v in offered if v.job.id not in self._memory.immune], mirror)
+        if clearance is None:
+            return None
+        for victim in clearance.to_preempt_now:
+            yield preempt(mirror, victim)
+        if not clearance.slow_victims:
             mirror.settle()
             while self._aside:  # More may have come free than this job needs.
                 self._turns.push(self._aside.pop())
             return trial.now() or Slot(mirror.now, trial.length, clearance.fit)
         claim = Claim(trial.job.id, 0, mirror.now + trial.length.expected, clearance.fit.takes())
-        mirror.ledger.planned.add(claim)
+        mirror.keep_clear(claim)
         self._kept_clear.append(claim)
         self._memory.owed.add(trial.job.id)
         trial.shape.verdict = _PREEMPTING

@@ -20,6 +20,7 @@ from pbspy.sched.ledger import Ledger, Length
 from pbspy.sched.levels import ALL_SLOTS, POOL, SLOTS, Take
 from pbspy.sched.nodes import NodeTable, same_layout
 from pbspy.sched.roster import Roster, is_suspended
+from pbspy.sched.stamps import Stamps
 from pbspy.sched.steering import Steering
 from pbspy.sched.timeline import Claim
 
@@ -46,13 +47,10 @@ class Mirror:
         self.catalog: Catalog = BUILT_IN
         self.queues: dict[str, Queue] = {}
         self.nodes: dict[str, Node] = {}
-        self.roster = Roster(self.queues, notify, faults)
+        self.stamps = Stamps()
+        self.roster = Roster(self.queues, notify, faults, self.stamps)
         self.bookings = Bookings(faults)
         self.steering = Steering()
-        self.layout = 1
-        # Rises whenever a job that did not fit might now: what was found before it no longer holds.
-        self.relief = 0
-        self.settings = 0  # rises when anything that an administrator sets does
         self.table = NodeTable((), self.catalog, None)
         self.ledger = Ledger(self.table.capacity, 0, 0)
         self.holdings: dict[str, Holding] = {}
@@ -60,7 +58,7 @@ class Mirror:
         self._expected = expected
         self._faults = faults
         self._scheduled: Collection[str] | None = None
-        self._built = 0
+        self._built = 0  # the layout that `table` has
         self._guess_ends: list[tuple[int, str]] = []
 
     def apply_site(self, changes: Changes) -> None:
@@ -68,61 +66,63 @@ class Mirror:
         self._apply_nodes(changes)
         if changes.resources is not None:
             self.catalog = {**BUILT_IN, **{resource.name: resource for resource in changes.resources}}
-            self.layout += 1
+            self.stamps.layout_changed()
         if server := changes.server:
             if _limits(server) != _limits(self.server):
-                self.layout += 1
+                self.stamps.layout_changed()
             self.server = server
         self.scheduler = changes.scheduler or self.scheduler
         for name in changes.gone_queues:
             self.queues.pop(name, None)
         for queue in changes.queues:
             if _limits(queue) != _limits(self.queues.get(queue.name) or Queue(name="")):
-                self.layout += 1
+                self.stamps.layout_changed()
             self.queues[queue.name] = queue
         if changes.server or changes.scheduler or changes.queues:
-            self.reconsider()
+            self.stamps.settings_changed()
 
     def _apply_nodes(self, changes: Changes) -> None:
         for name in changes.gone_nodes:
             if name in self.nodes:
                 del self.nodes[name]
-                self.layout += 1
+                self.stamps.layout_changed()
         for node in changes.nodes:
             old = self.nodes.get(node.name)
             self.nodes[node.name] = node
             if old is None or not same_layout(old, node):
-                self.layout += 1
-            elif self._built == self.layout:
+                self.stamps.layout_changed()
+            elif self._built == self.stamps.layout:
                 self.table.update(node)
                 if node.usable != old.usable:
-                    self.relief += 1
+                    self.stamps.node_state_changed()
 
     def turn_back(self, now: int) -> None:
         """The clock has been set back. A timeline only moves forward, so it is built anew."""
         self.now = now
-        self.layout += 1
-        self.reconsider()
-
-    def reconsider(self) -> None:
-        """Settings have changed, which policies may have gone by."""
-        self.relief += 1
-        self.settings += 1
+        self.stamps.layout_changed()
 
     def schedule_only(self, resources: Collection[str] | None) -> None:
         if resources != self._scheduled:
-            self.layout += 1
+            self.stamps.layout_changed()
         self._scheduled = resources
 
     def book(self, name: str, booking: Booking | None) -> None:
         """Set resources aside, in place of what that name had."""
         self.settle()
         self.bookings.replace(name, booking, self.ledger, self.table, self.server)
-        self.relief += 1
+        self.stamps.resources_freed()
+
+    def keep_clear(self, claim: Claim) -> None:
+        """Keep other jobs off the resources of one whose victims have yet to go, until `stop_keeping`."""
+        self.ledger.planned.add(claim)
+
+    def stop_keeping(self, claim: Claim) -> None:
+        self.ledger.planned.remove(claim)
+        self.stamps.resources_freed()
 
     def built_table(self) -> NodeTable:
         """Built only when needed: nodes are often created by the thousand, one at a time."""
-        if self._built != self.layout:
+        if self._built != self.stamps.layout:
             self._rebuild()
         return self.table
 
@@ -130,21 +130,20 @@ class Mirror:
         self.built_table()
         self.ledger.advance(self.now)
         if self.now >= self.bookings.next_change:
-            self.relief += 1
+            self.stamps.resources_freed()
         for queue in self.bookings.advance(self.ledger, self.table, self.queues):
-            self.reconsider()
+            self.stamps.settings_changed()
             self.roster.to_claim.update(job.id for job in self.roster.holding.values() if job.queue == queue)
         while self._guess_ends and self._guess_ends[0][0] <= self.now:
             end, job_id = heappop(self._guess_ends)
             if (holding := self.holdings.get(job_id)) and holding.claim.end == end:
                 self.roster.to_claim.add(job_id)
         while self.roster.to_claim:
-            self.relief += 1
+            self.stamps.resources_freed()
             self.claim(self.roster.to_claim.pop())
 
     def _rebuild(self) -> None:
-        self._built = self.layout
-        self.relief += 1
+        self._built = self.stamps.layout
         self.table = self._new_table()
         capacity = dict(self.table.capacity)
         for owner in self.server, *(queue for queue in self.queues.values() if not queue.reservation):
@@ -196,7 +195,8 @@ class Mirror:
         return tuple(take for take in takes if take[0] in counted)
 
     def kept_when_suspended(self, take: Take) -> bool:
-        return bool(take[0]) and not self.server.frees_on_suspend(take[0].partition("@")[0])
+        name, _, _ = take
+        return name != SLOTS and not self.server.frees_on_suspend(name.partition("@")[0])
 
     def claim(self, job_id: str, takes: tuple[Take, ...] | None = None) -> None:
         """Bring a job's claim up to date. The caller may know its `takes` already."""

@@ -23,13 +23,12 @@ class Plan:
     ledger: Ledger
     version: int  # of the job
     nodes: int  # that it could choose from
-    relief: int  # of the mirror, when it was made
+    stamp: int  # `Stamps.shortages`, when it was made
 
 
 class Plans:
     def __init__(self, mirror: Mirror) -> None:
         self.plans: dict[str, Plan] = {}
-        self.withdrawn = 0  # rises whenever a plan gives its resources back
         self._mirror = mirror
         self._keep = False
         self._unconfirmed: dict[str, None] = {}  # from earlier cycles, in their order
@@ -47,13 +46,13 @@ class Plans:
             if self._keep:
                 outdated = plan.slot.start < mirror.now
             else:
-                outdated = gone or plan.slot.start <= mirror.now or plan.relief != mirror.relief
+                outdated = gone or plan.slot.start <= mirror.now or plan.stamp != mirror.stamps.shortages
             if outdated or plan.ledger is not mirror.ledger:
                 self.withdraw_unconfirmed()
                 return
             if gone:
                 self.withdraw(job_id)
-                mirror.relief += 1
+                mirror.stamps.resources_freed()
 
     @property
     def all_confirmed(self) -> bool:
@@ -76,7 +75,9 @@ class Plans:
         if (
             plan
             and (self._keep or job_id == next(iter(self._unconfirmed)))
-            and (plan.relief, plan.nodes, plan.slot.length) == (mirror.relief, trial.nodes, trial.length)
+            and plan.stamp == mirror.stamps.shortages
+            and plan.nodes == trial.nodes
+            and plan.slot.length == trial.length
             and plan.slot.start > mirror.now
         ):
             del self._unconfirmed[job_id]
@@ -94,19 +95,26 @@ class Plans:
         job = trial.job
         claim = Claim(job.id, slot.start, slot.start + slot.length.expected, slot.fit.takes())
         trial.ledger.planned.add(claim)
-        self.plans[job.id] = Plan(slot, claim, trial.ledger, job.version, trial.nodes, self._mirror.relief)
+        self.plans[job.id] = Plan(
+            slot, claim, trial.ledger, job.version, trial.nodes, self._mirror.stamps.shortages
+        )
 
     def withdraw(self, job_id: str) -> None:
         plan = self.plans.pop(job_id)
         plan.ledger.planned.remove(plan.claim)
         self._unconfirmed.pop(job_id, None)
-        self.withdrawn += 1
+        self._mirror.stamps.plan_withdrawn()
 
-    def withdraw_unconfirmed(self) -> bool:
-        """Whether they may have been in another job's way in this cycle."""
-        were_in_the_way = self._keep and bool(self._unconfirmed)
+    def withdraw_unconfirmed(self) -> None:
         for job_id in reversed(list(self._unconfirmed)):
             self.withdraw(job_id)
+
+    def end_cycle(self) -> bool:
+        """Withdraw the plans that no turn confirmed. Whether they may have been in another job's way."""
+        were_in_the_way = self._keep and bool(self._unconfirmed)
+        self.withdraw_unconfirmed()
+        if were_in_the_way:
+            self._mirror.stamps.resources_freed()
         return were_in_the_way
 
     def withdraw_all(self) -> None:
@@ -126,7 +134,7 @@ class Plans:
                 yield Estimate(job_id, {})
         for job_id, plan in self.plans.items():
             slot = plan.slot
-            estimate = slot.start, slot.fit.pieces, self._mirror.layout, plan.version
+            estimate = slot.start, slot.fit.pieces, self._mirror.stamps.layout, plan.version
             if self._published.get(job_id) != estimate:
                 self._published[job_id] = estimate
                 try:

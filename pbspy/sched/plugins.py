@@ -138,7 +138,7 @@ class Policies:
     def joined(self, hook: str, *arguments: object) -> list[Any]:
         return [item for result in self.answers(hook, *arguments) for item in result]
 
-    def restless_hooks(self, cluster: api.Cluster) -> set[str]:
+    def unsteady_hooks(self, cluster: api.Cluster) -> set[str]:
         """Those that some policy implements without promising to be `steady`."""
         promised: set[str] = set()
         declined: set[str] = set()

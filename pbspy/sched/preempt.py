@@ -15,6 +15,18 @@ class Clearance:
     victims: list[Victim]
     fit: Fit  # once they have gone
 
+    @property
+    def slow_victims(self) -> list[Victim]:
+        """Those that free their nodes only when their processes have ended."""
+        return [victim for victim in self.victims if victim.how != "suspend" or is_leaving(victim)]
+
+    @property
+    def to_preempt_now(self) -> list[Victim]:
+        """Nothing is suspended until the job can start at once."""
+        if slow := self.slow_victims:
+            return [victim for victim in slow if not is_leaving(victim)]
+        return self.victims
+
 
 def is_leaving(victim: Victim) -> bool:
     """It is on its way out already, so waiting for it costs nobody anything."""

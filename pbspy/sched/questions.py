@@ -10,7 +10,7 @@ from pbspy.sched.effort import Overtime, Stint
 from pbspy.sched.faults import one_line
 from pbspy.sched.plans import Plans
 from pbspy.sched.plugins import PolicyFailed
-from pbspy.sched.preempt import clear_the_way, is_leaving
+from pbspy.sched.preempt import clear_the_way
 from pbspy.sched.reservations.desk import try_reservation
 from pbspy.sched.roster import holds_nodes, subjob_of
 from pbspy.sched.timeline import Claim
@@ -24,10 +24,9 @@ def trial_of(job: Job, view: View) -> Trial:
 
 
 def _find(question: Question, view: View) -> Job | None:
-    jobs = view.mirror.roster.jobs
-    job = question.job or jobs.get(question.job_id)
+    job = question.job or view.mirror.roster.jobs.get(question.job_id)
     if job is None and (name := JobName.parse(question.job_id)) and name.index is not None:
-        array = jobs.get(f"{name.number}[].{name.server}")
+        array = view.mirror.roster.array_of(question.job_id)
         if array and array.array and name.index in array.array.pending:
             job = subjob_of(array, name.index)
     return job if job and job.queue in view.queues and job.chunks else None
@@ -63,12 +62,12 @@ def make_room(
     offered = [v for v in view.policies.first("victims", trial.shape, view) or () if v.job.id not in immune]
     if not (clearance := clear_the_way(trial, offered, mirror)):
         return None
-    slow = [victim for victim in clearance.victims if victim.how != "suspend" or is_leaving(victim)]
-    for victim in slow or clearance.victims:
-        if not is_leaving(victim):
-            yield preempt(mirror, victim)
+    for victim in clearance.to_preempt_now:
+        yield preempt(mirror, victim)
     mirror.settle()
-    return Claim(job.id, 0, mirror.now + trial.length.expected, clearance.fit.takes()) if slow else None
+    if not clearance.slow_victims:
+        return None
+    return Claim(job.id, 0, mirror.now + trial.length.expected, clearance.fit.takes())
 
 
 def never(question: Question, view: View, plans: Plans) -> Answer:

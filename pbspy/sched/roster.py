@@ -1,17 +1,17 @@
 """The server's jobs as the scheduler last heard of them, with its own decisions assumed to hold."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 
 from pbspy.model.chunks import Placement
 from pbspy.model.indices import IndexSet
-from pbspy.model.job import Job
+from pbspy.model.job import Job, JobName
 from pbspy.model.record import replace
 from pbspy.model.run import Phase, Run, Seat
 from pbspy.model.site import Queue
 from pbspy.sched.backlog import Backlog
 from pbspy.sched.faults import Culprits
+from pbspy.sched.stamps import Stamps
 
 
 def holds_nodes(job: Job) -> bool:
@@ -38,7 +38,11 @@ class Roster:
     """`notify` gets the name of a hook, and the job that started or stopped."""
 
     def __init__(
-        self, queues: Mapping[str, Queue], notify: Callable[[str, Job], None], faults: Culprits
+        self,
+        queues: Mapping[str, Queue],
+        notify: Callable[[str, Job], None],
+        faults: Culprits,
+        stamps: Stamps,
     ) -> None:
         self.jobs: dict[str, Job] = {}
         self.running: dict[str, Job] = {}
@@ -47,7 +51,7 @@ class Roster:
         self.to_claim: set[str] = set()  # whose claim on the timeline is out of date
         self.subjobs_begun: Counter[str] = Counter()
         self.news = 0  # rises with each change that a cycle could act on
-        self.turnover = 0  # rises whenever a job starts or stops
+        self._stamps = stamps
         self._notify = notify
         self._faults = faults
         self._provisional: dict[str, Job | None] = {}
@@ -120,7 +124,7 @@ class Roster:
 
     def _count(self, job: Job, change: int) -> None:
         self.news += 1
-        self.turnover += 1
+        self._stamps.job_started_or_stopped()
         self.to_claim.add(job.id)
         if array := job.array_id:
             self.subjobs_begun[array] += change
@@ -164,9 +168,15 @@ class Roster:
         resources = job.resources if walltime is None else job.resources | {"walltime": walltime}
         self.put(replace(job, state="R", run=run, attempts=attempt, resources=resources))
 
+    def array_of(self, subjob_id: str) -> Job | None:
+        name = JobName.parse(subjob_id)
+        if name is None or name.index is None:
+            return None
+        return self.jobs.get(f"{name.number}[].{name.server}")
+
     def park(self, job_id: str) -> None:
         """The server refused to start it. Trying again at once would never end."""
-        job = self.jobs.get(job_id) or self.jobs.get(re.sub(r"\[\d+\]", "[]", job_id))
+        job = self.jobs.get(job_id) or self.array_of(job_id)
         if job:
             self._parked[job.id] = job.version
             self.backlog.discard(job.id)

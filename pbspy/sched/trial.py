@@ -27,7 +27,7 @@ class Slot:
 
 
 class Trial:
-    """Good for `shape.job` until another job starts, or for as long as the shape rests.
+    """Good for `shape.job` until another job starts, or for as long as the shape is skipped.
 
     Whatever asks a policy may raise `PolicyFailed`, and whatever places the job `Overtime`.
     """
@@ -43,7 +43,8 @@ class Trial:
         self._spans = False
         self._too_little: Free | None = None  # the last state in which it lacked room
         self._shortage: Refusal | None = None  # the last that `misfit` found
-        self._grouping: list[Grouping | None] = []  # asked for at most once
+        self._grouping: Grouping | None = None
+        self._has_asked_for_grouping = False
         # The nodes that its queue may use, and those of them that it may use now.
         self.permitted = (
             mirror.table.serving(self.job.queue) if self.ledger is mirror.ledger else self.ledger.nodes
@@ -69,24 +70,23 @@ class Trial:
 
     def _demand(self) -> Demand:
         mirror, request, job = self._mirror, self.shape.request, self.job
-        if request.demand is None or request.demand[0] != mirror.settings + mirror.layout:
+        if request.demand is None or request.demand[0] != mirror.stamps.demands:
             pinned = None
             if job.state == "S" and job.run:
                 takes = mirror.takes_of(job, job.run.placement)
                 pinned = tuple(take for take in takes if not mirror.kept_when_suspended(take))
             demand = Demand(job, mirror.table, mirror.server, self.shape.queue, pinned)
             demand.pools = [take for take in demand.pools if take[0] in self.ledger.planned.capacity]
-            request.demand = mirror.settings + mirror.layout, demand
+            request.demand = mirror.stamps.demands, demand
         return request.demand[1]
 
     @property
     def grouping(self) -> Grouping | None:
-        if not self._grouping:
-            fixed = self.demand.pinned is not None
-            self._grouping.append(
-                None if fixed else self._view.policies.first("group_nodes", self.shape, self._view)
-            )
-        return self._grouping[0]
+        if not self._has_asked_for_grouping:
+            if self.demand.pinned is None:
+                self._grouping = self._view.policies.first("group_nodes", self.shape, self._view)
+            self._has_asked_for_grouping = True
+        return self._grouping
 
     def place(self, free: Free, nodes: int | None = None, order: Sequence[int] = ()) -> Fit | None:
         nodes = self.nodes if nodes is None else nodes
@@ -121,7 +121,7 @@ class Trial:
     def hopeless(self) -> Refusal | None:
         """Why no job's end could make room for it. Ask this before anything else."""
         request, mirror = self.shape.request, self._mirror
-        circumstances = mirror.settings, mirror.layout, self.nodes, mirror.table.usable
+        circumstances = mirror.stamps.hopeless, self.nodes
         if request.hopeless is None or request.hopeless[0] != circumstances:
             refusal = self.never() or self._lacks_nodes()
             request.hopeless = circumstances, refusal, self._spans
@@ -233,20 +233,21 @@ class Trial:
                 break
         return None
 
-    def known_misfit(self, withdrawn: int) -> Refusal | None:
-        """Why its request did not fit, if nothing has come free since. `withdrawn` is that of `Plans`."""
+    def is_known_misfit(self) -> bool:
+        """Whether its request did not fit before, and nothing has come free since."""
         known = self.shape.request.misfit
-        return known[1] if known and known[0] == self._circumstances(withdrawn) else None
+        return known is not None and known[0] == self._circumstances()
 
-    def misfit_since(self, withdrawn: int) -> Refusal:
-        """As `misfit`, and remembered for `known_misfit`."""
-        request, circumstances = self.shape.request, self._circumstances(withdrawn)
+    def remembered_misfit(self) -> Refusal:
+        """As `misfit`, and worked out once for all shapes of its request."""
+        request = self.shape.request
+        circumstances = self._circumstances()
         if request.misfit is None or request.misfit[0] != circumstances:
             request.misfit = circumstances, self.misfit()
         return request.misfit[1]
 
-    def _circumstances(self, withdrawn: int) -> tuple[object, ...]:
-        return self._mirror.relief, withdrawn, self.nodes, self.length
+    def _circumstances(self) -> tuple[object, ...]:
+        return self._mirror.stamps.misfits, self.nodes, self.length
 
     def misfit(self) -> Refusal:
         """Why `now` found nothing."""

@@ -74,7 +74,7 @@ class View:
 
     @property
     def layout(self) -> int:
-        return self.mirror.layout
+        return self.mirror.stamps.layout
 
     @property
     def nodes(self) -> NodeSet:

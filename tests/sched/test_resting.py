@@ -7,7 +7,7 @@ from importlib.metadata import entry_points
 
 import pytest
 
-from pbspy.model.decisions import Explain
+from pbspy.model.decisions import Explain, Preempt, Resume, StartJob
 from pbspy.sched.api import Exclusion, Refusal, hookimpl
 from pbspy.sched.testing import NOON, Site
 
@@ -122,7 +122,6 @@ def test_decisions_and_comments_are_those_of_giving_every_shape_its_turn(seed, t
         for site in quick, slow:
             site.decisions.clear()
             freed = happen(site, random.Random(1000 * seed + step))
-            turnover = site.core.mirror.roster.turnover
             site.cycle()
             # A cycle with no news, for jobs whose turn came before a start that reached their limit.
             site.node("n1")
@@ -130,7 +129,7 @@ def test_decisions_and_comments_are_those_of_giving_every_shape_its_turn(seed, t
         assert acts(quick) == acts(slow)
         ours, theirs = comments(quick), comments(slow)
         assert {id: cause(ours[id]) for id in ours} == {id: cause(theirs[id]) for id in theirs}
-        if freed and slow.core.mirror.roster.turnover == turnover + 1:
+        if freed and not any(isinstance(each, StartJob | Preempt | Resume) for each in slow.decisions):
             assert ours == theirs
     assert quick.core.problems == ()
     assert few.turns < many.turns
