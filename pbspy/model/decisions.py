@@ -9,17 +9,19 @@ A start whose runjob hooks are still running is shown as made, and the job comes
 An idle scheduler is sent empty `Changes` every few seconds, so that its silence means something.
 """
 
-from typing import Literal
+from enum import StrEnum
 
 from pbspy.model.chunks import Placement
 from pbspy.model.inquiry import Findings, Inquiry, Standing
 from pbspy.model.job import Job
 from pbspy.model.node import Node
+from pbspy.model.preempt_order import PreemptMethod
 from pbspy.model.record import Message, Record
 from pbspy.model.reservation import Confirm, Reservation, Schedule
 from pbspy.model.resources import Resource
 from pbspy.model.site import Queue, Scheduler, Server
 from pbspy.model.values import Resources
+from pbspy.model.wait_reason import WaitReason
 
 
 class SetAside(Record, frozen=True):
@@ -43,16 +45,19 @@ class Hurry(Message, frozen=True):
     """Answer the waiting `Query` now. Ignored if it has been answered already."""
 
 
-class Question(Record, frozen=True):
-    """Needs an `Answer`, also while scheduling is off.
+class QuestionKind(StrEnum):
+    RUN = "run"  # qrun: start the job now if it fits, whatever the order and limits say
+    NEVER = "never"  # whether `job`, which need not be queued, could ever fit
+    WHY = "why"  # what keeps `job` waiting
+    SHARE = "share"  # where `job` would stand in fairshare
+    RESERVE = "reserve"  # when and where `reservation` would fit
 
-    `run` is qrun: start the job now if it fits, whatever the order and limits say.
-    `never` asks whether `job`, which need not be queued, could ever fit.
-    `why` asks what keeps `job` waiting, and `share` where it would stand in fairshare.
-    `reserve` asks when and where `reservation` would fit.
-    """
+
+class Question(Record, frozen=True):
+    """Needs an `Answer`, also while scheduling is off."""
 
     number: int
+    # A `QuestionKind`. It is read as text, so that a later release's kind is refused and the link stays up.
     kind: str
     job_id: str = ""
     job: Job | None = None
@@ -100,7 +105,7 @@ class Preempt(Message, frozen=True):
 
     job_id: str
     attempt: int
-    how: Literal["suspend", "requeue", "delete"]
+    how: PreemptMethod
 
 
 class Resume(Message, frozen=True):
@@ -120,6 +125,7 @@ class Explain(Message, frozen=True):
     comment: str
     joined: tuple[str, ...] = ()
     ineligible: bool = False  # they wait for a run limit, so accrue no eligible time
+    reason: WaitReason | None = None  # what `comment` was made from; release 0.1.0 sends none
 
 
 class Estimate(Message, frozen=True):
@@ -130,7 +136,7 @@ class Estimate(Message, frozen=True):
 
 
 class Answer(Message, frozen=True):
-    """To `run`: a `StartJob`, or the reason in `text`. To `never`: the reason, or nothing."""
+    """To `run`: a `StartJob`, or a `reason` with its comment in `text`. To `never`: why, or nothing."""
 
     number: int
     text: str = ""
@@ -138,6 +144,7 @@ class Answer(Message, frozen=True):
     findings: Findings | None = None  # to `why`
     standing: Standing | None = None  # to `share`
     schedule: Schedule | None = None  # for `reserve`
+    reason: WaitReason | None = None  # to `run`; release 0.1.0 sends only `text`
 
 
 Decision = StartJob | Preempt | Resume | Explain | Estimate | Answer | Confirm

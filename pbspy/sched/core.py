@@ -4,7 +4,17 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from pbspy.model.decisions import Answer, Changes, Decision, Estimate, Preempt, Question, Resume, StartJob
+from pbspy.model.decisions import (
+    Answer,
+    Changes,
+    Decision,
+    Estimate,
+    Preempt,
+    Question,
+    QuestionKind,
+    Resume,
+    StartJob,
+)
 from pbspy.model.job import Job
 from pbspy.sched.api import FOREVER
 from pbspy.sched.config import DISABLED, RESOURCES, Config
@@ -19,10 +29,11 @@ from pbspy.sched.resting import SkipCache
 from pbspy.sched.roster import holds_nodes
 from pbspy.sched.timeline import Claim
 from pbspy.sched.view import View
-from pbspy.sched.why import INQUIRIES, inquire
 
 _IN_EVERY_SHAPE = frozenset({"queue", "resources", "chunks", "place"})
 _UNHASHABLE = frozenset({"inert", "estimated", "run"})
+# Only a copy of the scheduler can answer these, and making one is I/O: see `take_inquiries`.
+_INQUIRIES = QuestionKind.WHY, QuestionKind.SHARE
 QRUN_PATIENCE = 50  # seconds that qrun waits for preempted jobs to end; the server waits 60
 LONGEST_PROBLEM = 2000
 
@@ -47,7 +58,8 @@ class Core:
         self._questions: list[Question] = []
         self._forced: list[tuple[Question, int]] = []  # each qrun that waits for victims, and until when
         self._kept_clear: list[Claim] = []  # for those, during a cycle
-        self._late_answers: list[Answer] = []  # from copies of the scheduler
+        self._inquiries: list[Question] = []
+        self._late_answers: list[Answer] = []  # to those
         self._asked: dict[str, StartJob | Preempt | Resume] = {}  # what the server has yet to confirm
         self._memory = Memory()
         self._timed_cycle = 0
@@ -180,10 +192,14 @@ class Core:
             mirror.settle()
         questions, self._questions = self._questions, []
         forced, self._forced = self._forced, []
-        for question, until in *forced, *((each, mirror.now + QRUN_PATIENCE) for each in questions):
-            if question.kind == "run":
-                yield from self._force(question, until)
-            elif question.kind not in INQUIRIES:
+        for question, until in forced:
+            yield from self._force(question, until)
+        for question in questions:
+            if question.kind == QuestionKind.RUN:
+                yield from self._force(question, mirror.now + QRUN_PATIENCE)
+            elif question.kind in _INQUIRIES:
+                self._inquiries.append(question)
+            else:
                 yield answer(question, view, self.plans)
         while self._late_answers:
             yield self._late_answers.pop()
@@ -198,9 +214,16 @@ class Core:
         while mirror.new_guesses:
             job_id, seconds = mirror.new_guesses.popitem()
             yield Estimate(job_id, {"soft_walltime": seconds})
-        for question in questions:
-            if question.kind in INQUIRIES:
-                inquire(self, question, self._late_answers.append)
+
+    def take_inquiries(self) -> list[Question]:
+        """After a cycle, the questions that it left for `why` to answer."""
+        inquiries = self._inquiries
+        self._inquiries = []
+        return inquiries
+
+    def answer_later(self, answer: Answer) -> None:
+        """To one of those. The next cycle passes it on."""
+        self._late_answers.append(answer)
 
     def _job_fields(self) -> tuple[str, ...]:
         failures = self._policies.failures

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pbspy.model.decisions import Decision, Explain, Preempt, Resume, StartJob
 from pbspy.model.job import Job
 from pbspy.model.record import replace
+from pbspy.model.wait_reason import WaitReason
 from pbspy.sched.api import Backfill, Refusal, Victim
 from pbspy.sched.backlog import Shape
 from pbspy.sched.effort import LONGEST, SLOW, Overtime, Stint
@@ -330,17 +331,18 @@ def _explain(shape: Shape) -> Iterator[Explain]:
         return
     if verdict == shape.told and not shape.untold:
         return
-    joined, comment = tuple(shape.untold), comment_for(verdict)
+    joined = tuple(shape.untold)
+    reason = wait_reason(verdict)
+    comment = reason.comment
     shape.untold = {}
     shape.told = verdict
     for at in range(0, max(1, len(joined)), JOINED_AT_ONCE):
-        yield Explain(shape.group, comment, joined[at : at + JOINED_AT_ONCE], bool(verdict.ineligible))
+        portion = joined[at : at + JOINED_AT_ONCE]
+        yield Explain(shape.group, comment, portion, bool(verdict.ineligible), reason)
 
 
-def comment_for(refusal: Refusal) -> str:
-    return (
-        f"{'Can Never Run' if refusal.never else 'Not Running'}: {one_line(refusal.reason, LONGEST_COMMENT)}"
-    )
+def wait_reason(refusal: Refusal) -> WaitReason:
+    return WaitReason(one_line(refusal.reason, LONGEST_COMMENT), bool(refusal.never))
 
 
 def refusal_after(error: PolicyFailed | Overtime) -> Refusal:

@@ -37,6 +37,7 @@ from pbspy.sched.faults import describe
 from pbspy.sched.plugins import Policies, load_policies, site_files
 from pbspy.sched.reception import whole_changes
 from pbspy.sched.watchdog import Watchdog
+from pbspy.sched.why import answer_inquiries
 
 # Decisions gather for this long, so that the server can commit many at once.
 BATCH_SECONDS = 0.005
@@ -154,6 +155,7 @@ class Daemon:
                     core.apply(changes, int(time.time()))
                     self._log.events = core.mirror.scheduler.log_events
                     self._cycle()
+                    answer_inquiries(core)
                 self._start_background(core)
                 channel.send(self._query())
                 delay = min(core.next_wake - time.time(), 3600) + 0.002

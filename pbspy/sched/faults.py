@@ -1,10 +1,13 @@
 """An unexpected error about one job, reservation or node stays with it: the server sets that one aside."""
 
 import logging
+from typing import Literal
 
 from pbspy.model.decisions import SetAside
 
 MAX_CAUSE = 200
+
+RecordKind = Literal["job", "reservation", "node"]
 
 log = logging.getLogger(__name__)
 
@@ -14,7 +17,7 @@ class Culprits:
         self.unreported: dict[tuple[str, str], SetAside] = {}
         self._logged: set[tuple[str, str]] = set()
 
-    def blame(self, kind: str, key: str, error: Exception) -> None:
+    def blame(self, kind: RecordKind, key: str, error: Exception) -> None:
         """Only a record's first error is logged."""
         self.unreported[kind, key] = SetAside(kind, key, describe(error))
         if (kind, key) not in self._logged:

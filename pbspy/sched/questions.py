@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Generator, Mapping
 
-from pbspy.model.decisions import Answer, Decision, Question, StartJob
+from pbspy.model.decisions import Answer, Decision, Question, QuestionKind, StartJob
 from pbspy.model.job import Job, JobName
+from pbspy.model.wait_reason import WaitReason
 from pbspy.sched.backlog import Request, Shape
-from pbspy.sched.cycle import LONGEST_COMMENT, comment_for, preempt, refusal_after, start
+from pbspy.sched.cycle import preempt, refusal_after, start, wait_reason
 from pbspy.sched.effort import Overtime, Stint
-from pbspy.sched.faults import one_line
 from pbspy.sched.plans import Plans
 from pbspy.sched.plugins import PolicyFailed
 from pbspy.sched.preempt import clear_the_way
@@ -32,15 +32,19 @@ def _find(question: Question, view: View) -> Job | None:
     return job if job and job.queue in view.queues and job.chunks else None
 
 
+def _not_started(question: Question, reason: WaitReason) -> Answer:
+    return Answer(question.number, reason.comment, reason=reason)
+
+
 def run(question: Question, view: View, plans: Plans) -> Answer:
     job = _find(question, view)
     if job is None or job.array or holds_nodes(job):
-        return Answer(question.number, "Not Running: Job is not queued")
+        return _not_started(question, WaitReason("Job is not queued"))
     plans.withdraw_all()
     trial = trial_of(job, view)
     refusal = trial.hopeless()
     if refusal or not (slot := trial.now()):
-        return Answer(question.number, comment_for(refusal or trial.misfit()))
+        return _not_started(question, wait_reason(refusal or trial.misfit()))
     view.mirror.roster.take_out_of_turn(job)
     decision = start(view.mirror, trial, slot)
     assert isinstance(decision, StartJob)
@@ -76,13 +80,13 @@ def never(question: Question, view: View, plans: Plans) -> Answer:
         return Answer(question.number)
     with Stint(view.effort, job.owner, view.now):
         refusal = trial_of(job, view).never()
-    return Answer(question.number, one_line(refusal.reason, LONGEST_COMMENT) if refusal else "")
+    return Answer(question.number, wait_reason(refusal).text if refusal else "")
 
 
 ANSWERERS: Mapping[str, Callable[[Question, View, Plans], Answer]] = {
-    "run": run,
-    "never": never,
-    "reserve": try_reservation,
+    QuestionKind.RUN: run,
+    QuestionKind.NEVER: never,
+    QuestionKind.RESERVE: try_reservation,
 }
 
 
@@ -94,12 +98,13 @@ def answer(question: Question, view: View, plans: Plans) -> Answer:
     try:
         return answerer(question, view, plans)
     except (PolicyFailed, Overtime) as error:
-        text = comment_for(refusal_after(error))
+        failure = _not_started(question, wait_reason(refusal_after(error)))
     except Exception as error:
-        text = "the scheduler failed on this question; see its log"
+        failure = Answer(question.number, "the scheduler failed on this question; see its log")
         if question.job_id in view.mirror.roster.jobs:
             view.faults.blame("job", question.job_id, error)
         else:
             view.policies.failed("a question could not be answered", error)
-    # To `never`, any text would be a yes.
-    return Answer(question.number, "" if question.kind == "never" else text)
+    if question.kind == QuestionKind.NEVER:
+        return Answer(question.number)  # Any text would be a yes.
+    return failure

@@ -12,10 +12,10 @@ from pbspy.model.job import Job
 from pbspy.model.node import Node
 from pbspy.model.record import replace
 from pbspy.model.reservation import Reservation
-from pbspy.sched.faults import Culprits
+from pbspy.sched.faults import Culprits, RecordKind
 
 # The fields that may come in portions, each with its kind of record.
-_LISTS: dict[str, tuple[str, type]] = {
+_LISTS: dict[str, tuple[RecordKind, type]] = {
     "nodes": ("node", Node),
     "reservations": ("reservation", Reservation),
     "jobs": ("job", Job),
@@ -48,7 +48,7 @@ def read(body: msgspec.Raw, faults: Culprits) -> Changes:
     return _decode(msgspec.msgpack.encode(fields))
 
 
-def _readable(records: list[Any], kind: str, record_type: type, faults: Culprits) -> Iterator[Any]:
+def _readable(records: list[Any], kind: RecordKind, record_type: type, faults: Culprits) -> Iterator[Any]:
     for record in records:
         try:
             msgspec.msgpack.decode(msgspec.msgpack.encode(record), type=record_type)

@@ -32,6 +32,7 @@ from pbspy.sched.config import read_config
 from pbspy.sched.core import Core
 from pbspy.sched.nodes import UNLIMITED_IF_UNSET
 from pbspy.sched.plugins import load_policies
+from pbspy.sched.why import answer_inquiries
 
 NOON = 1_781_092_800  # Wednesday 10 June 2026, UTC
 BUNDLED = (
@@ -196,6 +197,7 @@ class Site:
             for decision in decisions:
                 self.act(decision)
             self.decisions += decisions
+            answer_inquiries(self.core)
             if not (self.core.run_background() or self._jobs or self._refused):
                 return
         raise AssertionError("the scheduler never comes to rest")
@@ -286,7 +288,7 @@ class Site:
         for job in self.running():
             for number, chunk in enumerate(_run(job).placement):
                 for share in chunk:
-                    for name, value in charged(share.resources, self.catalog, first=not number).items():
+                    for name, value in charged(share.resources, self.catalog, first=number == 0).items():
                         used[share.node, name] += amount(value)
         for (name, resource), total in used.items():
             if name in nodes and (

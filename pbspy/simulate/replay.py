@@ -7,10 +7,12 @@ from heapq import heappop, heappush
 
 from pbspy.model.decisions import Changes, Decision, Explain, Preempt, Resume, StartJob
 from pbspy.model.job import Job
+from pbspy.model.preempt_order import PreemptMethod
 from pbspy.model.record import replace
 from pbspy.model.resources import BUILT_IN
 from pbspy.model.run import Phase, Run, Seat, Usage
 from pbspy.model.values import amount
+from pbspy.model.wait_reason import WaitReason
 from pbspy.sched.api import FOREVER
 from pbspy.sched.core import Core
 from pbspy.simulate.site import Site
@@ -61,7 +63,7 @@ class Replay:
         self._ends: list[tuple[int, str]] = []
         self._changed: dict[str, Job] = {}
         self._ended: list[Job] = []
-        self._comments: dict[int, str] = {}
+        self._reasons: dict[int, WaitReason | None] = {}
         self._usage_due = 0 if report_usage else FOREVER
         self._now = 0
 
@@ -128,7 +130,7 @@ class Replay:
         """The scheduler assumes that starts and resumptions succeed, so it is not told of them."""
         match decision:
             case Explain():
-                self._comments[decision.group] = decision.comment
+                self._reasons[decision.group] = decision.reason
                 for job_id in decision.joined:
                     self._live[job_id].group = decision.group
             case StartJob():
@@ -165,7 +167,7 @@ class Replay:
         self._running[live.job.id] = live
         heappush(self._ends, (live.end, live.job.id))
 
-    def _preempt(self, live: _Live, how: str) -> None:
+    def _preempt(self, live: _Live, how: PreemptMethod) -> None:
         job = self._with_usage(live)
         assert job.run and live.end is not None
         del self._running[job.id]
@@ -196,5 +198,9 @@ class Replay:
         return replace(live.job, run=replace(run, usage={run.first_mom: usage}))
 
     def _why_unserved(self, live: _Live) -> str:
-        comment = self._comments.get(live.group, "")
-        return "that never started" + (f" ({comment.partition(' (')[0]})" if comment else "")
+        reason = self._reasons.get(live.group)
+        if reason is None:
+            return "that never started"
+        # Jobs are counted by this text, so the amounts in parentheses, which differ, are left out.
+        summary = replace(reason, text=reason.text.partition(" (")[0])
+        return f"that never started ({summary.comment})"

@@ -53,6 +53,7 @@ def test_nothing_starts_while_scheduling_is_off_but_what_qrun_asks_for():
     first, second, array = site.submit("1:ncpus=3"), site.submit("1:ncpus=3"), site.submit(indices="1-3")
     assert site.ask("run", second).start.job_id == second
     assert site.ask("run", first).text.startswith("Not Running: Insufficient amount of resource: ncpus")
+    assert site.ask("run", first).reason.text.startswith("Insufficient amount of resource: ncpus")
     assert site.ask("run", array.replace("[]", "[2]")).start
     assert site.states(first, second, array.replace("[]", "[2]")) == "QRR"
 

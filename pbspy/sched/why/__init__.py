@@ -2,16 +2,16 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING
 
 import msgspec
 
-from pbspy.model.decisions import Answer, Changes, Question
+from pbspy.model.decisions import Answer, Changes, Question, QuestionKind
 from pbspy.model.inquiry import Findings, Inquiry, Standing
 from pbspy.model.job import Job
 from pbspy.model.record import replace
 from pbspy.sched.api import Refusal
-from pbspy.sched.cycle import LONGEST_COMMENT, UNTRIED
+from pbspy.sched.core import Core
+from pbspy.sched.cycle import LONGEST_COMMENT, UNTRIED, wait_reason
 from pbspy.sched.faults import one_line
 from pbspy.sched.plugins import PolicyFailed
 from pbspy.sched.questions import trial_of
@@ -21,16 +21,17 @@ from pbspy.sched.why.forecast import Forecast, forecast
 from pbspy.sched.why.rehearsal import Copy, Failed, nodes_given, rehearse
 from pbspy.sched.why.tally import tally
 
-if TYPE_CHECKING:
-    from pbspy.sched.core import Core
+# Whichever policy offers these `job_terms` is the site's fairshare: see docs/policies.md.
+_STANDING_TERMS = "fairshare_perc", "fairshare_tree_usage", "fairshare_factor"
+_OFFERED_WHILE_SHARING = "fairshare_over"
 
 
-def _why(core: "Core", question: Question) -> Answer:
+def _why(core: Core, question: Question) -> Answer:
     job, inquiry = question.job, question.inquiry or Inquiry()
     assert job
     assumed = Changes(server=inquiry.server, queues=inquiry.queues, nodes=inquiry.nodes, jobs=(job,))
     if nodes := nodes_given(core, job, assumed):
-        start = inquiry.eligible_at and max(inquiry.eligible_at, core.mirror.now)
+        start = None if inquiry.eligible_at is None else max(inquiry.eligible_at, core.mirror.now)
         return Answer(question.number, findings=Findings(nodes_now=nodes, start=start))
     findings = Findings()
     if job.id in core.mirror.roster.backlog.jobs:
@@ -41,17 +42,18 @@ def _why(core: "Core", question: Question) -> Answer:
     return Answer(question.number, findings=replace(findings, cures=cures))
 
 
-def _examine(core: "Core", job: Job, inquiry: Inquiry) -> Findings:
+def _examine(core: Core, job: Job, inquiry: Inquiry) -> Findings:
     verdict = core.mirror.roster.backlog.jobs[job.id][1].verdict
     position, waiting = obstacles.place_in_line(core, job)
     if verdict is None:
         return Findings(
             reason="The cycle ran out of time before its turn", position=position, waiting=waiting
         )
+    reason = wait_reason(verdict)
     findings = Findings(
-        reason=one_line(verdict.reason, LONGEST_COMMENT),
+        reason=reason.text,
         culprit=one_line(str(verdict.culprit), LONGEST_COMMENT),
-        never=bool(verdict.never),
+        never=reason.never,
         position=position,
         waiting=waiting,
     )
@@ -63,7 +65,7 @@ def _examine(core: "Core", job: Job, inquiry: Inquiry) -> Findings:
         return findings
 
 
-def _with_details(core: "Core", job: Job, inquiry: Inquiry, verdict: Refusal, findings: Findings) -> Findings:
+def _with_details(core: Core, job: Job, inquiry: Inquiry, verdict: Refusal, findings: Findings) -> Findings:
     future = Forecast()
     # In a standing reservation, a later occurrence may have the nodes that this one lacks.
     if not verdict.never or core.mirror.queues[job.queue].reservation:
@@ -82,7 +84,7 @@ def _with_details(core: "Core", job: Job, inquiry: Inquiry, verdict: Refusal, fi
     )
 
 
-def _misfit_at(core: "Core", job: Job, opens_at: int) -> Findings:
+def _misfit_at(core: Core, job: Job, opens_at: int) -> Findings:
     """Why the job's reservation, once begun, could not hold it even if empty. Leaves `core` in the future."""
     core.apply(Changes(), max(opens_at, core.mirror.now))
     core.mirror.settle()
@@ -90,18 +92,32 @@ def _misfit_at(core: "Core", job: Job, opens_at: int) -> Findings:
     return Findings(reason=refusal.reason, never=True, tally=tally(core, job)) if refusal else Findings()
 
 
-def _standing(core: "Core", question: Question) -> Answer:
+def _standing(core: Core, question: Question) -> Answer:
     assert question.job
-    terms = [core.view.term(f"fairshare_{name}") for name in ("perc", "tree_usage", "factor", "over")]
-    values = [float(term(question.job)) for term in terms if term]
-    # The last term is offered only while fairshare orders jobs.
-    return Answer(question.number, standing=Standing(*values[:3]) if all(terms) else None)
+    if core.view.term(_OFFERED_WHILE_SHARING) is None:
+        return Answer(question.number)
+    values = []
+    for name in _STANDING_TERMS:
+        term = core.view.term(name)
+        if term is None:
+            return Answer(question.number)
+        values.append(float(term(question.job)))
+    return Answer(question.number, standing=Standing(*values))
 
 
-INQUIRIES: Mapping[str, Callable[["Core", Question], Answer]] = {"why": _why, "share": _standing}
+_ANSWERERS: Mapping[str, Callable[[Core, Question], Answer]] = {
+    QuestionKind.WHY: _why,
+    QuestionKind.SHARE: _standing,
+}
 
 
-def inquire(core: "Core", question: Question, deliver: Callable[[Answer], None]) -> None:
+def answer_inquiries(core: Core) -> None:
+    """Call after each cycle. The answers come as background work does."""
+    for question in core.take_inquiries():
+        inquire(core, question, core.answer_later)
+
+
+def inquire(core: Core, question: Question, deliver: Callable[[Answer], None]) -> None:
     """Call between cycles. The scheduler goes on deciding while its copy works out the answer."""
 
     def collect() -> Answer:
@@ -111,7 +127,7 @@ def inquire(core: "Core", question: Question, deliver: Callable[[Answer], None])
             return Answer(question.number, f"the scheduler could not work that out: {failure}")
 
     try:
-        copy = Copy(core, partial(INQUIRIES[question.kind], core, question))
+        copy = Copy(core, partial(_ANSWERERS[question.kind], core, question))
     except OSError as error:
         refusal = Answer(question.number, f"the scheduler could not make a copy of itself: {error}")
         core.view.in_background(lambda: refusal, deliver)

@@ -4,22 +4,19 @@ import time
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
 
-from pbspy.model.decisions import Changes, Question
+from pbspy.model.decisions import Changes, Question, QuestionKind
 from pbspy.model.inquiry import Cures, Findings
 from pbspy.model.job import Job
 from pbspy.model.record import replace
+from pbspy.sched.core import Core
 from pbspy.sched.why.rehearsal import ended, nodes_given, rehearse
-
-if TYPE_CHECKING:
-    from pbspy.sched.core import Core
 
 SEARCH_SECONDS = 15
 
 
 class _Trials:
-    def __init__(self, core: "Core", job: Job) -> None:
+    def __init__(self, core: Core, job: Job) -> None:
         self._core, self._job = core, job
         self._deadline = time.monotonic() + SEARCH_SECONDS
         self.complete = True
@@ -37,7 +34,7 @@ class _Trials:
         return bisect_left(range(count - 1), True, key=lambda at: bool(self.nodes(changes(at))))
 
 
-def find_cures(core: "Core", job: Job, ladders: Sequence[Sequence[Job]], findings: Findings) -> Cures:
+def find_cures(core: Core, job: Job, ladders: Sequence[Sequence[Job]], findings: Findings) -> Cures:
     trials = _Trials(core, job)
     rungs = tuple(trials.first(len(ladder), partial(_altered, ladder)) for ladder in ladders)
     nodes = _nodes_to_resume(core, trials)
@@ -45,7 +42,7 @@ def find_cures(core: "Core", job: Job, ladders: Sequence[Sequence[Job]], finding
         return Cures(rungs, nodes, complete=trials.complete)
     # These two are at others' expense, or lose work.
     jobs = _jobs_to_end(core, job, findings, trials)
-    qrun = bool(trials.nodes(Changes(questions=(Question(0, "run", job.id),))))
+    qrun = bool(trials.nodes(Changes(questions=(Question(0, QuestionKind.RUN, job.id),))))
     return Cures(rungs, (), jobs, qrun, trials.complete)
 
 
@@ -53,7 +50,7 @@ def _altered(ladder: Sequence[Job], rung: int) -> Changes:
     return Changes(jobs=(ladder[rung],))
 
 
-def _nodes_to_resume(core: "Core", trials: _Trials) -> tuple[str, ...]:
+def _nodes_to_resume(core: Core, trials: _Trials) -> tuple[str, ...]:
     offline = {node.name: replace(node, offline=False) for node in core.mirror.nodes.values() if node.offline}
     given = trials.nodes(Changes(nodes=tuple(offline.values()))) if offline else ()
     needed = tuple(name for name in given if name in offline)
@@ -63,7 +60,7 @@ def _nodes_to_resume(core: "Core", trials: _Trials) -> tuple[str, ...]:
     return tuple(offline) if given else ()
 
 
-def _jobs_to_end(core: "Core", job: Job, findings: Findings, trials: _Trials) -> tuple[str, ...]:
+def _jobs_to_end(core: Core, job: Job, findings: Findings, trials: _Trials) -> tuple[str, ...]:
     running, now = core.mirror.roster.running, core.mirror.now
     holders = [running[each.id] for each in findings.obstacles if each.id in running]
     own = [ended(other, now) for other in holders if other.owner == job.owner and other.number != job.number]

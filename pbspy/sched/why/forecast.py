@@ -1,18 +1,15 @@
 """When a job will start: play the queue forward, with each running job lasting as long as expected."""
 
 import time
-from typing import TYPE_CHECKING
 
 from pbspy.model.decisions import Changes
 from pbspy.model.job import Job
 from pbspy.model.record import Record, replace
 from pbspy.sched.api import FOREVER
+from pbspy.sched.core import Core
 from pbspy.sched.plugins import PolicyFailed
 from pbspy.sched.questions import trial_of
 from pbspy.sched.why.rehearsal import ended, nodes_given
-
-if TYPE_CHECKING:
-    from pbspy.sched.core import Core
 
 HORIZON = 365 * 86400  # whatever ends later has no walltime
 CPU_SECONDS = 1.0
@@ -25,7 +22,7 @@ class Forecast(Record, frozen=True):
     last_to_end: tuple[str, ...] = ()  # the jobs whose end let it start
 
 
-def forecast(core: "Core", job: Job, eligible_at: int) -> Forecast:
+def forecast(core: Core, job: Job, eligible_at: int) -> Forecast:
     """Leaves `core` in the future, so call it in a copy."""
     mirror = core.mirror
     horizon, deadline = mirror.now + HORIZON, time.process_time() + CPU_SECONDS
@@ -45,7 +42,7 @@ def forecast(core: "Core", job: Job, eligible_at: int) -> Forecast:
     return _from_the_timeline(core, job, horizon)
 
 
-def _from_the_timeline(core: "Core", job: Job, horizon: int) -> Forecast:
+def _from_the_timeline(core: Core, job: Job, horizon: int) -> Forecast:
     """When time has run out: a top job's planned start, or else the first gap that would hold the job."""
     if plan := core.plans.plans.get(job.id):
         return Forecast(start=plan.slot.start if plan.slot.start < horizon else None)
@@ -57,7 +54,7 @@ def _from_the_timeline(core: "Core", job: Job, horizon: int) -> Forecast:
     return Forecast(start_after=slot.start if slot and slot.start < horizon else None)
 
 
-def _ends(core: "Core") -> dict[str, int]:
+def _ends(core: Core) -> dict[str, int]:
     mirror = core.mirror
     mirror.settle()
     return {

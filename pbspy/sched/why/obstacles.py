@@ -3,13 +3,14 @@
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pbspy.model.inquiry import Obstacle
 from pbspy.model.job import Job
 from pbspy.sched import shortage
 from pbspy.sched.api import Refusal
 from pbspy.sched.backlog import Shape
+from pbspy.sched.core import Core
 from pbspy.sched.cycle import OUT_OF_ORDER
 from pbspy.sched.levels import SLOTS, Take, at_least
 from pbspy.sched.questions import trial_of
@@ -17,13 +18,10 @@ from pbspy.sched.timeline import Claim
 from pbspy.sched.trial import Trial
 from pbspy.sched.why.forecast import HORIZON
 
-if TYPE_CHECKING:
-    from pbspy.sched.core import Core
-
 MAX_OBSTACLES = 20
 
 
-def _sort_key(core: "Core") -> Callable[[Shape, int], Any]:
+def _sort_key(core: Core) -> Callable[[Shape, int], Any]:
     """The key that a shape has when that many of its jobs have had their turn."""
     keys = sorted(core.view.policies.joined("sort_keys", core.view), key=lambda each: each.stage)
 
@@ -34,7 +32,7 @@ def _sort_key(core: "Core") -> Callable[[Shape, int], Any]:
     return key
 
 
-def place_in_line(core: "Core", job: Job) -> tuple[int | None, int]:
+def place_in_line(core: Core, job: Job) -> tuple[int | None, int]:
     """And how many jobs could start. An array counts as one."""
     backlog, key = core.mirror.roster.backlog, _sort_key(core)
     own = backlog.jobs[job.id][1]
@@ -46,7 +44,7 @@ def place_in_line(core: "Core", job: Job) -> tuple[int | None, int]:
     return sum(ahead) + 1, len(backlog.jobs)
 
 
-def in_the_way(core: "Core", job: Job, verdict: Refusal, last_to_end: Sequence[str]) -> tuple[Obstacle, ...]:
+def in_the_way(core: Core, job: Job, verdict: Refusal, last_to_end: Sequence[str]) -> tuple[Obstacle, ...]:
     mirror, trial = core.mirror, trial_of(job, core.view)
     if trial.hopeless() or verdict.never or trial.closure(mirror.now, trial.length.limit):
         return ()
@@ -61,7 +59,7 @@ def in_the_way(core: "Core", job: Job, verdict: Refusal, last_to_end: Sequence[s
     return tuple(_describe(core, claim) for claim in chosen[:MAX_OBSTACLES])
 
 
-def _first_in_line(core: "Core") -> tuple[Obstacle, ...]:
+def _first_in_line(core: Core) -> tuple[Obstacle, ...]:
     shapes = core.mirror.roster.backlog.shapes.values()
     stuck = [shape for shape in shapes if shape.request.misfit and shape.verdict is shape.request.misfit[1]]
     first = min(stuck, key=partial(_first_key, _sort_key(core)), default=None)
@@ -98,7 +96,7 @@ def _sharing(trial: Trial, claims: Iterable[Claim], takes: Iterable[Take]) -> li
     ]
 
 
-def _describe(core: "Core", claim: Claim) -> Obstacle:
+def _describe(core: Core, claim: Claim) -> Obstacle:
     mirror = core.mirror
     start, end = (time if time < mirror.now + HORIZON else None for time in (claim.start, claim.end))
     if (holder := mirror.roster.holding.get(claim.owner)) and holder.run:

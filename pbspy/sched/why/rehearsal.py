@@ -10,15 +10,13 @@ import os
 import signal
 import warnings
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NoReturn, TypeVar
+from typing import NoReturn, TypeVar
 
 import msgspec
 
 from pbspy.model.decisions import Answer, Changes, Resume, StartJob
 from pbspy.model.job import Job
-
-if TYPE_CHECKING:
-    from pbspy.sched.core import Core
+from pbspy.sched.core import Core
 
 LONGEST_LIFE = 30  # seconds
 
@@ -30,14 +28,14 @@ class Failed(Exception):
 
 
 class Copy:
-    def __init__(self, core: "Core", work: Callable[[], object]) -> None:
+    def __init__(self, core: Core, work: Callable[[], object]) -> None:
         self._reply, end = os.pipe()
         try:
             with warnings.catch_warnings():
                 # Python warns of locks that other threads hold. Those run background work only.
                 warnings.simplefilter("ignore", DeprecationWarning)
                 self._pid = os.fork()
-            if not self._pid:
+            if self._pid == 0:
                 _be_the_copy(core, work, end)
         except OSError:
             os.close(self._reply)
@@ -48,12 +46,13 @@ class Copy:
     def result(self, kind: type[T]) -> T:
         with open(self._reply, "rb") as pipe:
             reply = pipe.read()
-        if os.waitpid(self._pid, 0)[1]:
+        _, status = os.waitpid(self._pid, 0)
+        if status != 0:
             raise Failed(reply.decode(errors="replace") or f"it took more than {LONGEST_LIFE} s")
         return msgspec.msgpack.decode(reply, type=kind)
 
 
-def _be_the_copy(core: "Core", work: Callable[[], object], reply: int) -> NoReturn:
+def _be_the_copy(core: Core, work: Callable[[], object], reply: int) -> NoReturn:
     status = 1
     try:
         gc.disable()
@@ -82,12 +81,12 @@ def _let_go_of_files(keep: int) -> None:
         os.dup2(nothing, descriptor)
 
 
-def rehearse(core: "Core", work: Callable[[], T], kind: type[T]) -> T:
+def rehearse(core: Core, work: Callable[[], T], kind: type[T]) -> T:
     """The result of `work`, and none of its effects."""
     return Copy(core, work).result(kind)
 
 
-def nodes_given(core: "Core", job: Job, changes: Changes, now: int | None = None) -> tuple[str, ...]:
+def nodes_given(core: Core, job: Job, changes: Changes, now: int | None = None) -> tuple[str, ...]:
     """Apply `changes` and run a cycle, in a copy only. Where the job, or its next subjob, then starts."""
     mirror = core.mirror
     if now is None:
@@ -99,7 +98,9 @@ def nodes_given(core: "Core", job: Job, changes: Changes, now: int | None = None
             start = decision.start if isinstance(decision, Answer) else decision
             if isinstance(start, StartJob | Resume):
                 other = mirror.roster.jobs[start.job_id]
-                started = started or (other if job.id in (other.id, other.array_id) else None)
+                if job.id in (other.id, other.array_id):
+                    started = other
+                    break
     placement = started.run.placement if started and started.run else ()
     return tuple(dict.fromkeys(share.node for chunk in placement for share in chunk))
 

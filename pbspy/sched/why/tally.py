@@ -2,21 +2,18 @@
 
 from collections.abc import Iterator
 from itertools import islice
-from typing import TYPE_CHECKING
 
 from pbspy.model.inquiry import NodeGroup
 from pbspy.model.job import Job
 from pbspy.model.node import Node
 from pbspy.model.resources import format_resource
+from pbspy.sched.core import Core
 from pbspy.sched.demand import Need
 from pbspy.sched.levels import Free, at_least
 from pbspy.sched.nodes import NodeTable
 from pbspy.sched.nodeset import positions
 from pbspy.sched.questions import trial_of
 from pbspy.sched.trial import Trial
-
-if TYPE_CHECKING:
-    from pbspy.sched.core import Core
 
 NAMES_SHOWN = 5
 MAX_NOTES = 10
@@ -25,7 +22,7 @@ MAX_NOTES = 10
 Fault = tuple[str, int]
 
 
-def tally(core: "Core", job: Job) -> tuple[NodeGroup, ...]:
+def tally(core: Core, job: Job) -> tuple[NodeGroup, ...]:
     """Each node counts once, under its first fault. The lasting faults come first."""
     trial = trial_of(job, core.view)
     table = trial.demand.table

@@ -6,9 +6,10 @@ from pbspy.ifl import errors
 from pbspy.ifl.errors import PbsError
 from pbspy.model.decisions import Estimate, Explain, Preempt, Resume
 from pbspy.model.record import replace
+from pbspy.model.wait_reason import refused_by_server
 from pbspy.server.core import lifecycle, quarantine, suspend
 from pbspy.server.core.access import the_server
-from pbspy.server.core.explanations import Group
+from pbspy.server.core.explanations import CommentGroup
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import PORTION, Txn
 
@@ -16,10 +17,12 @@ from pbspy.server.core.txn import PORTION, Txn
 def explain(txn: Txn, message: Explain) -> list[str]:
     """Returns the jobs, beyond a first portion, that are still to be given to `accrue`."""
     state = txn.state
-    group = state.explanations.groups.get(message.group) or Group(message.group)
+    group = state.explanations.groups.get(message.group) or CommentGroup(message.group)
     counts_time = state.server.eligible_time_enable
     flipped = list(group.members) if counts_time and group.ineligible != message.ineligible else []
-    group.comment, group.ineligible = message.comment, message.ineligible
+    group.comment = message.comment
+    group.reason = message.reason
+    group.ineligible = message.ineligible
     joined = [
         job_id for job_id in message.joined if job_id in state.jobs and state.jobs[job_id].state in "QBS"
     ]
@@ -65,8 +68,9 @@ def note_refusal(txn: Txn, job_id: str, reason: str) -> None:
     """Say in the job's comment why the server would not start it."""
     job = txn.state.jobs.get(job_id)
     if job and not job.run:
+        txn.put(replace(job, comment=refused_by_server(reason).comment), lazily=True)
         txn.state.explanations.leave_group(job_id)
-        txn.put(replace(job, comment=f"Not Running: PBS Error: {reason}"), lazily=True)
+        txn.state.explanations.refusals[job_id] = reason
 
 
 def culprit(state: State, kind: str, key: str) -> str | None:

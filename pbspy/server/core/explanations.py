@@ -6,25 +6,28 @@ from typing import Any
 
 from pbspy.model.job import Job
 from pbspy.model.values import Resources
+from pbspy.model.wait_reason import WaitReason
 
 
 @dataclass(slots=True)
-class Group:
+class CommentGroup:
     """Jobs that wait for the same reason, so that one message changes all their comments."""
 
     number: int
     comment: str = ""
+    reason: WaitReason | None = None
     ineligible: bool = False
     members: set[str] = field(default_factory=set)
 
 
 class Explanations:
     def __init__(self) -> None:
-        self.groups: dict[int, Group] = {}
-        self.group_of: dict[str, Group] = {}
+        self.groups: dict[int, CommentGroup] = {}
+        self.group_of: dict[str, CommentGroup] = {}
         self.estimates: dict[str, Resources] = {}
+        self.refusals: dict[str, str] = {}  # why the server would not start a job that the scheduler chose
 
-    def join(self, job_id: str, group: Group) -> None:
+    def join(self, job_id: str, group: CommentGroup) -> None:
         self.leave_group(job_id)
         self.groups[group.number] = self.group_of[job_id] = group
         group.members.add(job_id)
@@ -38,8 +41,11 @@ class Explanations:
     def follow(self, before: Mapping[tuple[str, str], Any], jobs: Mapping[str, Job]) -> None:
         """Forget what was said of jobs that have changed. Call it once the change can no longer be undone."""
         for (kind, job_id), old in before.items():
-            if kind == "job" and old and (job_id in self.group_of or job_id in self.estimates):
+            if kind != "job" or not old:
+                continue
+            if job_id in self.group_of or job_id in self.estimates or job_id in self.refusals:
                 new = jobs.get(job_id)
                 if not new or (new.version, new.state) != (old.version, old.state):
                     self.leave_group(job_id)
                     self.estimates.pop(job_id, None)
+                    self.refusals.pop(job_id, None)

@@ -5,6 +5,7 @@ from typing import Any
 from pbspy.model.indices import IndexSet
 from pbspy.model.job import Job, JobState, Substate
 from pbspy.model.record import replace
+from pbspy.model.wait_reason import WaitReason
 from pbspy.server.core.dependencies import conditions
 from pbspy.server.core.fanouts.index import Accruing
 from pbspy.server.core.lookup import by_number
@@ -78,7 +79,7 @@ def follow_accrual_setting(txn: Txn, _: str, __: Accruing, job_id: str) -> None:
 
 def hold_for(txn: Txn, job: Job, reason: str) -> None:
     """A system hold, which only a manager lifts."""
-    save(txn, job, holds="s" + job.holds.lstrip("s"), comment=f"Not Running: {reason}")
+    save(txn, job, holds="s" + job.holds.lstrip("s"), comment=WaitReason(reason).comment)
 
 
 def _bulk(job: Job) -> int:

@@ -9,6 +9,7 @@ from pbspy.model.attributes import Role
 from pbspy.model.job import Job
 from pbspy.model.record import replace
 from pbspy.model.site import Queue
+from pbspy.model.wait_reason import WaitReason
 from pbspy.server.core import accounting, admit, delete, lifecycle
 from pbspy.server.core.access import Caller, require_control
 from pbspy.server.core.dependencies import conditions
@@ -168,7 +169,8 @@ def _send_on(txn: Txn, job: Job) -> None:
     if moved:
         arrive(txn, moved, next_rank(txn), forced=False)
     elif job.state == "Q":
-        comment = f"Not Running: Waiting to be routed: {'; '.join(reasons) or 'the queue is not started'}"
+        causes = "; ".join(reasons) or "the queue is not started"
+        comment = WaitReason(f"Waiting to be routed: {causes}").comment
         if comment != job.comment:
             txn.put(replace(job, comment=comment), lazily=True)
 

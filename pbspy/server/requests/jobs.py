@@ -10,7 +10,7 @@ from typing import TypeVar
 from pbspy.ifl import errors, protocol
 from pbspy.ifl.errors import BadValue, PbsError
 from pbspy.model.attributes import Change, Role
-from pbspy.model.decisions import Question, StartJob
+from pbspy.model.decisions import Question, QuestionKind, StartJob
 from pbspy.model.job import Job
 from pbspy.model.job_attributes import JOB_ATTRIBUTES
 from pbspy.server.core import admit, alter, delete, demand, recovery, release, route, runs, start, suspend
@@ -199,9 +199,9 @@ async def run(session: Session, request: protocol.Request) -> bytes:
             decision = StartJob(job.id, job.version, placement)
             await start_job(session.site, session.hooks, session.caller, decision, by_hand=True)
             return protocol.reply_none()
-        async with session.services.scheduler.acting_on(Question(0, "run", job.id)) as answer:
+        async with session.services.scheduler.acting_on(Question(0, QuestionKind.RUN, job.id)) as answer:
             if not answer.start:
-                reason = answer.text.removeprefix("Not Running: ").removeprefix("Can Never Run: ")
+                reason = answer.text if answer.reason is None else answer.reason.text
                 raise PbsError(errors.RESOURCES_UNAVAILABLE, reason)
             await start_job(session.site, session.hooks, session.caller, answer.start, by_hand=True)
     return protocol.reply_none()

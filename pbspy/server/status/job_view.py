@@ -10,6 +10,7 @@ from pbspy.model.job import Job
 from pbspy.model.job_attributes import JOB_ATTRIBUTES
 from pbspy.model.reservation import Reservation
 from pbspy.model.run import Phase, Run
+from pbspy.model.wait_reason import WaitReason
 from pbspy.server.core.access import Caller
 from pbspy.server.core.dependencies import conditions
 from pbspy.server.core.lookup import recorded_subjobs
@@ -64,19 +65,30 @@ def _constant(value: Any) -> Callable[[Job], Any]:
 def comment(state: State, job: Job) -> str | None:
     if state.quarantined and (aside := state.quarantine_of("job", job.id)):
         return aside.comment
-    if job.dependent and job.state == "H":
-        return conditions.comment(state, job)
-    group = state.explanations.group_of.get(job.id)
-    if group and group.comment and job.state in "QS":
-        return group.comment
-    if job.array and job.array.blocked and job.state == "Q":
-        return conditions.comment(state, job)
-    # The scheduler speaks of an array only for the subjobs that have no record.
-    if job.array and not job.array.pending and job.state == "Q" and not job.comment:
-        return "Not Running: Each subjob has a comment of its own"
     if job.state == "E" and job.run:
         return f"{job.comment}; {_awaited(job.run)}"
+    if reason := wait_reason(state, job):
+        return reason.comment
+    group = state.explanations.group_of.get(job.id)
+    if group and group.comment and job.state in "QS":
+        return group.comment  # A scheduler of release 0.1.0 sends no reason with it.
     return job.comment
+
+
+def wait_reason(state: State, job: Job) -> WaitReason | None:
+    """As it stands now. What a past event has left is only in the job's stored comment."""
+    if job.dependent and job.state == "H":
+        return conditions.wait_reason(state, job)
+    group = state.explanations.group_of.get(job.id)
+    if group and group.comment and job.state in "QS":
+        return group.reason
+    if job.array and job.state == "Q":
+        if job.array.blocked:
+            return conditions.wait_reason(state, job)
+        # The scheduler speaks of an array only for the subjobs that have no record.
+        if not job.array.pending and not job.comment:
+            return WaitReason("Each subjob has a comment of its own")
+    return None
 
 
 def _awaited(run: Run) -> str:

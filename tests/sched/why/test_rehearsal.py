@@ -5,8 +5,9 @@ from functools import partial
 
 import pytest
 
-from pbspy.model.decisions import Question, StartJob
+from pbspy.model.decisions import Question, QuestionKind, StartJob
 from pbspy.model.inquiry import Inquiry
+from pbspy.model.record import replace
 from pbspy.sched.testing import Site
 from pbspy.sched.why import forecast, inquire
 from pbspy.sched.why.rehearsal import Failed, rehearse
@@ -61,6 +62,20 @@ def test_a_search_that_runs_out_of_time_falls_back_on_the_timeline(monkeypatch):
     _, top, behind = (site.submit("3:ncpus=4", walltime=600) for _ in range(3))
     assert findings(site, top).start == site.now + 600
     assert (findings(site, behind).start, findings(site, behind).start_after) == (None, site.now + 1200)
+
+
+def test_a_cycle_leaves_the_copy_to_its_caller(monkeypatch):
+    monkeypatch.delattr("os.fork")
+    site = Site()
+    job_id = site.submit("4:ncpus=4")
+    question = Question(1, QuestionKind.WHY, job_id, site.jobs[job_id])
+    site.core.apply(replace(site.changes(), questions=(question,)), site.now)
+    list(site.core.cycle(site.now))
+    assert site.core.take_inquiries() == [question]
+
+
+def test_a_question_of_a_later_release_is_refused_by_name():
+    assert Site().ask("grow", "").text == "the scheduler cannot answer 'grow'"
 
 
 def test_a_copy_that_fails_says_how():

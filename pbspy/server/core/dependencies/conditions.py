@@ -8,6 +8,7 @@ from pbspy.ifl.errors import PbsError
 from pbspy.model.job import Dependency, Job
 from pbspy.model.job_attributes import MAX_DEPENDENCIES
 from pbspy.model.record import replace
+from pbspy.model.wait_reason import WaitReason
 from pbspy.server.core.dependencies.index import ConditionPage
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Txn
@@ -76,10 +77,10 @@ def shown(state: State, job: Job) -> tuple[Dependency, ...]:
     return tuple(found)
 
 
-def comment(state: State, job: Job) -> str:
+def wait_reason(state: State, job: Job) -> WaitReason:
     """Of a job that a dependency holds back."""
     if state.quarantine_of("job", job.id) and job.comment:
-        return job.comment
+        return WaitReason(job.comment)
     running = [each for each in state.waits.started.get(job.runone or "", ()) if each != job.id]
     others = [*(Dependency("runone", each) for each in running), *_of_its_array(state, job)]
     named = list(islice(chain(own(state, job), others), _IN_A_COMMENT))
@@ -91,7 +92,7 @@ def comment(state: State, job: Job) -> str:
     ]
     unnamed = state.waits.counts[job.id] + len(others) - sum(each.kind != "on" for each in named)
     more = f", and {unnamed} more" if unnamed > 0 else ""
-    return f"Not Running: Waiting for {', '.join(phrases) or 'another job'}{more}"
+    return WaitReason(f"Waiting for {', '.join(phrases) or 'another job'}{more}")
 
 
 def _awaited(state: State, job: Job) -> Iterator[Dependency]:

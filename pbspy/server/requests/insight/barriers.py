@@ -96,7 +96,7 @@ def _holds(cleared: Cleared) -> None:
 def _dependencies(state: State, cleared: Cleared) -> None:
     job = cleared.job
     if job.dependent or (job.array and job.array.blocked and not job.array.ready):
-        cause = Cause("dependency", conditions.comment(state, job).removeprefix("Not Running: "))
+        cause = Cause("dependency", conditions.wait_reason(state, job).text)
         if job.dependent:
             cleared.note(cause, Role.MANAGER, "qrls", "-h", "s", job.id)
         else:

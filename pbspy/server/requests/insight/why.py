@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 from pbspy.ifl import errors
 from pbspy.ifl.errors import PbsError
 from pbspy.model.attributes import Role
-from pbspy.model.decisions import Question
+from pbspy.model.decisions import Question, QuestionKind
 from pbspy.model.inquiry import Findings, Inquiry, Obstacle
 from pbspy.model.job import Job
 from pbspy.model.record import replace
@@ -26,7 +26,6 @@ from pbspy.server.status import listing
 MAX_REMEDIES = 3
 MAX_NODES_NAMED = 100
 PATIENCE = 40
-_REFUSED = "Not Running: PBS Error: "
 
 
 class Request(Payload, frozen=True):
@@ -103,12 +102,14 @@ async def _explain(session: Session, job: Job) -> Json:
     elif findings.reason:
         causes.append(Cause("scheduler", findings.reason, findings.culprit))
     # The scheduler does not try such a job again until something changes.
-    if not causes and (not findings.nodes_now or (job.comment or "").startswith(_REFUSED)):
-        refusal = Cause(
-            "refused", "The server refused to start it", (job.comment or "").removeprefix(_REFUSED)
-        )
-        return _report(job, "waiting", [refusal])
-    return _report(job, "never" if findings.never else "waiting" if causes else "starts", causes) | {
+    refusal = session.state.explanations.refusals.get(job.id)
+    if not causes and (not findings.nodes_now or refusal is not None):
+        culprit = refusal or job.comment or ""
+        return _report(job, "waiting", [Cause("refused", "The server refused to start it", culprit)])
+    verdict = "waiting" if causes else "starts"
+    if findings.never:
+        verdict = "never"
+    return _report(job, verdict, causes) | {
         "queue": queue.name if queue and not cleared.causes else job.queue,
         "obstacles": [_obstacle(session, each) for each in findings.obstacles],
         "nodes": [asdict(group) for group in findings.tally],
@@ -142,7 +143,7 @@ async def _ask(session: Session, cleared: Cleared) -> tuple[list[list[Variant]],
         inquiry = Inquiry(
             cleared.server, cleared.queues, cleared.nodes, jobs, cleared.eligible_at, cleared.opens_at
         )
-        answer = await scheduler.ask(Question(0, "why", job.id, job, inquiry), PATIENCE)
+        answer = await scheduler.ask(Question(0, QuestionKind.WHY, job.id, job, inquiry), PATIENCE)
     if answer.findings is None:
         raise PbsError(errors.NO_SCHEDULER, answer.text)
     findings = answer.findings
