@@ -164,10 +164,9 @@ def _claim_hosts(client: Client, hosts: list[str], attributes: dict[str, str]) -
 
 
 def _dry_run(client: Client, attributes: dict[str, str], *, maintenance: bool) -> int:
-    import json
+    from pbspy.ifl.calls.submission import TRY_RESERVATION  # only a dry run pays for JSON
 
-    payload = json.dumps({"attributes": attributes, "maintenance": maintenance})
-    found = json.loads(client.call("try_reservation", payload))
+    found = TRY_RESERVATION.make(client, {"attributes": attributes, "maintenance": maintenance})
     if "start" not in found:
         print(f"Does not fit: {found['reason']}")
         return 1

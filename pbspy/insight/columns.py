@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from pbspy.ifl.calls.insight import HistoryRow, SubjobCounts
 from pbspy.insight.server import Json
 from pbspy.insight.text import moment, percent, size, span
 
@@ -51,28 +52,34 @@ def _ratio(part: float | None, whole: float | None) -> float | None:
     return round(part / whole, 4) if whole and part is not None else None
 
 
-def completed(row: Json) -> Json:
+def completed(row: HistoryRow) -> Json:
     """With the columns that follow from the server's."""
-    return row | {
+    return {
+        **row,
         "result": result_of(row),
         "cpu_use": _ratio(row["cput"], row["ncpus"] * (row["walltime"] or 0)),
         "mem_use": _ratio(row["mem"], row["mem_requested"]),
     }
 
 
-def result_of(row: Json) -> str:
+def result_of(row: HistoryRow) -> str:
     if counts := row["array"]:
         return _array_result(counts)
     status = row["exit_status"]
-    if row["outcome"] != "failed":
+    if row["outcome"] != "failed" or status is None:
         return str(row["outcome"] or "not finished")
     return _ENDINGS.get(status) or (f"signal {status - 256}" if status > 256 else f"exit {status}")
 
 
-def _array_result(counts: Json) -> str:
-    parts = [
-        f"{counts[word]} {word}" for word in ("ok", "running", "waiting", "deleted", "failed") if counts[word]
-    ]
+def _array_result(counts: SubjobCounts) -> str:
+    figures = {
+        "ok": counts["ok"],
+        "running": counts["running"],
+        "waiting": counts["waiting"],
+        "deleted": counts["deleted"],
+        "failed": counts["failed"],
+    }
+    parts = [f"{count} {word}" for word, count in figures.items() if count]
     indices = counts["failed_indices"]
     if len(indices) > _INDICES_SHOWN:
         indices = indices[:_INDICES_SHOWN].rpartition(",")[0] + ",..."
@@ -91,7 +98,7 @@ def totals(rows: Iterable[Json], by: str) -> list[Json]:
             cput=row["cput"] or 0,
             gpu=row["ngpus"] * walltime,
             mem_requested=asked * walltime,
-            mem=(row["mem"] or 0) * walltime * bool(asked),
+            mem=(row["mem"] or 0) * walltime if asked else 0,
         )
     return [
         {

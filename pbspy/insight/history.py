@@ -13,8 +13,9 @@ from itertools import chain
 from typing import Any
 
 from pbspy.ifl import Client, connect
+from pbspy.ifl.calls.insight import HISTORY, SUMMARY, AboutJob, HistoryQuery
 from pbspy.insight.columns import COLUMNS, TOTALS, USUAL, WORDS, completed, totals
-from pbspy.insight.server import Json, ask, parser_for, positive
+from pbspy.insight.server import Json, answer_to, parser_for, positive
 from pbspy.insight.text import Table, moment, printable
 
 PAGE = 500
@@ -115,24 +116,42 @@ def main(argv: list[str]) -> int:
     return 0
 
 
+def _query(options: argparse.Namespace) -> HistoryQuery:
+    query = HistoryQuery(
+        user=options.user or "",
+        project=options.project or "",
+        queue=options.queue or "",
+        failed=options.failed,
+        arrays="subjobs" if options.subjobs or options.totals else "whole",
+    )
+    if options.since is not None:
+        query["since"] = options.since
+    if options.until is not None:
+        query["until"] = options.until
+    return query
+
+
 def _found(client: Client, options: argparse.Namespace, cut_short: bool) -> Pages:
-    filters = {name: value for name in _FILTERS if (value := getattr(options, name)) is not None}
-    arrays = "subjobs" if options.subjobs or options.totals else "whole"
-    left, after = USUAL_LIMIT if cut_short else options.limit or sys.maxsize, None
+    query = _query(options)
+    left = USUAL_LIMIT if cut_short else options.limit or sys.maxsize
     while left:
-        page = ask(client, "history", **filters, arrays=arrays, limit=min(PAGE, left), after=after)
+        query["limit"] = min(PAGE, left)
+        page = answer_to(client, HISTORY, query)
         yield list(map(completed, page["jobs"]))
-        left, after = left - len(page["jobs"]), page["next"]
-        if after is None:
+        if page["next"] is None:
             return
+        left -= len(page["jobs"])
+        query["after"] = page["next"]
     if cut_short:
         print(f"These are the last {USUAL_LIMIT}; --since or --limit shows more.", file=sys.stderr)
 
 
 def _named(client: Client, options: argparse.Namespace) -> Pages:
-    rows = [ask(client, "summary", job=job) for job in options.jobs]
+    rows = [answer_to(client, SUMMARY, AboutJob(job=job)) for job in options.jobs]
     yield [completed(each) for row in rows for each in (row, *row.pop("failures", ()))]
-    for row in rows if sys.stderr.isatty() else ():
+    if not sys.stderr.isatty():
+        return
+    for row in rows:
         if row["array"] and row["array"]["failed"]:
             print(f"To run the failed subjobs again: pbspy retry {shlex.quote(row['id'])}", file=sys.stderr)
 

@@ -8,7 +8,8 @@ import time
 from base64 import b64decode
 
 from pbspy.ifl import Client, Outage, connect
-from pbspy.insight.server import RETRY_SECONDS, Json, ask, failure, parser_for
+from pbspy.ifl.calls.insight import OUTPUT, OutputAnswer, OutputQuery, StreamName
+from pbspy.insight.server import RETRY_SECONDS, answer_to, failure, parser_for
 from pbspy.insight.text import print_json, printable
 
 SHORTEST_PAUSE, LONGEST_PAUSE = 0.1, 1.0
@@ -18,18 +19,17 @@ _BLOCK = 1 << 18
 class _Reader:
     """The job's file will hold what earlier attempts delivered and then the spool; `_shown` counts in it."""
 
-    def __init__(self, client: Client, job: str, stream: str, as_json: bool) -> None:
+    def __init__(self, client: Client, job: str, stream: StreamName, as_json: bool) -> None:
         self._client, self._job, self._stream = client, job, stream
         self._decode = codecs.getincrementaldecoder("utf-8")("replace").decode if as_json else None
         self._attempt = self._shown = 0
         self._spool_begins = 0
 
-    def step(self) -> tuple[Json, bool]:
+    def step(self) -> tuple[OutputAnswer, bool]:
         """The server's answer, and whether there may be more to show at once."""
         offset = self._shown - self._spool_begins
-        reply = ask(
-            self._client, "output", job=self._job, stream=self._stream, attempt=self._attempt, offset=offset
-        )
+        query = OutputQuery(job=self._job, stream=self._stream, attempt=self._attempt, offset=offset)
+        reply = answer_to(self._client, OUTPUT, query)
         self._job = reply["job"]
         if reply["state"] == "finished":
             self._finish(reply)
@@ -43,14 +43,14 @@ class _Reader:
         self._show(data := b64decode(reply["data"]))
         return reply, bool(data)
 
-    def _begin_attempt(self, reply: Json) -> None:
+    def _begin_attempt(self, reply: OutputAnswer) -> None:
         if reply["appends"]:
             self._copy_file(reply)
         else:
             self._shown = 0
         self._attempt, self._spool_begins = reply["attempt"], self._shown
 
-    def _finish(self, reply: Json) -> None:
+    def _finish(self, reply: OutputAnswer) -> None:
         if not reply["attempt"]:
             raise failure(f"{self._job} never ran" + (f": {reply['comment']}" if reply["comment"] else ""))
         if not reply["appends"] and reply["attempt"] != self._attempt:
@@ -61,7 +61,7 @@ class _Reader:
             )
         self._show(b"", last=True)
 
-    def _copy_file(self, reply: Json) -> str:
+    def _copy_file(self, reply: OutputAnswer) -> str:
         """Returns the problem, if there is one."""
         home, path = os.path.expanduser("~"), reply["path"]
         if reply["kept"] and not os.path.exists(path):
@@ -118,11 +118,15 @@ def _follow(reader: _Reader) -> None:
         try:
             reply, more = reader.step()
         except Outage as outage:
-            reply, more = {"state": "", "problem": f"no server ({outage.reason})"}, False
+            problem = f"no server ({outage.reason})"
+            more = False
             pause = RETRY_SECONDS
-        if reply["state"] == "finished":
-            return
-        if reply["problem"] not in ("", told):
-            print(printable(f"pbspy logs: {reply['problem']}; trying again"), file=sys.stderr)
-        told, pause = reply["problem"], SHORTEST_PAUSE if more else min(LONGEST_PAUSE, pause * 1.5)
+        else:
+            if reply["state"] == "finished":
+                return
+            problem = reply["problem"]
+        if problem not in ("", told):
+            print(printable(f"pbspy logs: {problem}; trying again"), file=sys.stderr)
+        told = problem
+        pause = SHORTEST_PAUSE if more else min(LONGEST_PAUSE, pause * 1.5)
         time.sleep(0 if more else pause)

@@ -3,7 +3,8 @@
 from base64 import b64decode
 
 from pbspy.ifl import Client, Outage, PbsError, connect
-from pbspy.insight.server import Json, ask, failure, parser_for
+from pbspy.ifl.calls.insight import RESUBMISSION, Resubmission, RetryWish
+from pbspy.insight.server import answer_to, failure, parser_for
 from pbspy.insight.text import print_json
 
 
@@ -15,7 +16,7 @@ def main(argv: list[str]) -> int:
     )
     options = parser.parse_args(argv)
     with connect() as client:
-        again = ask(client, "resubmission", job=options.job, deleted=options.deleted)
+        again = answer_to(client, RESUBMISSION, RetryWish(job=options.job, deleted=options.deleted))
         job_id = _submit(client, again)
     if options.json:
         print_json({"job": job_id, "retries": again["job"], "indices": again["indices"]})
@@ -24,7 +25,7 @@ def main(argv: list[str]) -> int:
     return 0
 
 
-def _submit(client: Client, again: Json) -> str:
+def _submit(client: Client, again: Resubmission) -> str:
     try:
         return client.submit(again["attributes"], b64decode(again["script"]), again["queue"])
     except Outage:

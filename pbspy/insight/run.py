@@ -13,7 +13,8 @@ from pbspy.cli.options import UsageError
 from pbspy.cli.qsub import prepare_job, report_refusal
 from pbspy.cli.qsub_options import parse_words
 from pbspy.ifl import Client, Outage, PbsError
-from pbspy.insight.server import ask
+from pbspy.ifl.calls.insight import SUMMARY, AboutJob
+from pbspy.insight.server import answer_to
 from pbspy.insight.streams import join_streams
 from pbspy.insight.text import printable
 
@@ -109,7 +110,7 @@ def _join(session: Session, on_terminal: bool) -> int | None:
 def _last_words(client: Client, job_id: str) -> str:
     client.close()
     with suppress(PbsError):
-        row = ask(client, "summary", job=job_id)
+        row = answer_to(client, SUMMARY, AboutJob(job=job_id))
         if row["outcome"]:
             return f": {row['comment'] or row['outcome']}"
     return ""

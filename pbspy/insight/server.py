@@ -5,6 +5,7 @@ import json
 from typing import Any
 
 from pbspy.ifl import Client, Outage, PbsError, errors
+from pbspy.ifl.calls.named import AnswerT, AskedT, NamedCall
 from pbspy.insight.text import printable
 
 Json = dict[str, Any]
@@ -26,6 +27,15 @@ def positive(text: str) -> int:
 def ask(client: Client, call: str, **payload: object) -> Json:
     try:
         return dict(json.loads(client.call(call, json.dumps(payload))))
+    except Outage:
+        raise
+    except PbsError as error:
+        raise failure(error.text, error.code) from None
+
+
+def answer_to(client: Client, call: NamedCall[AskedT, AnswerT], asked: AskedT) -> AnswerT:
+    try:
+        return call.make(client, asked)
     except Outage:
         raise
     except PbsError as error:

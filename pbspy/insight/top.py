@@ -1,5 +1,6 @@
 """`pbspy top`: the cluster on one screen."""
 
+import math
 import os
 import select
 import shutil
@@ -11,7 +12,19 @@ import tty
 from collections.abc import Iterator
 
 from pbspy.ifl import Client, Outage, PbsError, connect
-from pbspy.insight.server import Json, ask, parser_for, positive
+from pbspy.ifl.calls.insight import (
+    OVERVIEW,
+    SHARE,
+    NodeOverview,
+    OverviewAnswer,
+    OverviewQuery,
+    QueueOverview,
+    ReservationOverview,
+    ResourceUse,
+    ShareAnswer,
+    ShareQuery,
+)
+from pbspy.insight.server import answer_to, parser_for, positive
 from pbspy.insight.text import Table, moment, paint, percent, print_json, printable, size, span
 
 NODES_PER_CALL = 2000
@@ -30,24 +43,26 @@ def main(argv: list[str]) -> int:
     options = parser.parse_args(argv)
     with connect() as client:
         if options.json:
-            print_json(_everything(client))
+            print_json({**_everything(client), **_share(client)})
         elif options.once or not (sys.stdout.isatty() and sys.stdin.isatty()):
-            print("\n".join(screen(_everything(client), sys.maxsize)))
+            print("\n".join(screen(_everything(client), _share(client), sys.maxsize)))
         else:
             _watch(client, options.delay)
     return 0
 
 
-def _everything(client: Client) -> Json:
-    view = ask(client, "overview", nodes=NODES_PER_CALL)
+def _everything(client: Client) -> OverviewAnswer:
+    view = answer_to(client, OVERVIEW, OverviewQuery(nodes=NODES_PER_CALL))
     for offset in range(NODES_PER_CALL, view["node_count"], NODES_PER_CALL):
-        view["nodes"] += ask(client, "overview", nodes=NODES_PER_CALL, offset=offset)["nodes"]
-    return view | _share(client)
+        view["nodes"] += answer_to(client, OVERVIEW, OverviewQuery(nodes=NODES_PER_CALL, offset=offset))[
+            "nodes"
+        ]
+    return view
 
 
-def _share(client: Client) -> Json:
+def _share(client: Client) -> ShareAnswer:
     try:
-        return ask(client, "share")
+        return answer_to(client, SHARE, ShareQuery())
     except Outage:
         raise
     except PbsError:  # The heading says if there is no scheduler.
@@ -70,21 +85,22 @@ def _watch(client: Client, delay: int) -> None:
 
 
 def _screens(client: Client) -> Iterator[list[str]]:
-    share: Json = {}
+    share = ShareAnswer(user="", fairshare=None)
     due = 0.0
     while True:
         height = shutil.get_terminal_size().lines
         try:
             if time.monotonic() >= due:
                 share, due = _share(client), time.monotonic() + SHARE_SECONDS
-            yield screen(ask(client, "overview", nodes=min(height, NODES_PER_CALL)) | share, height)
+            view = answer_to(client, OVERVIEW, OverviewQuery(nodes=min(height, NODES_PER_CALL)))
+            yield screen(view, share, height)
         except Outage as outage:
             yield [paint(printable(f"No server: {outage.reason}"), "red")]
 
 
-def screen(view: Json, height: int) -> list[str]:
+def screen(view: OverviewAnswer, share: ShareAnswer, height: int) -> list[str]:
     """Queues and reservations may each take a third of the room that the heading leaves."""
-    lines = list(_heading(view))
+    lines = list(_heading(view, share))
     third = (height - len(lines)) // 3
     lines += _section(_queues(view["queues"]), len(view["queues"]), third)
     lines += _section(_reservations(view["reservations"], view["time"]), view["reservation_count"], third)
@@ -105,17 +121,17 @@ def _counts(counts: dict[str, int]) -> str:
     return ", ".join(f"{count} {word}" for word, count in counts.items() if count) or "none"
 
 
-def _use(use: Json, resource: str) -> str:
+def _use(use: ResourceUse, resource: str) -> str:
     show = size if resource == "mem" else str
     return f"{show(use['used'])}/{show(use['total'])}" if use["total"] else "-"
 
 
-def _bar(use: Json) -> str:
-    filled = min(_BAR, -(-use["used"] * _BAR // use["total"])) if use["total"] else 0
+def _bar(use: ResourceUse) -> str:
+    filled = min(_BAR, math.ceil(use["used"] * _BAR / use["total"])) if use["total"] else 0
     return f"[{'#' * filled:{_BAR}}]"
 
 
-def _heading(view: Json) -> Iterator[str]:
+def _heading(view: OverviewAnswer, share: ShareAnswer) -> Iterator[str]:
     trouble = "" if view["scheduling"] else "  scheduling is off"
     trouble += "" if view["scheduler"] else "  the scheduler is not running"
     yield paint(printable(f"{view['server']}  {moment(view['time'])}"), "bold") + (
@@ -125,25 +141,29 @@ def _heading(view: Json) -> Iterator[str]:
     yield f"Nodes   {_counts(view['node_states'])}"
     in_use = [f"{name} {_use(use, name)}" for name, use in view["resources"].items() if use["total"]]
     yield f"In use  {', '.join(in_use) or 'nothing'}"
-    if fair := view["fairshare"]:
+    if fair := share["fairshare"]:
         due, used = percent(fair["share"]), percent(fair["usage"])
         yield printable(
-            f"Share   {view['user']} is due {due} and has used {used}; factor {fair['factor']:.2f}"
+            f"Share   {share['user']} is due {due} and has used {used}; factor {fair['factor']:.2f}"
         )
 
 
-def _queues(queues: list[Json]) -> list[str]:
+def _queues(queues: list[QueueOverview]) -> list[str]:
     table = Table(("queue", "state", "running", "queued", "held", "ncpus"), range(2, 6))
     rows = []
     for queue in queues:
-        faults = ["disabled"] * (not queue["enabled"]) + ["stopped"] * (not queue["started"])
+        faults = []
+        if not queue["enabled"]:
+            faults.append("disabled")
+        if not queue["started"]:
+            faults.append("stopped")
         state, jobs = ",".join(faults) or ("routing" if queue["routes"] else "open"), queue["jobs"]
         counts = jobs["running"], jobs["queued"] + jobs["begun"], jobs["held"] + jobs["waiting"]
         rows.append(((queue["name"], state, *counts, queue["ncpus"]), "yellow" if faults else ""))
     return table.lines(rows)
 
 
-def _reservations(reservations: list[Json], now: int) -> list[str]:
+def _reservations(reservations: list[ReservationOverview], now: int) -> list[str]:
     table = Table(("reservation", "user", "state", "nodes", "ncpus", "when", "name"), (3, 4))
     return table.lines(
         (
@@ -162,16 +182,16 @@ def _reservations(reservations: list[Json], now: int) -> list[str]:
     )
 
 
-def _when(reservation: Json, now: int) -> str:
+def _when(reservation: ReservationOverview, now: int) -> str:
     start, end = reservation["start"], reservation["end"]
     return f"in {span(start - now)}, for {span(end - start)}" if start > now else f"{span(end - now)} left"
 
 
-def _nodes(nodes: list[Json]) -> list[str]:
+def _nodes(nodes: list[NodeOverview]) -> list[str]:
     table = Table(("node", "state", "jobs", "", "ncpus", "mem", "ngpus", "comment"), (2, 4, 5, 6))
     rows = []
     for node in nodes:
-        used = [_use(node[name], name) for name in ("ncpus", "mem", "ngpus")]
+        used = [_use(node["ncpus"], "ncpus"), _use(node["mem"], "mem"), _use(node["ngpus"], "ngpus")]
         colour = "red" if "down" in node["state"] else "yellow" if "offline" in node["state"] else ""
         rows.append(
             (

@@ -11,6 +11,7 @@ from typing import NoReturn
 
 from pbspy.cli.interactive import as_exit_code
 from pbspy.ifl import Client, Outage, PbsError, errors
+from pbspy.ifl.calls.submission import WAIT
 from pbspy.ifl.conf import load_conf
 from pbspy.ifl.connection import Connection, default_server
 from pbspy.insight.server import RETRY_SECONDS, Json, failure, parser_for, positive
@@ -88,7 +89,7 @@ def _outcome(client: Client, job: str, untold: threading.Lock) -> Json:
     """Whoever gets `untold` reports the outage."""
     while True:
         try:
-            status, _, message = client.call("wait", job).partition("\n")
+            status, message = WAIT.make(client, job)
             break
         except Outage as outage:
             if outage.code in (errors.BAD_CREDENTIAL, errors.UNAUTHORIZED):
@@ -100,7 +101,7 @@ def _outcome(client: Client, job: str, untold: threading.Lock) -> Json:
             raise failure(f"{error.text} {job}", error.code) from None
     return {
         "job": job,
-        "exit_status": None if message else int(status),
-        "exit_code": DID_NOT_END if message else as_exit_code(int(status)),
+        "exit_status": None if message else status,
+        "exit_code": DID_NOT_END if message else as_exit_code(status),
         "message": message,
     }

@@ -4,8 +4,8 @@ from bisect import bisect_left
 from heapq import nlargest
 from itertools import accumulate
 from operator import itemgetter
-from typing import Any
 
+from pbspy.ifl.calls.web import HistogramCounts, StallTotals
 from pbspy.link.stalls import Stalls
 from pbspy.model.orders import Stalled
 from pbspy.server.core.txn import Txn
@@ -22,9 +22,10 @@ class Histogram:
         self._counts[bisect_left(self._bounds, seconds)] += 1
         self._sum += seconds
 
-    def report(self) -> dict[str, Any]:
-        """`counts` has how many took at most each bound, and then how many there were."""
-        return {"bounds": self._bounds, "counts": list(accumulate(self._counts)), "sum": self._sum}
+    def report(self) -> HistogramCounts:
+        return HistogramCounts(
+            bounds=list(self._bounds), counts=list(accumulate(self._counts)), sum=self._sum
+        )
 
 
 class Timings:
@@ -34,7 +35,7 @@ class Timings:
         self.stalls = Stalls(tick=0.05)
         self.mom_stalls: dict[str, Stalled] = {}  # by MOM, since its own start
 
-    def stall_totals(self) -> dict[str, dict[str, float]]:
+    def stall_totals(self) -> dict[str, StallTotals]:
         moms = self.mom_stalls.values()
         return {
             "server": {"count": self.stalls.count, "longest": self.stalls.longest},

@@ -1,16 +1,17 @@
 """How a request reaches the server: on a connection of its own, under its token."""
 
-import json
 import socket
 from collections.abc import AsyncIterator, Iterator
 from contextlib import closing, suppress
-from typing import Annotated, Any
+from typing import Annotated
 
 import anyio
 from fastapi import Depends, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from pbspy.ifl import Client, Outage, protocol
+from pbspy.ifl.calls.named import AnswerT, AskedT, NamedCall
+from pbspy.ifl.calls.web import BEARER, BearerAnswer
 from pbspy.ifl.channel import Channel
 from pbspy.ifl.connection import Connection, default_server
 from pbspy.web.refusals import Refusal, explained
@@ -30,7 +31,7 @@ class BearerConnection(Connection):
         super().__init__(default_server(conf), conf, timeout)
         self._token = token
         self._presented_on: Channel | None = None
-        self.bearer: dict[str, str] = {}
+        self.bearer = BearerAnswer(user="", role="")
 
     def open(self) -> Channel:
         channel = super().open()
@@ -39,18 +40,20 @@ class BearerConnection(Connection):
             try:
                 if not self.is_pbspy:
                     raise Outage(self.server, "it is not pbspy, and so knows no tokens")
-                self.bearer = json.loads(self.ask(protocol.CALL, ("bearer", self._token)).body)
+                self.bearer = BEARER.read(
+                    self.ask(protocol.CALL, (BEARER.name, BEARER.payload(self._token))).body
+                )
             except BaseException:
                 self.close()
                 raise
         return channel
 
-    async def wait_for(self, name: str, payload: str) -> str:
+    async def wait_for(self, call: NamedCall[AskedT, AnswerT], asked: AskedT) -> AnswerT:
         """A call whose answer may be long in coming. No thread is held meanwhile."""
-        channel = await anyio.to_thread.run_sync(self.send, protocol.CALL, (name, payload))
+        channel = await anyio.to_thread.run_sync(self.send, protocol.CALL, (call.name, call.payload(asked)))
         with anyio.move_on_after(PATIENCE):
             await anyio.wait_readable(channel.socket.fileno())
-            return str((await anyio.to_thread.run_sync(self.receive, channel)).body)
+            return call.read((await anyio.to_thread.run_sync(self.receive, channel)).body)
         raise Outage(self.server, "timed out")
 
     def hang_up(self) -> None:
@@ -58,10 +61,6 @@ class BearerConnection(Connection):
         if self._presented_on:
             with suppress(OSError):
                 self._presented_on.socket.shutdown(socket.SHUT_RDWR)
-
-
-def call(client: Client, name: str, payload: object = None) -> Any:
-    return json.loads(client.call(name, "" if payload is None else json.dumps(payload)))
 
 
 async def _conf(request: Request) -> dict[str, str]:
@@ -107,7 +106,7 @@ def _client(
 Pbs = Annotated[Client, Depends(_client, scope="function")]
 
 
-def bearer_of(client: Client) -> dict[str, str]:
+def bearer_of(client: Client) -> BearerAnswer:
     """The `user` and `role` that the server has given the token."""
     assert isinstance(client.connection, BearerConnection)
     return client.connection.bearer

@@ -8,6 +8,7 @@ from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 
+from pbspy.ifl.calls.web import BOARD
 from pbspy.web import events, health, insight, jobs, metrics, site
 from pbspy.web.access import Pbs
 from pbspy.web.refusals import RESPONSES, Refusal, handle_refusals
@@ -35,7 +36,7 @@ async def _index() -> FileResponse:
 @_page.get("/board")
 def _board(pbs: Pbs) -> Response:
     """For the page alone, and so free to change."""
-    return Response(pbs.call("board"), media_type="application/json")
+    return Response(pbs.call(BOARD.name), media_type="application/json")
 
 
 async def _only_known_parameters(request: Request) -> None:

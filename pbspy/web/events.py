@@ -10,6 +10,7 @@ from fastapi import APIRouter, Depends, Header, Request
 from fastapi.responses import StreamingResponse
 
 from pbspy.ifl import PbsError
+from pbspy.ifl.calls.web import EVENTS, FeedAnswer, FeedPosition
 from pbspy.web.access import BearerConnection, Opened
 from pbspy.web.sharing import caller_of, shares_of
 
@@ -40,7 +41,7 @@ def _message(name: str, epoch: int, number: int, data: dict[str, Any]) -> str:
     return f"event: {name}\nid: {epoch}-{number}\ndata: {json.dumps(data)}\n\n"
 
 
-def _messages(batch: dict[str, Any]) -> str:
+def _messages(batch: FeedAnswer) -> str:
     if batch["gap"]:
         return _message("reset", batch["epoch"], batch["number"], {})
     texts = [
@@ -55,8 +56,7 @@ async def _follow(connection: BearerConnection, epoch: int, number: int) -> Asyn
     # The status has been sent. The client learns of a revocation or an outage when it comes back.
     with suppress(PbsError):
         while True:
-            position = json.dumps({"epoch": epoch, "number": number})
-            batch = json.loads(await connection.wait_for("events", position))
+            batch = await connection.wait_for(EVENTS, FeedPosition(epoch=epoch, number=number))
             yield _messages(batch)
             if batch["number"] - number < 100:
                 await anyio.sleep(PAUSE)
@@ -75,7 +75,7 @@ async def follow_events(
 
     `ready` comes first. `reset` says that some were lost, so that the client must read the state anew.
     """
-    now = json.loads(await connection.wait_for("events", ""))
+    now = await connection.wait_for(EVENTS, None)
     epoch, number = map(int, last_event_id.split("-")) if last_event_id else (now["epoch"], now["number"])
     return StreamingResponse(
         _follow(connection, epoch, number),

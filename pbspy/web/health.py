@@ -7,7 +7,8 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic import BaseModel, Field
 
 from pbspy.ifl import Client, Outage, connect
-from pbspy.web.access import MAX_TOKEN, BearerConnection, Conf, call
+from pbspy.ifl.calls.admin import HEALTH
+from pbspy.web.access import MAX_TOKEN, BearerConnection, Conf
 from pbspy.web.refusals import RESPONSES
 
 PATIENCE = 5
@@ -43,12 +44,19 @@ def _details(conf: Conf, given: Credentials) -> Details | None:
         else:
             client = connect(conf=conf, timeout=PATIENCE)
         with client:
-            found = call(client, "health")
+            found = HEALTH.make(client, None)
     except Outage:
         return None
     usable = sum(_UNUSABLE.isdisjoint(state.split(",")) for state in found["nodes"].values())
-    found.setdefault("scheduler_works", found["scheduler"])  # A server that is yet to be upgraded lacks it.
-    return Details(**found | {"nodes": len(found["nodes"]), "usable_nodes": usable})
+    return Details(
+        scheduler=found["scheduler"],
+        scheduler_works=found.get("scheduler_works", found["scheduler"]),
+        store=found["store"],
+        problems=found["problems"],
+        nodes=len(found["nodes"]),
+        usable_nodes=usable,
+        jobs=found["jobs"],
+    )
 
 
 Found = Annotated[Details | None, Depends(_details)]

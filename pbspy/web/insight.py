@@ -5,7 +5,9 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
-from pbspy.web.access import Pbs, call
+from pbspy.ifl.calls.insight import HISTORY, HistoryQuery
+from pbspy.ifl.calls.why import WHY
+from pbspy.web.access import Pbs
 from pbspy.web.jobs import JobId
 
 router = APIRouter(tags=["jobs"])
@@ -95,12 +97,24 @@ class HistorySearch(BaseModel):
 @router.get("/jobs/{id}/why", response_model=Why)
 def why(pbs: Pbs, id: JobId) -> Any:
     """As `pbspy why`. It costs the scheduler a trial run, so do not poll it."""
-    return call(pbs, "why", {"job": id})
+    return WHY.make(pbs, {"job": id})
 
 
 @router.get("/history", response_model=HistoryPage)
 def list_finished_jobs(pbs: Pbs, search: Annotated[HistorySearch, Query()]) -> Any:
     """The newest first. A page may be short or empty: only a null `next` marks the end."""
-    after = [int(part) for part in search.after.split("_")] if search.after else None
-    page = call(pbs, "history", search.model_dump(exclude={"owner"}) | {"user": search.owner, "after": after})
-    return {"items": page["jobs"], "next": page["next"] and "_".join(map(str, page["next"]))}
+    query = HistoryQuery(
+        limit=search.limit,
+        since=search.since,
+        until=search.until,
+        user=search.owner,
+        project=search.project,
+        queue=search.queue,
+        failed=search.failed,
+    )
+    if search.after:
+        ended, number, index = map(int, search.after.split("_"))
+        query["after"] = ended, number, index
+    page = HISTORY.make(pbs, query)
+    following = None if page["next"] is None else "_".join(map(str, page["next"]))
+    return {"items": page["jobs"], "next": following}

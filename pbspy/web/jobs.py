@@ -6,9 +6,10 @@ from fastapi import APIRouter, Path, Query, Response
 from pydantic import BaseModel, Field
 
 from pbspy.ifl import protocol
+from pbspy.ifl.calls.web import JOB_PAGE, JOB_SUMMARY, JobPageQuery
 from pbspy.model.job import JobState
 from pbspy.model.job_attributes import JOB_ATTRIBUTES
-from pbspy.web.access import Pbs, call
+from pbspy.web.access import Pbs
 from pbspy.web.attributes import Shown, catalog_of, typed
 from pbspy.web.refusals import advice, explained
 from pbspy.web.submission import Alteration, NewJob, drafted
@@ -75,9 +76,18 @@ class Accepted(BaseModel):
 def list_jobs(pbs: Pbs, search: Annotated[Search, Query()]) -> Any:
     """The live jobs, by number."""
     number, _, index = search.after.partition("_")
-    page = call(pbs, "job_page", search.model_dump() | {"after": [int(number or -1), int(index or -1)]})
-    page["next"] = page["next"] and "{}_{}".format(*page["next"]).removesuffix("_-1")
-    return page
+    query = JobPageQuery(
+        after=(int(number or -1), int(index or -1)),
+        limit=search.limit,
+        state=search.state,
+        owner=search.owner,
+        queue=search.queue,
+        text=search.text,
+        subjobs=search.subjobs,
+    )
+    page = JOB_PAGE.make(pbs, query)
+    following = None if page["next"] is None else "{}_{}".format(*page["next"]).removesuffix("_-1")
+    return {**page, "next": following}
 
 
 @router.post("", status_code=201)
@@ -93,16 +103,16 @@ def submit_job(pbs: Pbs, wish: NewJob, response: Response) -> Accepted:
 @router.get("/{id}", response_model=Job)
 def show_job(pbs: Pbs, id: JobId) -> Any:
     """A live job, or one in the history."""
-    job = call(pbs, "job_summary", id)
+    job = JOB_SUMMARY.make(pbs, id)
     history = pbs.status_server(["job_history_enable"]).as_dict().get("job_history_enable") == "True"
     [status] = pbs.status(protocol.STATUS_JOB, job["id"], extension="x" if history else "")
-    return job | {"attributes": typed(status, JOB_ATTRIBUTES, catalog_of(pbs))}
+    return {**job, "attributes": typed(status, JOB_ATTRIBUTES, catalog_of(pbs))}
 
 
 @router.patch("/{id}")
 def alter_job(pbs: Pbs, id: JobId, alteration: Alteration) -> Accepted:
     """As qalter: all of the changes are made, or none."""
-    job_id, changes = call(pbs, "job_summary", id)["id"], alteration.changes()
+    job_id, changes = JOB_SUMMARY.make(pbs, id)["id"], alteration.changes()
     with explained(pbs, changes.fields):
         pbs.alter_job(job_id, changes.on_the_wire())
     return Accepted(id=job_id, warnings=advice(pbs))

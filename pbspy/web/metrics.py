@@ -1,7 +1,7 @@
 """Prometheus metrics, read from the server at each scrape."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Literal
 
 from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
@@ -11,11 +11,12 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from pbspy.ifl import Outage, connect
-from pbspy.web.access import Conf, call
+from pbspy.ifl.calls.web import METRICS, HistogramCounts, MetricsAnswer, StallTotals
+from pbspy.web.access import Conf
 from pbspy.web.health import PATIENCE
 
 _RESOURCES = {"ncpus": "cpus", "mem": "memory_bytes", "ngpus": "gpus"}
-_HOOK_COUNTS = {
+_HOOK_COUNTS: dict[Literal["calls", "seconds", "rejections", "failures"], str] = {
     "calls": "Calls of hooks",
     "seconds": "Time spent in hooks",
     "rejections": "Requests that hooks rejected",
@@ -26,7 +27,7 @@ router = APIRouter(tags=["health"])
 
 
 class Scrape(Collector):
-    def __init__(self, found: dict[str, Any] | None) -> None:
+    def __init__(self, found: MetricsAnswer | None) -> None:
         self._found = found
 
     def collect(self) -> Iterator[Metric]:
@@ -38,7 +39,7 @@ class Scrape(Collector):
             yield from _stalls(self._found.get("stalls", {}))
 
 
-def _levels(found: dict[str, Any]) -> Iterator[Metric]:
+def _levels(found: MetricsAnswer) -> Iterator[Metric]:
     yield GaugeMetricFamily("pbspy_scheduler_up", "Whether it is connected", value=found["scheduler"])
     works = found.get("scheduler_works", found["scheduler"])
     yield GaugeMetricFamily(
@@ -59,7 +60,7 @@ def _levels(found: dict[str, Any]) -> Iterator[Metric]:
         yield GaugeMetricFamily(f"pbspy_used_{name}", f"{resource} that jobs hold", usage["used"])
 
 
-def _times(found: dict[str, Any]) -> Iterator[Metric]:
+def _times(found: MetricsAnswer) -> Iterator[Metric]:
     waits = HistogramMetricFamily("pbspy_job_wait_seconds", "From eligible to first start", labels=["queue"])
     for queue, report in found["waits"].items():
         waits.add_metric([queue], _buckets(report), report["sum"])
@@ -69,25 +70,25 @@ def _times(found: dict[str, Any]) -> Iterator[Metric]:
         ("pbspy_commit_seconds", "Commits to the store", found["commits"]),
     ):
         yield HistogramMetricFamily(name, text, _buckets(report), report["sum"])
-    for name, text in _HOOK_COUNTS.items():
-        counter = CounterMetricFamily(f"pbspy_hook_{name}", text, labels=["event"])
+    for figure, text in _HOOK_COUNTS.items():
+        counter = CounterMetricFamily(f"pbspy_hook_{figure}", text, labels=["event"])
         for event, tally in found["hooks"].items():
-            counter.add_metric([event], tally[name])
+            counter.add_metric([event], tally[figure])
         yield counter
 
 
-def _faults(found: dict[str, Any]) -> Iterator[Metric]:
+def _faults(found: MetricsAnswer) -> Iterator[Metric]:
     aside = GaugeMetricFamily("pbspy_quarantined", "Records that are set aside", labels=["kind"])
-    for kind, count in ({"job": 0} | found["quarantined"]).items():
+    for kind, count in ({"job": 0} | found.get("quarantined", {})).items():
         aside.add_metric([kind], count)
     yield aside
     faults = CounterMetricFamily("pbspy_faults", "Internal errors and damaged rows", labels=["kind"])
-    for kind, count in ({"job": 0} | found["faults"]).items():
+    for kind, count in ({"job": 0} | found.get("faults", {})).items():
         faults.add_metric([kind], count)
     yield faults
 
 
-def _stalls(by_daemon: dict[str, dict[str, float]]) -> Iterator[Metric]:
+def _stalls(by_daemon: dict[str, StallTotals]) -> Iterator[Metric]:
     counts = CounterMetricFamily("pbspy_stalls", "Times that a daemon answered nobody", labels=["daemon"])
     longest = GaugeMetricFamily("pbspy_longest_stall_seconds", "Since the daemon started", labels=["daemon"])
     for daemon, stalls in by_daemon.items():
@@ -97,7 +98,7 @@ def _stalls(by_daemon: dict[str, dict[str, float]]) -> Iterator[Metric]:
     yield longest
 
 
-def _buckets(report: dict[str, Any]) -> list[tuple[str, float]]:
+def _buckets(report: HistogramCounts) -> list[tuple[str, float]]:
     bounds = [floatToGoString(bound) for bound in report["bounds"]]  # type: ignore[no-untyped-call]
     return list(zip([*bounds, "+Inf"], report["counts"], strict=True))
 
@@ -107,7 +108,7 @@ def scrape(conf: Conf) -> Response:
     """For Prometheus. It needs no token, and names no user or job."""
     try:
         with connect(conf=conf, timeout=PATIENCE) as client:
-            found = call(client, "metrics")
+            found = METRICS.make(client, None)
     except Outage:
         found = None
     return Response(generate_latest(Scrape(found)), media_type="text/plain; version=0.0.4; charset=utf-8")

@@ -7,21 +7,21 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import msgspec
-
 from pbspy.hooks.calls import MODIFY_EVENTS, MOM_EVENTS, Call, Request, Verdict, from_raw
 from pbspy.hooks.outcome import in_order
 from pbspy.hooks.runner import HookRunner
 from pbspy.hooks.timer import Timers
 from pbspy.ifl import errors, protocol
+from pbspy.ifl.calls.admin import HooksAnswer
 from pbspy.ifl.conf import load_conf
 from pbspy.ifl.errors import PbsError
 from pbspy.link.channel import Channel
 from pbspy.model.attributes import UNSET, Change
-from pbspy.model.hook import Effects, Found, Hook, Read, Tally
+from pbspy.model.hook import Effects, Found, Hook, Read
 from pbspy.server.core.access import Caller
 from pbspy.server.core.txn import Txn
 from pbspy.server.hooking import effects, files, manage
+from pbspy.server.hooking.listing import row_of
 from pbspy.server.hooking.node_states import NodeStates
 from pbspy.server.hooking.provision import Provisioning
 from pbspy.server.hooking.reads import Reads
@@ -192,22 +192,12 @@ class Hooking:
             for name, text in self._problems().items()
         ]
 
-    def report(self, caller: Caller) -> dict[str, Any]:
+    def report(self, caller: Caller) -> HooksAnswer:
         """For `pbspy hook list`. The counts are since the server started, summed over the nodes."""
         manage.require_root(self._state, caller)
-        hooks = []
-        for hook in in_order([*self._runner.plugins, *self._state.hooks.values()]):
-            tallies = self._runner.tallies.get(hook.name, {})
-            off = not hook.enabled or (hook.kind == "script" and not hook.script)
-            hooks.append(
-                {
-                    "name": hook.name,
-                    "kind": "script" if hook.kind == "script" else "plugin",
-                    "mode": "off" if off else "log-only" if hook.log_only else "on",
-                    "events": {e: msgspec.structs.asdict(tallies.get(e, Tally())) for e in hook.events},
-                }
-            )
-        return {"hooks": hooks, "problems": self._problems()}
+        hooks = in_order([*self._runner.plugins, *self._state.hooks.values()])
+        rows = [row_of(hook, self._runner.tallies.get(hook.name, {})) for hook in hooks]
+        return HooksAnswer(hooks=rows, problems=self._problems())
 
     def _problems(self) -> dict[str, str]:
         sent = {hook.name for hook in self.for_moms()}

@@ -1,19 +1,18 @@
-"""pbspy's own requests, which travel as a name and a payload."""
+"""pbspy's own requests, which travel as a name and a payload. `pbspy.ifl.calls` has their types."""
 
 import asyncio
 import json
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from pbspy.ifl import errors, protocol
+from pbspy.ifl.calls import admin, submission
 from pbspy.ifl.errors import PbsError
 from pbspy.model.decisions import Question
 from pbspy.model.indices import IndexSet
 from pbspy.server.core.lookup import find_job
 from pbspy.server.endings import Outcome
-from pbspy.server.requests import health, insight, members, quarantine, reservations
-from pbspy.server.requests.payload import parsed
-from pbspy.server.requests.web import CALLS as WEB_CALLS
+from pbspy.server.requests import health, insight, members, quarantine, reservations, web
+from pbspy.server.requests.serving import JsonPayload, no_payload, served, verbatim
 from pbspy.server.session import Session
 from pbspy.server.status import listing
 
@@ -27,10 +26,11 @@ async def call(session: Session, request: protocol.Request) -> bytes:
     return protocol.reply_text(await CALLS[name](session, payload))
 
 
-async def hints(session: Session, _: str) -> str:
+async def hints(session: Session, _: None) -> list[str]:
     job = session.state.jobs.get(session.submitted or "")
-    for hint in session.advise() if session.advise and session.submitted else ():
-        session.hint(hint)
+    if session.advise and session.submitted:
+        for hint in session.advise():
+            session.hint(hint)
     if job and not job.run and not job.in_routing_queue:
         scheduler = session.services.scheduler
         with suppress(PbsError, TimeoutError):
@@ -41,17 +41,28 @@ async def hints(session: Session, _: str) -> str:
                 answer = await scheduler.ask(Question(0, "never", job.id, job))
             reason = answer.text.removeprefix("Can Never Run: ")
             session.hint(reason and f"no nodes of this cluster can ever meet the request: {reason}")
-    lines, session.hints, session.advise, session.submitted = session.hints, [], None, None
+    lines = session.hints
+    session.hints = []
+    session.advise = session.submitted = None
+    return lines
+
+
+def _as_lines(lines: list[str]) -> str:
     return "\n".join(line.replace("\n", " ") for line in lines)
 
 
-async def ticket(session: Session, payload: str) -> str:
-    return await session.services.tickets.redeem(session.caller.user, *parsed(payload, tuple[int, float]))
+async def ticket(session: Session, asked: tuple[int, float]) -> str:
+    number, age = asked
+    return await session.services.tickets.redeem(session.caller.user, number, age)
 
 
-async def wait(session: Session, job_id: str) -> str:
-    outcome = await session.connection.unless_abandoned(outcome_of(session, job_id))
-    return f"{outcome.exit_status}\n{outcome.message}"
+async def wait(session: Session, job_id: str) -> tuple[int, str]:
+    return await session.connection.unless_abandoned(outcome_of(session, job_id))
+
+
+def _as_status_and_message(outcome: tuple[int, str]) -> str:
+    exit_status, message = outcome
+    return f"{exit_status}\n{message}"
 
 
 async def outcome_of(session: Session, job_id: str) -> Outcome:
@@ -83,21 +94,22 @@ async def outcome_of(session: Session, job_id: str) -> Outcome:
             return Outcome.of(stopped)
 
 
-async def hook_report(session: Session, _: str) -> str:
-    return json.dumps(session.hooks.report(session.caller))
+async def hook_report(session: Session, _: None) -> admin.HooksAnswer:
+    return session.hooks.report(session.caller)
 
 
-CALLS: dict[str, Callable[[Session, str], Awaitable[str]]] = {
-    "hints": hints,
-    "ticket": ticket,
-    "wait": wait,
-    "health": health.health,
-    "invite": members.invite,
-    "revoke": members.revoke,
-    "members": members.report,
-    "try_reservation": reservations.dry_run,
-    "hooks": hook_report,
-    **insight.CALLS,
-    **quarantine.CALLS,
-    **WEB_CALLS,
-}
+SERVED = (
+    served(submission.HINTS, no_payload, hints, _as_lines),
+    served(submission.TICKET, JsonPayload(tuple[int, float]), ticket, verbatim),
+    served(submission.WAIT, verbatim, wait, _as_status_and_message),
+    served(
+        submission.TRY_RESERVATION, JsonPayload(reservations.DryRunPayload), reservations.dry_run, json.dumps
+    ),
+    served(admin.HOOKS, no_payload, hook_report, json.dumps),
+    served(admin.HEALTH, no_payload, health.health, json.dumps),
+    *insight.SERVED,
+    *members.SERVED,
+    *quarantine.SERVED,
+    *web.SERVED,
+)
+CALLS = {each.call.name: each.answer for each in SERVED}

@@ -1,9 +1,9 @@
 """What `pbspy status`, `pbspy doctor` and /readyz are told."""
 
-import json
 from collections import Counter
 from collections.abc import Callable, Iterable
 
+from pbspy.ifl.calls.admin import HealthAnswer
 from pbspy.model.software import RELEASE
 from pbspy.server.core import setbacks
 from pbspy.server.pace import Pace
@@ -25,7 +25,7 @@ PROBLEMS: tuple[Callable[[Session], Iterable[str]], ...] = (
 )
 
 
-async def health(session: Session, _: str) -> str:
+async def health(session: Session, _: None) -> HealthAnswer:
     state, pace = session.state, Pace()
     nodes = {}
     node_releases = {}
@@ -35,20 +35,18 @@ async def health(session: Session, _: str) -> str:
         if mom := state.moms.get(node.mom):
             node_releases[node.name] = mom.software.release
     links = session.services.moms.links
-    return json.dumps(
-        {
-            "scheduler": session.services.scheduler.connected,
-            "scheduler_works": session.services.scheduler.works,
-            "stalls": session.site.timings.worst_stalls(MOST_STALLED),
-            "problems": [line for source in PROBLEMS for line in source(session)],
-            "store": session.services.store_kind,
-            "nodes": nodes,
-            "release": RELEASE,
-            "scheduler_release": session.services.scheduler.release,
-            "node_releases": node_releases,
-            "earlier_supervisors": {
-                name: link.earlier_supervisors for name, link in links.items() if link.earlier_supervisors
-            },
-            "jobs": sum(state.census.values(), Counter()),
-        }
-    )
+    return {
+        "scheduler": session.services.scheduler.connected,
+        "scheduler_works": session.services.scheduler.works,
+        "stalls": session.site.timings.worst_stalls(MOST_STALLED),
+        "problems": [line for source in PROBLEMS for line in source(session)],
+        "store": session.services.store_kind,
+        "nodes": nodes,
+        "release": RELEASE,
+        "scheduler_release": session.services.scheduler.release,
+        "node_releases": node_releases,
+        "earlier_supervisors": {
+            name: link.earlier_supervisors for name, link in links.items() if link.earlier_supervisors
+        },
+        "jobs": sum(state.census.values(), Counter()),
+    }

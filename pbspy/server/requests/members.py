@@ -3,39 +3,34 @@
 import json
 import logging
 import time
-from typing import Literal
 
-import msgspec
-
+from pbspy.ifl.calls import admin
 from pbspy.server.core import members
-from pbspy.server.requests.payload import parsed
+from pbspy.server.requests.serving import JsonPayload, no_payload, served, verbatim
 from pbspy.server.session import Session
 
 log = logging.getLogger(__name__)
 
 
-class _Invitation(msgspec.Struct):
-    role: Literal["mom", "server"]
-    names: list[str]
-    digest: str
-    seconds: int
-
-
-async def invite(session: Session, payload: str) -> str:
-    asked = parsed(payload, _Invitation)
-    session.apply(members.invite, asked.role, asked.names, asked.digest, asked.seconds)
-    log.info("%s invited %s for %d s", session.caller, ", ".join(asked.names), asked.seconds)
+async def invite(session: Session, asked: admin.InvitationWish) -> str:
+    session.apply(members.invite, asked["role"], asked["names"], asked["digest"], asked["seconds"])
+    log.info("%s invited %s for %d s", session.caller, ", ".join(asked["names"]), asked["seconds"])
     return ""
 
 
-async def revoke(session: Session, payload: str) -> str:
-    names = parsed(payload, list[str])
+async def revoke(session: Session, names: list[str]) -> list[str]:
     jobs = session.apply(members.revoke, names)
     log.info("%s revoked the certificates of %s", session.caller, ", ".join(names))
-    return json.dumps(jobs)
+    return jobs
 
 
-async def report(session: Session, _: str) -> str:
-    """The server's clock, and when each node's certificate expires."""
+async def report(session: Session, _: None) -> admin.MembersAnswer:
     joined = (each for each in session.state.members.values() if each.role == "mom" and each.membership)
-    return json.dumps({"time": time.time(), "expires": {each.name: each.expires for each in joined}})
+    return admin.MembersAnswer(time=time.time(), expires={each.name: each.expires for each in joined})
+
+
+SERVED = (
+    served(admin.INVITE, JsonPayload(admin.InvitationWish), invite, verbatim),
+    served(admin.REVOKE, JsonPayload(list[str]), revoke, json.dumps),
+    served(admin.MEMBERS, no_payload, report, json.dumps),
+)

@@ -8,12 +8,13 @@ from itertools import islice
 import msgspec
 
 from pbspy.ifl import errors
+from pbspy.ifl.calls import admin
 from pbspy.ifl.errors import PbsError
 from pbspy.model.attributes import Role
 from pbspy.server.core import recovery
 from pbspy.server.core.access import require
 from pbspy.server.core.state import Quarantine
-from pbspy.server.requests.payload import as_json, parsed
+from pbspy.server.requests.serving import JsonPayload, no_payload, served, verbatim
 from pbspy.server.session import Session
 from pbspy.server.status.listing import may_see
 
@@ -25,7 +26,7 @@ _PUBLIC_KINDS = ("server", "scheduler", "numbers", "queue", "node", "reservation
 log = logging.getLogger(__name__)
 
 
-class Choice(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class ChoicePayload(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     kind: str
     key: str
     next_number: int | None = None
@@ -67,17 +68,18 @@ def advice(aside: Quarantine) -> str:
     return f"{lost}{release} releases it, and {remove} removes it"
 
 
-async def listing(session: Session, _: str) -> str:
+async def listing(session: Session, _: None) -> admin.QuarantinedAnswer:
     shown = list(islice(_visible(session), LISTED + 1))
     rows = [
-        {"kind": each.kind, "key": each.key, "cause": each.cause, "since": each.since, "advice": advice(each)}
+        admin.QuarantinedRow(
+            kind=each.kind, key=each.key, cause=each.cause, since=each.since, advice=advice(each)
+        )
         for each in shown[:LISTED]
     ]
-    return as_json({"records": rows, "more": len(shown) > LISTED})
+    return admin.QuarantinedAnswer(records=rows, more=len(shown) > LISTED)
 
 
-async def release(session: Session, payload: str) -> str:
-    choice = parsed(payload, Choice)
+async def release(session: Session, choice: ChoicePayload) -> str:
     aside = _chosen(session, choice)
     if choice.next_number is None:
         session.apply(recovery.release, aside)
@@ -87,14 +89,14 @@ async def release(session: Session, payload: str) -> str:
     return aside.id
 
 
-async def remove(session: Session, payload: str) -> str:
-    aside = _chosen(session, parsed(payload, Choice))
+async def remove(session: Session, choice: ChoicePayload) -> str:
+    aside = _chosen(session, choice)
     session.apply(recovery.remove, aside)
     log.info("%s removed %s", session.caller, aside.id)
     return aside.id
 
 
-def _chosen(session: Session, choice: Choice) -> Quarantine:
+def _chosen(session: Session, choice: ChoicePayload) -> Quarantine:
     require(session.caller, Role.MANAGER)
     if aside := recovery.find(session.state, choice.kind, choice.key):
         return aside
@@ -116,4 +118,8 @@ def _visible(session: Session) -> Iterator[Quarantine]:
             yield aside
 
 
-CALLS = {"quarantined": listing, "release_quarantined": release, "remove_quarantined": remove}
+SERVED = (
+    served(admin.QUARANTINED, no_payload, listing),
+    served(admin.RELEASE_QUARANTINED, JsonPayload(ChoicePayload), release, verbatim),
+    served(admin.REMOVE_QUARANTINED, JsonPayload(ChoicePayload), remove, verbatim),
+)

@@ -1,12 +1,12 @@
 """SubmitResv, ModifyResv, DeleteResv, StatusResv and ConfirmResv, and the dry run."""
 
 import asyncio
-import json
 import time
 from collections.abc import Sequence
 
 from pbspy.hooks.calls import Call
 from pbspy.ifl import errors, protocol
+from pbspy.ifl.calls.submission import ReservationFit, ReservationMisfit
 from pbspy.ifl.errors import BadValue, PbsError
 from pbspy.model.attributes import SET, UNSET, Change, Role
 from pbspy.model.decisions import Question
@@ -24,7 +24,6 @@ from pbspy.server.core.state import State
 from pbspy.server.core.submit import Account
 from pbspy.server.core.txn import Txn
 from pbspy.server.requests import statements
-from pbspy.server.requests.payload import parsed
 from pbspy.server.requests.site_status import list_objects
 from pbspy.server.session import Services, Session
 from pbspy.server.site import Site
@@ -33,9 +32,7 @@ from pbspy.server.status.reservation_view import reservation_view
 _VERDICTS = {"confirmed": "CONFIRMED", "altered": "CONFIRMED", "denied": "DENIED", "deleted": "DENIED"}
 
 
-class Trial(Record, frozen=True):
-    """The payload of a dry run."""
-
+class DryRunPayload(Record, frozen=True):
     attributes: dict[str, str]
     maintenance: bool = False
 
@@ -112,9 +109,11 @@ async def decide(session: Session, request: protocol.Request) -> bytes:
     return protocol.reply_none()
 
 
-async def dry_run(session: Session, payload: str) -> str:
+async def dry_run(session: Session, wish: DryRunPayload) -> ReservationFit | ReservationMisfit:
     """The call `try_reservation`. It books nothing."""
-    state, (attributes, hosts) = session.state, _read_trial(payload)
+    state = session.state
+    attributes = _as_changes(wish.attributes)
+    hosts = wish.maintenance
     terms = await terms_after_hooks(session.services, session.caller, attributes)
     if (terms.start, terms.end) == (None, None) and not (terms.queued_job or terms.running_job):
         terms = replace(terms, start=int(time.time()))
@@ -126,21 +125,19 @@ async def dry_run(session: Session, payload: str) -> str:
         async with scheduler.quick_inquiries.turn_of(session.caller.user):
             answer = await scheduler.ask(Question(0, "reserve", reservation=without_secrets(draft)))
         if answer.schedule is None:
-            return json.dumps({"reason": answer.text})
+            return ReservationMisfit(reason=answer.text)
         placed, reason = replace(draft, schedule=answer.schedule), answer.text
         caps.check_proposal(state, draft, placed)
         draft = placed
     start, end, _ = draft.schedule.first
-    return json.dumps(
-        {
-            "start": start,
-            "end": end,
-            "reason": reason,
-            "nodes": reserved_nodes(draft),
-            "occurrences": draft.count,
-            "jobs": maintenance.jobs_in_the_way(state, int(time.time()), draft) if hosts else [],
-            "reservations": await _displaced(state, draft) if hosts else [],
-        }
+    return ReservationFit(
+        start=start,
+        end=end,
+        reason=reason,
+        nodes=reserved_nodes(draft),
+        occurrences=draft.count,
+        jobs=maintenance.jobs_in_the_way(state, int(time.time()), draft) if hosts else [],
+        reservations=await _displaced(state, draft) if hosts else [],
     )
 
 
@@ -247,7 +244,6 @@ def _answer(reservation: Reservation, verdict: str) -> bytes:
     return protocol.reply_text(f"{reservation.id} {verdict}")
 
 
-def _read_trial(payload: str) -> tuple[list[Change], bool]:
-    trial = parsed(payload, Trial)
-    names = ((key.partition("."), text) for key, text in trial.attributes.items())
-    return [(name, resource, text, SET) for (name, _, resource), text in names], trial.maintenance
+def _as_changes(attributes: dict[str, str]) -> list[Change]:
+    names = ((key.partition("."), text) for key, text in attributes.items())
+    return [(name, resource, text, SET) for (name, _, resource), text in names]

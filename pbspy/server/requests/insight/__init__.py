@@ -1,42 +1,27 @@
 """The calls behind `pbspy why`, `history`, `retry`, `logs` and `top`. Each takes and gives a JSON object."""
 
 import json
-from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
 
-from pbspy.ifl import errors
-from pbspy.ifl.errors import PbsError
+from pbspy.ifl.calls import insight
+from pbspy.ifl.calls.why import DRY_RUN, WHY
 from pbspy.server.requests.insight import history, output, overview, retry, why
-from pbspy.server.requests.payload import parsed
-from pbspy.server.session import Session
+from pbspy.server.requests.serving import JsonPayload, ServedCall, served, verbatim
 
 MAX_PAYLOAD = 1 << 16
 
-T = TypeVar("T")
-Call = Callable[[Session, str], Awaitable[str]]
-
-
-def _typed(
-    handler: Callable[[Session, T], Awaitable[Any]],
-    request: type[T],
-    encode: Callable[[Any], str] = json.dumps,
-) -> Call:
-    async def call(session: Session, payload: str) -> str:
-        if len(payload) > MAX_PAYLOAD:
-            raise PbsError(errors.INVALID_REQUEST, f"A call may carry {MAX_PAYLOAD} characters")
-        # Not msgspec: a job's variables may hold bytes that are not UTF-8.
-        return encode(await handler(session, parsed(payload, request)))
-
-    return call
-
-
-CALLS: dict[str, Call] = {
-    "why": _typed(why.why, why.Request),
-    "dry_run": _typed(why.dry_run, why.DryRun),
-    "history": _typed(history.page, history.Request),
-    "summary": _typed(history.summary, history.SummaryRequest),
-    "resubmission": _typed(retry.resubmission, retry.Request, str),
-    "output": _typed(output.excerpt, output.Request),
-    "overview": _typed(overview.overview, overview.Request),
-    "share": _typed(overview.share, overview.ShareRequest),
-}
+# The answers are not written by msgspec: a job's variables may hold bytes that are not UTF-8.
+SERVED = (
+    ServedCall(WHY, JsonPayload(why.Request, MAX_PAYLOAD), why.why, json.dumps),
+    ServedCall(DRY_RUN, JsonPayload(why.DryRun, MAX_PAYLOAD), why.dry_run, json.dumps),
+    served(insight.HISTORY, JsonPayload(history.HistoryPayload, MAX_PAYLOAD), history.page, json.dumps),
+    served(insight.SUMMARY, JsonPayload(history.SummaryPayload, MAX_PAYLOAD), history.summary, json.dumps),
+    served(insight.OUTPUT, JsonPayload(output.OutputPayload, MAX_PAYLOAD), output.excerpt, json.dumps),
+    served(
+        insight.OVERVIEW, JsonPayload(overview.OverviewPayload, MAX_PAYLOAD), overview.overview, json.dumps
+    ),
+    served(insight.SHARE, JsonPayload(overview.SharePayload, MAX_PAYLOAD), overview.share, json.dumps),
+    # This handler writes its answer itself, in parts.
+    ServedCall(
+        insight.RESUBMISSION, JsonPayload(retry.RetryPayload, MAX_PAYLOAD), retry.resubmission, verbatim
+    ),
+)

@@ -2,20 +2,20 @@
 
 import asyncio
 import time
-from collections import Counter
 from itertools import islice
 from typing import Annotated, Literal
 
 from msgspec import Meta
 
 from pbspy.ifl import errors
+from pbspy.ifl.calls.insight import HistoryAnswer, HistoryRow, SubjobCounts
 from pbspy.ifl.errors import PbsError
 from pbspy.model.indices import IndexSet
 from pbspy.model.job import Job
 from pbspy.model.values import amount
 from pbspy.server.archive import PAGE
 from pbspy.server.core.lookup import recorded_subjobs
-from pbspy.server.requests.insight.finding import Json, Payload, sees_all_jobs, visible_job
+from pbspy.server.requests.insight.finding import Payload, sees_all_jobs, visible_job
 from pbspy.server.session import Session
 from pbspy.server.store.search import Cursor, Search
 
@@ -29,7 +29,7 @@ Number = Annotated[int, Meta(ge=-1, le=_LAST)]
 Name = Annotated[str, Meta(max_length=1024, pattern=r"^[^\x00-\x1f]*\Z")]
 
 
-class Request(Payload, frozen=True):
+class HistoryPayload(Payload, frozen=True):
     since: Number = 0
     until: Number = _LAST  # the first second that is left out
     user: Name = ""
@@ -41,11 +41,11 @@ class Request(Payload, frozen=True):
     after: tuple[Number, Number, Number] | None = None  # `next` of the page before
 
 
-class SummaryRequest(Payload, frozen=True):
+class SummaryPayload(Payload, frozen=True):
     job: str
 
 
-async def page(session: Session, asked: Request) -> Json:
+async def page(session: Session, asked: HistoryPayload) -> HistoryAnswer:
     """A page may be short or empty, if few jobs match; only a `next` of null ends the history."""
     server, caller, archive = session.state.server, session.caller, session.site.archive
     if not server.job_history_enable:
@@ -56,7 +56,7 @@ async def page(session: Session, asked: Request) -> Json:
     cursor: Cursor | None = asked.after or (asked.until, -1, -1)
     owner = caller.user if restricted else asked.user
     kinds: Literal["jobs", "all"] = "jobs" if asked.arrays == "whole" else "all"
-    rows: list[Json] = []
+    rows: list[HistoryRow] = []
     await session.site.durable()
     deadline = time.monotonic() + PAGE_SECONDS
     while cursor and len(rows) < asked.limit and time.monotonic() < deadline:
@@ -74,39 +74,43 @@ async def page(session: Session, asked: Request) -> Json:
     return {"jobs": rows, "next": cursor}
 
 
-async def summary(session: Session, asked: SummaryRequest) -> Json:
+async def summary(session: Session, asked: SummaryPayload) -> HistoryRow:
     """One job's row, live or finished. An array's also lists its first failures."""
     job = await visible_job(session, asked.job)
     row = await _row_in_good_time(job)
-    if job.array:
-        live = Counter(bool(subjob.run) for subjob in recorded_subjobs(session.state, job))
-        counts = row["array"]
-        counts |= {"running": live[True], "waiting": counts["waiting"] + live[False]}
-        counts["ok"] -= live.total()
+    counts = row["array"]
+    if job.array and counts:
+        for subjob in recorded_subjobs(session.state, job):
+            counts["ok"] -= 1
+            counts["running" if subjob.run else "waiting"] += 1
         keys = [(job.number, index) for index in islice(job.array.failed, FAILURES_SHOWN)]
         stored = await session.site.archive.finished(keys)
         row["failures"] = [row_of(stored[key]) for key in keys if key in stored]
     return row
 
 
-async def _row_in_good_time(job: Job) -> Json:
+async def _row_in_good_time(job: Job) -> HistoryRow:
     """An array's failures may be scattered over a million indices."""
     if job.array and len(job.array.failed.spans) + len(job.array.deleted.spans) > SPANS_PER_TURN:
         return await asyncio.to_thread(row_of, job)
     return row_of(job)
 
 
-def outcome_of(job: Job) -> str | None:
+def outcome_of(job: Job) -> Literal["ok", "failed", "deleted"] | None:
     if not job.finished:
         return None
-    return "deleted" if job.deleted_by or job.exit_status is None else "failed" if job.exit_status else "ok"
+    if job.deleted_by or job.exit_status is None:
+        return "deleted"
+    return "ok" if job.exit_status == 0 else "failed"
 
 
-def row_of(job: Job) -> Json:
+def row_of(job: Job) -> HistoryRow:
     """Times are seconds, since the epoch or in all; memory is bytes."""
     run, array, asked = job.run, job.array, job.resources
     used = run.resources_used() if run else {}
-    started = run.started if run else array and array.started
+    started = array.started if array else None
+    if run:
+        started = run.started
     return {
         "id": job.id,
         "name": job.name,
@@ -120,21 +124,21 @@ def row_of(job: Job) -> Json:
         "submitted": job.created,
         "started": started,
         "ended": job.ended,
-        "wait": started and max(0, started - job.created),
+        "wait": None if started is None else max(0, started - job.created),
         "nodes": len({seat.host for seat in run.seats}) if run else None,
         "ncpus": amount(asked.get("ncpus")),
         "ngpus": amount(asked.get("ngpus")),
-        "walltime": used.get("walltime"),
+        "walltime": amount(used["walltime"]) if "walltime" in used else None,
         "walltime_requested": job.walltime,
-        "cput": used.get("cput"),
+        "cput": amount(used["cput"]) if "cput" in used else None,
         "mem": amount(used["mem"]) if run else None,
         "mem_requested": amount(asked["mem"]) if "mem" in asked else None,
         "comment": job.comment,
-        "array": array and _counts(array.indices, array.pending, array.failed, array.deleted),
+        "array": _counts(array.indices, array.pending, array.failed, array.deleted) if array else None,
     }
 
 
-def _counts(indices: IndexSet, pending: IndexSet, failed: IndexSet, deleted: IndexSet) -> Json:
+def _counts(indices: IndexSet, pending: IndexSet, failed: IndexSet, deleted: IndexSet) -> SubjobCounts:
     return {
         "total": len(indices),
         "ok": len(indices) - len(pending) - len(failed) - len(deleted),

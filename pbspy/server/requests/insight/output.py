@@ -6,20 +6,21 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from pbspy.ifl import errors
+from pbspy.ifl.calls.insight import OutputAnswer, StreamName
 from pbspy.ifl.errors import PbsError
 from pbspy.model.job import Job
-from pbspy.server.requests.insight.finding import Json, Payload, own_job
+from pbspy.server.requests.insight.finding import Payload, own_job
 from pbspy.server.session import Session
 
 
-class Request(Payload, frozen=True):
+class OutputPayload(Payload, frozen=True):
     job: str
-    stream: Literal["stdout", "stderr"] = "stdout"
+    stream: StreamName = "stdout"
     attempt: int = 0  # that `offset` is about; any other is read from its start
     offset: Annotated[int, Meta(ge=0, le=2**62)] = 0
 
 
-async def excerpt(session: Session, asked: Request) -> Json:
+async def excerpt(session: Session, asked: OutputPayload) -> OutputAnswer:
     job = await own_job(session, asked.job)
     if job.array:
         example = job.subjob_id(next(iter(job.array.indices)))
@@ -33,16 +34,21 @@ async def excerpt(session: Session, asked: Request) -> Json:
         link, offset = moms.links.get(mom), asked.offset if asked.attempt == job.attempts else 0
         found = link and await moms.excerpts.fetch(mom, link.send, job.run_id, "oe".index(letter), offset)
         if not found:
-            return reply | {"problem": f"the MOM of {mom} does not answer"}
-        reply |= {
-            "data": b64encode(found.data).decode(),
-            "in_place": found.in_place,
-            "problem": found.problem,
-        }
+            reply["problem"] = f"the MOM of {mom} does not answer"
+        else:
+            reply["data"] = b64encode(found.data).decode()
+            reply["in_place"] = found.in_place
+            reply["problem"] = found.problem
     return reply
 
 
-def _whereabouts(job: Job, letter: str) -> Json:
+def _state_of(job: Job) -> Literal["waiting", "running", "finished"]:
+    if job.finished:
+        return "finished"
+    return "running" if job.run else "waiting"
+
+
+def _whereabouts(job: Job, letter: str) -> OutputAnswer:
     host, _, path = (job.output_path if letter == "o" else job.error_path).partition(":")
     if job.index is not None:
         path = path.replace("^array_index^", str(job.index))
@@ -50,7 +56,7 @@ def _whereabouts(job: Job, letter: str) -> Json:
         path += f"{job.id}.{'OU' if letter == 'o' else 'ER'}"
     return {
         "job": job.id,
-        "state": "finished" if job.finished else "running" if job.run else "waiting",
+        "state": _state_of(job),
         "attempt": job.attempts,
         "appends": job.output_begun,  # the file already has the output of earlier attempts
         "host": host,

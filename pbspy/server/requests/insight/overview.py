@@ -6,9 +6,16 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Annotated, TypeVar
 
 from msgspec import Meta
-from msgspec.structs import asdict
 
 from pbspy.ifl import errors
+from pbspy.ifl.calls.insight import (
+    NodeOverview,
+    OverviewAnswer,
+    QueueOverview,
+    ReservationOverview,
+    ResourceUse,
+    ShareAnswer,
+)
 from pbspy.ifl.errors import PbsError
 from pbspy.model.decisions import Question
 from pbspy.model.job import DEFAULT_PROJECT, Job
@@ -18,7 +25,7 @@ from pbspy.model.site import Queue
 from pbspy.model.values import amount
 from pbspy.server.core.state import State
 from pbspy.server.pace import Pace
-from pbspy.server.requests.insight.finding import Json, Payload
+from pbspy.server.requests.insight.finding import Payload
 from pbspy.server.session import Session
 from pbspy.server.status.site_view import node_state
 
@@ -36,18 +43,19 @@ _STATES = {
 }
 
 T = TypeVar("T")
+RowT = TypeVar("RowT")
 
 
-class Request(Payload, frozen=True):
+class OverviewPayload(Payload, frozen=True):
     nodes: Annotated[int, Meta(ge=0, le=2000)] = 0  # how many to list
     offset: Annotated[int, Meta(ge=0, le=2**31)] = 0
 
 
-class ShareRequest(Payload, frozen=True):
+class SharePayload(Payload, frozen=True):
     project: str = DEFAULT_PROJECT
 
 
-async def overview(session: Session, asked: Request) -> Json:
+async def overview(session: Session, asked: OverviewPayload) -> OverviewAnswer:
     state = session.state
     nodes = sorted(state.nodes.values(), key=lambda node: node.position)
     reservations = sorted(state.reservations.values(), key=lambda each: each.schedule.first.start)
@@ -55,7 +63,7 @@ async def overview(session: Session, asked: Request) -> Json:
     pace = Pace()
     queues = [queue for queue in state.queues.values() if not queue.reservation]
 
-    async def each(records: Iterable[T], describe: Callable[[State, T], Json]) -> list[Json]:
+    async def each(records: Iterable[T], describe: Callable[[State, T], RowT]) -> list[RowT]:
         rows = []
         for record in records:
             await pace.keep()
@@ -78,7 +86,7 @@ async def overview(session: Session, asked: Request) -> Json:
     }
 
 
-async def share(session: Session, asked: ShareRequest) -> Json:
+async def share(session: Session, asked: SharePayload) -> ShareAnswer:
     """The standing that a job of the caller's would have; null unless fairshare orders jobs."""
     user, queue = session.caller.user, session.state.server.default_queue or ""
     account = await session.services.accounts.find(user)
@@ -88,7 +96,13 @@ async def share(session: Session, asked: ShareRequest) -> Json:
         answer = await session.services.scheduler.ask(Question(0, "share", job=job), 10)
     if answer.text:
         raise PbsError(errors.NO_SCHEDULER, answer.text)
-    return {"user": user, "fairshare": answer.standing and asdict(answer.standing)}
+    standing = answer.standing
+    if standing is None:
+        return {"user": user, "fairshare": None}
+    return {
+        "user": user,
+        "fairshare": {"share": standing.share, "usage": standing.usage, "factor": standing.factor},
+    }
 
 
 def jobs_in(state: State, queue: str) -> dict[str, int]:
@@ -103,7 +117,7 @@ def jobs_by_state(censuses: Iterable[Counter[str]]) -> dict[str, int]:
 
 async def survey(
     state: State, nodes: Sequence[Node], classify: Callable[[Node], str]
-) -> tuple[Json, Counter[str]]:
+) -> tuple[dict[str, ResourceUse], Counter[str]]:
     """`usage_of` any number of nodes, and how many there are of each class."""
     usage, classes, pace = usage_of(state, ()), Counter[str](), Pace()
     for at in range(0, len(nodes), _NODES_AT_ONCE):
@@ -111,11 +125,12 @@ async def survey(
         some = nodes[at : at + _NODES_AT_ONCE]
         classes.update(map(classify, some))
         for name, amounts in usage_of(state, some).items():
-            usage[name] = {key: usage[name][key] + more for key, more in amounts.items()}
+            usage[name]["used"] += amounts["used"]
+            usage[name]["total"] += amounts["total"]
     return usage, classes
 
 
-def usage_of(state: State, nodes: Collection[Node]) -> Json:
+def usage_of(state: State, nodes: Collection[Node]) -> dict[str, ResourceUse]:
     taken = [state.ledger.on_node[node.name] for node in nodes]
     return {
         name: {
@@ -126,17 +141,20 @@ def usage_of(state: State, nodes: Collection[Node]) -> Json:
     }
 
 
-def _node(state: State, node: Node) -> Json:
+def _node(state: State, node: Node) -> NodeOverview:
+    usage = usage_of(state, [node])
     return {
         "name": node.name,
         "state": ",".join(node_state(state, node)),
         "jobs": len(state.ledger.jobs_on_node[node.name]),
         "comment": node.comment,
-        **usage_of(state, [node]),
+        "ncpus": usage["ncpus"],
+        "mem": usage["mem"],
+        "ngpus": usage["ngpus"],
     }
 
 
-def _queue(state: State, queue: Queue) -> Json:
+def _queue(state: State, queue: Queue) -> QueueOverview:
     return {
         "name": queue.name,
         "routes": queue.routes,
@@ -147,7 +165,7 @@ def _queue(state: State, queue: Queue) -> Json:
     }
 
 
-def _reservation(state: State, reservation: Reservation) -> Json:
+def _reservation(state: State, reservation: Reservation) -> ReservationOverview:
     start, end, placement = reservation.schedule.first
     return {
         "id": reservation.id,

@@ -5,6 +5,7 @@ import json
 from base64 import b64encode
 
 from pbspy.ifl import errors, protocol
+from pbspy.ifl.calls.insight import ResubmissionHead
 from pbspy.ifl.errors import PbsError
 from pbspy.model.attributes import Role
 from pbspy.model.environment import parse_variables
@@ -24,13 +25,13 @@ _NOT_REPEATED = ("depend", "Execution_Time", "Hold_Types", "run_count", "create_
 _PIECE = 3 << 18  # of a script; base64 joins up at multiples of 3
 
 
-class Request(Payload, frozen=True):
+class RetryPayload(Payload, frozen=True):
     job: str
     deleted: bool = False  # also the subjobs that were deleted before they ran
 
 
-async def resubmission(session: Session, asked: Request) -> str:
-    """JSON that ends with the script. A long one goes ahead in parts, and only the rest is returned."""
+async def resubmission(session: Session, asked: RetryPayload) -> str:
+    """A `Resubmission` as JSON. A long script goes ahead in parts, and only the rest is returned."""
     job = await own_job(session, asked.job)
     indices = _to_repeat(job, asked.deleted)
     if job.interactive is not None:
@@ -39,13 +40,13 @@ async def resubmission(session: Session, asked: Request) -> str:
     attributes = _attributes(session.state, job)
     if indices:
         attributes["array_indices_submitted"] = str(indices)
-    facts = {
+    head: ResubmissionHead = {
         "job": job.id,
         "indices": str(indices) if indices else None,
         "queue": _queue(session.state, job),
         "attributes": attributes,
     }
-    text = json.dumps(facts).removesuffix("}") + ', "script": "'
+    text = json.dumps(head).removesuffix("}") + ', "script": "'
     for start in range(0, len(script), _PIECE):
         if start:
             await session.connection.send(protocol.reply_text(text, more=True))

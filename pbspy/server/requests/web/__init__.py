@@ -1,18 +1,17 @@
-"""The calls that `pbspy web` and `pbspy token` make. Each takes and returns JSON, but `bearer`."""
+"""The calls that `pbspy web` and `pbspy token` make."""
 
-from collections.abc import Awaitable, Callable
-
+from pbspy.ifl.calls import web
+from pbspy.server.requests.serving import JsonPayload, no_payload, served, verbatim
 from pbspy.server.requests.web import board, events, jobs, metrics, tokens
-from pbspy.server.session import Session
 
-CALLS: dict[str, Callable[[Session, str], Awaitable[str]]] = {
-    "bearer": tokens.present,
-    "issue_token": tokens.issue,
-    "list_tokens": tokens.listed,
-    "revoke_token": tokens.revoke,
-    "job_page": jobs.page,
-    "job_summary": jobs.one,
-    "events": events.follow,
-    "board": board.snapshot,
-    "metrics": metrics.snapshot,
-}
+SERVED = (
+    served(web.BEARER, verbatim, tokens.present),
+    served(web.ISSUE_TOKEN, JsonPayload(tokens.TokenPayload), tokens.issue),
+    served(web.LIST_TOKENS, no_payload, tokens.listed),
+    served(web.REVOKE_TOKEN, JsonPayload(str), tokens.revoke),
+    served(web.JOB_PAGE, JsonPayload(jobs.JobPagePayload), jobs.page),
+    served(web.JOB_SUMMARY, JsonPayload(str), jobs.one),
+    served(web.EVENTS, events.position_in, events.follow),
+    served(web.BOARD, no_payload, board.snapshot),
+    served(web.METRICS, no_payload, metrics.snapshot),
+)

@@ -3,17 +3,17 @@
 import asyncio
 from collections.abc import Callable
 from operator import attrgetter
-from typing import Annotated, Any
+from typing import Annotated
 
 from msgspec import Meta
 
+from pbspy.ifl.calls.web import JobPageAnswer, JobPlace, LiveJobRow
 from pbspy.model.job import Job
 from pbspy.model.record import Record
 from pbspy.model.values import LARGEST, MAX_TEXT, amount
 from pbspy.server.core.state import State
 from pbspy.server.pace import Pace
 from pbspy.server.requests.insight.finding import sees_all_jobs, visible_job
-from pbspy.server.requests.payload import as_json, parsed
 from pbspy.server.session import Session
 from pbspy.server.status.job_view import comment
 
@@ -24,7 +24,7 @@ Short = Annotated[str, Meta(max_length=MAX_TEXT)]
 Sieve = Callable[[list[Job]], list[Job]]
 
 
-class Search(Record, frozen=True):
+class JobPagePayload(Record, frozen=True):
     after: tuple[Bound, Bound] = (-1, -1)  # a job's key
     limit: Annotated[int, Meta(ge=1, le=1000)] = 100
     state: Short = ""  # any of these letters
@@ -34,20 +34,26 @@ class Search(Record, frozen=True):
     subjobs: bool = False
 
 
-async def page(session: Session, payload: str) -> str:
-    search = parsed(payload, Search)
+async def page(session: Session, search: JobPagePayload) -> JobPageAnswer:
     jobs, following, total = await _live(session, search, _sieve(session, search))
     items = await Pace().gather(summary(session.state, job) for job in jobs)
-    return as_json({"items": items, "next": following, "total": total})
+    return JobPageAnswer(items=items, next=following, total=total)
 
 
-async def one(session: Session, payload: str) -> str:
-    return as_json(summary(session.state, await visible_job(session, parsed(payload, str))))
+async def one(session: Session, job_id: str) -> LiveJobRow:
+    return summary(session.state, await visible_job(session, job_id))
 
 
-def summary(state: State, job: Job) -> dict[str, Any]:
+def summary(state: State, job: Job) -> LiveJobRow:
     run, array, resources = job.run, job.array, job.resources
     estimate = state.explanations.estimates.get(job.id) or job.estimated
+    estimated_start = None
+    started: int | None
+    if run:
+        started = run.started
+    else:
+        started = array.started if array else None
+        estimated_start = int(amount(estimate["start_time"])) if "start_time" in estimate else None
     return {
         "id": job.id,
         "name": job.name,
@@ -61,16 +67,16 @@ def summary(state: State, job: Job) -> dict[str, Any]:
         "mem": int(amount(resources["mem"])) if "mem" in resources else None,
         "walltime": job.walltime,
         "submitted": job.created,
-        "estimated_start": None if run else estimate.get("start_time"),
-        "started": run.started if run else array and array.started,
+        "estimated_start": estimated_start,
+        "started": started,
         "ended": job.ended if job.finished else None,
         "exit_status": job.exit_status,
-        "subjobs": array and len(array.indices),
+        "subjobs": len(array.indices) if array else None,
         "comment": comment(state, job),
     }
 
 
-def _sieve(session: Session, search: Search) -> Sieve:
+def _sieve(session: Session, search: JobPagePayload) -> Sieve:
     """One pass for each condition that is given: several times faster than a predicate for each job."""
     caller, text, states = session.caller, search.text.lower(), set(search.state)
     sees_all = sees_all_jobs(session.state, caller)
@@ -89,7 +95,9 @@ def _sieve(session: Session, search: Search) -> Sieve:
     return sieve
 
 
-async def _live(session: Session, search: Search, sieve: Sieve) -> tuple[list[Job], object, int]:
+async def _live(
+    session: Session, search: JobPagePayload, sieve: Sieve
+) -> tuple[list[Job], JobPlace | None, int]:
     everything, total = list(session.state.jobs.values()), 0
     first: list[Job] = []  # one more than the page, to know whether another follows
     least, most = search.after[0], LARGEST
