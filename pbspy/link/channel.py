@@ -18,6 +18,7 @@ from typing import Any, TypeVar, get_args
 
 import msgspec
 
+from pbspy import framing
 from pbspy.link.encoding import UNENCODABLE, encode_nearest
 from pbspy.link.introduction import read_envelope, with_introduction
 from pbspy.link.tls import Peer
@@ -91,7 +92,7 @@ class Channel:
         if not self._has_spoken:
             self._has_spoken = True
             body = with_introduction(body)
-        self._writer.write(len(body).to_bytes(4) + body)
+        self._writer.write(framing.sized(body))
         if self._writer.transport.get_write_buffer_size() > MAX_UNSENT:
             self.close()
 
@@ -144,17 +145,15 @@ class Channel:
             return None
         longest = MAX_STRANGERS_FRAME if self.peer and not self.peer.role else MAX_FRAME
         try:
-            length = int.from_bytes(await self._reader.readexactly(4))
-            if length > longest:
-                raise msgspec.DecodeError(f"a frame of {length} bytes")
-            body = await self._reader.readexactly(length)
+            header = await self._reader.readexactly(framing.SIZE_BYTES)
+            body = await self._reader.readexactly(framing.body_size(header, longest))
             if not self._has_heard:
                 await self._meet(read_envelope(body).software)
         except (OSError, asyncio.IncompleteReadError) as error:
             # The reader keeps the error. That cycle would hold the TLS buffers until a full collection.
             error.__traceback__ = None
             return None
-        except msgspec.DecodeError as error:
+        except (framing.FrameTooLong, msgspec.DecodeError) as error:
             self._complain(error)
             return None
         # Nothing is delivered after `close`, so an old connection cannot overtake a new one.
@@ -176,7 +175,7 @@ class Channel:
             await asyncio.wait_for(self._writer.wait_closed(), GREETING_SECONDS)
         self.close()
 
-    def _complain(self, error: msgspec.DecodeError) -> None:
+    def _complain(self, error: Exception) -> None:
         log.error("closing a link after a bad message from %s: %s", self._peer_with_release(), error)
 
     def _peer_with_release(self) -> str:

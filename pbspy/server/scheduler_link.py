@@ -6,12 +6,12 @@ import time
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from itertools import count
 
 from pbspy.hooks.turns import Turns
 from pbspy.ifl import errors
 from pbspy.ifl.errors import PbsError
 from pbspy.link.channel import Channel
+from pbspy.link.replies import AwaitedReplies
 from pbspy.model.decisions import (
     Answer,
     Changes,
@@ -70,8 +70,7 @@ class SchedulerLink:
         self._reported: tuple[str, ...] = ()
         self._refusals: Counter[str] = Counter()
         self._pace = Pace()
-        self._numbers = count()
-        self._answers: dict[int, asyncio.Future[Answer]] = {}
+        self._answers = AwaitedReplies[Answer]()
         self._proposals = Proposals(site.state, self._on_proposal_ended)
         self._for_qrun: dict[int, Job] = {}  # proposals, by the number of their question
         # Starts line up here, so that a cycle's worth of them does not stand before each submission.
@@ -149,9 +148,8 @@ class SchedulerLink:
         self._channel = None
         self._untold = Untold()
         self._health.lost(time.monotonic(), announced=announced)
-        for answer in self._answers.values():
-            if not answer.done():
-                answer.set_exception(PbsError(errors.NO_SCHEDULER))
+        for answer in self._answers.unanswered():
+            answer.set_exception(PbsError(errors.NO_SCHEDULER))
 
     async def _keep_pulse(self) -> None:
         while True:
@@ -183,17 +181,16 @@ class SchedulerLink:
         """As `ask`. Until the block ends, the scheduler assumes that the start in its answer is made."""
         if question.kind == "run" and question.job_id in self._proposals.jobs:
             raise PbsError(errors.BAD_STATE, hint="it is about to start, and waits for its runjob hooks")
-        number = next(self._numbers)
-        try:
-            yield await self._answer_to(replace(question, number=number), patience)
-        finally:
-            if proposed := self._for_qrun.pop(number, None):
-                self._proposals.end(proposed)
+        with self._answers.expect() as (number, answer):
+            try:
+                yield await self._answer_to(replace(question, number=number), answer, patience)
+            finally:
+                if proposed := self._for_qrun.pop(number, None):
+                    self._proposals.end(proposed)
 
-    async def _answer_to(self, question: Question, patience: float) -> Answer:
+    async def _answer_to(self, question: Question, answer: asyncio.Future[Answer], patience: float) -> Answer:
         if silence := self.silence:
             raise PbsError(errors.NO_SCHEDULER, hint=silence)
-        answer = self._answers[question.number] = asyncio.Future[Answer]()
         self._untold.questions[question.number] = replace(question, job=question.job and bare(question.job))
         self._wake(at_once=True)
         try:
@@ -203,7 +200,6 @@ class SchedulerLink:
                 errors.NO_SCHEDULER, hint=f"the scheduler gave no answer in {patience} s"
             ) from None
         finally:
-            del self._answers[question.number]
             self._untold.questions.pop(question.number, None)
 
     def tell_to_quit(self) -> None:
@@ -298,8 +294,7 @@ class SchedulerLink:
                 self._untold.add_job(decision.job_id)
 
     def _on_answer(self, answer: Answer) -> None:
-        if (awaited := self._answers.get(answer.number)) and not awaited.done():
-            awaited.set_result(answer)
+        if self._answers.settle(answer.number, answer):
             # If the start cannot be made, qrun finds that out for itself.
             with suppress(PbsError):
                 if answer.start:
