@@ -137,7 +137,8 @@ class Verdict(Record, frozen=True):
 def node_state(node: Node, use: tuple[str, ...] = ()) -> tuple[str, ...]:
     """`use` has the words that the record does not tell, such as job-busy."""
     flags = {"offline": node.offline, "down": node.down, "maintenance": node.maintenance}
-    return (*(word for word, on in flags.items() if on), *use) or ("free",)
+    words = (*(word for word, on in flags.items() if on), *use)
+    return words or ("free",)
 
 
 def raw(changes: Iterable[Change]) -> tuple[RawAttribute, ...]:

@@ -182,7 +182,8 @@ class Draft:
         return self.given_job(job_id)
 
     def _change(self, name: str, resource: str, text: str | None) -> Change:
-        resource = resource and find_resource(self.catalog, resource).name
+        if resource:
+            resource = find_resource(self.catalog, resource).name
         return (name, resource, text, SET) if text else (name, resource, "", UNSET)
 
 

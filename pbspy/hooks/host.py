@@ -152,8 +152,10 @@ def _work(pipeline: Pipeline, descriptors: list[int]) -> None:
         nonlocal names
         if isinstance(message, Step):
             signal.alarm(0)
+            names = names[1:]
+            more_to_come = message.verdict.rejection is None and len(names) > 0
             # After the last step the daemon may close the pipe, and must not kill what a hook left behind.
-            line.die_with_daemon(message.verdict.rejection is None and bool(names := names[1:]))
+            line.die_with_daemon(more_to_come)
             if _worn_out():
                 message = replace(message, worn_out=True)
         line.send(message)

@@ -89,7 +89,8 @@ class NodeHooks:
             self._use(saved)
             self._save()
         self._flush()
-        self._startup = self._startup or asyncio.ensure_future(self._on_host("exechost_startup"))
+        if self._startup is None:
+            self._startup = asyncio.ensure_future(self._on_host("exechost_startup"))
 
     def start_over(self) -> None:
         """On SIGHUP: load the hooks afresh and, as PBS does, run `exechost_startup` again."""
@@ -138,7 +139,8 @@ class NodeHooks:
         status = None
         if gates_run:
             status = _FATES.get(verdict.fates.get(job.id, ""))
-            status = status or (None if verdict.rejection is None else _ON_REJECTION[event])
+            if status is None and verdict.rejection is not None:
+                status = _ON_REJECTION[event]
         return Outcome(
             self._changed(job, verdict.changes), verdict.rejection, status, verdict.launch or launch
         )
@@ -174,7 +176,8 @@ class NodeHooks:
         # A run that has not started tells its fate by its status.
         fates = {} if gates_run else verdict.fates
         effects = []
-        for job in (call.job,) if call.job else call.jobs:
+        jobs = (call.job,) if call.job else call.jobs
+        for job in jobs:
             if usage := verdict.usage.get(job.id):
                 self._add_usage(job.run_id, _as_usage(usage))
             changes = verdict.changes if call.job else verdict.job_changes.get(job.id, ())
@@ -244,7 +247,8 @@ def _fail_actions(hooks: list[Hook], event: str, verdict: Verdict) -> tuple[str,
         return tuple(h.name for h in hooks if action in h.fail_action and event in FAIL_ACTIONS[action])
 
     if verdict.failed:
-        return verdict.rejected_by if verdict.rejected_by in with_action("offline_vnodes") else "", ()
+        goes_offline = verdict.rejected_by in with_action("offline_vnodes")
+        return (verdict.rejected_by if goes_offline else ""), ()
     return "", with_action("clear_vnodes_upon_recovery")
 
 

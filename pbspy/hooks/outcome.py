@@ -46,10 +46,9 @@ def summary(verdict: Verdict, before: Verdict) -> Iterator[str]:
 def _changes(prefix: str, changes: tuple[Change, ...], earlier: tuple[Change, ...]) -> Iterator[str]:
     for name, resource, text, _ in (change for change in changes if change not in earlier):
         label = f"{prefix}{name}.{resource}" if resource else prefix + name
-        yield (
-            f"{label} changed"
-            if JOB_ATTRIBUTES.is_secret(name)
-            else f"{label} = {text}"
-            if text
-            else f"{label} unset"
-        )
+        if JOB_ATTRIBUTES.is_secret(name):
+            yield f"{label} changed"
+        elif text:
+            yield f"{label} = {text}"
+        else:
+            yield f"{label} unset"

@@ -107,17 +107,24 @@ def _attempt(hook: Hook, function: Callable[..., object], event: Event, output: 
     except BaseException as error:
         failure = describe_failure(error)
     seconds = time.monotonic() - began
-    rejections = int(not failure and draft.verdict.rejection is not None)
+    has_rejected = not failure and draft.verdict.rejection is not None
     if failure:
         draft.report(f"failed:\n{failure}", logging.ERROR)
         draft.verdict = after_failure(hook, event.name, before)
-    elif hook.debug or rejections or (hook.log_only and draft.verdict != before):
+    elif hook.debug or has_rejected or (hook.log_only and draft.verdict != before):
         outcome = "; ".join(summary(draft.verdict, before)) or "accepted"
         draft.report(f"{'(log only) ' if hook.log_only else ''}{outcome}"[:MAX_LINE], logging.INFO)
     if hook.log_only:
         draft.verdict = before
-    last_line = failure.rpartition("\n")[2][:400]
-    return Step(draft.verdict, Tally(1, rejections, int(bool(failure)), seconds, seconds, last_line))
+    tally = Tally(
+        calls=1,
+        rejections=1 if has_rejected else 0,
+        failures=1 if failure else 0,
+        seconds=seconds,
+        longest=seconds,
+        last_failure=failure.rpartition("\n")[2][:400],
+    )
+    return Step(draft.verdict, tally)
 
 
 def _fit_to_show(message: str, event: str) -> str:

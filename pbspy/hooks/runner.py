@@ -77,8 +77,9 @@ class HookRunner:
         setting = replace(self._setting, resources=tuple(resources))
         if (given, setting) != (self._given, self._setting):
             for name in {hook.name for hook in self._given} - {hook.name for hook in given}:
-                with suppress(OSError):
-                    os.unlink(setting.config_file(name) or "")
+                if path := setting.config_file(name):
+                    with suppress(OSError):
+                        os.unlink(path)
             self._given, self._setting = given, setting
             self._index([*self.plugins, *given])
             self._load_soon()
@@ -186,7 +187,9 @@ class HookRunner:
     def _index(self, hooks: list[Hook]) -> None:
         self.hooks, self._by_event = in_order(hooks), {}
         for hook in self.hooks:
-            for event in hook.events if hook.enabled else ():
+            if not hook.enabled:
+                continue
+            for event in hook.events:
                 self._by_event.setdefault(event, []).append(hook)
 
     async def _run(self, call: Call, only: str | None) -> Verdict:
@@ -230,22 +233,25 @@ class HookRunner:
         hook, began, generation = hooks[0], time.monotonic(), self._generation
         spoilt = False  # a hook that has raised may have left its process in any state
         try:
-            worker = worker or await self._nursery.fork()
+            if worker is None:
+                worker = await self._nursery.fork()
             for hook in hooks:
                 began = time.monotonic()
                 step: Step = await worker.receive(hook.alarm, run if hook is hooks[0] else None)
                 done.add(hook.name)
                 self.count(hook.name, call.event, step.tally)
-                spoilt |= step.worn_out or bool(step.tally.failures)
-                if (so_far := step.verdict).rejection is not None:
+                if step.worn_out or step.tally.failures > 0:
+                    spoilt = True
+                so_far = step.verdict
+                if so_far.rejection is not None:
                     break
         except (WorkerLost, OSError) as error:
             lost = error if isinstance(error, WorkerLost) else WorkerLost(f"could not start: {error}", False)
             seconds = time.monotonic() - began
             done.add(hook.name)
-            self.count(
-                hook.name, call.event, Tally(1, 0, 1, seconds, seconds, " ".join(str(lost).split())[:400])
-            )
+            cause = " ".join(str(lost).split())[:400]
+            tally = Tally(calls=1, failures=1, seconds=seconds, longest=seconds, last_failure=cause)
+            self.count(hook.name, call.event, tally)
             log.error("%s hook '%s' %s", call.event, hook.name, lost, extra={"job": call.job_id})
             return after_failure(hook, call.event, so_far, lost.late)
         if call.event in _ALONE or generation != self._generation or spoilt:

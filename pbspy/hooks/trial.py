@@ -194,23 +194,23 @@ class Result:
         self.usage = {name: value for usage in verdict.usage.values() for name, value in usage.items()}
         self.reboot = verdict.reboot or None
         self.fate = next(iter(verdict.fates.values()), None)
-        errors = [line for line in lines if line.level >= logging.ERROR and failed][-1:]
+        errors = [line for line in lines if line.level >= logging.ERROR][-1:] if failed else []
         self.traceback = errors[0].text if errors else None
         self.log = [text for line in lines if line not in errors for text in line.text.split("\n")]
         draft = Draft(call, verdict, stage.setting, stage.catalog, stage.read, lambda _: None)
-        self.job = call.job and draft.job
+        self.job = draft.job if call.job else None
         launch = verdict.launch or call.launch
         self.argv = [os.fsdecode(word) for word in (launch.program, *launch.argv[1:])] if launch else None
-        before = (
-            call.launch.environment
-            if call.launch
-            else parse_variables(call.job.variables)
-            if call.job
-            else {}
-        )
-        after = launch.environment if launch else parse_variables(self.job.variables) if self.job else {}
+        before = _environment(call.launch, call.job)
+        after = _environment(launch, self.job)
         changed = sorted({name for name, _ in before.items() ^ after.items()})
         self.variables = {os.fsdecode(n): os.fsdecode(after[n]) if n in after else None for n in changed}
+
+
+def _environment(launch: Launch | None, job: Job | None) -> dict[bytes, bytes]:
+    if launch:
+        return launch.environment
+    return parse_variables(job.variables) if job else {}
 
 
 def _by_name(changes: Iterable[Change]) -> dict[str, str | None]:

@@ -65,4 +65,7 @@ class Turns:
 
     def _may_begin(self, user: str) -> bool:
         """One user's events must not take every place, even if they all hang."""
-        return not user or [each for _, each in self._began.values()].count(user) < self._most_of_one
+        if not user:  # the server itself
+            return True
+        running = [each for _, each in self._began.values()]
+        return running.count(user) < self._most_of_one

@@ -117,7 +117,8 @@ class Worker:
             self._socket.shutdown(socket.SHUT_RDWR)
 
     async def _answer(self, first: Message | None) -> Any:
-        if isinstance(first, Run) and len(script := first.call.script) > SCRIPT_PART:
+        if isinstance(first, Run) and len(first.call.script) > SCRIPT_PART:
+            script = first.call.script
             for start in range(0, len(script), SCRIPT_PART):
                 await self.send(ScriptPart(script[start : start + SCRIPT_PART]))
                 await asyncio.sleep(0)

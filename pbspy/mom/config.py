@@ -134,12 +134,14 @@ def read_config(home: Path) -> tuple[Config, list[str]]:
     """The settings, and a message for each line that has no effect."""
     config, environment = Config(), {}
     problems: list[str] = []
-    for number, line in _lines(path := home / "mom_priv/config", problems):
+    path = home / "mom_priv/config"
+    for number, line in _lines(path, problems):
         try:
             config = _apply(config, line)
         except ValueError as error:
             problems.append(f"{path}, line {number}: {error}")
-    for number, line in _lines(path := home / "pbs_environment", problems):
+    path = home / "pbs_environment"
+    for number, line in _lines(path, problems):
         name, equals, value = (part.strip() for part in line.partition("="))
         if not name.isidentifier() or "\0" in value:
             problems.append(f"{path}, line {number}: expected NAME=value")

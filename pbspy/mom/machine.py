@@ -36,7 +36,10 @@ def _delegated_cgroup() -> Path | None:
     """Our own group, if systemd has marked it as ours to divide (`Delegate=yes`)."""
     with suppress(OSError):
         own = _CGROUP_MOUNT / Path("/proc/self/cgroup").read_text().rpartition("0::/")[2].strip()
-        for group in (own, own.parent) if own.name == "daemon" else (own,):
+        groups = [own]
+        if own.name == "daemon":
+            groups.append(own.parent)
+        for group in groups:
             if {"user.delegate", "trusted.delegate"} & set(os.listxattr(group)):
                 # The kernel lets a group have either processes or limited children.
                 (group / "daemon").mkdir(exist_ok=True)

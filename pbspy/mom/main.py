@@ -43,16 +43,19 @@ def _open_tm_port(setting: Setting) -> tuple[Identity, socket.socket]:
     if setting.tm_port != identity.tm_port:
         if in_use:
             log.warning("port %d is taken, so running jobs cannot start tasks with libpbs", identity.tm_port)
-        home.save(identity := replace(identity, tm_port=setting.tm_port))
+        identity = replace(identity, tm_port=setting.tm_port)
+        home.save(identity)
     # For `pbs_attach`, which is run from outside any job, and for jobs that know an earlier port.
-    (port_file := home.path / "aux/.tm_port").write_text(f"{setting.tm_port}\n")
+    port_file = home.path / "aux/.tm_port"
+    port_file.write_text(f"{setting.tm_port}\n")
     port_file.chmod(0o644)
     return identity, tm_socket
 
 
 async def _serve(setting: Setting) -> None:
     network = Network(setting.conf, "mom")
-    _configure(setting, events := setting.journal.events)
+    events = setting.journal.events
+    _configure(setting, events)
     setting.cgroup, setting.cgroup_limits = machine.cgroup_root(setting.config.cgroup)
     setting.gpus = machine.find_gpus() if setting.config.gpus is None else setting.config.gpus
 

@@ -95,7 +95,7 @@ def allot(job: Job, setting: Setting) -> Allotment:
         cookie=secrets.token_hex(16).upper(),
         tmpdir=f"{config.tmpdir or setting.home.path / 'tmp'}/pbs.{job.id}",
         sandbox=os.path.join(config.jobdir_root, f"pbs.{job.id}.{job.attempts}") if private else "",
-        cgroup=setting.cgroup and f"{setting.cgroup}/job.{job.id}.{setting.name}",
+        cgroup=f"{setting.cgroup}/job.{job.id}.{setting.name}" if setting.cgroup else "",
         first_task=SCRIPT_TASK + 1 + (moms.index(setting.name) if setting.name in moms else 0),
         task_step=len(moms),
     )

@@ -199,7 +199,8 @@ class NodeRun:
         if self.first and progress.get("launched") and not self.stored.trial:
             spools = list(planning.spool_files(self.job, self.setting.home).values())
             outcome |= output.keep_all(output.due(progress, spools), str(self.setting.home.undelivered))
-            outcome["copied"] &= not self.job.stageout
+            if self.job.stageout:
+                outcome["copied"] = False
             notes.append(outcome["note"])
         return outcome | Progress(delivered=self.first, note="; ".join(filter(None, notes)))
 

@@ -131,7 +131,9 @@ class Tether:
         """Kill the run's supervisor, even one that this MOM has not met yet. The run gets no other."""
         self._evicted = True
         with suppress(OSError):  # TimeoutError is one
-            supervisor = self._supervisor or (await self._supervisors.find(self.name) if self.name else None)
+            supervisor = self._supervisor
+            if supervisor is None and self.name:
+                supervisor = await self._supervisors.find(self.name)
             async with asyncio.timeout(_EVICTION_SECONDS):
                 while supervisor and supervisor.alive and not supervisor.kill():
                     await asyncio.sleep(0.05)

@@ -173,11 +173,10 @@ class TmServer:
         task = request.unsigned()
         key = run, seat.mom, task
         # Asking first keeps the watches to the number of tasks that really run.
-        known = self._obituaries.watching(key) or await self._sisters.ask(
-            run, seat.mom, asking.KnowsTask(task)
-        )
-        if known is False:  # None is a sister that is away, and is waited for
-            raise TmError(tm.NOT_FOUND)
+        if not self._obituaries.watching(key):
+            known = await self._sisters.ask(run, seat.mom, asking.KnowsTask(task))
+            if known is False:  # None is a sister that is away, and is waited for
+                raise TmError(tm.NOT_FOUND)
         self._obituaries.subscribe(key, connection, event)
 
     async def _perform(

@@ -102,10 +102,14 @@ class _job(Entity):
             self._draft.set_fate("delete", self._name)
 
     def stdout_file(self) -> str | None:
-        return (self._name == self._draft.call.job_id and self._draft.call.stdout_file) or None
+        return self._if_of_this_job(self._draft.call.stdout_file)
 
     def stderr_file(self) -> str | None:
-        return (self._name == self._draft.call.job_id and self._draft.call.stderr_file) or None
+        return self._if_of_this_job(self._draft.call.stderr_file)
+
+    def _if_of_this_job(self, path: str) -> str | None:
+        """The call knows the files of its own job only, and those only on a MOM."""
+        return path if path and self._name == self._draft.call.job_id else None
 
     # Private in PBS, but published hooks read them.
     _stdout_file, _stderr_file = property(stdout_file), property(stderr_file)

@@ -136,7 +136,7 @@ class select(Opaque):
             first, _, rest = chunk.partition(":")
             count, rest = (int(first), rest) if first.isdigit() else (1, chunk)
             step = str(increment.get(index, 0) if isinstance(increment, Mapping) else increment)
-            paddable = count - (index == 0)
+            paddable = count - 1 if index == 0 else count
             if paddable:
                 count += math.ceil(paddable * Fraction(step[:-1]) / 100) if step[-1:] == "%" else int(step)
             chunks.append(f"{count}:{rest}" if rest else str(count))

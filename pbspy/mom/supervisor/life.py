@@ -63,11 +63,12 @@ class Life:
             self._supervise()
         else:
             self._kill_all()
-        own = (
-            self._tasks.statuses.get(SCRIPT_TASK, SIGNALLED + signal.SIGTERM) if self._plan["first"] else None
-        )
+        own = None  # a sister has no script, and so no status
+        if self._plan["first"]:
+            own = self._tasks.statuses.get(SCRIPT_TASK, SIGNALLED + signal.SIGTERM)
+        status = watch.verdict.get("status", own)
         logged_out = not (watch.stopping or watch.verdict or self._plan["executable"])
-        self._tasks.hang_up(watch.verdict.get("status") or own or 0, logged_out)
+        self._tasks.hang_up(0 if status is None else status, logged_out)
         # PBS records 0 for an interactive job, whatever it returned; `pbspy run` keeps the truth.
         if self._plan["caller"] and not self._plan["caller"].get("run") and not watch.stopping:
             own = 0
@@ -157,7 +158,10 @@ class Life:
             watch.stopping = True
             tasks.sample()
             tasks.meter.set_running(True)
-            tasks.family.signal(signal.SIGCONT, signal.SIGTERM, *[signal.SIGHUP] * bool(tasks.terminal))
+            signals = [signal.SIGCONT, signal.SIGTERM]
+            if tasks.terminal:
+                signals.append(signal.SIGHUP)
+            tasks.family.signal(*signals)
             watch.until(lambda: not tasks.any_left(), self._plan["kill_delay"])
         elif tasks.cgroup and tasks.cgroup.out_of_memory:
             watch.enforce(only="mem")
@@ -214,7 +218,8 @@ class Life:
             final, succeeded = bool(watch.delivery_is_final), progress["status"] == 0
             delivery = Delivery(final, succeeded, self._plan["umask"], spooled, self._discard, watch.turn)
             result = self._errands.courier(watch.owner).deliver(delivery)
-            result["written"] &= bool(progress.get("prepared"))
+            if not progress.get("prepared"):
+                result["written"] = False
         else:
             result = output.keep_all(spooled, files["undelivered"])
         result["note"] = "; ".join(filter(None, [*notes, result["note"]]))

@@ -184,7 +184,8 @@ class Tasks:
 
     def publish(self, task: int, name: str, data: str) -> bool | None:
         size = self._published_size + len(data) - len(self._published.get((task, name), ""))
-        size += 0 if (task, name) in self._published else len(name) + 100
+        if (task, name) not in self._published:
+            size += len(name) + 100
         if size > _MAX_PUBLISHED:
             return None
         self._published[task, name], self._published_size = data, size

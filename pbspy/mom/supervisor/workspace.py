@@ -30,7 +30,8 @@ def _write_nodes(plan: Plan, path: str) -> None:
 
 def rewrite_node_file(plan: Plan) -> None:
     """Whole or not at all: the job may be reading it."""
-    _write_nodes(plan, draft := plan["node_file"] + ".new")
+    draft = plan["node_file"] + ".new"
+    _write_nodes(plan, draft)
     os.rename(draft, plan["node_file"])
 
 
