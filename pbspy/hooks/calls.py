@@ -74,7 +74,7 @@ class Launch(Record, frozen=True):
     environment: dict[bytes, bytes]
 
 
-class Request(Record, frozen=True):
+class ManagerRequest(Record, frozen=True):
     """A manager's request; its attributes are the call's `requested`. The numbers are those of the wire."""
 
     command: int
@@ -98,7 +98,7 @@ class Call(Record, frozen=True):
     # As it stands, in PBS's attributes; empty at resvsub.
     reservation: Sequence[Change] = ()
     reservation_id: str = ""
-    request: Request | None = None
+    request: ManagerRequest | None = None
     node: Node | None = None  # provision; modifyvnode, after the change
     node_before: Node | None = None
     # The words of each one's state that its record lacks, such as job-busy.

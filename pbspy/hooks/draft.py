@@ -7,7 +7,7 @@ from typing import Literal
 
 from pbspy.hooks import tables
 from pbspy.hooks.calls import AS_USER_EVENTS, MODIFY_EVENTS, MOM_EVENTS, SUBMIT_EVENTS, Call, Launch, Verdict
-from pbspy.hooks.protocol import Log, Setting
+from pbspy.hooks.protocol import HookContext, Log
 from pbspy.ifl.errors import BadValue, PbsError
 from pbspy.model.attributes import SET, UNSET, Change
 from pbspy.model.environment import format_variables, parse_variables
@@ -29,17 +29,17 @@ class Rejected(BaseException):
     """Not an Exception, so that a hook's own `except Exception` lets it pass."""
 
 
-class Draft:
+class VerdictDraft:
     def __init__(
         self,
         call: Call,
         so_far: Verdict,
-        setting: Setting,
+        context: HookContext,
         catalog: Catalog,
         ask: Callable[[Read], Found],
         write: Callable[[Log], None],
     ) -> None:
-        self.call, self.verdict, self.setting, self.catalog = call, so_far, setting, catalog
+        self.call, self.verdict, self.context, self.catalog = call, so_far, context, catalog
         self._ask, self._write = ask, write
         self._applied: tuple[tuple[Change, ...], Job] | None = None
         self.begin(_NO_HOOK)

@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NoReturn
 
-from pbspy.hooks.calls import Request, node_state
-from pbspy.hooks.draft import Draft, Rejected
+from pbspy.hooks.calls import ManagerRequest, node_state
+from pbspy.hooks.draft import Rejected, VerdictDraft
 from pbspy.model.attributes import UNSET, Change
 from pbspy.model.chunks import Chunk, format_select
 from pbspy.model.environment import parse_variables
@@ -38,10 +38,10 @@ def _decoded(variables: dict[bytes, bytes]) -> dict[str, str]:
     return {os.fsdecode(name): os.fsdecode(value) for name, value in variables.items()}
 
 
-class Site:
+class HookSite:
     """The server's state as it is at each call."""
 
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self, draft: VerdictDraft) -> None:
         self._read = draft.read
 
     def server(self) -> Server:
@@ -77,13 +77,13 @@ class Site:
 
 
 class Event:
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self, draft: VerdictDraft) -> None:
         self._draft = draft
         self.name = draft.call.event
         self.requestor = draft.call.requestor
         self.requestor_host = draft.call.requestor_host
-        self.local_node = draft.setting.node
-        self.site = Site(draft)
+        self.local_node = draft.context.node
+        self.site = HookSite(draft)
 
     def reject(self, message: str) -> NoReturn:
         """Ends the hook. The user sees the message."""
@@ -246,7 +246,7 @@ class ReservationEvent(Event):
 
 class ManagementEvent(Event):
     @property
-    def request(self) -> Request:
+    def request(self) -> ManagerRequest:
         assert self._draft.call.request
         return self._draft.call.request
 

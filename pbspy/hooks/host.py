@@ -27,12 +27,12 @@ from pbspy.hooks.protocol import (
     LOAD,
     MEMORY_LIMIT,
     Born,
+    HookContext,
+    HookStep,
+    JobScriptPart,
     Load,
     Log,
-    Run,
-    ScriptPart,
-    Setting,
-    Step,
+    RunRequest,
     frame,
     unframe,
 )
@@ -47,7 +47,7 @@ _LONGEST_FROM_DAEMON = 1 << 32  # the daemon is trusted
 _REHEARSAL = b"import pbs\npbs.select(1), pbs.event().job.Resource_List.mem\npbs.event().accept()"
 
 
-class _Line:
+class _DaemonConnection:
     """This process's end of its `Worker`."""
 
     def __init__(self, descriptor: int, dump: int, lifeline: int) -> None:
@@ -78,7 +78,7 @@ class _Line:
         parts = []
         while length := framing.body_size(self._reader.read(framing.SIZE_BYTES), _LONGEST_FROM_DAEMON):
             message = unframe(self._reader.read(length))
-            if isinstance(message, ScriptPart):
+            if isinstance(message, JobScriptPart):
                 parts.append(message.data)
             elif parts:
                 return replace(message, call=replace(message.call, script=b"".join(parts)))
@@ -102,19 +102,19 @@ class _Line:
             os.close(descriptor)
 
 
-def _load(line: _Line, previous: Pipeline) -> Pipeline:
+def _load(connection: _DaemonConnection, previous: Pipeline) -> Pipeline:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     gc.unfreeze()
-    load: Load = line.receive()
-    pipeline = Pipeline(load.setting, previous)
+    load: Load = connection.receive()
+    pipeline = Pipeline(load.context, previous)
     for hook in load.hooks:
-        line.die_with_daemon(True)
+        connection.die_with_daemon(True)
         loaded = pipeline.load(hook)
-        line.die_with_daemon(False)
-        line.send(loaded)
+        connection.die_with_daemon(False)
+        connection.send(loaded)
     pipeline.register()
-    line.close()
-    _rehearse(load.setting)
+    connection.close()
+    _rehearse(load.context)
     signal.signal(signal.SIGCHLD, _reap)
     _reap()
     # Keeps a worker's collector from copying the pages that it shares with this process.
@@ -122,12 +122,12 @@ def _load(line: _Line, previous: Pipeline) -> Pipeline:
     return pipeline
 
 
-def _rehearse(setting: Setting) -> None:
+def _rehearse(context: HookContext) -> None:
     """Take a worker's path here, so that no fork has to build the select parser or fill a cache."""
-    pipeline = Pipeline(replace(setting, folder=""))
+    pipeline = Pipeline(replace(context, folder=""))
     pipeline.load(Hook(name="rehearsal", events=("execjob_begin",), script=_REHEARSAL))
     pipeline.register()
-    run = Run(Call("execjob_begin", job=Job(id="0", number=0)), ("rehearsal",))
+    run = RunRequest(Call("execjob_begin", job=Job(id="0", number=0)), ("rehearsal",))
     pipeline.run(_as_received(run), lambda _: Found(), _as_received)
 
 
@@ -144,28 +144,28 @@ def _reap(*_: object) -> None:
 def _work(pipeline: Pipeline, descriptors: list[int]) -> None:
     os.setsid()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    line = _Line(*descriptors)
-    run: Run | None
+    connection = _DaemonConnection(*descriptors)
+    run: RunRequest | None
     names: tuple[str, ...] = ()
 
-    def tell(message: Log | Step) -> None:
+    def tell(message: Log | HookStep) -> None:
         nonlocal names
-        if isinstance(message, Step):
+        if isinstance(message, HookStep):
             signal.alarm(0)
             names = names[1:]
             more_to_come = message.verdict.rejection is None and len(names) > 0
             # After the last step the daemon may close the pipe, and must not kill what a hook left behind.
-            line.die_with_daemon(more_to_come)
+            connection.die_with_daemon(more_to_come)
             if _worn_out():
                 message = replace(message, worn_out=True)
-        line.send(message)
+        connection.send(message)
 
-    while run := line.receive():
+    while run := connection.receive():
         if run.as_user and run.call.job:
             _become(run.call.job.user, run.call.job.group)
         names = run.names
-        line.die_with_daemon(True)
-        pipeline.run(run, line.ask, tell)
+        connection.die_with_daemon(True)
+        pipeline.run(run, connection.ask, tell)
 
 
 def _worn_out() -> bool:
@@ -195,11 +195,11 @@ def main() -> None:
     requests = socket.socket(fileno=int(sys.argv[1]))
     requests.set_inheritable(False)
     signal.signal(DUMP_SIGNAL, signal.SIG_DFL)
-    pipeline = Pipeline(Setting())
+    pipeline = Pipeline(HookContext())
     while True:
         request, descriptors, _, _ = socket.recv_fds(requests, 1, 3)
         if request == LOAD:
-            pipeline = _load(_Line(*descriptors), pipeline)
+            pipeline = _load(_DaemonConnection(*descriptors), pipeline)
         elif request == FORK:
             _fork(pipeline, requests, descriptors)
         else:
@@ -208,7 +208,7 @@ def main() -> None:
 
 
 def _fork(pipeline: Pipeline, requests: socket.socket, descriptors: list[int]) -> None:
-    # If there is no process to be had, the daemon sees the line close.
+    # If there is no process to be had, the daemon sees the connection close.
     with suppress(OSError):
         if os.fork() == 0:
             try:

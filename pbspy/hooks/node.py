@@ -38,7 +38,7 @@ _COUNTERS = ("cput", "mem", "vmem", "cpupercent")
 log = logging.getLogger(__name__)
 
 
-class Outcome(Record, frozen=True):
+class NodeHookOutcome(Record, frozen=True):
     job: Job  # with the hooks' changes
     rejection: str | None = None
     # At begin, prologue and launch: the run must not start, and ends with this status.
@@ -115,10 +115,10 @@ class NodeHooks:
         stdout_file: str = "",
         stderr_file: str = "",
         for_task: bool = False,
-    ) -> Outcome:
+    ) -> NodeHookOutcome:
         """Never raises, and costs nothing if the event has no hook."""
         if not self.wants(event):
-            return Outcome(job, launch=launch)
+            return NodeHookOutcome(job, launch=launch)
         if self._startup:
             await asyncio.shield(self._startup)
         seen = replace(job, exit_status=exit_status, state=job.state if exit_status is None else "E")
@@ -141,7 +141,7 @@ class NodeHooks:
             status = _FATES.get(verdict.fates.get(job.id, ""))
             if status is None and verdict.rejection is not None:
                 status = _ON_REJECTION[event]
-        return Outcome(
+        return NodeHookOutcome(
             self._changed(job, verdict.changes), verdict.rejection, status, verdict.launch or launch
         )
 

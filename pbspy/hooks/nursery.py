@@ -6,14 +6,14 @@ import subprocess
 import sys
 from collections.abc import Sequence
 
-from pbspy.hooks.protocol import FORK, LOAD, Load, Loaded, Setting
-from pbspy.hooks.worker import Source, Worker, WorkerLost
+from pbspy.hooks.protocol import FORK, LOAD, HookContext, Load, Loaded
+from pbspy.hooks.worker import Source, WorkerHandle, WorkerLost
 from pbspy.model.hook import Hook
 
 LOAD_SECONDS = 30
 
 
-class Nursery:
+class HostProcess:
     def __init__(self, source: Source) -> None:
         self._source = source
         self._process: subprocess.Popen[bytes] | None = None
@@ -23,28 +23,30 @@ class Nursery:
     def alive(self) -> bool:
         return self._process is not None and self._process.poll() is None
 
-    async def load(self, hooks: Sequence[Hook], setting: Setting) -> list[Loaded]:
+    async def load(self, hooks: Sequence[Hook], context: HookContext) -> list[Loaded]:
         """Workers forked from now on have these hooks. A plugin that hangs or kills the host is left out."""
         culprits: dict[int, Loaded] = {}
         while remaining := [index for index in range(len(hooks)) if index not in culprits]:
-            line = await self._open(LOAD)
-            load = Load(tuple(hooks[index] for index in remaining), setting)
+            connection = await self._open(LOAD)
+            load = Load(tuple(hooks[index] for index in remaining), context)
             results = dict(culprits)
             try:
                 for index in remaining:
-                    results[index] = await line.receive(LOAD_SECONDS, load if index == remaining[0] else None)
+                    results[index] = await connection.receive(
+                        LOAD_SECONDS, load if index == remaining[0] else None
+                    )
             except WorkerLost as lost:
                 self.close()
                 # Loading a script runs none of it, so it is never to blame.
-                if not line.pid or hooks[index].kind == "script":
+                if not connection.pid or hooks[index].kind == "script":
                     raise ChildProcessError(f"it {lost}") from None
                 culprits[index] = Loaded(problem=f"while loading, it {lost}")
             else:
-                line.close()
+                connection.close()
                 return [results[index] for index in range(len(hooks))]
         return [culprits[index] for index in range(len(hooks))]
 
-    async def fork(self) -> Worker:
+    async def fork(self) -> WorkerHandle:
         return await self._open(FORK)
 
     def close(self) -> None:
@@ -55,10 +57,10 @@ class Nursery:
             asyncio.get_running_loop().call_later(1, _reap, self._process)
         self._process = self._requests = None
 
-    async def _open(self, request: bytes) -> Worker:
+    async def _open(self, request: bytes) -> WorkerHandle:
         if request == LOAD and not self.alive:
             self._spawn()
-        worker = Worker(self._source)
+        worker = WorkerHandle(self._source)
         try:
             while not self._send(request, worker):
                 await asyncio.sleep(0.005)
@@ -68,7 +70,7 @@ class Nursery:
         worker.handed_over()
         return worker
 
-    def _send(self, request: bytes, worker: Worker) -> bool:
+    def _send(self, request: bytes, worker: WorkerHandle) -> bool:
         if self._requests is None:
             raise BrokenPipeError("the hook host is not running")
         try:

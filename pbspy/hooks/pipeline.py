@@ -16,11 +16,11 @@ from pbspy.hooks import specs
 from pbspy.hooks.api import hookimpl
 from pbspy.hooks.calls import EVENTS, MOM_EVENTS, Verdict
 from pbspy.hooks.compat.script import load_script
-from pbspy.hooks.draft import MAX_LINE, Draft, Rejected
+from pbspy.hooks.draft import MAX_LINE, Rejected, VerdictDraft
 from pbspy.hooks.events import Event
 from pbspy.hooks.loading import Functions, NotLoaded, describe_failure, load_plugin
 from pbspy.hooks.outcome import after_failure, in_order, summary
-from pbspy.hooks.protocol import Loaded, Log, Run, Setting, Step
+from pbspy.hooks.protocol import HookContext, HookStep, Loaded, Log, RunRequest
 from pbspy.model.hook import Found, Hook, Read, Tally
 from pbspy.model.record import replace
 from pbspy.model.resources import BUILT_IN
@@ -31,11 +31,11 @@ _EVENT_CLASSES: dict[str, type[Event]] = {
 
 
 class Pipeline:
-    def __init__(self, setting: Setting, previous: "Pipeline | None" = None) -> None:
+    def __init__(self, context: HookContext, previous: "Pipeline | None" = None) -> None:
         """A plugin that the `previous` one had is not imported again."""
         self._earlier: dict[str, tuple[Hook, Functions]] = previous._sound if previous else {}
-        self._setting = setting
-        self._catalog = {**BUILT_IN, **{resource.name: resource for resource in setting.resources}}
+        self._context = context
+        self._catalog = {**BUILT_IN, **{resource.name: resource for resource in context.resources}}
         self._loaded: dict[str, tuple[Hook, Functions]] = {}
         self._sound: dict[
             str, tuple[Hook, Functions]
@@ -43,7 +43,7 @@ class Pipeline:
         self._manager = pluggy.PluginManager(specs.PROJECT)
         self._manager.add_hookspecs(specs)
         self._names: tuple[str, ...] = ()
-        self._tell: Callable[[Log | Step], None] = lambda _: None
+        self._tell: Callable[[Log | HookStep], None] = lambda _: None
         self._output = _Output()
 
     def load(self, hook: Hook) -> Loaded:
@@ -66,7 +66,7 @@ class Pipeline:
     def _functions_of(self, hook: Hook) -> tuple[Hook, Functions]:
         if (earlier := self._earlier.get(hook.name)) and earlier[0] == hook:
             return earlier
-        return load_script(hook, self._setting) if hook.kind == "script" else load_plugin(hook)
+        return load_script(hook, self._context) if hook.kind == "script" else load_plugin(hook)
 
     def register(self) -> None:
         """After the last `load`. pluggy calls the last registered first."""
@@ -74,9 +74,11 @@ class Pipeline:
             guards = {name: self._guarded(hook, call) for name, call in self._loaded[hook.name][1].items()}
             self._manager.register(SimpleNamespace(**guards), hook.name)
 
-    def run(self, run: Run, ask: Callable[[Read], Found], tell: Callable[[Log | Step], None]) -> Verdict:
+    def run(
+        self, run: RunRequest, ask: Callable[[Read], Found], tell: Callable[[Log | HookStep], None]
+    ) -> Verdict:
         self._names, self._tell = run.names, tell
-        draft = Draft(run.call, run.so_far, self._setting, self._catalog, ask, tell)
+        draft = VerdictDraft(run.call, run.so_far, self._context, self._catalog, ask, tell)
         getattr(self._manager.hook, run.call.event)(event=_EVENT_CLASSES[run.call.event](draft))
         return draft.verdict
 
@@ -95,7 +97,7 @@ def _fail(problem: str, event: Event) -> None:
     raise NotLoaded(problem)
 
 
-def _attempt(hook: Hook, function: Callable[..., object], event: Event, output: "_Output") -> Step:
+def _attempt(hook: Hook, function: Callable[..., object], event: Event, output: "_Output") -> HookStep:
     draft = event._draft
     draft.begin(hook)
     before, began, failure = draft.verdict, time.monotonic(), ""
@@ -124,7 +126,7 @@ def _attempt(hook: Hook, function: Callable[..., object], event: Event, output: 
         longest=seconds,
         last_failure=failure.rpartition("\n")[2][:400],
     )
-    return Step(draft.verdict, tally)
+    return HookStep(draft.verdict, tally)
 
 
 def _fit_to_show(message: str, event: str) -> str:
@@ -157,10 +159,10 @@ class _Output(io.BufferedIOBase):
     closed = False
 
     def __init__(self) -> None:
-        self._draft: Draft | None = None
+        self._draft: VerdictDraft | None = None
         self._text: TextIO | None = None
 
-    def to(self, draft: Draft) -> TextIO:
+    def to(self, draft: VerdictDraft) -> TextIO:
         self._draft = draft
         if not (self._text and self._text.buffer):
             self._text = io.TextIOWrapper(self, "utf-8", "backslashreplace", line_buffering=True)

@@ -1,11 +1,14 @@
 """Between a daemon and its hook processes.
 
-    Load -> one Loaded for each hook          (the host)
-    Run  -> one Step for each hook, up to the first rejection        (a worker)
+    Load       -> one Loaded for each hook                                 (the host)
+    RunRequest -> one HookStep for each hook, up to the first rejection    (a worker)
 
 Log and Read may come at any point in between. Each is a sized frame of msgpack. Text here may hold
 surrogate escapes, which msgspec refuses, so such a message goes as the standard library's JSON, which
 is several times slower (benchmarks/hooks.py).
+
+A daemon that has not been restarted since an upgrade starts the new release's host, so the names on the
+wire stay as they were released.
 """
 
 import json
@@ -21,7 +24,7 @@ from pbspy.model.hook import Found, Hook, Read, Tally
 from pbspy.model.record import Message, Record
 from pbspy.model.resources import Resource
 
-# Requests to the host. Each comes with the descriptors of a new line.
+# Requests to the host. Each comes with the descriptors of a new connection.
 LOAD, FORK = b"l", b"f"
 MAX_FRAME = 1 << 28
 SCRIPT_PART = 1 << 20
@@ -30,7 +33,7 @@ MEMORY_LIMIT = 1 << 30
 DUMP_SIGNAL = signal.SIGUSR2
 
 
-class Setting(Record, frozen=True):
+class HookContext(Record, frozen=True):
     """Where the hooks run."""
 
     folder: str = ""  # for the configuration files of scripts
@@ -44,7 +47,7 @@ class Setting(Record, frozen=True):
 
 class Load(Message, frozen=True):
     hooks: tuple[Hook, ...]
-    setting: Setting
+    context: HookContext = msgspec.field(name="setting")
 
 
 class Loaded(Message, frozen=True):
@@ -54,20 +57,20 @@ class Loaded(Message, frozen=True):
     problem: str = ""
 
 
-class Run(Message, frozen=True):
+class RunRequest(Message, frozen=True, tag="Run"):
     call: Call
     names: tuple[str, ...]
     so_far: Verdict = Verdict()
     as_user: bool = False
 
 
-class ScriptPart(Message, frozen=True):
-    """A long job script goes ahead of its `Run` in these, so that the daemon never copies it whole."""
+class JobScriptPart(Message, frozen=True, tag="ScriptPart"):
+    """A long job script goes ahead of its `RunRequest` in these, so that the daemon never copies it whole."""
 
     data: bytes
 
 
-class Step(Message, frozen=True):
+class HookStep(Message, frozen=True, tag="Step"):
     verdict: Verdict
     tally: Tally
     worn_out: bool = False  # its hooks have leaked so much that the worker should be replaced
@@ -83,8 +86,8 @@ class Born(Message, frozen=True):
     pid: int
 
 
-ToWorker = Load | ScriptPart | Run | Found
-FromWorker = Loaded | Step | Log | Read | Born
+ToWorker = Load | JobScriptPart | RunRequest | Found
+FromWorker = Loaded | HookStep | Log | Read | Born
 
 
 _encode = msgspec.msgpack.Encoder().encode

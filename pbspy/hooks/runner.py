@@ -11,11 +11,11 @@ from pathlib import Path
 
 from pbspy.hooks.calls import AS_USER_EVENTS, MOM_EVENTS, Call, Verdict
 from pbspy.hooks.discovery import find_plugins
-from pbspy.hooks.nursery import Nursery
+from pbspy.hooks.nursery import HostProcess
 from pbspy.hooks.outcome import after_failure, in_order
-from pbspy.hooks.protocol import Run, Setting, Step
-from pbspy.hooks.turns import Turns
-from pbspy.hooks.worker import Source, Worker, WorkerLost
+from pbspy.hooks.protocol import HookContext, HookStep, RunRequest
+from pbspy.hooks.turns import ConcurrencyLimit
+from pbspy.hooks.worker import Source, WorkerHandle, WorkerLost
 from pbspy.model.hook import Found, Hook, Read, Tally
 from pbspy.model.record import replace
 from pbspy.model.resources import Resource
@@ -49,13 +49,15 @@ class HookRunner:
         self.problems: dict[str, str] = {}  # why a hook did not load, by name
         self.tallies: dict[str, dict[str, Tally]] = {}  # by hook, then event
         self._plugin_folder = plugin_folder
-        self._setting = Setting(str(config_folder or ""), node, dict(conf or {}))
+        self._context = HookContext(str(config_folder or ""), node, dict(conf or {}))
         self._given: list[Hook] = []
         self._by_event: dict[str, list[Hook]] = {}
-        self._nursery = Nursery(source)
-        self._turns = Turns(workers)
-        self._warm: list[Worker] = []
-        self._spare: Worker | None = None  # forked ahead, for the next event that needs a process of its own
+        self._host = HostProcess(source)
+        self._concurrency = ConcurrencyLimit(workers)
+        self._warm: list[WorkerHandle] = []
+        self._spare: WorkerHandle | None = (
+            None  # forked ahead, for the next event that needs a process of its own
+        )
         self._generation = 0
         self._loading: asyncio.Task[None] | None = None
         self._must_load = self._must_search = self._unknown = self._closed = False
@@ -74,13 +76,13 @@ class HookRunner:
     def configure(self, hooks: Iterable[Hook], resources: Iterable[Resource] = ()) -> None:
         """Set the hooks that do not come from the folder, and the site's own resources."""
         given = [h for h in hooks if h.enabled and (h.kind != "script" or (h.events and h.script))]
-        setting = replace(self._setting, resources=tuple(resources))
-        if (given, setting) != (self._given, self._setting):
+        context = replace(self._context, resources=tuple(resources))
+        if (given, context) != (self._given, self._context):
             for name in {hook.name for hook in self._given} - {hook.name for hook in given}:
-                if path := setting.config_file(name):
+                if path := context.config_file(name):
                     with suppress(OSError):
                         os.unlink(path)
-            self._given, self._setting = given, setting
+            self._given, self._context = given, context
             self._index([*self.plugins, *given])
             self._load_soon()
 
@@ -104,7 +106,7 @@ class HookRunner:
             verdict = await self._run(call, only)
             await self._fork_spare()
             return verdict
-        async with self._turns:
+        async with self._concurrency:
             return await self._run(call, only)
 
     def count(self, hook: str, event: str, tally: Tally) -> None:
@@ -116,13 +118,13 @@ class HookRunner:
         if self._loading:
             self._loading.cancel()
         self._retire()
-        self._nursery.close()
+        self._host.close()
 
     async def _fork_spare(self) -> None:
         if not (self._spare or self._loading):
             generation = self._generation
             with suppress(OSError):
-                spare = await self._nursery.fork()
+                spare = await self._host.fork()
                 if self._spare or generation != self._generation:
                     spare.close()
                 else:
@@ -158,12 +160,12 @@ class HookRunner:
         plugins, problems = self.plugins, dict(self.problems)
         searching, self._must_search = self._must_search, False
         if searching:
-            self._nursery.close()
+            self._host.close()
         if searching and self._plugin_folder:
             plugins, problems = await asyncio.to_thread(find_plugins, self._plugin_folder)
         hooks = [*plugins, *self._given]
         try:
-            results = await self._nursery.load(hooks, self._setting)
+            results = await self._host.load(hooks, self._context)
         except OSError as error:
             unknown = [hook.name for hook in plugins if hook.kind == "file" and not hook.events]
             self.problems |= dict.fromkeys(unknown, f"the hook host cannot start: {error}")
@@ -182,7 +184,7 @@ class HookRunner:
         # If the hooks have changed again meanwhile, an event must still wait for the new ones.
         self._index([*self.plugins, *self._given] if self._must_load else [r.hook for r in results if r.hook])
         if searching and not self.hooks:
-            self._nursery.close()
+            self._host.close()
 
     def _index(self, hooks: list[Hook]) -> None:
         self.hooks, self._by_event = in_order(hooks), {}
@@ -208,7 +210,7 @@ class HookRunner:
                 break
         return verdict
 
-    async def _warm_worker(self, event: str) -> Worker | None:
+    async def _warm_worker(self, event: str) -> WorkerHandle | None:
         """If there is none, the host is ready to fork one."""
         if self._loading:
             await self.ready()
@@ -221,23 +223,23 @@ class HookRunner:
             if (worker := self._warm.pop()).idle:
                 return worker
             worker.close()
-        if event in self._by_event and not self._nursery.alive:
+        if event in self._by_event and not self._host.alive:
             self._load_soon()
             await self.ready()
         return None
 
     async def _round(
-        self, worker: Worker | None, call: Call, hooks: list[Hook], so_far: Verdict, done: set[str]
+        self, worker: WorkerHandle | None, call: Call, hooks: list[Hook], so_far: Verdict, done: set[str]
     ) -> Verdict:
-        run = Run(call, tuple(hook.name for hook in hooks), so_far, _as_user(hooks[0], call))
+        run = RunRequest(call, tuple(hook.name for hook in hooks), so_far, _as_user(hooks[0], call))
         hook, began, generation = hooks[0], time.monotonic(), self._generation
         spoilt = False  # a hook that has raised may have left its process in any state
         try:
             if worker is None:
-                worker = await self._nursery.fork()
+                worker = await self._host.fork()
             for hook in hooks:
                 began = time.monotonic()
-                step: Step = await worker.receive(hook.alarm, run if hook is hooks[0] else None)
+                step: HookStep = await worker.receive(hook.alarm, run if hook is hooks[0] else None)
                 done.add(hook.name)
                 self.count(hook.name, call.event, step.tally)
                 if step.worn_out or step.tally.failures > 0:

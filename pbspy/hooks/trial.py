@@ -13,10 +13,10 @@ from typing import Any
 
 from pbspy.hooks import tables
 from pbspy.hooks.answers import answer
-from pbspy.hooks.calls import MODIFY_EVENTS, MOM_EVENTS, Call, Launch, Request, Verdict
+from pbspy.hooks.calls import MODIFY_EVENTS, MOM_EVENTS, Call, Launch, ManagerRequest, Verdict
 from pbspy.hooks.discovery import GROUP
-from pbspy.hooks.draft import Draft
-from pbspy.hooks.protocol import Log, Setting
+from pbspy.hooks.draft import VerdictDraft
+from pbspy.hooks.protocol import HookContext, Log
 from pbspy.model.attributes import SET, Change, Role, View
 from pbspy.model.chunks import Chunk, Share, counted, sum_of
 from pbspy.model.environment import parse_variables
@@ -62,7 +62,7 @@ def as_changes(attributes: Mapping[str, str]) -> list[Change]:
 
 
 @dataclass
-class Stage:
+class MadeUpSite:
     """The site that the hook sees."""
 
     queues: Sequence[str] = ()  # besides workq
@@ -74,13 +74,13 @@ class Stage:
     user: str = field(default_factory=getpass.getuser)
 
     @property
-    def setting(self) -> Setting:
+    def context(self) -> HookContext:
         own = tuple(Resource(name, *text.split(":", 1)) for name, text in self.resources.items())
-        return Setting(node=self.nodes[0].mom, conf={"PBS_SERVER": SERVER}, resources=own)
+        return HookContext(node=self.nodes[0].mom, conf={"PBS_SERVER": SERVER}, resources=own)
 
     @property
     def catalog(self) -> Catalog:
-        return {**BUILT_IN, **{resource.name: resource for resource in self.setting.resources}}
+        return {**BUILT_IN, **{resource.name: resource for resource in self.context.resources}}
 
     def read(self, question: Read) -> Found:
         kind, within = question.kind, question.within
@@ -118,7 +118,7 @@ class Stage:
             case "movejob":
                 return replace(call, job=replace(job, queue=QUEUE), destination=job.queue)
             case "management":
-                return replace(call, request=Request(2, 0, SERVER, int(time.time())), requested=change)
+                return replace(call, request=ManagerRequest(2, 0, SERVER, int(time.time())), requested=change)
             case "modifyvnode":
                 return replace(call, node=replace(node, offline=not node.offline), node_before=node)
             case "provision":
@@ -180,11 +180,11 @@ class Stage:
         return replace(call, reservation=attributes, reservation_id=f"R1.{SERVER}", requested=change)
 
 
-class Result:
+class HookResult:
     """What a hook did. In `changes` and `nodes`, None is a value that it unset."""
 
     def __init__(
-        self, stage: Stage, call: Call, verdict: Verdict, lines: Sequence[Log], failed: bool
+        self, site: MadeUpSite, call: Call, verdict: Verdict, lines: Sequence[Log], failed: bool
     ) -> None:
         self.accepted = verdict.rejection is None and not failed
         self.rejection = verdict.rejection
@@ -197,7 +197,7 @@ class Result:
         errors = [line for line in lines if line.level >= logging.ERROR][-1:] if failed else []
         self.traceback = errors[0].text if errors else None
         self.log = [text for line in lines if line not in errors for text in line.text.split("\n")]
-        draft = Draft(call, verdict, stage.setting, stage.catalog, stage.read, lambda _: None)
+        draft = VerdictDraft(call, verdict, site.context, site.catalog, site.read, lambda _: None)
         self.job = draft.job if call.job else None
         launch = verdict.launch or call.launch
         self.argv = [os.fsdecode(word) for word in (launch.program, *launch.argv[1:])] if launch else None

@@ -10,7 +10,7 @@ MOST_AT_ONCE = 16
 MOST_OF_ONE_USER = 8
 
 
-class Turns:
+class ConcurrencyLimit:
     """`async with` waits for a turn. Users alternate, and each one's events keep their order.
 
     With `workers`, that many run at once and never more. Without, one runs at a time, and the next begins

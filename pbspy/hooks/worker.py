@@ -20,9 +20,9 @@ from pbspy.hooks.protocol import (
     MEMORY_LIMIT,
     SCRIPT_PART,
     Born,
+    JobScriptPart,
     Log,
-    Run,
-    ScriptPart,
+    RunRequest,
     frame,
     unframe,
 )
@@ -44,7 +44,7 @@ class WorkerLost(Exception):
         self.late = late
 
 
-class Worker:
+class WorkerHandle:
     """`far_ends` go to the process: its socket, its dump file, and a pipe that closes with the daemon."""
 
     def __init__(self, source: Source) -> None:
@@ -117,10 +117,10 @@ class Worker:
             self._socket.shutdown(socket.SHUT_RDWR)
 
     async def _answer(self, first: Message | None) -> Any:
-        if isinstance(first, Run) and len(first.call.script) > SCRIPT_PART:
+        if isinstance(first, RunRequest) and len(first.call.script) > SCRIPT_PART:
             script = first.call.script
             for start in range(0, len(script), SCRIPT_PART):
-                await self.send(ScriptPart(script[start : start + SCRIPT_PART]))
+                await self.send(JobScriptPart(script[start : start + SCRIPT_PART]))
                 await asyncio.sleep(0)
             first = replace(first, call=replace(first.call, script=b""))
         if first:

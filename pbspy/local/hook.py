@@ -16,9 +16,9 @@ from pbspy.cli.options import UsageError
 from pbspy.cli.submission import prepare, read_script
 from pbspy.hooks.calls import EVENTS, SUBMIT_EVENTS, Call
 from pbspy.hooks.pipeline import Pipeline
-from pbspy.hooks.protocol import Log, Run, Step
+from pbspy.hooks.protocol import HookStep, Log, RunRequest
 from pbspy.hooks.runner import HookRunner
-from pbspy.hooks.trial import SERVER, Result, Stage, as_changes, hook_from
+from pbspy.hooks.trial import SERVER, HookResult, MadeUpSite, as_changes, hook_from
 from pbspy.local.home import add_home_option, find_home
 from pbspy.local.main import Failure
 from pbspy.model.hook import Found, Hook, Read
@@ -30,14 +30,14 @@ _RESOURCE_TYPES = ("long", "float", "size", "boolean", "string", "string_array")
 
 
 def _call(
-    stage: Stage, event: str, qsub: Sequence[str], read: Callable[[str], bytes], change: Mapping[str, str]
+    site: MadeUpSite, event: str, qsub: Sequence[str], read: Callable[[str], bytes], change: Mapping[str, str]
 ) -> Call:
     try:
         job = prepare(qsub, Origin(dict(os.environ), {"PBS_SERVER": SERVER}), read=read)
     except (UsageError, cli.Failure) as error:
         raise Failure("qsub: " + "; ".join(filter(None, [error.message, error.hint]))) from None
     ports = {name: "1" for name, given in (("interactive", job.interactive), ("block", job.block)) if given}
-    return stage.call(event, as_changes(job.attributes | ports), job.script, job.queue, as_changes(change))
+    return site.call(event, as_changes(job.attributes | ports), job.script, job.queue, as_changes(change))
 
 
 def _event_of(hook: Hook, event: str | None) -> str:
@@ -55,28 +55,28 @@ def try_hook(
     config: str | None = None,
     change: Mapping[str, str] | None = None,
     **site: Any,
-) -> Result:
-    """The `pbs_hook` fixture. `site` has the fields of a Stage."""
+) -> HookResult:
+    """The `pbs_hook` fixture. `site` has the fields of a `MadeUpSite`."""
     if event not in (None, *EVENTS):
         raise Failure(f"there is no event {event!r}")
-    stage = Stage(**site)
-    pipeline = Pipeline(stage.setting)
+    made_up = MadeUpSite(**site)
+    pipeline = Pipeline(made_up.context)
     loaded = pipeline.load(hook_from(hook, event, None if config is None else config.encode()))
     if loaded.problem or not loaded.hook:
         raise Failure(loaded.problem or f"{hook} is not a site hook")
     pipeline.register()
     words = shlex.split(qsub) if isinstance(qsub, str) else qsub
     call = _call(
-        stage,
+        made_up,
         _event_of(loaded.hook, event),
         words,
         lambda path: script.encode() if path == "-" else read_script(path),
         change or {},
     )
-    told: list[Log | Step] = []
-    verdict = pipeline.run(Run(call, (loaded.hook.name,)), stage.read, told.append)
-    failed = any(isinstance(step, Step) and step.tally.failures for step in told)
-    return Result(stage, call, verdict, [line for line in told if isinstance(line, Log)], failed)
+    told: list[Log | HookStep] = []
+    verdict = pipeline.run(RunRequest(call, (loaded.hook.name,)), made_up.read, told.append)
+    failed = any(isinstance(step, HookStep) and step.tally.failures for step in told)
+    return HookResult(made_up, call, verdict, [line for line in told if isinstance(line, Log)], failed)
 
 
 class _Collector(logging.Handler):
@@ -93,24 +93,24 @@ def _read_script(path: str) -> bytes:
     return b"" if path == "-" and os.isatty(0) else read_script(path)
 
 
-async def _try_in_worker(options: argparse.Namespace, qsub: list[str]) -> tuple[str, Result]:
+async def _try_in_worker(options: argparse.Namespace, qsub: list[str]) -> tuple[str, HookResult]:
     """As a daemon would, so that a hook that hangs or exits is seen to."""
-    stage = Stage(queues=options.queue, resources=dict(options.resource))
+    site = MadeUpSite(queues=options.queue, resources=dict(options.resource))
     hook = hook_from(options.file, options.event, options.config and options.config.read_bytes())
 
     async def source(question: Read) -> Found:
-        return stage.read(question)
+        return site.read(question)
 
     collector = _Collector()
     logging.basicConfig(level=logging.INFO, handlers=[collector], force=True)
-    runner = HookRunner(None, node=stage.setting.node, conf=stage.setting.conf, source=source)
+    runner = HookRunner(None, node=site.context.node, conf=site.context.conf, source=source)
     try:
-        runner.configure([replace(hook, alarm=options.alarm, debug=True)], stage.setting.resources)
+        runner.configure([replace(hook, alarm=options.alarm, debug=True)], site.context.resources)
         await runner.ready()
         if runner.problems or not runner.hooks:
             raise Failure(runner.problems.get(hook.name, f"{options.file} is empty, or not a site hook"))
         event = _event_of(runner.hooks[0], options.event)
-        call = _call(stage, event, qsub, _read_script, dict(options.change))
+        call = _call(site, event, qsub, _read_script, dict(options.change))
         verdict = await runner.run(call)
     finally:
         runner.close()
@@ -120,10 +120,10 @@ async def _try_in_worker(options: argparse.Namespace, qsub: list[str]) -> tuple[
         for line in collector.lines
         if line.level > logging.INFO or not line.text.startswith(f"{event} hook '{hook.name}' ")
     ]
-    return event, Result(stage, call, verdict, lines, failed)
+    return event, HookResult(site, call, verdict, lines, failed)
 
 
-def _changes(result: Result) -> Iterator[tuple[str, object]]:
+def _changes(result: HookResult) -> Iterator[tuple[str, object]]:
     if result.queue:
         yield "queue", result.queue
     yield from result.changes.items()

@@ -13,10 +13,10 @@ from pbspy.model.orders import Check, Checked, Start
 from pbspy.model.record import replace
 from pbspy.model.run import RunId
 from pbspy.mom import planning
-from pbspy.mom.planning import Setting
-from pbspy.mom.run import NodeRun, Stored
+from pbspy.mom.planning import MomContext
+from pbspy.mom.run import NodeRun, StoredRun
 from pbspy.mom.supervisor.account import CannotStart, NodeFault
-from pbspy.mom.supervisors import Supervisors
+from pbspy.mom.supervisors import SupervisorPool
 from pbspy.mom.tether import SupervisedSoFar
 
 PREFIX = "check."
@@ -24,10 +24,10 @@ PATIENCE = 30
 _AT_ONCE = 8
 
 
-class Checks:
-    def __init__(self, setting: Setting, supervisors: Supervisors, send: Callable[[Checked], object]) -> None:
-        self._setting = setting
-        self._supervisors = supervisors
+class StartChecks:
+    def __init__(self, context: MomContext, pool: SupervisorPool, send: Callable[[Checked], object]) -> None:
+        self._context = context
+        self._pool = pool
         self._send = send
         self._under_way: set[str] = set()
         self._room = asyncio.Semaphore(_AT_ONCE)
@@ -55,11 +55,11 @@ class Checks:
     async def _trial(self, check: Check) -> str:
         """Why it could not start, if it could not."""
         # Nobody can guess the name, and so put anything in its way.
-        job = planning.stand_in(RunId(PREFIX + secrets.token_hex(8), 1), self._setting.name)
+        job = planning.stand_in(RunId(PREFIX + secrets.token_hex(8), 1), self._context.name)
         workdir = None if check.at_home else "/"
         job = replace(job, user=check.user, group=check.group, shells=("true",), workdir=workdir)
-        stored = Stored(Start(job, b"true\n", {}, 0), planning.allot(job, self._setting), trial=True)
-        run = NodeRun(SupervisedSoFar(), stored, self._setting, self._supervisors, lambda _: None)
+        stored = StoredRun(Start(job, b"true\n", {}, 0), planning.allot(job, self._context), trial=True)
+        run = NodeRun(SupervisedSoFar(), stored, self._context, self._pool, lambda _: None)
         try:
             await run.create_record([])
             async with asyncio.timeout(PATIENCE):

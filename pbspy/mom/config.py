@@ -28,7 +28,7 @@ class Usecp(Record, frozen=True):
         )
 
 
-class Config(Record, frozen=True):
+class MomConfig(Record, frozen=True):
     usecp: tuple[Usecp, ...] = ()
     prologalarm: int = 30
     stagealarm: int = 4 * 3600
@@ -63,7 +63,7 @@ def _boolean(value: str) -> bool:
     return value.lower() == "true"
 
 
-def _usecp(config: Config, value: str) -> Config:
+def _usecp(config: MomConfig, value: str) -> MomConfig:
     words = value.split()
     hosts, _, remote = words[0].partition(":") if len(words) == 2 else ("", "", "")
     if not hosts or not remote.startswith("/") or not words[1].startswith("/"):
@@ -73,20 +73,20 @@ def _usecp(config: Config, value: str) -> Config:
     )
 
 
-def _jobdir_root(config: Config, value: str) -> Config:
+def _jobdir_root(config: MomConfig, value: str) -> MomConfig:
     words = value.split()
     # `shared` asks that only the first node remove the sandbox, which is always so.
     folder = words[0] if len(words) == 2 and words[1].lower() == "shared" else value
     return replace(config, jobdir_root="" if folder.upper() == "PBS_USER_HOME" else _folder(folder))
 
 
-def _enforce(config: Config, value: str) -> Config:
+def _enforce(config: MomConfig, value: str) -> MomConfig:
     if value.lower() != "mem":
         raise ValueError(f"pbspy does not support {value!r}; mem is always enforced")
     return config
 
 
-_DIRECTIVES: dict[str, Callable[[Config, str], Config]] = {
+_DIRECTIVES: dict[str, Callable[[MomConfig, str], MomConfig]] = {
     "$usecp": _usecp,
     "$jobdir_root": _jobdir_root,
     "$enforce": _enforce,
@@ -117,7 +117,7 @@ def _lines(path: Path, problems: list[str]) -> Iterator[tuple[int, str]]:
             yield number, content.strip()
 
 
-def _apply(config: Config, line: str) -> Config:
+def _apply(config: MomConfig, line: str) -> MomConfig:
     name, *rest = line.split(None, 1)
     value = " ".join(rest).replace("\t", " ").partition(" #")[0].strip().strip('"')
     try:
@@ -130,9 +130,9 @@ def _apply(config: Config, line: str) -> Config:
         raise ValueError(f"{name} is ignored: {error}") from None
 
 
-def read_config(home: Path) -> tuple[Config, list[str]]:
+def read_config(home: Path) -> tuple[MomConfig, list[str]]:
     """The settings, and a message for each line that has no effect."""
-    config, environment = Config(), {}
+    config, environment = MomConfig(), {}
     problems: list[str] = []
     path = home / "mom_priv/config"
     for number, line in _lines(path, problems):

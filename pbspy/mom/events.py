@@ -4,23 +4,23 @@ import os
 from functools import partial
 
 from pbspy.hooks.calls import Launch
-from pbspy.hooks.node import NodeHooks, Outcome
+from pbspy.hooks.node import NodeHookOutcome, NodeHooks
 from pbspy.model.job import Job
 from pbspy.model.record import replace
 from pbspy.mom import bulk, planning
 from pbspy.mom.run import NodeRun, StageOnNode
 from pbspy.mom.supervisor.asking import OwnersUid
 from pbspy.mom.supervisor.messages import LaunchOrder
-from pbspy.mom.supervisor.plan import Command
+from pbspy.mom.supervisor.plan import ExecCommand
 
 
-def _as_launch(command: Command) -> Launch:
+def _as_launch(command: ExecCommand) -> Launch:
     variables = {os.fsencode(name): os.fsencode(value) for name, value in command["environment"].items()}
     return Launch(os.fsencode(command["program"]), tuple(map(os.fsencode, command["arguments"])), variables)
 
 
-def _as_command(launch: Launch) -> Command:
-    return Command(
+def _as_command(launch: Launch) -> ExecCommand:
+    return ExecCommand(
         program=os.fsdecode(launch.program),
         arguments=[os.fsdecode(word) for word in launch.argv or [launch.program]],
         environment={os.fsdecode(name): os.fsdecode(value) for name, value in launch.environment.items()},
@@ -32,7 +32,7 @@ def _new_variables(old: Job, new: Job) -> dict[str, str]:
     return {name: value for name, value in planning.job_variables(new).items() if before.get(name) != value}
 
 
-class Events:
+class RunHooks:
     """Each method returns at once if its event has no hook."""
 
     def __init__(self, hooks: NodeHooks) -> None:
@@ -46,7 +46,7 @@ class Events:
     async def begin(self, run: NodeRun) -> None:
         await self._gate(run, "execjob_begin")
 
-    async def approve(self, run: NodeRun, command: Command) -> None:
+    async def approve(self, run: NodeRun, command: ExecCommand) -> None:
         """Let the supervisor launch what it has proposed, as changed by the hooks, or stop the run."""
         before = run.job
         await self._gate(run, "execjob_prologue")
@@ -61,9 +61,9 @@ class Events:
         order = LaunchOrder(do="launch", command=command)
         encoded = await bulk.work_out(run.job, partial(bulk.as_json, run.job, order))
         if not run.stopped:
-            run.tether.order(order, encoded)
+            run.supervisor_link.order(order, encoded)
 
-    async def launch_task(self, run: NodeRun, command: Command) -> Command | None:
+    async def launch_task(self, run: NodeRun, command: ExecCommand) -> ExecCommand | None:
         if not self.wants("execjob_launch"):
             return command
         outcome = await self._call(run, "execjob_launch", launch=_as_launch(command), for_task=True)
@@ -87,7 +87,7 @@ class Events:
 
     async def _after_new_terms(self, run: NodeRun, event: str) -> None:
         if self.wants(event):
-            await run.tether.ask(OwnersUid())  # answered only when the new terms are in force
+            await run.supervisor_link.ask(OwnersUid())  # answered only when the new terms are in force
             await self._call(run, event)
 
     async def stop(self, run: NodeRun) -> None:
@@ -107,11 +107,11 @@ class Events:
         if not run.stopped and not run.forgotten and (outcome := await self._once(run, event)):
             self._stop_if_rejected(run, outcome)
 
-    def _stop_if_rejected(self, run: NodeRun, outcome: Outcome) -> None:
+    def _stop_if_rejected(self, run: NodeRun, outcome: NodeHookOutcome) -> None:
         if outcome.exit is not None:
             run.stop(outcome.exit, outcome.rejection or "", "hook")
 
-    async def _once(self, run: NodeRun, event: str) -> Outcome | None:
+    async def _once(self, run: NodeRun, event: str) -> NodeHookOutcome | None:
         """Also across a restart, unless the MOM died during the hook itself."""
         if not self.wants(event) or event in run.stored.hooked or run.stored.damaged:
             return None
@@ -122,7 +122,7 @@ class Events:
 
     async def _call(
         self, run: NodeRun, event: str, launch: Launch | None = None, pid: int = 0, for_task: bool = False
-    ) -> Outcome:
+    ) -> NodeHookOutcome:
         job, files = run.job, run.output_files()
         outcome = await self._hooks.run(
             event,

@@ -9,7 +9,7 @@ from pbspy.model.job import Job
 from pbspy.model.orders import Excerpt, ReadOutput
 from pbspy.mom import planning
 from pbspy.mom.run import NodeRun
-from pbspy.mom.supervisor.account import Account, CannotStart
+from pbspy.mom.supervisor.account import CannotStart, JobOwner
 from pbspy.mom.supervisor.plan import Stream
 
 SIZE = 256 << 10
@@ -17,7 +17,7 @@ PATIENCE = 10
 
 
 async def send_excerpt(run: NodeRun | None, order: ReadOutput, send: Callable[[Excerpt], object]) -> None:
-    streams = planning.output_streams(run.job, run.setting) if run else []
+    streams = planning.output_streams(run.job, run.context) if run else []
     if run and streams and run.was_prepared:
         send(await asyncio.to_thread(_read, run.job, streams[min(order.stream, len(streams) - 1)], order))
     else:
@@ -42,7 +42,7 @@ def _read(job: Job, stream: Stream, order: ReadOutput) -> Excerpt:
 def _read_in_place(job: Job, path: str, order: ReadOutput) -> Excerpt:
     """The user chose this path, so only a process of the user's may open it."""
     try:
-        owner = Account(job.user, job.group)
+        owner = JobOwner(job.user, job.group)
         command = owner.tool(
             "dd", f"if={os.path.join(owner.home, path)}", f"skip={order.offset}", f"bs={SIZE}"
         )

@@ -10,10 +10,10 @@ from pbspy.mom.run import NodeRun
 
 async def assign_gpus(run: NodeRun, runs: Collection[NodeRun]) -> None:
     """`runs` is a live view. A node that has no GPUs leaves CUDA_VISIBLE_DEVICES alone."""
-    known = run.setting.gpus
+    known = run.context.gpus
     if not known or run.stored.gpus is not None:
         return
-    wanted = int(amount(planning.share(run.job, run.setting.name).get("ngpus")))
+    wanted = int(amount(planning.share(run.job, run.context.name).get("ngpus")))
     while True:
         holders = [other for other in runs if other.stored.gpus and not other.exited] if wanted else []
         held = {gpu for other in holders for gpu in other.stored.gpus or ()}

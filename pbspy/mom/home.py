@@ -35,7 +35,7 @@ class Identity(Record, frozen=True):
     epoch: int = 0
 
 
-class Home:
+class MomHome:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.private = path / "mom_priv"

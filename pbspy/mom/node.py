@@ -16,17 +16,17 @@ from pbspy.model.record import Message, replace
 from pbspy.model.run import Exit, Phase, RunId, Usage
 from pbspy.model.software import PREVIOUS_RELEASE, Capability
 from pbspy.mom import machine, planning, questions, recovery
-from pbspy.mom.checks import Checks
-from pbspy.mom.events import Events
+from pbspy.mom.checks import StartChecks
+from pbspy.mom.events import RunHooks
 from pbspy.mom.excerpts import send_excerpt
 from pbspy.mom.gpus import assign_gpus
 from pbspy.mom.home import Identity
-from pbspy.mom.planning import Setting
-from pbspy.mom.run import NodeRun, StageOnNode, Stored
-from pbspy.mom.sisters import Relay, Sisters
+from pbspy.mom.planning import MomContext
+from pbspy.mom.run import NodeRun, StageOnNode, StoredRun
+from pbspy.mom.sisters import OutputRelay, Sisters
 from pbspy.mom.supervisor.account import CannotStart
 from pbspy.mom.supervisor.asking import ForMom
-from pbspy.mom.supervisors import Supervisors
+from pbspy.mom.supervisors import SupervisorPool
 from pbspy.mom.tether import RECORD_LOST, SupervisedSoFar
 
 log = logging.getLogger(__name__)
@@ -35,36 +35,36 @@ REPORT_INTERVAL = 4
 _REPORTS_AT_ONCE = 100
 
 
-class Node:
-    def __init__(self, setting: Setting, identity: Identity, network: Network) -> None:
+class MomDaemon:
+    def __init__(self, context: MomContext, identity: Identity, network: Network) -> None:
         self.runs: dict[RunId, NodeRun] = {}
         self.sisters = Sisters(self._answer, self.runs, network)
         self.hooks = NodeHooks(
-            setting.name,
-            setting.home.private / "hooks",
-            setting.conf,
+            context.name,
+            context.home.private / "hooks",
+            context.conf,
             send=self._send,
             jobs=lambda: [run.as_it_stands() for run in self.runs.values() if not run.exited],
             add_usage=self._add_usage,
         )
-        self._events = Events(self.hooks)
-        self._setting, self._identity, self._network = setting, identity, network
-        self._supervisors = Supervisors(setting.home)
-        self._checks = Checks(setting, self._supervisors, self._send)
+        self._events = RunHooks(self.hooks)
+        self._context, self._identity, self._network = context, identity, network
+        self._pool = SupervisorPool(context.home)
+        self._checks = StartChecks(context, self._pool, self._send)
         self._server: Channel | None = None
         self._supervisors_told: dict[str, int] = {}
         self._script_parts: list[bytes] = []  # of the next Start
         self._attempts: dict[str, list[NodeRun]] = {}  # by job
         self._resuming = asyncio.Lock()
-        self._relays: dict[RunId, Relay] = {}
+        self._relays: dict[RunId, OutputRelay] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
     def recover(self) -> None:
         """Pick up the runs that an earlier MOM recorded."""
         self.hooks.start()
-        for so_far, stored in recovery.recorded_runs(self._setting):
+        for so_far, stored in recovery.recorded_runs(self._context):
             self._begin(stored, [], so_far)
-        self._supervisors.remove_sockets_except({run.tether.name for run in self.runs.values()})
+        self._pool.remove_sockets_except({run.supervisor_link.name for run in self.runs.values()})
 
     async def serve(self, own_address: str) -> None:
         self._in_background(self._keep_time())
@@ -91,12 +91,12 @@ class Node:
             self._server = None
 
     def _hello(self, address: str) -> orders.Hello:
-        setting = self._setting
+        context = self._context
         reports = tuple(run.report() for run in self.runs.values() if not run.forgotten)
-        resources = machine.resources(len(setting.gpus))
-        limits = "cgroup" if setting.cgroup_limits else "polling"
+        resources = machine.resources(len(context.gpus))
+        limits = "cgroup" if context.cgroup_limits else "polling"
         return orders.Hello(
-            setting.name, address, self._identity.spool_id, resources, reports, limits, orders.VERSION
+            context.name, address, self._identity.spool_id, resources, reports, limits, orders.VERSION
         )
 
     def _accept(self, welcome: orders.Welcome) -> bool:
@@ -107,13 +107,13 @@ class Node:
         log.info("connected to the server %s", welcome.server)
         if welcome.epoch > seen:
             self._identity = replace(self._identity, epoch=welcome.epoch)
-            self._in_background(asyncio.to_thread(self._setting.home.save, self._identity))
+            self._in_background(asyncio.to_thread(self._context.home.save, self._identity))
         return True
 
     def _tell_of_supervisors(self) -> None:
         """The admin must know which installations are still in use."""
         if self._server and self._server.software.can(Capability.SUPERVISOR_COUNTS):
-            earlier = Counter(PREVIOUS_RELEASE for run in self.runs.values() if run.tether.outdated)
+            earlier = Counter(PREVIOUS_RELEASE for run in self.runs.values() if run.supervisor_link.outdated)
             if earlier != self._supervisors_told:
                 self._supervisors_told = dict(earlier)
                 self._server.send(orders.Supervising(self._supervisors_told))
@@ -176,7 +176,7 @@ class Node:
         if order.job.run_id in self.runs:
             self._amend(order.job)
             return
-        stored = Stored(order, planning.allot(order.job, self._setting), long_script=bool(script_parts))
+        stored = StoredRun(order, planning.allot(order.job, self._context), long_script=bool(script_parts))
         self._begin(stored, script_parts, None)
 
     def _obey_about(self, run: NodeRun, order: orders.Order) -> None:
@@ -196,7 +196,7 @@ class Node:
     def _amend(self, job: Job) -> None:
         run = self.runs.get(job.run_id)
         # A released sister hears of its release by Stop.
-        if run and job != run.job and self._setting.name in planning.run_of(job).moms:
+        if run and job != run.job and self._context.name in planning.run_of(job).moms:
             was = run.job
             run.store(job=job)
             self._in_background(self._for_run(run, self._events.amended(run, was)))
@@ -205,9 +205,9 @@ class Node:
         if run := self.runs.get(run_id):
             run.store(hook_usage=run.stored.hook_usage.merged_with(usage))
 
-    def _begin(self, stored: Stored, script_parts: list[bytes], so_far: SupervisedSoFar | None) -> None:
+    def _begin(self, stored: StoredRun, script_parts: list[bytes], so_far: SupervisedSoFar | None) -> None:
         """`so_far` is None for a run that has no record yet."""
-        run = NodeRun(so_far or SupervisedSoFar(), stored, self._setting, self._supervisors, self._send)
+        run = NodeRun(so_far or SupervisedSoFar(), stored, self._context, self._pool, self._send)
         self.runs[run.id] = run
         self._attempts.setdefault(run.id.job_id, []).append(run)
         self._in_background(self._lead(run, script_parts, recorded=so_far is not None))
@@ -230,7 +230,7 @@ class Node:
         await run.until(lambda: run.forgotten)
         await self._for_run(run, self._events.end(run))
         run.dismiss_supervisor()
-        await run.until(lambda: run.tether.released)
+        await run.until(lambda: run.supervisor_link.released)
         self._drop(run)
 
     async def _outlast_earlier_attempts(self, run: NodeRun) -> None:
@@ -241,7 +241,7 @@ class Node:
                 await other.gone.wait()
 
     async def _conduct(self, run: NodeRun) -> None:
-        events, tether = self._events, run.tether
+        events, supervisor_link = self._events, run.supervisor_link
         if run.stored.damaged:
             raise CannotStart("the node's record of the job is damaged")
         if run.stage is StageOnNode.RECORDED:
@@ -249,10 +249,10 @@ class Node:
             await events.begin(run)
         self._in_background(run.supervise(await run.make_plan(events.gate_launch)))
         await run.until(lambda: run.stage >= StageOnNode.AWAITING_HOOKS)
-        if tether.proposal is not None:
-            await events.approve(run, tether.proposal)
+        if supervisor_link.proposal is not None:
+            await events.approve(run, supervisor_link.proposal)
         if not run.first:
-            self._relays[run.id] = Relay(run, self.sisters)
+            self._relays[run.id] = OutputRelay(run, self.sisters)
             await self._relays[run.id].follow()
 
     def _drop(self, run: NodeRun) -> None:
@@ -272,7 +272,7 @@ class Node:
     async def _keep_time(self) -> None:
         while True:
             await asyncio.sleep(REPORT_INTERVAL)
-            self._supervisors.dismiss_unused()
+            self._pool.dismiss_unused()
             self._tell_of_supervisors()
             for number, run in enumerate(list(self.runs.values()), 1):
                 try:

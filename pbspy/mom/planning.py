@@ -19,10 +19,19 @@ from pbspy.model.record import Record, replace
 from pbspy.model.resources import format_resource
 from pbspy.model.run import Run, RunId, Seat
 from pbspy.model.values import Resources, amount
-from pbspy.mom.config import Config
-from pbspy.mom.home import Home
+from pbspy.mom.config import MomConfig
+from pbspy.mom.home import MomHome
 from pbspy.mom.supervisor.account import PLAIN_PATH
-from pbspy.mom.supervisor.plan import SCRIPT_TASK, Caller, Files, Plan, Remote, Stage, Stream, Terms
+from pbspy.mom.supervisor.plan import (
+    SCRIPT_TASK,
+    Files,
+    InteractiveCaller,
+    PlanTerms,
+    Remote,
+    RunPlan,
+    StagedFile,
+    Stream,
+)
 
 log = logging.getLogger(__name__)
 
@@ -45,13 +54,13 @@ _SHARED_LIMITS = ("mem", "vmem", "ncpus")  # each node has its share of these
 
 
 @dataclass
-class Setting:
+class MomContext:
     """Where a MOM finds itself. SIGHUP replaces `config`."""
 
     name: str
-    home: Home
+    home: MomHome
     conf: dict[str, str]
-    config: Config
+    config: MomConfig
     journal: DailyLog
     tm_port: int = 0
     cgroup: str = ""
@@ -88,15 +97,15 @@ def share(job: Job, mom: str) -> Resources:
     return sum_of(part.resources for part in chain.from_iterable(mine))
 
 
-def allot(job: Job, setting: Setting) -> Allotment:
-    config, moms = setting.config, run_of(job).moms
+def allot(job: Job, context: MomContext) -> Allotment:
+    config, moms = context.config, run_of(job).moms
     private = (job.sandbox or "").upper() == "PRIVATE"
     return Allotment(
         cookie=secrets.token_hex(16).upper(),
-        tmpdir=f"{config.tmpdir or setting.home.path / 'tmp'}/pbs.{job.id}",
+        tmpdir=f"{config.tmpdir or context.home.path / 'tmp'}/pbs.{job.id}",
         sandbox=os.path.join(config.jobdir_root, f"pbs.{job.id}.{job.attempts}") if private else "",
-        cgroup=f"{setting.cgroup}/job.{job.id}.{setting.name}" if setting.cgroup else "",
-        first_task=SCRIPT_TASK + 1 + (moms.index(setting.name) if setting.name in moms else 0),
+        cgroup=f"{context.cgroup}/job.{job.id}.{context.name}" if context.cgroup else "",
+        first_task=SCRIPT_TASK + 1 + (moms.index(context.name) if context.name in moms else 0),
         task_step=len(moms),
     )
 
@@ -105,29 +114,29 @@ def job_variables(job: Job) -> dict[str, str]:
     return {os.fsdecode(name): os.fsdecode(value) for name, value in parse_variables(job.variables).items()}
 
 
-def make_plan(order: Start, allotment: Allotment, setting: Setting, gated: bool) -> Plan:
-    job, home = order.job, setting.home
-    first = run_of(job).first_mom == setting.name
+def make_plan(order: Start, allotment: Allotment, context: MomContext, gated: bool) -> RunPlan:
+    job, home = order.job, context.home
+    first = run_of(job).first_mom == context.name
     variables = job_variables(job)
     has_script = first and not job.executable and job.interactive is None
-    commands = os.path.join(setting.conf.get("PBS_EXEC", "/usr"), "bin")
-    environment = {"PATH": PLAIN_PATH} | setting.config.environment | variables
+    commands = os.path.join(context.conf.get("PBS_EXEC", "/usr"), "bin")
+    environment = {"PATH": PLAIN_PATH} | context.config.environment | variables
     for name in _NOT_INHERITED:
         environment.pop(name, None)
     if commands not in environment["PATH"].split(":"):
         environment["PATH"] += f":{commands}"
-    environment |= _pbs_variables(job, allotment, setting) | {"PBS_NODEFILE": node_file(job, home)}
-    return Plan(
+    environment |= _pbs_variables(job, allotment, context) | {"PBS_NODEFILE": node_file(job, home)}
+    return RunPlan(
         record=home.record_of(job.run_id),
         job_id=job.id,
         first=first,
         user=job.user,
         group=job.group,
         cookie=allotment.cookie,
-        terms=make_terms(job, setting),
+        terms=make_terms(job, context),
         kill_delay=order.kill_delay,
         umask=0o077 if job.umask is None else int(str(job.umask), 8) & 0o777,
-        shell=_shell(job, setting),
+        shell=_shell(job, context),
         script=order.script.decode("latin-1") if has_script else "",
         script_path=script_file(job, home) if has_script else "",
         executable=job.executable or "",
@@ -140,9 +149,9 @@ def make_plan(order: Start, allotment: Allotment, setting: Setting, gated: bool)
         sandbox=allotment.sandbox,
         prologue=_prologue(job, home) if first else [],
         epilogue=_epilogue(job, home) if first else [],
-        script_timeout=setting.config.prologalarm,
-        copy_timeout=setting.config.stagealarm,
-        caller=_caller(job, variables, setting) if first else None,
+        script_timeout=context.config.prologalarm,
+        copy_timeout=context.config.stagealarm,
+        caller=_caller(job, variables, context) if first else None,
         cgroup=allotment.cgroup,
         first_task=allotment.first_task,
         task_step=allotment.task_step,
@@ -150,37 +159,37 @@ def make_plan(order: Start, allotment: Allotment, setting: Setting, gated: bool)
     )
 
 
-def node_file(job: Job, home: Home) -> str:
+def node_file(job: Job, home: MomHome) -> str:
     return f"{home.path}/aux/{job.id}"
 
 
-def script_file(job: Job, home: Home) -> str:
+def script_file(job: Job, home: MomHome) -> str:
     return f"{home.path}/spool/{job.id}.SC"
 
 
-def make_terms(job: Job, setting: Setting) -> Terms:
-    run, whereabouts = run_of(job), Whereabouts(job, setting)
-    first = run.first_mom == setting.name
+def make_terms(job: Job, context: MomContext) -> PlanTerms:
+    run, resolver = run_of(job), PathResolver(job, context)
+    first = run.first_mom == context.name
     listed = [seat for seat in run.seats if seat.ranks] or [replace(run.seats[0], ranks=1)]
     hosts = [(host, sum(seat.ranks for seat in seats)) for host, seats in groupby(listed, attrgetter("host"))]
-    return Terms(
-        limits=_limits(job, setting.name),
+    return PlanTerms(
+        limits=_limits(job, context.name),
         suspended=bool(run.suspended_by),
         nodes="".join([f"{host}\n" for host, _ in hosts]),
         repeats=[count for _, count in hosts],
         files=Files(
-            streams=output_streams(job, setting),
+            streams=output_streams(job, context),
             append=job.output_begun,
             attempt=job.attempts,
-            stagein=[whereabouts.stage(text) for text in job.stagein] if first else [],
-            stageout=[whereabouts.stage(text) for text in job.stageout] if first else [],
-            scp=setting.conf.get("PBS_SCP", "scp"),
-            undelivered=str(setting.home.undelivered),
+            stagein=[resolver.stage(text) for text in job.stagein] if first else [],
+            stageout=[resolver.stage(text) for text in job.stageout] if first else [],
+            scp=context.conf.get("PBS_SCP", "scp"),
+            undelivered=str(context.home.undelivered),
         ),
     )
 
 
-def without_repeats(terms: Terms) -> Terms:
+def without_repeats(terms: PlanTerms) -> PlanTerms:
     """For a supervisor of version 1."""
     lines = terms["nodes"].splitlines(keepends=True)
     spelled = terms.copy()
@@ -206,9 +215,9 @@ def seat_variables(job: Job, seat: Seat) -> dict[str, str]:
     return {"PBS_NODENUM": str(hosts.index(seat.host)), "NCPUS": threads, "OMP_NUM_THREADS": threads}
 
 
-def _pbs_variables(job: Job, allotment: Allotment, setting: Setting) -> dict[str, str]:
+def _pbs_variables(job: Job, allotment: Allotment, context: MomContext) -> dict[str, str]:
     seats = run_of(job).seats
-    seat = next((seat for seat in seats if seat.mom == setting.name), seats[0])
+    seat = next((seat for seat in seats if seat.mom == context.name), seats[0])
     variables = seat_variables(job, seat) | {
         "ENVIRONMENT": "BATCH",
         "PBS_ENVIRONMENT": "PBS_BATCH" if job.interactive is None else "PBS_INTERACTIVE",
@@ -216,10 +225,10 @@ def _pbs_variables(job: Job, allotment: Allotment, setting: Setting) -> dict[str
         "PBS_JOBNAME": job.name,
         "PBS_QUEUE": job.queue,
         "PBS_JOBCOOKIE": allotment.cookie,
-        "PBS_MOMPORT": str(setting.tm_port),
+        "PBS_MOMPORT": str(context.tm_port),
         "PBS_TASKNUM": str(SCRIPT_TASK),
         "PBS_VNODENUM": "0",
-        "PBS_CONF_FILE": setting.conf["PBS_CONF_FILE"],
+        "PBS_CONF_FILE": context.conf["PBS_CONF_FILE"],
         "TMPDIR": allotment.tmpdir,
         "PBS_NP": str(sum(other.ranks for other in seats)),
         "PBS_NUM_NODES": str(len({other.host for other in seats})),
@@ -235,19 +244,19 @@ def _pbs_variables(job: Job, allotment: Allotment, setting: Setting) -> dict[str
     return variables
 
 
-class Whereabouts:
+class PathResolver:
     """Where the hosts and files that a job names are, as seen from this node."""
 
-    def __init__(self, job: Job, setting: Setting) -> None:
+    def __init__(self, job: Job, context: MomContext) -> None:
         self._job = job
-        self._setting = setting
+        self._context = context
 
     @cached_property
     def _own_names(self) -> set[str]:
-        job, setting = self._job, self._setting
-        shared_host = "" if has_many_hosts(setting.conf) else job.server
-        names = {"", "localhost", "127.0.0.1", os.uname().nodename, setting.name, shared_host}
-        names |= {seat.host for seat in run_of(job).seats if seat.mom == setting.name}
+        job, context = self._job, self._context
+        shared_host = "" if has_many_hosts(context.conf) else job.server
+        names = {"", "localhost", "127.0.0.1", os.uname().nodename, context.name, shared_host}
+        names |= {seat.host for seat in run_of(job).seats if seat.mom == context.name}
         return set(map(str.lower, names))
 
     @cached_property
@@ -264,34 +273,34 @@ class Whereabouts:
     def remote(self, text: str) -> Remote:
         host, path = ("", text) if text.startswith("/") or ":" not in text else text.split(":", 1)
         path = self._indexed(path)
-        for rule in self._setting.config.usecp:
+        for rule in self._context.config.usecp:
             if (local := rule.localized(host.lower(), path)) is not None:
                 return Remote(host="", path=local or "/")
         return Remote(host="" if self.is_here(host) or path == os.devnull else host, path=path)
 
-    def stage(self, text: str) -> Stage:
+    def stage(self, text: str) -> StagedFile:
         """`LOCAL@HOST:PATH`, in which both paths may hold an `@` themselves."""
         at = text.rfind("@", 0, text.find(":", text.find("@")))
-        return Stage(local=self._indexed(text[:at]), remote=self.remote(text[at + 1 :]))
+        return StagedFile(local=self._indexed(text[:at]), remote=self.remote(text[at + 1 :]))
 
     def _indexed(self, path: str) -> str:
         index = self._job.index
         return path if index is None else path.replace("^array_index^", str(index))
 
 
-def spool_files(job: Job, home: Home) -> dict[str, str]:
+def spool_files(job: Job, home: MomHome) -> dict[str, str]:
     """By PBS's letter for the stream. Joined streams have one file."""
     letters = {"oe": "o", "eo": "e"}.get(job.join, "oe")
     return {letter: f"{home.path}/spool/{job.id}.{'OU' if letter == 'o' else 'ER'}" for letter in letters}
 
 
-def output_streams(job: Job, setting: Setting) -> list[Stream]:
-    first = run_of(job).first_mom == setting.name
+def output_streams(job: Job, context: MomContext) -> list[Stream]:
+    first = run_of(job).first_mom == context.name
     if first and job.interactive is not None:
         return []
-    streams, whereabouts = [], Whereabouts(job, setting)
-    for letter, spool in spool_files(job, setting.home).items():
-        target = whereabouts.remote(job.output_path if letter == "o" else job.error_path)
+    streams, resolver = [], PathResolver(job, context)
+    for letter, spool in spool_files(job, context.home).items():
+        target = resolver.remote(job.output_path if letter == "o" else job.error_path)
         if target["path"].endswith("/"):
             target["path"] += os.path.basename(spool)
         kept = letter in job.keep or job.keep == "d"
@@ -308,29 +317,29 @@ def _is_default(job: Job, letter: str, path: str) -> bool:
     return path.endswith(f".{letter}{job.number}" + ("" if job.index is None else f".{job.index}"))
 
 
-def _shell(job: Job, setting: Setting) -> str:
+def _shell(job: Job, context: MomContext) -> str:
     choices = [entry.partition("@") for entry in job.shells]
-    whereabouts = Whereabouts(job, setting)
-    for_here = [path for path, _, host in choices if host and whereabouts.is_here(host)]
+    resolver = PathResolver(job, context)
+    for_here = [path for path, _, host in choices if host and resolver.is_here(host)]
     return next(chain(for_here, (path for path, _, host in choices if not host)), "")
 
 
-def _caller(job: Job, variables: dict[str, str], setting: Setting) -> Caller | None:
+def _caller(job: Job, variables: dict[str, str], context: MomContext) -> InteractiveCaller | None:
     if job.interactive is None:
         return None
-    here = LOOPBACK_VARIABLE in variables and Whereabouts(job, setting).is_here(job.owner_host)
+    here = LOOPBACK_VARIABLE in variables and PathResolver(job, context).is_here(job.owner_host)
     host = "127.0.0.1" if here else job.owner_host
     token, run = variables.get(TOKEN_VARIABLE, ""), variables.get(RUN_VARIABLE, "")
-    allowed = setting.config.unproven_interactive
-    return Caller(host=host, port=job.interactive, token=token, run=run, unproven_allowed=allowed)
+    allowed = context.config.unproven_interactive
+    return InteractiveCaller(host=host, port=job.interactive, token=token, run=run, unproven_allowed=allowed)
 
 
-def _prologue(job: Job, home: Home) -> list[str]:
+def _prologue(job: Job, home: MomHome) -> list[str]:
     path = _trusted(f"{home.private}/prologue")
     return [path, job.id, job.user, job.group] if path else []
 
 
-def _epilogue(job: Job, home: Home) -> list[str]:
+def _epilogue(job: Job, home: MomHome) -> list[str]:
     """The supervisor adds the session, the usage and the exit status."""
     if not (path := _trusted(f"{home.private}/epilogue")):
         return []

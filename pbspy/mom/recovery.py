@@ -10,8 +10,8 @@ from pbspy.model.orders import Start
 from pbspy.model.run import RunId
 from pbspy.mom import checks, planning
 from pbspy.mom.home import UnusableHome
-from pbspy.mom.planning import Setting
-from pbspy.mom.run import Stored
+from pbspy.mom.planning import MomContext
+from pbspy.mom.run import StoredRun
 from pbspy.mom.supervisor import record
 from pbspy.mom.supervisor.plan import Progress
 from pbspy.mom.tether import SupervisedSoFar
@@ -25,9 +25,9 @@ class _Head(msgspec.Struct):
     supervisor_version: int = 1
 
 
-def recorded_runs(setting: Setting) -> Iterator[tuple[SupervisedSoFar, Stored]]:
+def recorded_runs(context: MomContext) -> Iterator[tuple[SupervisedSoFar, StoredRun]]:
     """What the supervisors, and what the MOM, wrote in each record."""
-    for path in sorted(setting.home.runs.glob("*.run")):
+    for path in sorted(context.home.runs.glob("*.run")):
         try:
             if found := _read(path):
                 yield found
@@ -40,14 +40,14 @@ def recorded_runs(setting: Setting) -> Iterator[tuple[SupervisedSoFar, Stored]]:
                 # For all that can be known, it has begun.
                 yield (
                     SupervisedSoFar(Progress(launched=True)),
-                    _stand_in(RunId(job_id, int(attempt)), setting),
+                    _stand_in(RunId(job_id, int(attempt)), context),
                 )
-    for path in setting.home.runs.glob("*.script"):
+    for path in context.home.runs.glob("*.script"):
         if not path.with_suffix(".run").exists():
             path.unlink(missing_ok=True)
 
 
-def _read(path: Path) -> tuple[SupervisedSoFar, Stored] | None:
+def _read(path: Path) -> tuple[SupervisedSoFar, StoredRun] | None:
     facts = record.read(str(path))
     head = msgspec.convert(facts, _Head)
     if head.format > record.FORMAT:
@@ -56,12 +56,12 @@ def _read(path: Path) -> tuple[SupervisedSoFar, Stored] | None:
     if path.name.startswith(checks.PREFIX) or not ("order" in facts or progress):
         path.unlink()  # a trial, or cut short before anything was started
         return None
-    stored = msgspec.convert(facts, Stored)
+    stored = msgspec.convert(facts, StoredRun)
     if not all(job.run and job.run.seats for job in (stored.order.job, stored.job or stored.order.job)):
         raise ValueError("its job has no nodes")
     return SupervisedSoFar(progress, head.supervisor, head.supervisor_version), stored
 
 
-def _stand_in(run: RunId, setting: Setting) -> Stored:
-    job = planning.stand_in(run, setting.name)
-    return Stored(Start(job, b"", {}, 0), planning.allot(job, setting), damaged=True)
+def _stand_in(run: RunId, context: MomContext) -> StoredRun:
+    job = planning.stand_in(run, context.name)
+    return StoredRun(Start(job, b"", {}, 0), planning.allot(job, context), damaged=True)

@@ -17,12 +17,12 @@ from pbspy.model.orders import Report, Start
 from pbspy.model.record import Record, replace
 from pbspy.model.run import Exit, Fault, Phase, Usage
 from pbspy.mom import bulk, planning
-from pbspy.mom.planning import Allotment, Setting
+from pbspy.mom.planning import Allotment, MomContext
 from pbspy.mom.supervisor import messages, output, processes, record
 from pbspy.mom.supervisor.account import CannotStart, NodeFault
-from pbspy.mom.supervisor.plan import Progress, Terms
-from pbspy.mom.supervisors import Supervisors
-from pbspy.mom.tether import SupervisedSoFar, Tether
+from pbspy.mom.supervisor.plan import PlanTerms, Progress
+from pbspy.mom.supervisors import SupervisorPool
+from pbspy.mom.tether import SupervisedSoFar, SupervisorLink
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ _SILENT_SECONDS = 30
 _STUCK_SECONDS = 120
 
 
-class Stored(Record, frozen=True):
+class StoredRun(Record, frozen=True):
     """The MOM's own keys in a run's record."""
 
     order: Start
@@ -68,21 +68,21 @@ class NodeRun:
     def __init__(
         self,
         so_far: SupervisedSoFar,
-        stored: Stored,
-        setting: Setting,
-        supervisors: Supervisors,
+        stored: StoredRun,
+        context: MomContext,
+        pool: SupervisorPool,
         tell: Callable[[Report], object],
     ) -> None:
-        self.stored, self.setting = stored, setting
+        self.stored, self.context = stored, context
         self.id = stored.order.job.run_id
-        self.first = planning.run_of(stored.order.job).first_mom == setting.name
-        self.tether = Tether(self.id.job_id, supervisors, so_far, self.changed)
+        self.first = planning.run_of(stored.order.job).first_mom == context.name
+        self.supervisor_link = SupervisorLink(self.id.job_id, pool, so_far, self.changed)
         self.abandoned = False
         self.stopped = self.forgotten = False
         self.gone = asyncio.Event()
         self._settled = False
         self._tell = tell
-        self._path = setting.home.record_of(self.id)
+        self._path = context.home.record_of(self.id)
         self._told, self._logged_note = Phase.ORDERED, ""
         self._change = asyncio.Event()
         self._amending = asyncio.Lock()
@@ -93,7 +93,7 @@ class NodeRun:
 
     @property
     def progress(self) -> Progress:
-        return self.tether.progress
+        return self.supervisor_link.progress
 
     @property
     def usage(self) -> Usage:
@@ -105,11 +105,11 @@ class NodeRun:
         progress = self.progress
         if self._settled:
             return StageOnNode.DELIVERED if progress.get("delivered") else StageOnNode.SETTLED
-        if progress.get("exited") or self.tether.released:
+        if progress.get("exited") or self.supervisor_link.released:
             return StageOnNode.EXITED
         if progress.get("launched"):
             return StageOnNode.RUNNING
-        if self.tether.proposal is not None:
+        if self.supervisor_link.proposal is not None:
             return StageOnNode.AWAITING_HOOKS
         return StageOnNode.PREPARING if "boot" in progress else StageOnNode.RECORDED
 
@@ -149,7 +149,7 @@ class NodeRun:
     async def create_record(self, script_parts: list[bytes]) -> None:
         try:
             if script_parts:
-                await asyncio.to_thread(_save_script, self.setting.home.script_of(self.id), script_parts)
+                await asyncio.to_thread(_save_script, self.context.home.script_of(self.id), script_parts)
                 script_parts.clear()
             record.create(self._path, msgspec.json.encode(self.stored))
         except OSError as error:
@@ -158,12 +158,12 @@ class NodeRun:
     async def supervise(self, plan: bytes) -> None:
         """Return when the run has been cleared away, or has had to be abandoned."""
         try:
-            if problem := await self.tether.hold(self._path, plan):
+            if problem := await self.supervisor_link.hold(self._path, plan):
                 await self.abandon(NodeFault(problem))
         except Exception as error:
             await self.abandon(self.as_failure(error))
         if not self.abandoned:
-            self.tether.release()
+            self.supervisor_link.release()
 
     def as_failure(self, error: Exception) -> CannotStart:
         if isinstance(error, CannotStart):
@@ -174,19 +174,19 @@ class NodeRun:
     async def abandon(self, failure: CannotStart) -> None:
         """End the run without a supervisor: kill what is left of it, and keep its output."""
         self.abandoned = True
-        await self.tether.evict()
+        await self.supervisor_link.evict()
         progress = self.progress.copy()
         if not self.stored.damaged:
             with suppress(OSError):  # it may say more than its supervisor had time to
                 progress |= record.progress_in(await asyncio.to_thread(record.read, self._path))
         if progress:
-            mark = f"PBS_NODEFILE={planning.node_file(self.job, self.setting.home)}"
+            mark = f"PBS_NODEFILE={planning.node_file(self.job, self.context.home)}"
             await asyncio.to_thread(processes.kill_survivors, mark, progress)
         outcome = self._outcome(progress, failure)
         with suppress(OSError):
             record.append(self._path, outcome)
-        self.tether.progress = progress | outcome
-        self.tether.release()
+        self.supervisor_link.progress = progress | outcome
+        self.supervisor_link.release()
 
     def _outcome(self, progress: Progress, failure: CannotStart) -> Progress:
         outcome = Progress(boot=processes.boot_id(), exited=True)
@@ -197,8 +197,8 @@ class NodeRun:
             status = Exit.NODE_LOST if progress.get("launched") else failure.status
             outcome |= Progress(status=int(status), fault=failure.fault)
         if self.first and progress.get("launched") and not self.stored.trial:
-            spools = list(planning.spool_files(self.job, self.setting.home).values())
-            outcome |= output.keep_all(output.due(progress, spools), str(self.setting.home.undelivered))
+            spools = list(planning.spool_files(self.job, self.context.home).values())
+            outcome |= output.keep_all(output.due(progress, spools), str(self.context.home.undelivered))
             if self.job.stageout:
                 outcome["copied"] = False
             notes.append(outcome["note"])
@@ -206,7 +206,7 @@ class NodeRun:
 
     def clear_away(self) -> None:
         """For a run that was abandoned. What is in its owner's folders stays."""
-        home, allotment = self.setting.home, self.stored.allotment
+        home, allotment = self.context.home, self.stored.allotment
         files = [
             planning.node_file(self.job, home),
             planning.script_file(self.job, home),
@@ -266,21 +266,21 @@ class NodeRun:
     async def task_ended(self, task: int) -> int | None:
         """Its status, or None if that has been lost."""
         if not self.exited:
-            await self.tether.obituary(task)
-        return self.tether.statuses.get(task)
+            await self.supervisor_link.obituary(task)
+        return self.supervisor_link.statuses.get(task)
 
     async def make_plan(self, gated: bool) -> bytes:
         order = replace(self.stored.order, job=self.job)
 
         def encoded() -> bytes:
-            plan = planning.make_plan(order, self.stored.allotment, self.setting, gated)
+            plan = planning.make_plan(order, self.stored.allotment, self.context, gated)
             plan["terms"] = self._as_understood(plan["terms"])
             if self.stored.gpus is not None:
                 plan["environment"]["CUDA_VISIBLE_DEVICES"] = ",".join(self.stored.gpus)
             if self.stored.trial:
                 plan["prologue"] = plan["epilogue"] = []
             if self.stored.long_script:
-                plan["script_file"] = self.setting.home.script_of(self.id)
+                plan["script_file"] = self.context.home.script_of(self.id)
             return bulk.as_json(order.job, plan)
 
         try:
@@ -290,36 +290,36 @@ class NodeRun:
 
     async def send_terms(self) -> None:
         def made() -> tuple[messages.AmendOrder, bytes]:
-            terms = self._as_understood(planning.make_terms(job, self.setting))
+            terms = self._as_understood(planning.make_terms(job, self.context))
             order = messages.AmendOrder(do="amend", terms=terms)
             return order, bulk.as_json(job, order)
 
         async with self._amending:
             job = self.job
             order, encoded = await bulk.work_out(job, made)
-            self.tether.order(order, encoded)
+            self.supervisor_link.order(order, encoded)
 
-    def _as_understood(self, terms: Terms) -> Terms:
-        return planning.without_repeats(terms) if self.tether.outdated else terms
+    def _as_understood(self, terms: PlanTerms) -> PlanTerms:
+        return planning.without_repeats(terms) if self.supervisor_link.outdated else terms
 
     def as_it_stands(self) -> Job:
         """The job for a hook to see, with what only this node knows yet."""
         job, progress = self.job, self.progress
         run = planning.run_of(job)
-        usage = run.usage | {self.setting.name: self.usage}
+        usage = run.usage | {self.context.name: self.usage}
         session, directory = progress.get("session"), progress.get("directory")
         return replace(job, run=replace(run, usage=usage, session_id=session, directory=directory))
 
     def output_files(self) -> list[str]:
         """Where standard output and error are being written."""
-        streams = planning.output_streams(self.job, self.setting)
+        streams = planning.output_streams(self.job, self.context)
         return [s["target"]["path"] if s["in_place"] else s["spool"] for s in streams] or [""]
 
     def stop(self, status: Exit | None = None, note: str = "", fault: Fault = "") -> None:
         """With a status, the run ends with that one and not its own."""
         self.stopped = True
         verdict = Progress() if status is None else Progress(status=int(status), note=note, fault=fault)
-        self.tether.order(messages.StopOrder(do="stop", verdict=verdict))
+        self.supervisor_link.order(messages.StopOrder(do="stop", verdict=verdict))
         self.changed()
 
     def settle(self) -> None:
@@ -327,7 +327,7 @@ class NodeRun:
         self.changed()
 
     def deliver(self, final: bool) -> None:
-        self.tether.order(messages.DeliverOrder(do="deliver", final=final))
+        self.supervisor_link.order(messages.DeliverOrder(do="deliver", final=final))
 
     def forget(self) -> None:
         self.forgotten = True
@@ -337,13 +337,13 @@ class NodeRun:
 
     def dismiss_supervisor(self) -> None:
         """It kills what is left of the run, removes its files and record, and is free for another."""
-        self.tether.order(messages.ForgetOrder(do="forget"))
+        self.supervisor_link.order(messages.ForgetOrder(do="forget"))
 
     def send_signal(self, name: str) -> None:
         word = name.upper().removeprefix("SIG")
         number = int(word) if word.isdecimal() else getattr(signal, f"SIG{word}", 0)
         if 0 < number < signal.NSIG:
-            self.tether.send(messages.SignalOrder(do="signal", number=int(number)))
+            self.supervisor_link.send(messages.SignalOrder(do="signal", number=int(number)))
 
     def write(self, streams: int, text: bytes) -> None:
         line = text.removesuffix(b"\n").decode("latin-1") + "\n"
@@ -353,12 +353,12 @@ class NodeRun:
         if joined:
             del wanted[1:]
         for stream in wanted:
-            self.tether.send(messages.WriteOrder(do="write", stream=stream, data=line))
+            self.supervisor_link.send(messages.WriteOrder(do="write", stream=stream, data=line))
 
     def check_supervisor(self) -> None:
         """Starting and ending must not hang for ever, and nothing that hangs may lift the walltime."""
-        silence = time.monotonic() - self.tether.last_heard
-        if silence < _SILENT_SECONDS or not self.tether.is_held:
+        silence = time.monotonic() - self.supervisor_link.last_heard
+        if silence < _SILENT_SECONDS or not self.supervisor_link.is_held:
             return
         is_running = self.stage is StageOnNode.RUNNING and not (self.stopped or self.forgotten)
         if is_running and self._is_over_walltime_after(silence):
@@ -366,7 +366,7 @@ class NodeRun:
         elif is_running or silence < _STUCK_SECONDS:
             return
         self.warn("the supervisor is stuck, probably on a file system; replacing it")
-        self.tether.kill_supervisor()
+        self.supervisor_link.kill_supervisor()
 
     def _is_over_walltime_after(self, seconds: float) -> bool:
         limit = self.job.walltime
@@ -375,7 +375,7 @@ class NodeRun:
         return self.usage.walltime + seconds > limit
 
     def _log_phase(self, report: Report) -> None:
-        journal, status = self.setting.journal, report.exit_status
+        journal, status = self.context.journal, report.exit_status
         if report.phase == Phase.RUNNING:
             text = f"Started, pid = {report.session_id}" if self.first else "Joined"
             journal.write_about(self.id.job_id, text, time.time())

@@ -98,7 +98,7 @@ class Sisters:
 
         The question is repeated if the link breaks, so it must be safe to repeat.
         """
-        if mom == run.setting.name:
+        if mom == run.context.name:
             return cast("AnswerT | None", await self._answer(run.id, cast(ForMom, question)))
         address = run.stored.order.addresses.get(mom, "")
         peer = self._peers.setdefault(address, _Peer(address, self._network))
@@ -146,19 +146,19 @@ class Sisters:
                 task.cancel()
 
 
-class Relay:
+class OutputRelay:
     """Carries what a sister's tasks have spooled to the job's own output, each byte once."""
 
     def __init__(self, run: NodeRun, sisters: Sisters) -> None:
         self._run, self._sisters = run, sisters
-        self._spools = list(planning.spool_files(run.job, run.setting.home).values())
+        self._spools = list(planning.spool_files(run.job, run.context.home).values())
         self._offsets = [0] * len(self._spools)
         self._busy = asyncio.Lock()
 
     async def follow(self) -> None:
         """Return when the run has ended here and its last output has gone, or cannot."""
         run = self._run
-        await run.until(lambda: run.tether.statuses or run.exited)
+        await run.until(lambda: run.supervisor_link.statuses or run.exited)
         while not run.exited:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_LAST_RELAY_SECONDS):
@@ -189,7 +189,7 @@ class Relay:
                 data = os.pread(spool.fileno(), _RELAY_CHUNK, offset)
             if not data:
                 return
-            question = asking.RelayOutput(run.setting.name, stream, offset, data.decode("latin-1"))
+            question = asking.RelayOutput(run.context.name, stream, offset, data.decode("latin-1"))
             reached = await self._sisters.ask(run, planning.run_of(run.job).first_mom, question)
             if reached is None:
                 return

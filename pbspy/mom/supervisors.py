@@ -17,7 +17,7 @@ from typing import Any
 import pbspy
 from pbspy import framing
 from pbspy.link.channel import bind_unix
-from pbspy.mom.home import Home
+from pbspy.mom.home import MomHome
 from pbspy.mom.supervisor.messages import FromSupervisor
 
 log = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ _SPARE = 2
 _ZYGOTE = "import sys; sys.path.append('.'); import pbspy.mom.supervisor.zygote as z; z.main()"
 
 
-class Supervisor(asyncio.Protocol):
+class SupervisorConnection(asyncio.Protocol):
     """`listener` gets each message, and then None when the supervisor is gone."""
 
     def __init__(self, name: str) -> None:
@@ -71,16 +71,16 @@ class Supervisor(asyncio.Protocol):
         return True
 
 
-class Supervisors:
-    def __init__(self, home: Home) -> None:
+class SupervisorPool:
+    def __init__(self, home: MomHome) -> None:
         self._home = home
         self._folder = os.open(home.supervisors, os.O_PATH)
-        self._idle: list[Supervisor] = []
+        self._idle: list[SupervisorConnection] = []
         self._fewest_idle = 0
         self._forking = asyncio.Lock()
         self._start_zygote()
 
-    async def hire(self) -> Supervisor:
+    async def hire(self) -> SupervisorConnection:
         while self._idle:
             supervisor = self._idle.pop()
             self._fewest_idle = min(self._fewest_idle, len(self._idle))
@@ -95,14 +95,14 @@ class Supervisors:
                 await self._hand_over(listener, name)
         return supervisor
 
-    async def find(self, name: str) -> Supervisor | None:
+    async def find(self, name: str) -> SupervisorConnection | None:
         try:
             return await self._connect(name)
         except (ConnectionRefusedError, FileNotFoundError):
             self.remove_socket(name)
             return None
 
-    def release(self, supervisor: Supervisor) -> None:
+    def release(self, supervisor: SupervisorConnection) -> None:
         supervisor.listener = lambda _: None
         self._idle.append(supervisor)
 
@@ -119,7 +119,7 @@ class Supervisors:
             self._idle.pop(0).close()
         self._fewest_idle = len(self._idle)
 
-    async def _connect(self, name: str) -> Supervisor:
+    async def _connect(self, name: str) -> SupervisorConnection:
         link = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
         try:
             link.connect(f"/proc/self/fd/{self._folder}/{name}")
@@ -127,7 +127,7 @@ class Supervisors:
             link.close()
             raise
         _, supervisor = await asyncio.get_running_loop().create_unix_connection(
-            lambda: Supervisor(name), sock=link
+            lambda: SupervisorConnection(name), sock=link
         )
         return supervisor
 

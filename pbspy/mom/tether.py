@@ -13,8 +13,8 @@ from pbspy.model.record import Record
 from pbspy.mom.supervisor import messages, record
 from pbspy.mom.supervisor.asking import AnswerT, TaskQuestion
 from pbspy.mom.supervisor.messages import FromSupervisor, StandingOrder
-from pbspy.mom.supervisor.plan import VERSION, Command, Progress
-from pbspy.mom.supervisors import Supervisor, Supervisors
+from pbspy.mom.supervisor.plan import VERSION, ExecCommand, Progress
+from pbspy.mom.supervisors import SupervisorConnection, SupervisorPool
 
 log = logging.getLogger(__name__)
 
@@ -35,12 +35,12 @@ class SupervisedSoFar(Record, frozen=True):
     supervisor_version: int = 1
 
 
-class Tether:
+class SupervisorLink:
     def __init__(
-        self, job_id: str, supervisors: Supervisors, so_far: SupervisedSoFar, changed: Callable[[], None]
+        self, job_id: str, pool: SupervisorPool, so_far: SupervisedSoFar, changed: Callable[[], None]
     ) -> None:
         self.progress = so_far.progress
-        self.proposal: Command | None = None
+        self.proposal: ExecCommand | None = None
         self.statuses: dict[int, int | None] = {}
         self.in_touch = False
         self.released = False  # the run has no supervisor, and gets no other
@@ -49,9 +49,9 @@ class Tether:
         # Its supervisor has outlived an upgrade.
         self.outdated = bool(self.name) and so_far.supervisor_version < VERSION
         self._job_id = job_id
-        self._supervisors = supervisors
+        self._pool = pool
         self._changed = changed
-        self._supervisor: Supervisor | None = None
+        self._supervisor: SupervisorConnection | None = None
         self._cleared_away = False
         self._evicted = False
         self._losses = 0
@@ -125,7 +125,7 @@ class Tether:
     def kill_supervisor(self) -> None:
         # One that is stuck in the kernel keeps its socket open, but will run no further.
         if self._supervisor and self._supervisor.kill():
-            self._supervisors.remove_socket(self.name)
+            self._pool.remove_socket(self.name)
 
     async def evict(self) -> None:
         """Kill the run's supervisor, even one that this MOM has not met yet. The run gets no other."""
@@ -133,15 +133,15 @@ class Tether:
         with suppress(OSError):  # TimeoutError is one
             supervisor = self._supervisor
             if supervisor is None and self.name:
-                supervisor = await self._supervisors.find(self.name)
+                supervisor = await self._pool.find(self.name)
             async with asyncio.timeout(_EVICTION_SECONDS):
                 while supervisor and supervisor.alive and not supervisor.kill():
                     await asyncio.sleep(0.05)
             if self.name:
-                self._supervisors.remove_socket(self.name)
+                self._pool.remove_socket(self.name)
 
     async def _hold_one(self, path: str, plan: bytes) -> None:
-        supervisor = await self._supervisors.find(self.name) if self.name else None
+        supervisor = await self._pool.find(self.name) if self.name else None
         try:
             if supervisor is None:
                 supervisor = await self._hire(path)
@@ -157,12 +157,12 @@ class Tether:
         finally:
             self._losses += 1
 
-    async def _hire(self, path: str) -> Supervisor:
-        supervisor = await self._supervisors.hire()
+    async def _hire(self, path: str) -> SupervisorConnection:
+        supervisor = await self._pool.hire()
         try:
             record.append(path, {"supervisor": supervisor.name, "supervisor_version": VERSION})
         except OSError:
-            self._supervisors.release(supervisor)
+            self._pool.release(supervisor)
             raise
         return supervisor
 
@@ -171,7 +171,7 @@ class Tether:
         if message is None:
             self._part()
         elif "pid" in message:
-            pass  # the `Supervisor` has noted it
+            pass  # the `SupervisorConnection` has noted it
         elif "idle" in message:
             self._on_idle()
         elif "answer" in message:
@@ -191,7 +191,7 @@ class Tether:
         if self._supervisor:
             self._cleared_away = True
             self.name = ""  # it is free for another run
-            self._supervisors.release(self._supervisor)
+            self._pool.release(self._supervisor)
             if self.outdated:
                 self._supervisor.close()
         self._part()

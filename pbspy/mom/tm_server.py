@@ -159,7 +159,7 @@ class TmServer:
         return self._owners.get(run)
 
     async def _ask_here(self, run: NodeRun, question: TaskQuestion[AnswerT]) -> AnswerT | None:
-        return await self._sisters.ask(run, run.setting.name, question)
+        return await self._sisters.ask(run, run.context.name, question)
 
     def _numbers_of(self, run: NodeRun) -> _NodeNumbers:
         if run not in self._numbers or self._numbers[run].job is not run.job:

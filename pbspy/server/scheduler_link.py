@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
-from pbspy.hooks.turns import Turns
+from pbspy.hooks.turns import ConcurrencyLimit
 from pbspy.ifl import errors
 from pbspy.ifl.errors import PbsError
 from pbspy.link.channel import Channel
@@ -74,7 +74,7 @@ class SchedulerLink:
         self._proposals = Proposals(site.state, self._on_proposal_ended)
         self._for_qrun: dict[int, Job] = {}  # proposals, by the number of their question
         # Starts line up here, so that a cycle's worth of them does not stand before each submission.
-        self._starts = Turns(hooks.workers)
+        self._starts = ConcurrencyLimit(hooks.workers)
         self.inquiries = Inquiries(COPIES_AT_ONCE)
         self.quick_inquiries = Inquiries(QUICK_AT_ONCE)
         site.on_change.append(self._note)

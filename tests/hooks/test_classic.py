@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from pbspy.hooks.pipeline import Pipeline
-from pbspy.hooks.protocol import Run
-from pbspy.hooks.trial import Stage
+from pbspy.hooks.protocol import RunRequest
+from pbspy.hooks.trial import MadeUpSite
 from pbspy.model.attributes import ADD
 from pbspy.model.hook import Hook
 from pbspy.model.job import Job
@@ -204,13 +204,13 @@ def test_files_saved_on_windows_work(pbs_hook, tmp_path):
 
 
 def test_a_client_that_adds_to_a_value_does_not_slip_past_the_hook():
-    stage, lines = Stage(), []
-    pipeline = Pipeline(stage.setting)
+    stage, lines = MadeUpSite(), []
+    pipeline = Pipeline(stage.context)
     script = (HEAD + "e.reject(int(e.job.Resource_List['walltime']))").encode()
     pipeline.load(Hook(name="h", events=("queuejob",), script=script))
     pipeline.register()
     call = stage.call("queuejob", [("Resource_List", "walltime", "60", ADD)] * 3, b"", "", [])
-    assert pipeline.run(Run(call, ("h",)), stage.read, lines.append).rejection == "180"
+    assert pipeline.run(RunRequest(call, ("h",)), stage.read, lines.append).rejection == "180"
 
 
 def test_a_float_is_cut_where_a_whole_number_is_due(pbs_hook, write):

@@ -11,7 +11,7 @@ from pbspy.hooks.calls import EVENTS
 from pbspy.hooks.compat.event import MEMBERS
 from pbspy.hooks.compat.module import PbsModule
 from pbspy.hooks.pipeline import Pipeline
-from pbspy.hooks.protocol import Setting
+from pbspy.hooks.protocol import HookContext
 from pbspy.hooks.trial import hook_from
 from pbspy.local.hook import main
 
@@ -45,7 +45,7 @@ def test_the_files_for_the_shipped_hooks_load():
     assert len(files) == 6
     for name, text in files.items():
         saved_on_windows = text.replace("\n", "\r\n").encode("utf-8-sig")
-        loaded = Pipeline(Setting()).load(hook_from(name.removesuffix(".toml"), None, saved_on_windows))
+        loaded = Pipeline(HookContext()).load(hook_from(name.removesuffix(".toml"), None, saved_on_windows))
         assert loaded.hook, loaded.problem
 
 

@@ -5,13 +5,13 @@ import asyncio
 import pytest
 
 from pbspy.hooks import turns
-from pbspy.hooks.turns import Turns
+from pbspy.hooks.turns import ConcurrencyLimit
 from pbspy.link.shares import on_behalf_of
 
 
 class Line:
     def __init__(self, workers, count):
-        self.turns, self.inside = Turns(workers), []
+        self.turns, self.inside = ConcurrencyLimit(workers), []
         self.tasks = [asyncio.ensure_future(self.stay(number)) for number in range(count)]
 
     async def stay(self, number):
@@ -51,7 +51,7 @@ def test_users_alternate_and_none_takes_every_place(monkeypatch):
     monkeypatch.setattr(turns, "TURN_SECONDS", 0)
 
     async def entered(workers, users):
-        line, inside = Turns(workers), []
+        line, inside = ConcurrencyLimit(workers), []
 
         async def event(user):
             on_behalf_of.set(user)

@@ -1,6 +1,6 @@
 import pytest
 
-from pbspy.mom.config import Config, Usecp, read_config
+from pbspy.mom.config import MomConfig, Usecp, read_config
 
 CLEAN = "# site\n$usecp *:/home /mnt/home\n\n$prologalarm 60\n$logevent 0x1ff\n$tmpdir /scratch/\n"
 
@@ -21,7 +21,7 @@ def read(home, data):
     ],
 )
 def test_a_config_means_the_same_however_it_was_saved(tmp_path, text):
-    wanted = Config((Usecp("*", "/home", "/mnt/home"),), prologalarm=60, logevent=511, tmpdir="/scratch")
+    wanted = MomConfig((Usecp("*", "/home", "/mnt/home"),), prologalarm=60, logevent=511, tmpdir="/scratch")
     assert read(tmp_path, text.encode()) == (wanted, [])
 
 
@@ -38,7 +38,7 @@ def test_a_config_means_the_same_however_it_was_saved(tmp_path, text):
 )
 def test_a_line_without_effect_is_named(tmp_path, line, words):
     config, [problem] = read(tmp_path, b"\n" + line)
-    assert config == Config()
+    assert config == MomConfig()
     assert "line 2: " in problem
     assert words in problem
 

@@ -7,7 +7,7 @@ from typing import get_args
 import pytest
 
 from pbspy.model.run import Phase
-from pbspy.mom.run import Stored
+from pbspy.mom.run import StoredRun
 from pbspy.mom.supervisor import asking, messages, plan, record
 
 RELEASED_ORDERS = {
@@ -27,20 +27,20 @@ RELEASED_KEYS = {
     messages.TaskNews: "tasks",
     messages.QuestionReply: "number answer",
     messages.SupervisorIdle: "idle",
-    plan.Command: "program arguments environment",
+    plan.ExecCommand: "program arguments environment",
     plan.Remote: "host path",
     plan.Stream: "spool target in_place remove_on_success",
-    plan.Stage: "local remote",
+    plan.StagedFile: "local remote",
     plan.Files: "streams append attempt stagein stageout scp undelivered",
-    plan.Terms: "limits suspended nodes files",
-    plan.Caller: "host port token run",
-    plan.Plan: """record job_id first user group cookie terms kill_delay umask shell script script_path
+    plan.PlanTerms: "limits suspended nodes files",
+    plan.InteractiveCaller: "host port token run",
+    plan.RunPlan: """record job_id first user group cookie terms kill_delay umask shell script script_path
         executable arguments environment commands node_file tmpdir workdir sandbox prologue epilogue
         script_timeout caller cgroup first_task task_step gated""",
     plan.Used: "walltime cput mem vmem cpupercent",
     plan.Progress: """boot directory stagein_folders prepared launched session session_started status
         stagein_failed epilogue_begun exited deliveries delivered copied written note used""",
-    Stored: "order allotment job gpus hook_usage hooked",
+    StoredRun: "order allotment job gpus hook_usage hooked",
 }
 COMMAND = {"program": "true", "arguments": ["true"], "environment": {}}
 FOR_BOTH = [

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from pbspy.hooks.compat import errors, values
 from pbspy.hooks.compat.schema import RESOURCE_LIST, Schema
-from pbspy.hooks.draft import Draft
+from pbspy.hooks.draft import VerdictDraft
 from pbspy.ifl.errors import UNKNOWN_ATTRIBUTE, UNKNOWN_RESOURCE, BadValue, PbsError
 
 Texts = dict[tuple[str, str], str]  # by attribute and resource
@@ -15,7 +15,7 @@ Write = Callable[[str, str, str | None], None]
 
 
 @contextmanager
-def writing(draft: Draft, resource: bool = False) -> Iterator[None]:
+def writing(draft: VerdictDraft, resource: bool = False) -> Iterator[None]:
     """Refusals become the `pbs` module's exceptions."""
     if draft.answered:
         raise errors.BadAttributeValueError("nothing can be changed after accept() or reject()")
@@ -50,7 +50,9 @@ class Attributes:
 
     _schema: ClassVar[Schema] = {}
 
-    def __init__(self, draft: Draft, name: str, load: Callable[[], Texts], write: Write = _read_only) -> None:
+    def __init__(
+        self, draft: VerdictDraft, name: str, load: Callable[[], Texts], write: Write = _read_only
+    ) -> None:
         self._draft, self._name, self._load, self._write = draft, name, load, write
         self._written: Texts = {}
 

@@ -10,7 +10,7 @@ from pbspy.hooks.compat.attributes import Attributes, Texts, writing
 from pbspy.hooks.compat.constants import NODE_STATES, SHARING
 from pbspy.hooks.compat.schema import JOB, NODE, QUEUE, RESERVATION, RESOURCE_LIST, SERVER
 from pbspy.hooks.compat.variables import pbs_env, plain_variables
-from pbspy.hooks.draft import Draft
+from pbspy.hooks.draft import VerdictDraft
 from pbspy.model.environment import format_variables, parse_variables
 from pbspy.model.grammar import parse_placement
 from pbspy.model.hook import Read
@@ -37,7 +37,7 @@ class vchunk(Entity):
 
 
 class exec_vnode(values.Opaque):
-    def __init__(self, text: str, draft: Draft) -> None:
+    def __init__(self, text: str, draft: VerdictDraft) -> None:
         super().__init__(text)
         self._draft = draft
 
@@ -88,7 +88,7 @@ class _job(Entity):
     def in_ms_mom(self) -> bool:
         jobs = (self._draft.call.job, *self._draft.call.jobs)
         runs = (job.run for job in jobs if job and job.id == self._name)
-        return any(run and run.first_mom == self._draft.setting.node for run in runs)
+        return any(run and run.first_mom == self._draft.context.node for run in runs)
 
     def is_checkpointed(self) -> bool:
         return False
@@ -132,7 +132,7 @@ class _resv(Entity):
 class _vnode(Entity):
     _schema = NODE
 
-    def __init__(self, draft: Draft, name: str, load: Callable[[], Texts]) -> None:
+    def __init__(self, draft: VerdictDraft, name: str, load: Callable[[], Texts]) -> None:
         super().__init__(draft, name, load, lambda *change: draft.change_node(name, *change))
 
     @property
@@ -161,7 +161,7 @@ class _vnode(Entity):
         return [f"ND_STATE_{name}" for name, bit in NODE_STATES.items() if bit in self.extract_state_ints()]
 
 
-def read_texts(draft: Draft, question: Read) -> Iterator[tuple[str, Callable[[], Texts]]]:
+def read_texts(draft: VerdictDraft, question: Read) -> Iterator[tuple[str, Callable[[], Texts]]]:
     for found in draft.read(question):
         for name, attributes in found.texts.items():
             yield (
@@ -170,7 +170,7 @@ def read_texts(draft: Draft, question: Read) -> Iterator[tuple[str, Callable[[],
             )
 
 
-def texts_of(draft: Draft, question: Read) -> Texts:
+def texts_of(draft: VerdictDraft, question: Read) -> Texts:
     return next((load() for _, load in read_texts(draft, question)), {})
 
 
@@ -182,7 +182,7 @@ class _queue(Entity):
     _schema = QUEUE
 
     @staticmethod
-    def lazy(draft: Draft, name: str) -> "_queue":
+    def lazy(draft: VerdictDraft, name: str) -> "_queue":
         return _queue(draft, name, lambda: texts_of(draft, Read("queue", name, as_text=True)))
 
     @property
@@ -200,8 +200,8 @@ class _queue(Entity):
 class _server(Entity):
     _schema = SERVER
 
-    def __init__(self, draft: Draft) -> None:
-        name = draft.setting.conf.get("PBS_SERVER", "")
+    def __init__(self, draft: VerdictDraft) -> None:
+        name = draft.context.conf.get("PBS_SERVER", "")
         super().__init__(draft, name, lambda: texts_of(draft, Read("server", as_text=True)))
 
     @property

@@ -14,7 +14,7 @@ from pbspy.hooks.compat.constants import EVENT_TYPES, NUMBERS
 from pbspy.hooks.compat.entities import _job, _queue, _resv, _vnode
 from pbspy.hooks.compat.errors import BadAttributeValueError, EventIncompatibleError
 from pbspy.hooks.compat.variables import pbs_env, plain_variables
-from pbspy.hooks.draft import Draft
+from pbspy.hooks.draft import VerdictDraft
 from pbspy.hooks.events import overlaid
 from pbspy.hooks.tables import NODE_VIEW
 from pbspy.ifl.errors import PbsError
@@ -59,7 +59,7 @@ class _Facts(SimpleNamespace):
 
 
 class _event:
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self, draft: VerdictDraft) -> None:
         call, hook = draft.call, draft.hook
         self.__dict__.update(
             _draft=draft,
@@ -106,7 +106,7 @@ class _event:
 class _Members:
     """Each is made when the script first asks for it."""
 
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self, draft: VerdictDraft) -> None:
         self._draft, self._call = draft, draft.call
 
     def finish(self) -> None:
@@ -235,7 +235,7 @@ class _Members:
 
     @cached_property
     def vnode_list(self) -> dict[str, _vnode]:
-        draft, job, here = self._draft, self._call.job, self._draft.setting.node
+        draft, job, here = self._draft, self._call.job, self._draft.context.node
         if self._call.event == "periodic":
             return {vnode.name: vnode for vnode in entities._server(draft).vnodes()}
         names = (

@@ -10,7 +10,7 @@ from pbspy.hooks.compat import constants, entities, errors, values
 from pbspy.hooks.compat.attributes import pbs_resource, writing
 from pbspy.hooks.compat.event import _event
 from pbspy.hooks.compat.variables import pbs_env
-from pbspy.hooks.draft import Draft
+from pbspy.hooks.draft import VerdictDraft
 
 _NUMBERS = constants.NUMBERS
 _LOG_LEVELS = {
@@ -61,10 +61,10 @@ class PbsModule(ModuleType):
             module = sys.modules["pbs"] = sys.modules["pbs.v1"] = PbsModule()
         return module
 
-    def _begin(self, draft: Draft, config_file: str | None) -> _event:
+    def _begin(self, draft: VerdictDraft, config_file: str | None) -> _event:
         event = _event(draft)
         self.__dict__.update(
-            _current=event, hook_config_filename=config_file, pbs_conf=dict(draft.setting.conf)
+            _current=event, hook_config_filename=config_file, pbs_conf=dict(draft.context.conf)
         )
         return event
 
@@ -85,8 +85,8 @@ class PbsModule(ModuleType):
             self._replaced.setdefault(name, self.__dict__[name])
 
     @property
-    def _draft(self) -> Draft:
-        draft: Draft = self.event()._draft
+    def _draft(self) -> VerdictDraft:
+        draft: VerdictDraft = self.event()._draft
         return draft
 
     def event(self) -> _event:
@@ -108,7 +108,7 @@ class PbsModule(ModuleType):
         self._draft.log(str(message), job=str(job_id))
 
     def get_local_nodename(self) -> str:
-        return self._draft.setting.node
+        return self._draft.context.node
 
     def get_local_host_name(self) -> str:
         return socket.gethostname()

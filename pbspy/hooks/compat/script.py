@@ -14,14 +14,14 @@ from pbspy.hooks.compat.module import PbsModule
 from pbspy.hooks.draft import Rejected
 from pbspy.hooks.events import Event, ProvisionEvent
 from pbspy.hooks.loading import Functions, compile_hook
-from pbspy.hooks.protocol import Setting
+from pbspy.hooks.protocol import HookContext
 from pbspy.model.hook import Hook
 from pbspy.model.record import replace
 
 _CONFIG_VARIABLE = "PBS_HOOK_CONFIG_FILE"
 
 
-def load_script(hook: Hook, setting: Setting) -> tuple[Hook, Functions]:
+def load_script(hook: Hook, context: HookContext) -> tuple[Hook, Functions]:
     code, pbs = compile_hook(hook), PbsModule.installed()
     _import_ahead(code)
     # A script's `json.load` would choke on the mark that some editors put first.
@@ -29,7 +29,7 @@ def load_script(hook: Hook, setting: Setting) -> tuple[Hook, Functions]:
     stored = None
     # A full disk must not turn the hook off: each event can be given a copy in memory.
     with suppress(OSError):
-        stored = _store_config(hook, setting.config_file(hook.name))
+        stored = _store_config(hook, context.config_file(hook.name))
 
     def run(event: Event) -> None:
         if not hook.config:

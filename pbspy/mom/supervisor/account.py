@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from pbspy.mom.supervisor.plan import FAILED_TO_START, RETRY, Command
+from pbspy.mom.supervisor.plan import FAILED_TO_START, RETRY, ExecCommand
 
 PLAIN_PATH = "/usr/local/bin:/usr/bin:/bin"
 
@@ -41,7 +41,7 @@ def _group_id(group: str, owner: pwd.struct_passwd) -> int:
     return meanings[0]
 
 
-class Account:
+class JobOwner:
     def __init__(self, user: str, group: str) -> None:
         try:
             entry = pwd.getpwnam(user)
@@ -91,14 +91,14 @@ class Account:
         with self.acting():
             os.chdir(folder)
 
-    def tool(self, *arguments: str) -> Command:
+    def tool(self, *arguments: str) -> ExecCommand:
         environment = {"PATH": PLAIN_PATH, "HOME": self.home, "USER": self.name, "LOGNAME": self.name}
-        return Command(program=arguments[0], arguments=list(arguments), environment=environment)
+        return ExecCommand(program=arguments[0], arguments=list(arguments), environment=environment)
 
 
 def spawn(
-    command: Command,
-    owner: Account | None,
+    command: ExecCommand,
+    owner: JobOwner | None,
     streams: tuple[int, int, int],
     umask: int = 0o077,
 ) -> int:

@@ -6,7 +6,7 @@ of the answer. Any question may also be answered with None, which means no.
 
 from typing import Any, ClassVar, Generic, TypeVar, cast, dataclass_transform, get_args
 
-from pbspy.mom.supervisor.plan import Command
+from pbspy.mom.supervisor.plan import ExecCommand
 
 AnswerT = TypeVar("AnswerT")
 AnswerT_co = TypeVar("AnswerT_co", covariant=True)
@@ -99,7 +99,7 @@ class TaskEnvironment(TaskQuestion[dict[str, str]], word="environment"):
 
 class StartTask(TaskQuestion[int], word="spawn"):
     ticket: str
-    command: Command
+    command: ExecCommand
 
 
 # A MOM passes these on to the supervisor as they are.

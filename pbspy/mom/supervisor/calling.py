@@ -10,14 +10,14 @@ import socket
 from contextlib import ExitStack
 
 from pbspy.ifl.loopback import is_local, peer_uid
-from pbspy.mom.supervisor.account import Account
-from pbspy.mom.supervisor.plan import Caller
+from pbspy.mom.supervisor.account import JobOwner
+from pbspy.mom.supervisor.plan import InteractiveCaller
 
 _OPENING_SIZE = 276
 _PATIENCE = 20
 
 
-def call(caller: Caller, job_id: str, owner: Account) -> socket.socket:
+def call(caller: InteractiveCaller, job_id: str, owner: JobOwner) -> socket.socket:
     """Raises OSError unless the listener is, as far as can be known, the owner's."""
     # Stock qsub insists on a reserved port. Any other caller would have the user's text sent from it.
     is_stock = not caller["token"] and not caller.get("run")
@@ -53,7 +53,7 @@ def _connect(host: str, port: int, reserved: bool) -> socket.socket:
     return socket.create_connection((host, port), _PATIENCE)
 
 
-def _require_owner(connection: socket.socket, owner: Account) -> None:
+def _require_owner(connection: socket.socket, owner: JobOwner) -> None:
     if (uid := peer_uid(connection, _PATIENCE)) is None:
         raise TimeoutError("it does not answer")
     if uid != owner.uid:

@@ -5,17 +5,17 @@ import signal
 import time
 
 from pbspy.mom.supervisor import workspace
-from pbspy.mom.supervisor.account import PLAIN_PATH, Account, spawn
-from pbspy.mom.supervisor.plan import Command
-from pbspy.mom.supervisor.staging import Courier
+from pbspy.mom.supervisor.account import PLAIN_PATH, JobOwner, spawn
+from pbspy.mom.supervisor.plan import ExecCommand
+from pbspy.mom.supervisor.staging import FileCopier
 from pbspy.mom.supervisor.tasks import exit_status
-from pbspy.mom.supervisor.watch import Watch
+from pbspy.mom.supervisor.watch import RunWatch
 
 _MAX_COMPLAINT = 300
 
 
-class Errands:
-    def __init__(self, watch: Watch) -> None:
+class SidePrograms:
+    def __init__(self, watch: RunWatch) -> None:
         self._watch = watch
         self._plan = watch.plan
         self._progress = watch.progress
@@ -33,13 +33,13 @@ class Errands:
         session, status = str(progress.get("session", 0)), str(progress["status"])
         self._site_script([program, job, user, group, name, session, limits, spent, queue, account, status])
 
-    def courier(self, owner: Account) -> Courier:
+    def copier(self, owner: JobOwner) -> FileCopier:
         files = self._plan["terms"]["files"]
         if "status" in self._progress and not self._progress.get("prepared"):
             files = files | {"stagein": [], "stageout": []}
         directory = workspace.job_directory(self._plan, owner)
         folders = self._progress.get("stagein_folders", [])
-        return Courier(owner, files, directory, lambda command: self._tool(owner, command), folders)
+        return FileCopier(owner, files, directory, lambda command: self._tool(owner, command), folders)
 
     def _site_script(self, arguments: list[str]) -> int | None:
         """With the MOM's rights and nothing of the job's environment."""
@@ -47,14 +47,14 @@ class Errands:
         environment = {"PATH": f"{PLAIN_PATH}:/usr/sbin:/sbin:{self._plan['commands']}"}
         for name in "PBS_CONF_FILE", "PBS_JOBID", "PBS_NODEFILE", "TMPDIR":
             environment[name] = self._plan["environment"][name]
-        command = Command(program=arguments[0], arguments=arguments, environment=environment)
+        command = ExecCommand(program=arguments[0], arguments=arguments, environment=environment)
         os.chdir(os.path.dirname(arguments[0]))
         with open(os.devnull, "r+b", buffering=0) as nothing:
             outputs = tasks.outputs if tasks.has_output else (nothing.fileno(),) * 2
             pid = spawn(command, None, (nothing.fileno(), *outputs), 0o022)
         return self._wait_for(pid, self._plan["script_timeout"])
 
-    def _tool(self, owner: Account, command: Command) -> str:
+    def _tool(self, owner: JobOwner, command: ExecCommand) -> str:
         os.chdir("/")
         with open(os.memfd_create("complaint"), "r+b", buffering=0) as said, open(os.devnull) as nothing:
             try:

@@ -11,9 +11,9 @@ from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
 from pbspy.mom.supervisor import processes
-from pbspy.mom.supervisor.account import Account
+from pbspy.mom.supervisor.account import JobOwner
 from pbspy.mom.supervisor.cgroup import Cgroup
-from pbspy.mom.supervisor.plan import CANNOT_EXECUTE, Command, Plan
+from pbspy.mom.supervisor.plan import CANNOT_EXECUTE, ExecCommand, RunPlan
 
 _PER_PROCESS = {
     "file": resource.RLIMIT_FSIZE,
@@ -22,7 +22,7 @@ _PER_PROCESS = {
 }
 
 
-def environment(plan: Plan, owner: Account, directory: str) -> dict[str, str]:
+def environment(plan: RunPlan, owner: JobOwner, directory: str) -> dict[str, str]:
     variables = plan["environment"] | {
         "HOME": owner.home,
         "LOGNAME": owner.name,
@@ -34,14 +34,14 @@ def environment(plan: Plan, owner: Account, directory: str) -> dict[str, str]:
     return variables
 
 
-def job_command(plan: Plan, variables: dict[str, str]) -> Command:
+def job_command(plan: RunPlan, variables: dict[str, str]) -> ExecCommand:
     if program := plan["executable"]:
-        return Command(program=program, arguments=[program, *plan["arguments"]], environment=variables)
+        return ExecCommand(program=program, arguments=[program, *plan["arguments"]], environment=variables)
     shell = variables["SHELL"]
-    return Command(program=shell, arguments=["-" + os.path.basename(shell)], environment=variables)
+    return ExecCommand(program=shell, arguments=["-" + os.path.basename(shell)], environment=variables)
 
 
-def shell_input(plan: Plan, shell: str) -> int:
+def shell_input(plan: RunPlan, shell: str) -> int:
     """A descriptor with the line that a login shell reads once it has run its profile.
 
     The script replaces the shell, so signals reach its traps and its exit status is the job's.
@@ -59,7 +59,7 @@ def shell_input(plan: Plan, shell: str) -> int:
     return descriptor
 
 
-class Birth(NamedTuple):
+class TaskSetup(NamedTuple):
     """What a task's first process is given."""
 
     streams: tuple[int, int, int]
@@ -68,7 +68,7 @@ class Birth(NamedTuple):
     cgroup: Cgroup | None
 
 
-def fork_task(plan: Plan, command: Command, owner: Account, birth: Birth) -> int:
+def fork_task(plan: RunPlan, command: ExecCommand, owner: JobOwner, setup: TaskSetup) -> int:
     """Start a session, or raise OSError if this node cannot. The caller reaps it.
 
     Entering a folder and executing a program can block for ever, so nobody waits for either. A program that
@@ -79,7 +79,7 @@ def fork_task(plan: Plan, command: Command, owner: Account, birth: Birth) -> int
         try:
             pid = os.fork()
             if pid == 0:
-                _be_born(plan, command, owner, birth, writing)
+                _be_born(plan, command, owner, setup, writing)
         finally:
             os.close(writing)
         complaint = complaints.read()
@@ -89,17 +89,19 @@ def fork_task(plan: Plan, command: Command, owner: Account, birth: Birth) -> int
     return pid
 
 
-def _be_born(plan: Plan, command: Command, owner: Account, birth: Birth, complaints: int) -> NoReturn:
+def _be_born(
+    plan: RunPlan, command: ExecCommand, owner: JobOwner, setup: TaskSetup, complaints: int
+) -> NoReturn:
     try:
         os.setsid()
-        if birth.cgroup:
-            birth.cgroup.join()
-        for number, descriptor in enumerate(birth.streams):
+        if setup.cgroup:
+            setup.cgroup.join()
+        for number, descriptor in enumerate(setup.streams):
             os.dup2(descriptor, number)
         # This ends the supervisor's wait. It comes first because the owner can stop a process of hers.
         processes.close_descriptors(except_for=(0, 1, 2))
         complaints = 2
-        _execute(plan, command, owner, birth)
+        _execute(plan, command, owner, setup)
     except BaseException as error:
         reason = getattr(error, "strerror", None) or repr(error)
         if complaints == 2:
@@ -110,14 +112,14 @@ def _be_born(plan: Plan, command: Command, owner: Account, birth: Birth, complai
         os._exit(CANNOT_EXECUTE)
 
 
-def _execute(plan: Plan, command: Command, owner: Account, birth: Birth) -> None:
+def _execute(plan: RunPlan, command: ExecCommand, owner: JobOwner, setup: TaskSetup) -> None:
     owner.become()
     os.umask(plan["umask"])
     for ignored_by_python in signal.SIGPIPE, signal.SIGXFSZ:
         signal.signal(ignored_by_python, signal.SIG_DFL)
-    if birth.controls_terminal:
+    if setup.controls_terminal:
         fcntl.ioctl(0, termios.TIOCSCTTY, 0)
-    for folder in birth.folders:
+    for folder in setup.folders:
         with suppress(OSError):
             os.chdir(folder)
             break

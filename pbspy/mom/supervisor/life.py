@@ -7,20 +7,20 @@ import traceback
 from contextlib import suppress
 
 from pbspy.mom.supervisor import launch, output, processes, workspace
-from pbspy.mom.supervisor.account import Account, CannotStart, NodeFault
-from pbspy.mom.supervisor.errands import Errands
-from pbspy.mom.supervisor.plan import NODE_LOST, RETRY, SCRIPT_TASK, SIGNALLED, Command, Plan, Progress
-from pbspy.mom.supervisor.post import Post
+from pbspy.mom.supervisor.account import CannotStart, JobOwner, NodeFault
+from pbspy.mom.supervisor.errands import SidePrograms
+from pbspy.mom.supervisor.plan import NODE_LOST, RETRY, SCRIPT_TASK, SIGNALLED, ExecCommand, Progress, RunPlan
+from pbspy.mom.supervisor.post import Mailbox
 from pbspy.mom.supervisor.staging import Delivery
-from pbspy.mom.supervisor.watch import Forgotten, Watch
+from pbspy.mom.supervisor.watch import Forgotten, RunWatch
 
 _MAX_DELIVERIES = 2
 
 
-class Life:
-    def __init__(self, post: Post, plan: Plan) -> None:
-        self._watch = Watch(post, plan)
-        self._errands = Errands(self._watch)
+class RunLife:
+    def __init__(self, mailbox: Mailbox, plan: RunPlan) -> None:
+        self._watch = RunWatch(mailbox, plan)
+        self._side_programs = SidePrograms(self._watch)
         self._plan, self._tasks, self._progress = plan, self._watch.tasks, self._watch.progress
 
     def live(self) -> None:
@@ -52,7 +52,7 @@ class Life:
         watch.write()
         try:
             if not watch.until(lambda: watch.stopping, 0):
-                owner = watch.owner = Account(self._plan["user"], self._plan["group"])
+                owner = watch.owner = JobOwner(self._plan["user"], self._plan["group"])
                 self._prepare(owner)
                 self._launch(owner)
         except Exception as error:
@@ -79,15 +79,15 @@ class Life:
             self._tasks.write(1, os.fsencode(f"pbs_mom: {failure}\n"))
             self._watch.verdict |= Progress(status=failure.status, note=str(failure), fault=failure.fault)
 
-    def _prepare(self, owner: Account) -> None:
+    def _prepare(self, owner: JobOwner) -> None:
         plan, watch = self._plan, self._watch
         self._progress["directory"] = workspace.job_directory(plan, owner)
         workspace.create(plan, owner)
         if self._tasks.cgroup:
             self._tasks.cgroup.create()
             self._tasks.cgroup.restrict(plan["terms"]["limits"])
-        courier = self._errands.courier(owner)
-        if complaint := courier.stage_in():
+        copier = self._side_programs.copier(owner)
+        if complaint := copier.stage_in():
             watch.verdict |= Progress(stagein_failed=not watch.stopping)
             raise CannotStart(complaint, RETRY)
         if plan["caller"]:
@@ -95,7 +95,7 @@ class Life:
             watch.write()
         self._tasks.open_output(owner)
         watch.note(Progress(spooled=list(self._tasks.spools.values())))
-        if plan["prologue"] and (status := self._errands.prologue()) != 0:
+        if plan["prologue"] and (status := self._side_programs.prologue()) != 0:
             reason = (
                 "the prologue timed out" if status is None else f"the prologue failed with status {status}"
             )
@@ -103,9 +103,9 @@ class Life:
         if plan["first"]:
             workspace.enter(plan, owner)
         directory = self._progress["directory"]
-        watch.note(Progress(prepared=True, directory=directory, stagein_folders=courier.folders))
+        watch.note(Progress(prepared=True, directory=directory, stagein_folders=copier.folders))
 
-    def _launch(self, owner: Account) -> None:
+    def _launch(self, owner: JobOwner) -> None:
         plan, watch, terminal = self._plan, self._watch, self._tasks.terminal
         variables = launch.environment(plan, owner, self._progress["directory"])
         command = launch.job_command(plan, variables | ({"TERM": terminal.kind} if terminal else {}))
@@ -126,9 +126,9 @@ class Life:
         watch.tell()
         if plan["terms"]["suspended"]:
             self._tasks.meter.set_running(False)
-            self._tasks.family.freeze()
+            self._tasks.tree.freeze()
 
-    def _start_script(self, command: Command, owner: Account, shell: str) -> None:
+    def _start_script(self, command: ExecCommand, owner: JobOwner, shell: str) -> None:
         if self._tasks.terminal:
             source = os.dup(self._tasks.terminal.device)
         elif self._plan["executable"]:
@@ -161,7 +161,7 @@ class Life:
             signals = [signal.SIGCONT, signal.SIGTERM]
             if tasks.terminal:
                 signals.append(signal.SIGHUP)
-            tasks.family.signal(*signals)
+            tasks.tree.signal(*signals)
             watch.until(lambda: not tasks.any_left(), self._plan["kill_delay"])
         elif tasks.cgroup and tasks.cgroup.out_of_memory:
             watch.enforce(only="mem")
@@ -186,7 +186,7 @@ class Life:
         # Otherwise nothing is the owner's yet, and the name service may be what held the last supervisor.
         if progress.get("prepared") or os.path.lexists(plan["tmpdir"]):
             with suppress(CannotStart):
-                watch.owner = Account(plan["user"], plan["group"])
+                watch.owner = JobOwner(plan["user"], plan["group"])
         if "status" in progress:
             return
         lost = Progress(
@@ -204,7 +204,7 @@ class Life:
             with suppress(OSError):
                 self._watch.commit(Progress(epilogue_begun=True))
             with suppress(OSError):
-                self._errands.epilogue()
+                self._side_programs.epilogue()
         self._watch.note(Progress(exited=True))
         self._watch.tell()
 
@@ -217,7 +217,7 @@ class Life:
         if watch.owner and progress["deliveries"] <= _MAX_DELIVERIES:
             final, succeeded = bool(watch.delivery_is_final), progress["status"] == 0
             delivery = Delivery(final, succeeded, self._plan["umask"], spooled, self._discard, watch.turn)
-            result = self._errands.courier(watch.owner).deliver(delivery)
+            result = self._side_programs.copier(watch.owner).deliver(delivery)
             if not progress.get("prepared"):
                 result["written"] = False
         else:
@@ -255,11 +255,11 @@ class Life:
         workspace.remove_files(plan)
         if owner:
             if not workspace.remove_if_empty(plan["tmpdir"]):
-                self._errands.courier(owner).remove(plan["tmpdir"])
+                self._side_programs.copier(owner).remove(plan["tmpdir"])
                 workspace.remove_if_empty(plan["tmpdir"])
             # After a failed stage-out, the sandbox holds the only copy.
             if plan["sandbox"] and plan["first"] and self._progress.get("copied", True):
-                self._errands.courier(owner).remove(workspace.job_directory(plan, owner))
+                self._side_programs.copier(owner).remove(workspace.job_directory(plan, owner))
         self._kill_all()
         if self._tasks.cgroup:
             self._tasks.cgroup.remove()

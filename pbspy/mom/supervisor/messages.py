@@ -8,19 +8,19 @@ import json
 from collections.abc import Iterable
 from typing import Any, Literal, NotRequired, TypedDict, final, get_args
 
-from pbspy.mom.supervisor.plan import Command, Plan, Progress, Terms
+from pbspy.mom.supervisor.plan import ExecCommand, PlanTerms, Progress, RunPlan
 
 
 class LaunchOrder(TypedDict):
     """The hooks have approved the supervisor's proposal, and may have changed it."""
 
     do: Literal["launch"]
-    command: Command
+    command: ExecCommand
 
 
 class AmendOrder(TypedDict):
     do: Literal["amend"]
-    terms: Terms
+    terms: PlanTerms
 
 
 class StopOrder(TypedDict):
@@ -47,7 +47,7 @@ class TakeOrder(TypedDict):
     """The first order on each connection, whether or not the supervisor has the run already."""
 
     do: Literal["take"]
-    plan: Plan
+    plan: RunPlan
     standing: list[StandingOrder]
 
 
@@ -89,7 +89,7 @@ class SupervisorHello(TypedDict):
 @final
 class ProgressNews(TypedDict):
     progress: Progress  # all of it, each time
-    proposal: Command | None  # what it will launch once it has a `LaunchOrder`
+    proposal: ExecCommand | None  # what it will launch once it has a `LaunchOrder`
     tasks: NotRequired[TaskStatuses]  # all of them, in answer to a `TakeOrder`
 
 

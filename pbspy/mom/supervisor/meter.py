@@ -5,10 +5,10 @@ import time
 
 from pbspy.mom.supervisor.cgroup import Cgroup
 from pbspy.mom.supervisor.plan import Used
-from pbspy.mom.supervisor.processes import Process, descendants, figure, look_up
+from pbspy.mom.supervisor.processes import ProcessStat, descendants, figure, look_up
 
 
-class Meter:
+class UsageMeter:
     def __init__(self, cgroup: Cgroup | None) -> None:
         self._cgroup = cgroup
         self._elapsed = 0.0
@@ -38,7 +38,7 @@ class Meter:
         touched = (usage.ru_minflt + usage.ru_majflt) * resource.getpagesize()
         self._unseen_mem = max(self._unseen_mem, min(touched, usage.ru_maxrss << 10))
 
-    def sample(self, members: list[Process], attached: set[tuple[int, int]]) -> None:
+    def sample(self, members: list[ProcessStat], attached: set[tuple[int, int]]) -> None:
         outside = {p.pid: p for p in members if (p.pid, p.started) in attached}
         for root in outside.values():
             if root.parent not in outside:
@@ -82,7 +82,7 @@ class Meter:
         return None
 
 
-def _proportional_memory(process: Process) -> int:
+def _proportional_memory(process: ProcessStat) -> int:
     if (kilobytes := figure(process.pid, "smaps_rollup", b"Pss")) is not None:
         return kilobytes << 10
     # Either we may not look, or it has just ended and the others are now charged with its shared pages.

@@ -8,13 +8,13 @@ from contextlib import suppress
 from itertools import chain, count
 from typing import BinaryIO
 
-from pbspy.mom.supervisor.account import Account
+from pbspy.mom.supervisor.account import JobOwner
 from pbspy.mom.supervisor.plan import Progress, Remote, Stream
 
 _CHUNK = 1 << 20
 
 
-def _open_target(owner: Account, stream: Stream, umask: int, append: bool) -> int:
+def _open_target(owner: JobOwner, stream: Stream, umask: int, append: bool) -> int:
     flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY | (0 if append else os.O_TRUNC)
     path = os.path.join(owner.home, stream["target"]["path"])
     with owner.acting():
@@ -26,7 +26,7 @@ def _open_target(owner: Account, stream: Stream, umask: int, append: bool) -> in
     return descriptor
 
 
-def open_in_place(owner: Account, stream: Stream, umask: int, append: bool) -> int | None:
+def open_in_place(owner: JobOwner, stream: Stream, umask: int, append: bool) -> int | None:
     """Output that cannot be written in place is spooled, and gets another chance at the end."""
     if stream["in_place"]:
         with suppress(OSError):
@@ -39,7 +39,7 @@ def open_in_place(owner: Account, stream: Stream, umask: int, append: bool) -> i
     return None
 
 
-def open_spool(owner: Account, stream: Stream, umask: int) -> int:
+def open_spool(owner: JobOwner, stream: Stream, umask: int) -> int:
     """An empty file can be made on a full disk, where all that the job writes would be lost."""
     if is_full(os.path.dirname(stream["spool"])):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), stream["spool"])
@@ -52,7 +52,7 @@ def is_full(folder: str) -> bool:
     return disk.f_blocks > 0 and disk.f_bavail == 0
 
 
-def restore(owner: Account, descriptor: int, spool: str, umask: int, keep_alive: Callable[[], None]) -> None:
+def restore(owner: JobOwner, descriptor: int, spool: str, umask: int, keep_alive: Callable[[], None]) -> None:
     """Put back a spool file that was removed while it was open, as by a cleaner of old files."""
     if os.path.exists(spool):
         return
@@ -65,7 +65,7 @@ def restore(owner: Account, descriptor: int, spool: str, umask: int, keep_alive:
             raise
 
 
-def _copy(owner: Account, source: BinaryIO, target: BinaryIO, keep_alive: Callable[[], None]) -> None:
+def _copy(owner: JobOwner, source: BinaryIO, target: BinaryIO, keep_alive: Callable[[], None]) -> None:
     left = os.fstat(source.fileno()).st_size
     while left > 0 and (data := source.read(min(left, _CHUNK))):
         # As the owner, so that quotas hold.
@@ -77,7 +77,7 @@ def _copy(owner: Account, source: BinaryIO, target: BinaryIO, keep_alive: Callab
 
 
 def copy_here(
-    owner: Account, stream: Stream, umask: int, append: bool, keep_alive: Callable[[], None]
+    owner: JobOwner, stream: Stream, umask: int, append: bool, keep_alive: Callable[[], None]
 ) -> None:
     with (
         open(stream["spool"], "rb", buffering=0) as spool,
@@ -86,7 +86,7 @@ def copy_here(
         _copy(owner, spool, target, keep_alive)
 
 
-def merge(owner: Account, first: Stream, second: Stream, keep_alive: Callable[[], None]) -> bool:
+def merge(owner: JobOwner, first: Stream, second: Stream, keep_alive: Callable[[], None]) -> bool:
     """Add the second spool to the first, since scp cannot append."""
     with suppress(OSError):
         if os.path.exists(first["spool"]):
@@ -97,7 +97,7 @@ def merge(owner: Account, first: Stream, second: Stream, keep_alive: Callable[[]
     return False
 
 
-def remove_written_in_place(owner: Account, stream: Stream) -> None:
+def remove_written_in_place(owner: JobOwner, stream: Stream) -> None:
     path = os.path.join(owner.home, stream["target"]["path"])
     with suppress(OSError), owner.acting():
         if stat.S_ISREG(os.lstat(path).st_mode):

@@ -11,9 +11,9 @@ from functools import partial
 
 from pbspy import framing
 from pbspy.framing import BUFFER, DATA, ERRORS, STATUS
-from pbspy.mom.supervisor.account import Account, CannotStart
+from pbspy.mom.supervisor.account import CannotStart, JobOwner
 from pbspy.mom.supervisor.calling import call
-from pbspy.mom.supervisor.plan import Caller
+from pbspy.mom.supervisor.plan import InteractiveCaller
 from pbspy.mom.supervisor.post import Watches
 
 _PATIENCE = 100  # for the caller to take the last output; the MOM replaces a supervisor that is silent longer
@@ -24,7 +24,7 @@ class Pipes:
 
     kind = "dumb"
 
-    def __init__(self, caller: Caller, job_id: str, owner: Account) -> None:
+    def __init__(self, caller: InteractiveCaller, job_id: str, owner: JobOwner) -> None:
         self.hung_up = False
         self._inbound, self._typed, self._shown = bytearray(), bytearray(), bytearray()
         self._input_ended = False

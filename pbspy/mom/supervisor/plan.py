@@ -17,7 +17,7 @@ SCRIPT_TASK = 1
 VERSION = 2
 
 
-class Command(TypedDict):
+class ExecCommand(TypedDict):
     program: str
     arguments: list[str]  # from argv[0] on
     environment: dict[str, str]
@@ -37,7 +37,7 @@ class Stream(TypedDict):
     remove_on_success: bool
 
 
-class Stage(TypedDict):
+class StagedFile(TypedDict):
     local: str
     remote: Remote
 
@@ -48,13 +48,13 @@ class Files(TypedDict):
     streams: list[Stream]  # standard output and error; one if they are joined
     append: bool
     attempt: int
-    stagein: list[Stage]
-    stageout: list[Stage]
+    stagein: list[StagedFile]
+    stageout: list[StagedFile]
     scp: str
     undelivered: str
 
 
-class Terms(TypedDict):
+class PlanTerms(TypedDict):
     """The part of a plan that can change."""
 
     limits: dict[str, int]  # seconds and bytes, by resource name
@@ -64,7 +64,7 @@ class Terms(TypedDict):
     files: Files
 
 
-class Caller(TypedDict):
+class InteractiveCaller(TypedDict):
     """A waiting `qsub -I`."""
 
     host: str
@@ -74,14 +74,14 @@ class Caller(TypedDict):
     unproven_allowed: NotRequired[bool]  # on another host, without a certificate
 
 
-class Plan(TypedDict):
+class RunPlan(TypedDict):
     record: str
     job_id: str
     first: bool
     user: str
     group: str
     cookie: str
-    terms: Terms
+    terms: PlanTerms
     kill_delay: int
     umask: int
     shell: str
@@ -100,7 +100,7 @@ class Plan(TypedDict):
     epilogue: list[str]
     script_timeout: int
     copy_timeout: NotRequired[int]
-    caller: Caller | None
+    caller: InteractiveCaller | None
     cgroup: str
     first_task: int
     task_step: int  # each MOM of a run numbers its tasks from a different start

@@ -23,7 +23,7 @@ _MAX_UNSENT = 64 << 20
 Watches = Mapping[int, tuple[int, Callable[[], object]]]
 
 
-class Post:
+class Mailbox:
     def __init__(self, listener: socket.socket) -> None:
         self.orders: deque[ToSupervisor] = deque()
         self._listener = listener

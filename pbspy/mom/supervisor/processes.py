@@ -18,7 +18,7 @@ _PF_FORKNOEXEC = 0x40
 KILL_PAUSE = 0.05
 
 
-class Process(NamedTuple):
+class ProcessStat(NamedTuple):
     pid: int
     started: int  # with the pid, this names one process for as long as the machine is up
     parent: int
@@ -44,7 +44,7 @@ def boot_id() -> str:
         return file.read().decode().strip()
 
 
-def look_up(pid: int) -> Process | None:
+def look_up(pid: int) -> ProcessStat | None:
     fields = _read(pid, "stat").rpartition(b")")[2].split()
     if not fields:
         return None
@@ -53,7 +53,7 @@ def look_up(pid: int) -> Process | None:
     cpu = sum(map(int, fields[11:15])) / _TICKS
     parent, session, started, vmem, pages = (int(fields[n]) for n in (1, 3, 19, 20, 21))
     executed = not int(fields[6]) & _PF_FORKNOEXEC
-    return Process(pid, started, parent, session, dead, cpu, vmem, pages * _PAGE, executed)
+    return ProcessStat(pid, started, parent, session, dead, cpu, vmem, pages * _PAGE, executed)
 
 
 def figure(pid: int, name: str, label: bytes) -> int | None:
@@ -62,7 +62,7 @@ def figure(pid: int, name: str, label: bytes) -> int | None:
     return int(words[0]) if words else None
 
 
-def send(process: Process, number: int) -> None:
+def send(process: ProcessStat, number: int) -> None:
     """Signal this very process, and never a later one that has its pid."""
     with suppress(ProcessLookupError, PermissionError):
         handle = os.pidfd_open(process.pid)
@@ -82,7 +82,7 @@ def close_descriptors(except_for: Collection[int]) -> None:
                 os.close(descriptor)
 
 
-def descendants(roots: Iterable[Process], among: Collection[Process]) -> list[Process]:
+def descendants(roots: Iterable[ProcessStat], among: Collection[ProcessStat]) -> list[ProcessStat]:
     """The roots and everything below them, parents first."""
     children = defaultdict(list)
     for process in among:
@@ -97,34 +97,34 @@ def descendants(roots: Iterable[Process], among: Collection[Process]) -> list[Pr
     return list(found.values())
 
 
-class Family:
+class ProcessTree:
     """The processes below this supervisor, and those that `pbs_attach` has added."""
 
     def __init__(self) -> None:
         self.attached: set[tuple[int, int]] = set()
-        self.servant: int | None = None  # a child that works for the supervisor, and is none of the job's
-        # A stranger never becomes family, so it is read once. A reused pid has another inode.
+        self.writer_pid: int | None = None  # a child that works for the supervisor, and is none of the job's
+        # A stranger never joins the tree, so it is read once. A reused pid has another inode.
         self._strangers: set[tuple[int, int]] = set()
 
-    def attach(self, process: Process) -> None:
+    def attach(self, process: ProcessStat) -> None:
         self.attached.add((process.pid, process.started))
         self._strangers.clear()
 
-    def members(self) -> list[Process]:
+    def members(self) -> list[ProcessStat]:
         with os.scandir("/proc") as entries:
             listed = {int(entry.name): entry.inode() for entry in entries if entry.name.isdecimal()}
         self._strangers &= listed.items()
         unknown = sorted(pid for pid, _ in listed.items() - self._strangers)
         seen = [process for pid in unknown if (process := look_up(pid))]
         me = os.getpid()
-        inside = descendants((p for p in seen if p.parent == me and p.pid != self.servant), seen)
+        inside = descendants((p for p in seen if p.parent == me and p.pid != self.writer_pid), seen)
         outside = descendants((p for p in seen if (p.pid, p.started) in self.attached), seen)
         self.attached = {(p.pid, p.started) for p in outside}
         members = {process.pid: process for process in inside + outside}
         self._remember_strangers([p for p in seen if p.pid not in members], listed)
         return list(members.values())
 
-    def _remember_strangers(self, others: list[Process], listed: dict[int, int]) -> None:
+    def _remember_strangers(self, others: list[ProcessStat], listed: dict[int, int]) -> None:
         # One whose parent ended during the scan may be ours after all, so only unbroken lines count.
         known = {0} | {pid for pid, _ in self._strangers}
         for process in descendants((p for p in others if p.parent in known), others):
@@ -156,7 +156,7 @@ def kill_survivors(variable: str, progress: Progress) -> None:
         time.sleep(KILL_PAUSE)
 
 
-def _survivors(mark: bytes, leader: tuple[int, int] | None) -> list[Process]:
+def _survivors(mark: bytes, leader: tuple[int, int] | None) -> list[ProcessStat]:
     """The leader and whatever has the mark, with their sessions and children."""
     everyone = [p for name in os.listdir("/proc") if name.isdecimal() and (p := look_up(int(name)))]
     sessions = {

@@ -12,59 +12,59 @@ from collections import deque
 from contextlib import suppress
 
 from pbspy.mom.supervisor import processes
-from pbspy.mom.supervisor.account import Account
+from pbspy.mom.supervisor.account import JobOwner
 
 _MAX_WAITING = 100
 _PATIENCE = 20  # for a write that is all that is left of a run
 
 
-class Scribe:
-    def __init__(self, family: processes.Family) -> None:
-        self._family = family
-        self._waiting: deque[tuple[Account, int, bytes]] = deque()
+class InPlaceWriter:
+    def __init__(self, tree: processes.ProcessTree) -> None:
+        self._tree = tree
+        self._waiting: deque[tuple[JobOwner, int, bytes]] = deque()
         self._began = 0.0
 
     @property
     def busy(self) -> bool:
-        return self._family.servant is not None
+        return self._tree.writer_pid is not None
 
-    def write(self, owner: Account, descriptor: int, data: bytes) -> None:
+    def write(self, owner: JobOwner, descriptor: int, data: bytes) -> None:
         if len(self._waiting) < _MAX_WAITING:
             self._waiting.append((owner, descriptor, data))
         self.go_on()
 
     def go_on(self) -> None:
         """Call this whenever a child may have ended."""
-        if self._family.servant is not None:
+        if self._tree.writer_pid is not None:
             with suppress(ChildProcessError):  # it was reaped with the job's processes
-                if not os.waitpid(self._family.servant, os.WNOHANG)[0]:
+                if not os.waitpid(self._tree.writer_pid, os.WNOHANG)[0]:
                     return
-            self._family.servant = None
+            self._tree.writer_pid = None
         if self._waiting:
             self._began = time.monotonic()
             with suppress(OSError):
-                self._family.servant = _write_in_child(*self._waiting.popleft())
+                self._tree.writer_pid = _write_in_child(*self._waiting.popleft())
 
     def wait(self, seconds: float) -> None:
         self.go_on()
-        if self._family.servant is not None:
-            handle = os.pidfd_open(self._family.servant)
+        if self._tree.writer_pid is not None:
+            handle = os.pidfd_open(self._tree.writer_pid)
             select.select([handle], [], [], seconds)
             os.close(handle)
             self.go_on()
 
     def give_up_if_stuck(self) -> None:
         self.go_on()
-        if self._family.servant is not None and time.monotonic() - self._began > _PATIENCE:
+        if self._tree.writer_pid is not None and time.monotonic() - self._began > _PATIENCE:
             self._waiting.clear()
-            os.kill(self._family.servant, signal.SIGKILL)
+            os.kill(self._tree.writer_pid, signal.SIGKILL)
 
     def close(self) -> None:
         """Before the descriptors are closed."""
         self._waiting.clear()
 
 
-def _write_in_child(owner: Account, descriptor: int, data: bytes) -> int:
+def _write_in_child(owner: JobOwner, descriptor: int, data: bytes) -> int:
     pid = os.fork()
     if pid == 0:
         try:

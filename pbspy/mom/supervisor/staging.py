@@ -7,11 +7,11 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from pbspy.mom.supervisor import output, scp
-from pbspy.mom.supervisor.account import Account
-from pbspy.mom.supervisor.plan import Command, Files, Progress, Remote, Stage, Stream
+from pbspy.mom.supervisor.account import JobOwner
+from pbspy.mom.supervisor.plan import ExecCommand, Files, Progress, Remote, StagedFile, Stream
 
 # Runs a command as the owner. Returns its complaint, which is empty if it worked.
-RunTool = Callable[[Command], str]
+RunTool = Callable[[ExecCommand], str]
 
 
 class Delivery(NamedTuple):
@@ -23,9 +23,9 @@ class Delivery(NamedTuple):
     keep_alive: Callable[[], None]
 
 
-class Courier:
+class FileCopier:
     def __init__(
-        self, owner: Account, files: Files, directory: str, run: RunTool, folders: list[str]
+        self, owner: JobOwner, files: Files, directory: str, run: RunTool, folders: list[str]
     ) -> None:
         self._owner, self._files, self._directory, self._run = owner, files, directory, run
         # The stage-in targets that were folders already, so that the copies went inside them.
@@ -94,7 +94,7 @@ class Courier:
             return error.strerror or str(error)
         return ""
 
-    def _stage_out(self, stage: Stage) -> str:
+    def _stage_out(self, stage: StagedFile) -> str:
         sources, target = self._matches(self._local(stage)), self._spell(stage["remote"])
         if not stage["remote"]["host"]:
             sources = [source for source in sources if not self._is_at(source, target)]
@@ -103,7 +103,7 @@ class Courier:
         self.remove(*[source for source in sources if not self._holds_job(source)])
         return ""
 
-    def _unstage(self, stages: list[Stage]) -> None:
+    def _unstage(self, stages: list[StagedFile]) -> None:
         """Remove staged-in copies: never an original, a folder that they were put in, or a result."""
         results = [self._spell(s["remote"]) for s in self._files["stageout"] if not s["remote"]["host"]]
         for stage in stages:
@@ -135,7 +135,7 @@ class Courier:
         sources = [source for source in sources if not self._is_at(source, target)]
         return self._run(self._owner.tool("cp", "-RHp", "--", *sources, target)) if sources else ""
 
-    def _local(self, stage: Stage) -> str:
+    def _local(self, stage: StagedFile) -> str:
         return os.path.join(self._directory, stage["local"])
 
     def _spell(self, remote: Remote) -> str:

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from pbspy.mom.supervisor import launch, output, processes
-from pbspy.mom.supervisor.account import Account
+from pbspy.mom.supervisor.account import JobOwner
 from pbspy.mom.supervisor.cgroup import Cgroup
-from pbspy.mom.supervisor.meter import Meter
+from pbspy.mom.supervisor.meter import UsageMeter
 from pbspy.mom.supervisor.pipes import Pipes
-from pbspy.mom.supervisor.plan import CANNOT_EXECUTE, SCRIPT_TASK, SIGNALLED, Command, Plan
-from pbspy.mom.supervisor.scribe import Scribe
+from pbspy.mom.supervisor.plan import CANNOT_EXECUTE, SCRIPT_TASK, SIGNALLED, ExecCommand, RunPlan
+from pbspy.mom.supervisor.scribe import InPlaceWriter
 from pbspy.mom.supervisor.terminal import Terminal
 
 _MAX_PUBLISHED = 16 << 20
@@ -25,26 +25,26 @@ def exit_status(wait_status: int) -> int:
 
 
 class Tasks:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: RunPlan) -> None:
         self.cgroup = Cgroup(plan["cgroup"]) if plan["cgroup"] else None
-        self.meter = Meter(self.cgroup)
-        self.family = processes.Family()
-        self.scribe = Scribe(self.family)
+        self.meter = UsageMeter(self.cgroup)
+        self.tree = processes.ProcessTree()
+        self.in_place_writer = InPlaceWriter(self.tree)
         self.spools: dict[int, str] = {}  # the paths of the streams that are not written in place
         self.terminal: Terminal | Pipes | None = None
         self.statuses: dict[int, int | None] = {}  # by task; None while it runs
         self.news: list[int] = []  # tasks whose end the MOM has not been told of
         self._plan = plan
         self._streams: list[int] = []
-        self._owner: Account | None = None
+        self._owner: JobOwner | None = None
         self._running: dict[int, int] = {}  # tasks by pid
-        self._attached: dict[int, processes.Process] = {}
+        self._attached: dict[int, processes.ProcessStat] = {}
         self._next_task = plan["first_task"]
         self._published: dict[tuple[int, str], str] = {}
         self._published_size = 0
         self._relayed: dict[tuple[str, int], int] = {}
 
-    def open_output(self, owner: Account) -> None:
+    def open_output(self, owner: JobOwner) -> None:
         plan, files = self._plan, self._plan["terms"]["files"]
         if plan["caller"]:
             kind = Pipes if plan["caller"].get("run") == "pipes" else Terminal
@@ -74,7 +74,7 @@ class Tasks:
             self.terminal.show(data, stream)
         elif self._streams and self._owner:
             if self.outputs[stream] not in self.spools:
-                self.scribe.write(self._owner, self.outputs[stream], data)
+                self.in_place_writer.write(self._owner, self.outputs[stream], data)
                 return
             # As the owner, so that quotas hold.
             with suppress(OSError), self._owner.acting():
@@ -86,19 +86,24 @@ class Tasks:
             self.terminal = None
 
     def close_output(self) -> None:
-        self.scribe.close()
+        self.in_place_writer.close()
         self.spools.clear()
         while self._streams:
             with suppress(OSError):
                 os.close(self._streams.pop())
 
     def start(
-        self, task: int, command: Command, owner: Account, standard_input: int, folders: Sequence[str] = ()
+        self,
+        task: int,
+        command: ExecCommand,
+        owner: JobOwner,
+        standard_input: int,
+        folders: Sequence[str] = (),
     ) -> int:
         """The new session's id. Raises OSError if this node cannot start a process."""
         controls_terminal = isinstance(self.terminal, Terminal) and task == SCRIPT_TASK
-        birth = launch.Birth((standard_input, *self.outputs), folders, controls_terminal, self.cgroup)
-        pid = launch.fork_task(self._plan, command, owner, birth)
+        setup = launch.TaskSetup((standard_input, *self.outputs), folders, controls_terminal, self.cgroup)
+        pid = launch.fork_task(self._plan, command, owner, setup)
         self._running[pid] = task
         self.statuses[task] = None
         return pid
@@ -125,11 +130,11 @@ class Tasks:
             if pid in self._running:
                 self._ended(self._running.pop(pid), exit_status(status))
 
-    def sample(self) -> list[processes.Process]:
-        members = self.family.members()
+    def sample(self) -> list[processes.ProcessStat]:
+        members = self.tree.members()
         # Until its exec, a task has the supervisor's memory.
         measured = [process for process in members if process.executed or process.pid not in self._running]
-        self.meter.sample(measured, self.family.attached)
+        self.meter.sample(measured, self.tree.attached)
         living = {process.pid for process in members if not process.dead}
         for task in [task for task, process in self._attached.items() if process.pid not in living]:
             del self._attached[task]
@@ -139,10 +144,10 @@ class Tasks:
     def any_left(self) -> bool:
         """With nothing attached, the kernel knows without a search of /proc."""
         has_children = self.reap()
-        self.scribe.go_on()
-        if has_children or self.scribe.busy:
+        self.in_place_writer.go_on()
+        if has_children or self.in_place_writer.busy:
             return True
-        return bool(self.family.attached) and any(not p.dead for p in self.sample())
+        return bool(self.tree.attached) and any(not p.dead for p in self.sample())
 
     def kill(self) -> None:
         members = self.sample()
@@ -150,7 +155,7 @@ class Tasks:
             self.cgroup.kill()
         for process in members:
             processes.send(process, signal.SIGKILL)
-        self.scribe.give_up_if_stuck()
+        self.in_place_writer.give_up_if_stuck()
 
     def _ended(self, task: int, status: int) -> None:
         self.statuses[task] = status
@@ -158,7 +163,7 @@ class Tasks:
 
     # What follows answers the MOM's questions on behalf of TM. None means no.
 
-    def attach(self, pid: int, owner: Account) -> int | None:
+    def attach(self, pid: int, owner: JobOwner) -> int | None:
         process = processes.look_up(pid)
         if not process or pid == os.getpid() or processes.figure(pid, "status", b"Uid") != owner.uid:
             return None
@@ -167,14 +172,14 @@ class Tasks:
                 return task  # so a job has no more tasks running than it has processes
         task = self.new_number()
         self._attached[task], self.statuses[task] = process, None
-        if pid not in {member.pid for member in self.family.members()}:
-            self.family.attach(process)
+        if pid not in {member.pid for member in self.tree.members()}:
+            self.tree.attach(process)
         return task
 
     def signal_task(self, task: int, number: int) -> bool | None:
         if task not in self.statuses or not 0 <= number < signal.NSIG:
             return None
-        members = self.family.members()
+        members = self.tree.members()
         leaders = [pid for pid, running in self._running.items() if running == task]
         roots = [p for p in members if p.session in leaders]
         roots += [self._attached[task]] if task in self._attached else []
@@ -197,10 +202,12 @@ class Tasks:
     def relay(self, mom: str, stream: int, offset: int, data: str) -> int:
         """Add output from a sister unless it is here already. Returns the offset to go on from."""
         expected = self._relayed.get((mom, stream), 0)
-        is_behind = self.scribe.busy or (self.terminal and self.terminal.backlog > _MAX_TERMINAL_BACKLOG)
+        is_behind = self.in_place_writer.busy or (
+            self.terminal and self.terminal.backlog > _MAX_TERMINAL_BACKLOG
+        )
         if offset == expected and not is_behind:
             self.write(stream, data.encode("latin-1"))
             expected = self._relayed[mom, stream] = offset + len(data)
-            self.scribe.wait(_RELAY_PATIENCE)
+            self.in_place_writer.wait(_RELAY_PATIENCE)
         # The sister asks again until its output is in the file.
-        return offset if self.scribe.busy else expected
+        return offset if self.in_place_writer.busy else expected

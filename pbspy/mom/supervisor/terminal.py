@@ -14,9 +14,9 @@ from contextlib import suppress
 
 from pbspy import framing
 from pbspy.framing import BUFFER, DATA, STATUS, WINDOW
-from pbspy.mom.supervisor.account import Account, CannotStart
+from pbspy.mom.supervisor.account import CannotStart, JobOwner
 from pbspy.mom.supervisor.calling import call
-from pbspy.mom.supervisor.plan import Caller
+from pbspy.mom.supervisor.plan import InteractiveCaller
 from pbspy.mom.supervisor.post import Watches
 
 _TEXT_SIZE = 80
@@ -26,7 +26,7 @@ _PATIENCE = 20
 
 
 class Terminal:
-    def __init__(self, caller: Caller, job_id: str, owner: Account) -> None:
+    def __init__(self, caller: InteractiveCaller, job_id: str, owner: JobOwner) -> None:
         self.hung_up = False
         self._framed = bool(caller["token"])
         self._inbound, self._typed, self._shown = bytearray(), bytearray(), bytearray()

@@ -8,9 +8,9 @@ from contextlib import suppress
 from typing import assert_never
 
 from pbspy.mom.supervisor import asking, launch, messages, record, workspace
-from pbspy.mom.supervisor.account import Account
-from pbspy.mom.supervisor.plan import OVER_LIMIT, Command, Plan, Progress, Terms
-from pbspy.mom.supervisor.post import Post
+from pbspy.mom.supervisor.account import JobOwner
+from pbspy.mom.supervisor.plan import OVER_LIMIT, ExecCommand, PlanTerms, Progress, RunPlan
+from pbspy.mom.supervisor.post import Mailbox
 from pbspy.mom.supervisor.tasks import Tasks
 
 SAVE_INTERVAL = 5.0
@@ -24,19 +24,19 @@ class Forgotten(Exception):
     """The run is over, whatever it was doing."""
 
 
-class Watch:
-    def __init__(self, post: Post, plan: Plan) -> None:
+class RunWatch:
+    def __init__(self, mailbox: Mailbox, plan: RunPlan) -> None:
         self.plan, self.tasks = plan, Tasks(plan)
         self.progress = record.progress_in(record.read(plan["record"]))
-        self.owner: Account | None = None
+        self.owner: JobOwner | None = None
         self.active = False  # between the launch and the death of the last process
-        self.proposal: Command | None = None
-        self.approved: Command | None = None
+        self.proposal: ExecCommand | None = None
+        self.approved: ExecCommand | None = None
         self.stopping = False
         self.forgotten = False
         self.verdict: Progress = {}  # replaces the script's own status
         self.delivery_is_final: bool | None = None
-        self._post = post
+        self._mailbox = mailbox
         self._spawned: dict[str, int] = {}  # tasks by ticket
         self._unwritten: Progress = {}
         self._next_sample = self._next_save = time.monotonic() + SAVE_INTERVAL
@@ -67,7 +67,7 @@ class Watch:
         news = messages.ProgressNews(progress=self.progress, proposal=self.proposal)
         if of_all_tasks:
             news["tasks"] = list(self.tasks.statuses.items())
-        self._post.send(news)
+        self._mailbox.send(news)
 
     def activate(self) -> None:
         self.active = True
@@ -88,11 +88,11 @@ class Watch:
         seconds = min(seconds, self._next_save - now)
         if self.active:
             seconds = min(seconds, self._next_sample - now, self._walltime_left())
-        self._post.wait(
-            0 if self._post.orders else seconds, tasks.terminal.watches() if tasks.terminal else {}
+        self._mailbox.wait(
+            0 if self._mailbox.orders else seconds, tasks.terminal.watches() if tasks.terminal else {}
         )
         self._obey()
-        tasks.scribe.go_on()
+        tasks.in_place_writer.go_on()
         if self.active:
             tasks.reap()
             if time.monotonic() >= self._next_sample or self._walltime_left() <= 0:
@@ -112,7 +112,7 @@ class Watch:
     def tell_of_tasks(self) -> None:
         if self.tasks.news:
             ended = [(task, self.tasks.statuses[task]) for task in self.tasks.news]
-            self._post.send(messages.TaskNews(tasks=ended))
+            self._mailbox.send(messages.TaskNews(tasks=ended))
             self.tasks.news.clear()
 
     def enforce(self, only: str = "") -> None:
@@ -134,8 +134,7 @@ class Watch:
         self.tasks.sample()
         self.enforce()
         limited = (
-            self.plan["terms"]["limits"].keys() & {"mem", "vmem", "pmem", "cput"}
-            or self.tasks.family.attached
+            self.plan["terms"]["limits"].keys() & {"mem", "vmem", "pmem", "cput"} or self.tasks.tree.attached
         )
         longest = _LIMITED_SAMPLE if limited else SAVE_INTERVAL
         pause = min(longest, max(_FIRST_SAMPLE, self.tasks.meter.walltime / 2))
@@ -156,7 +155,7 @@ class Watch:
 
     def _obey(self) -> None:
         deadline = time.monotonic() + _LONGEST_OBEDIENCE
-        while (order := self._post.next_order()) is not None:
+        while (order := self._mailbox.next_order()) is not None:
             self._carry_out(order)
             if self.active and time.monotonic() > deadline:
                 return
@@ -164,7 +163,7 @@ class Watch:
     def _carry_out(self, order: messages.ToSupervisor) -> None:
         match order["do"]:
             case "take":
-                self._post.orders.extendleft(reversed(order["standing"]))
+                self._mailbox.orders.extendleft(reversed(order["standing"]))
                 if not any(standing["do"] == "amend" for standing in order["standing"]):
                     self._amend(order["plan"]["terms"])
                 self.tell(of_all_tasks=True)
@@ -178,7 +177,7 @@ class Watch:
                     self.verdict = order["verdict"]
             case "signal":
                 if self.active:
-                    self.tasks.family.signal(order["number"])
+                    self.tasks.tree.signal(order["number"])
             case "write":
                 self.tasks.write(order["stream"], order["data"].encode("latin-1"))
             case "deliver":
@@ -194,12 +193,12 @@ class Watch:
         answer = None
         question = asking.for_supervisor(order["question"])
         if question is None:
-            self._post.refuse(f"the question {order['question'][0]!r}")
+            self._mailbox.refuse(f"the question {order['question'][0]!r}")
         else:
             answer = self._answer(question)
-        self._post.send(messages.QuestionReply(number=order["number"], answer=answer))
+        self._mailbox.send(messages.QuestionReply(number=order["number"], answer=answer))
 
-    def _amend(self, terms: Terms) -> None:
+    def _amend(self, terms: PlanTerms) -> None:
         old, self.plan["terms"] = self.plan["terms"], terms
         if not self.progress.get("prepared") or self.progress.get("exited"):
             return
@@ -211,9 +210,9 @@ class Watch:
         if self.active and not self.stopping and terms["suspended"] != old["suspended"]:
             self.tasks.meter.set_running(not terms["suspended"])
             if terms["suspended"]:
-                self.tasks.family.freeze()
+                self.tasks.tree.freeze()
             else:
-                self.tasks.family.signal(signal.SIGCONT)
+                self.tasks.tree.signal(signal.SIGCONT)
 
     def _answer(self, question: asking.ForSupervisor) -> object:
         tasks = self.tasks
@@ -250,7 +249,7 @@ class Watch:
             case _:
                 assert_never(question)
 
-    def _spawn(self, command: Command, owner: Account) -> int:
+    def _spawn(self, command: ExecCommand, owner: JobOwner) -> int:
         task = self.tasks.new_number()
         command["environment"]["PBS_TASKNUM"] = f"{task:08X}"
         try:
@@ -261,5 +260,5 @@ class Watch:
         except OSError as error:
             self.tasks.fail(task, f"cannot start {command['program']}: {error}")
         if self.plan["terms"]["suspended"]:
-            self.tasks.family.freeze()
+            self.tasks.tree.freeze()
         return task

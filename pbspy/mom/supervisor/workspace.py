@@ -7,8 +7,8 @@ from contextlib import suppress
 from functools import partial
 from itertools import repeat
 
-from pbspy.mom.supervisor.account import Account, CannotStart, NodeFault
-from pbspy.mom.supervisor.plan import RETRY, Plan
+from pbspy.mom.supervisor.account import CannotStart, JobOwner, NodeFault
+from pbspy.mom.supervisor.plan import RETRY, RunPlan
 
 _LINES_AT_ONCE = 10_000
 # An owner can bring these about, and would meet them on any node.
@@ -16,11 +16,11 @@ _OWNERS_OWN = (errno.EACCES, errno.EPERM, errno.EDQUOT)
 _BROKEN_MOUNT = (errno.ESTALE, errno.EIO, errno.ENOTCONN, errno.ETIMEDOUT, errno.EHOSTDOWN, errno.ENODEV)
 
 
-def job_directory(plan: Plan, owner: Account) -> str:
+def job_directory(plan: RunPlan, owner: JobOwner) -> str:
     return os.path.join(owner.home, plan["sandbox"]) if plan["sandbox"] else owner.home
 
 
-def _write_nodes(plan: Plan, path: str) -> None:
+def _write_nodes(plan: RunPlan, path: str) -> None:
     lines = plan["terms"]["nodes"].encode().splitlines(keepends=True)
     with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644), "wb") as file:
         for line, times in zip(lines, plan["terms"].get("repeats", repeat(1)), strict=False):
@@ -28,14 +28,14 @@ def _write_nodes(plan: Plan, path: str) -> None:
                 file.write(line * min(_LINES_AT_ONCE, times - done))
 
 
-def rewrite_node_file(plan: Plan) -> None:
+def rewrite_node_file(plan: RunPlan) -> None:
     """Whole or not at all: the job may be reading it."""
     draft = plan["node_file"] + ".new"
     _write_nodes(plan, draft)
     os.rename(draft, plan["node_file"])
 
 
-def create(plan: Plan, owner: Account) -> None:
+def create(plan: RunPlan, owner: JobOwner) -> None:
     if plan["first"] and not os.path.isabs(plan["sandbox"] or plan["workdir"]):
         _require_home(owner)
     _write_nodes(plan, plan["node_file"])
@@ -53,7 +53,7 @@ def create(plan: Plan, owner: Account) -> None:
             raise kind(f"cannot make the sandbox {error.filename}: {error.strerror}") from None
 
 
-def _require_home(owner: Account) -> None:
+def _require_home(owner: JobOwner) -> None:
     try:
         owner.enter(owner.home)
     except OSError as error:
@@ -61,7 +61,7 @@ def _require_home(owner: Account) -> None:
         raise kind(f"cannot enter the home directory {owner.home}: {error.strerror}") from None
 
 
-def _write_script(plan: Plan, owner: Account) -> None:
+def _write_script(plan: RunPlan, owner: JobOwner) -> None:
     with open(owner.create(plan["script_path"], 0o700), "wb") as file:
         file.write(plan["script"].encode("latin-1"))
         if "script_file" in plan:
@@ -69,14 +69,14 @@ def _write_script(plan: Plan, owner: Account) -> None:
                 file.writelines(iter(partial(source.read, 1 << 20), b""))
 
 
-def _move_aside_if_foreign(path: str, owner: Account) -> None:
+def _move_aside_if_foreign(path: str, owner: JobOwner) -> None:
     """In a `$tmpdir` that anyone can write in, a user could take the names of the jobs to come."""
     with suppress(OSError):
         if os.lstat(path).st_uid != owner.uid:
             os.rename(path, f"{path}.{os.urandom(8).hex()}")
 
 
-def _make_private(path: str, owner: Account) -> None:
+def _make_private(path: str, owner: JobOwner) -> None:
     try:
         os.mkdir(path, 0o700)
     except FileExistsError:
@@ -89,7 +89,7 @@ def _make_private(path: str, owner: Account) -> None:
             os.chown(path, owner.uid, owner.gid, follow_symlinks=False)
 
 
-def enter(plan: Plan, owner: Account) -> None:
+def enter(plan: RunPlan, owner: JobOwner) -> None:
     folder = os.path.join(job_directory(plan, owner), plan["workdir"])
     try:
         owner.enter(folder)
@@ -98,12 +98,12 @@ def enter(plan: Plan, owner: Account) -> None:
         raise kind(f"cannot enter {os.path.normpath(folder)}: {error.strerror}") from None
 
 
-def task_folders(plan: Plan, owner: Account) -> list[str]:
+def task_folders(plan: RunPlan, owner: JobOwner) -> list[str]:
     """In order of preference. The job's folder need not exist on a sister."""
     return [os.path.join(job_directory(plan, owner), plan["workdir"]), owner.home, "/"]
 
 
-def remove_files(plan: Plan) -> None:
+def remove_files(plan: RunPlan) -> None:
     spools = [stream["spool"] for stream in plan["terms"]["files"]["streams"]]
     for path in plan["node_file"], plan["script_path"], plan.get("script_file", ""), *spools:
         with suppress(OSError):

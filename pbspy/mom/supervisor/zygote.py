@@ -14,9 +14,9 @@ import sys
 import traceback
 from contextlib import suppress
 
-from pbspy.mom.supervisor.life import Life
+from pbspy.mom.supervisor.life import RunLife
 from pbspy.mom.supervisor.messages import SupervisorIdle
-from pbspy.mom.supervisor.post import Post
+from pbspy.mom.supervisor.post import Mailbox
 
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -25,16 +25,16 @@ def _supervise(listener: socket.socket, libc: ctypes.CDLL) -> None:
     os.setsid()
     if libc.prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0))) != 0:
         raise OSError(ctypes.get_errno(), "cannot become a subreaper")
-    post = Post(listener)
-    while post.connected:
-        order = post.next_order()
+    mailbox = Mailbox(listener)
+    while mailbox.connected:
+        order = mailbox.next_order()
         if order is None:
-            post.wait(None, {})
+            mailbox.wait(None, {})
         # Any other order was meant for the last run, which is over.
         elif order["do"] == "take":
-            post.orders.extendleft(reversed(order["standing"]))
-            Life(post, order["plan"]).live()
-            post.send(SupervisorIdle(idle=True))
+            mailbox.orders.extendleft(reversed(order["standing"]))
+            RunLife(mailbox, order["plan"]).live()
+            mailbox.send(SupervisorIdle(idle=True))
 
 
 def main() -> None:

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pbspy.hooks.calls import MODIFY_EVENTS, MOM_EVENTS, Call, Request, Verdict, from_raw
+from pbspy.hooks.calls import MODIFY_EVENTS, MOM_EVENTS, Call, ManagerRequest, Verdict, from_raw
 from pbspy.hooks.outcome import in_order
 from pbspy.hooks.runner import HookRunner
 from pbspy.hooks.timer import Timers
@@ -148,7 +148,7 @@ class Hooking:
         changes: Sequence[Change],
         error: PbsError | None,
     ) -> None:
-        request = Request(
+        request = ManagerRequest(
             verb, kind, name, int(time.time()), *((error.code, error.text) if error else (0, ""))
         )
         self.notify(Call("management", caller.user, caller.host, requested=changes, request=request))

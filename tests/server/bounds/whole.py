@@ -16,8 +16,8 @@ from pbspy.model.attributes import SET
 from pbspy.model.job_attributes import JOB_ATTRIBUTES
 from pbspy.model.site_attributes import SCHEDULER_ATTRIBUTES
 from pbspy.mom import planning
-from pbspy.mom.config import Config
-from pbspy.mom.home import Home
+from pbspy.mom.config import MomConfig
+from pbspy.mom.home import MomHome
 from pbspy.server import loading, mailer
 from pbspy.server.batches import batch_of
 from pbspy.server.core.bounds import why_out_of_bounds
@@ -84,7 +84,7 @@ class WholeSite(scheduled.Site):
     policy_modules = {name: import_module(f"pbspy_plugins.{name}") for name in POLICIES}
 
     def __init__(self, stores, folder, seen: Counter):
-        self.stores, self.seen, self.home = stores, seen, Home(folder / "mom")
+        self.stores, self.seen, self.home = stores, seen, MomHome(folder / "mom")
         self.unstored, self.on_durable = [], []
         super().__init__()
         # The history of earlier sites is still in the stores.
@@ -107,7 +107,7 @@ class WholeSite(scheduled.Site):
             assert "\n" not in entry.text and (entry.kind == "U" or ";" not in entry.text)
 
     def _plan(self, name, order):
-        setting = planning.Setting(name, self.home, {"PBS_CONF_FILE": "/pbs.conf"}, Config(), None)
+        setting = planning.MomContext(name, self.home, {"PBS_CONF_FILE": "/pbs.conf"}, MomConfig(), None)
         plan = planning.make_plan(order, planning.allot(order.job, setting), setting, False)
         json.dumps(plan)
         # The user's own may be too long for exec, which ends the job with that cause. Ours may not.
