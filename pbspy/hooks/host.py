@@ -16,7 +16,7 @@ import socket
 import sys
 import threading
 from contextlib import suppress
-from typing import Any
+from typing import TypeVar
 
 from pbspy import framing
 from pbspy.hooks.calls import Call
@@ -46,6 +46,8 @@ _LEAKED_DESCRIPTORS = 256
 _LONGEST_FROM_DAEMON = 1 << 32  # the daemon is trusted
 _REHEARSAL = b"import pbs\npbs.select(1), pbs.event().job.Resource_List.mem\npbs.event().accept()"
 
+MessageT = TypeVar("MessageT", bound=Message)
+
 
 class _DaemonConnection:
     """This process's end of its `Worker`."""
@@ -73,17 +75,18 @@ class _DaemonConnection:
             with self._lock:
                 self._socket.sendall(frame(message))
 
-    def receive(self) -> Any:
+    def receive(self, expected: type[MessageT]) -> MessageT | None:
         """None once the daemon has closed its end."""
         parts = []
         while length := framing.body_size(self._reader.read(framing.SIZE_BYTES), _LONGEST_FROM_DAEMON):
             message = unframe(self._reader.read(length))
             if isinstance(message, JobScriptPart):
                 parts.append(message.data)
-            elif parts:
-                return replace(message, call=replace(message.call, script=b"".join(parts)))
-            else:
-                return message
+                continue
+            if parts and isinstance(message, RunRequest):
+                message = replace(message, call=replace(message.call, script=b"".join(parts)))
+            assert isinstance(message, expected)
+            return message
         return None
 
     def ask(self, question: Read) -> Found:
@@ -91,8 +94,8 @@ class _DaemonConnection:
             return Found(problem="a process that a hook has forked cannot ask the server")
         with self._lock:
             self.send(question)
-            found: Found = self.receive()
-            return found
+            found = self.receive(Found)
+        return Found(problem="the daemon has gone") if found is None else found
 
     def close(self) -> None:
         faulthandler.unregister(DUMP_SIGNAL)
@@ -105,7 +108,9 @@ class _DaemonConnection:
 def _load(connection: _DaemonConnection, previous: Pipeline) -> Pipeline:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     gc.unfreeze()
-    load: Load = connection.receive()
+    load = connection.receive(Load)
+    if load is None:
+        os._exit(0)  # the daemon has gone
     pipeline = Pipeline(load.context, previous)
     for hook in load.hooks:
         connection.die_with_daemon(True)
@@ -127,12 +132,18 @@ def _rehearse(context: HookContext) -> None:
     pipeline = Pipeline(replace(context, folder=""))
     pipeline.load(Hook(name="rehearsal", events=("execjob_begin",), script=_REHEARSAL))
     pipeline.register()
+
+    def tell(message: Log | HookStep) -> None:
+        _as_received(message)
+
     run = RunRequest(Call("execjob_begin", job=Job(id="0", number=0)), ("rehearsal",))
-    pipeline.run(_as_received(run), lambda _: Found(), _as_received)
+    pipeline.run(_as_received(run), lambda _: Found(), tell)
 
 
-def _as_received(message: Message) -> Any:
-    return unframe(frame(message)[framing.SIZE_BYTES :])
+def _as_received(message: MessageT) -> MessageT:
+    received = unframe(frame(message)[framing.SIZE_BYTES :])
+    assert isinstance(received, type(message))
+    return received
 
 
 def _reap(*_: object) -> None:
@@ -145,7 +156,6 @@ def _work(pipeline: Pipeline, descriptors: list[int]) -> None:
     os.setsid()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     connection = _DaemonConnection(*descriptors)
-    run: RunRequest | None
     names: tuple[str, ...] = ()
 
     def tell(message: Log | HookStep) -> None:
@@ -160,7 +170,7 @@ def _work(pipeline: Pipeline, descriptors: list[int]) -> None:
                 message = replace(message, worn_out=True)
         connection.send(message)
 
-    while run := connection.receive():
+    while run := connection.receive(RunRequest):
         if run.as_user and run.call.job:
             _become(run.call.job.user, run.call.job.group)
         names = run.names

@@ -32,9 +32,8 @@ class HostProcess:
             results = dict(culprits)
             try:
                 for index in remaining:
-                    results[index] = await connection.receive(
-                        LOAD_SECONDS, load if index == remaining[0] else None
-                    )
+                    first = load if index == remaining[0] else None
+                    results[index] = await connection.receive(Loaded, LOAD_SECONDS, first)
             except WorkerLost as lost:
                 self.close()
                 # Loading a script runs none of it, so it is never to blame.

@@ -14,7 +14,7 @@ wire stay as they were released.
 import json
 import signal
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import msgspec
 
@@ -102,7 +102,7 @@ def frame(message: Message) -> bytes:
     return framing.sized(body)
 
 
-def unframe(body: bytes) -> Any:
+def unframe(body: bytes) -> ToWorker | FromWorker:
     if body.startswith(b"{"):
-        return msgspec.convert(json.loads(body), ToWorker | FromWorker)
-    return _decode(body)
+        return cast("ToWorker | FromWorker", msgspec.convert(json.loads(body), ToWorker | FromWorker))
+    return cast("ToWorker | FromWorker", _decode(body))

@@ -239,7 +239,7 @@ class HookRunner:
                 worker = await self._host.fork()
             for hook in hooks:
                 began = time.monotonic()
-                step: HookStep = await worker.receive(hook.alarm, run if hook is hooks[0] else None)
+                step = await worker.receive(HookStep, hook.alarm, run if hook is hooks[0] else None)
                 done.add(hook.name)
                 self.count(hook.name, call.event, step.tally)
                 if step.worn_out or step.tally.failures > 0:

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
 from time import monotonic
-from typing import Any
+from typing import TypeVar
 
 import msgspec
 
@@ -35,6 +35,7 @@ _PAGE = os.sysconf("SC_PAGE_SIZE")
 
 log = logging.getLogger(__name__)
 
+ReplyT = TypeVar("ReplyT", bound=Message)
 Source = Callable[[Read], Awaitable[Found]]
 
 
@@ -74,14 +75,14 @@ class WorkerHandle:
         with suppress(OSError):
             await self._loop.sock_sendall(self._socket, frame(message))
 
-    async def receive(self, seconds: float, first: Message | None = None) -> Any:
+    async def receive(self, expected: type[ReplyT], seconds: float, first: Message | None = None) -> ReplyT:
         """Send `first`, then return the next answer, or kill the process and raise WorkerLost."""
         self._alarm = seconds, monotonic() + seconds
         if not self._watching:
             self._watch_later()
         try:
             try:
-                return await self._answer(first)
+                return await self._answer(expected, first)
             except (OSError, EOFError, ValueError, msgspec.DecodeError):
                 raise await self._lost() from None
         except asyncio.CancelledError:
@@ -116,7 +117,7 @@ class WorkerHandle:
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
 
-    async def _answer(self, first: Message | None) -> Any:
+    async def _answer(self, expected: type[ReplyT], first: Message | None) -> ReplyT:
         if isinstance(first, RunRequest) and len(first.call.script) > SCRIPT_PART:
             script = first.call.script
             for start in range(0, len(script), SCRIPT_PART):
@@ -135,10 +136,12 @@ class WorkerHandle:
                     log.log(message.level, "%s", message.text, extra={"job": message.job})
                 case Read():
                     await self.send(await self._source(message))
-                case _:
+                case _ if isinstance(message, expected):
                     return message
+                case _:
+                    raise ValueError(f"{type(message).__name__} in place of {expected.__name__}")
 
-    def _next(self) -> Any:
+    def _next(self) -> Message | None:
         """None until a whole frame has come."""
         if self._overstep:
             raise EOFError
