@@ -15,6 +15,7 @@ from pbspy.server.core.txn import Event, Txn
 # So much of a large job takes as long to store as an ordinary job does.
 _BYTES_PER_RECORD = 20_000
 _RANGES_PER_RECORD = 200
+_RECORDS_PER_REPEAT = 2
 
 
 def save(txn: Txn, job: Job, /, **changes: Any) -> Job:
@@ -34,8 +35,10 @@ def put(txn: Txn, job: Job) -> None:
         assert parent and parent.array
         pending = parent.array.pending - IndexSet.of(job.index)
         put(txn, replace(parent, array=replace(parent.array, pending=pending)))
+    # However often a transaction changes a job, it stores it once.
+    is_repeated = ("job", job.id) in txn.before
+    txn.count_work(min(_bulk(job), _RECORDS_PER_REPEAT) if is_repeated else _bulk(job))
     txn.put(job)
-    txn.count_work(_bulk(job))
 
 
 def finish(txn: Txn, job: Job, substate: Substate, /, **changes: Any) -> Job:
