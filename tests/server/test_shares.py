@@ -16,6 +16,8 @@ from pbspy.ifl.channel import greet, open_unix
 from pbspy.local.home import Home
 from pbspy.server.commons import MIN_MEMORY_PER_USER
 from pbspy.server.connection import MAX_PACKET
+from pbspy.server.core.txn import PORTION
+from pbspy.server.requests.payload import MAX_TEXTS, parsed
 from tests.support.accounts import acting_as
 from tests.support.waiting import until
 
@@ -190,3 +192,38 @@ def test_requests_that_are_sent_ahead_do_not_go_before_another_users(cluster, ca
 def test_a_list_past_its_limit_is_refused_with_the_limit(cluster, kind, body):
     with cluster.connect() as client, pytest.raises(PbsError, match=r"may have at most (4096|250000) "):
         client.connection.ask(kind, body)
+
+
+@pytest.mark.parametrize(
+    ("name", "payload", "limit"),
+    [
+        ("revoke", ["a"] * (MAX_TEXTS + 1), "100000 strings"),
+        ("try_reservation", {"attributes": dict.fromkeys(range(4097), "")}, "4096 attributes"),
+    ],
+    ids=["strings", "attributes"],
+)
+def test_a_call_past_its_limit_is_refused_with_the_limit(cluster, name, payload, limit):
+    with cluster.connect() as client, pytest.raises(PbsError, match=f"at most {limit}"):
+        client.call(name, json.dumps(payload))
+
+
+def test_quotes_inside_a_string_do_not_count_against_a_call():
+    text = '"' * 3 * MAX_TEXTS
+    assert parsed(json.dumps(text), str) == text
+
+
+def test_one_bad_name_among_many_hosts_refuses_them_all(cluster):
+    names = [f"host{number}" for number in range(3 * PORTION)]
+    invitation = {"role": "mom", "digest": "00", "seconds": 60}
+    with cluster.connect() as client:
+        with pytest.raises(PbsError):
+            client.call("invite", json.dumps(invitation | {"names": [*names, "a b"]}))
+        with pytest.raises(PbsError):
+            client.call("revoke", json.dumps(names[:1]))
+
+        client.call("invite", json.dumps(invitation | {"names": names}))
+        with pytest.raises(PbsError):
+            client.call("revoke", json.dumps([*names, "other"]))
+        assert client.call("revoke", json.dumps(names)) == "[]"
+        with pytest.raises(PbsError):
+            client.call("revoke", json.dumps(names[-1:]))

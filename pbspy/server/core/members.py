@@ -16,6 +16,7 @@ from pbspy.server.core.txn import Txn
 
 MAX_INVITED_SECONDS = 86400
 MAX_INVITED_AT_ONCE = 20_000
+_HOST_NAME = re.compile(r"[a-z0-9][-a-z0-9_.]{0,63}")
 
 
 def set_up_cluster(txn: Txn) -> None:
@@ -32,16 +33,21 @@ def require_root(state: State, caller: Caller) -> None:
         raise PbsError(errors.UNAUTHORIZED, hint=f"only {state.owner} on a server's host may do that")
 
 
-def invite(txn: Txn, caller: Caller, role: str, names: Sequence[str], digest: str, seconds: int) -> None:
-    """A member's certificates stay good until the invitation is used."""
-    require_root(txn.state, caller)
+def check_invitation(state: State, caller: Caller, names: Sequence[str], seconds: int) -> None:
+    require_root(state, caller)
     if not 0 < seconds <= MAX_INVITED_SECONDS:
         raise BadValue(f"a token is valid for 1 to {MAX_INVITED_SECONDS} seconds")
     if len(names) > MAX_INVITED_AT_ONCE:
         raise BadValue(f"a token is for at most {MAX_INVITED_AT_ONCE} hosts")
     for name in names:
-        if not re.fullmatch(r"[a-z0-9][-a-z0-9_.]{0,63}", name):
+        if not _HOST_NAME.fullmatch(name):
             raise BadValue(f"{name[:80]!r} is not a host name of up to 64 characters")
+
+
+def invite(txn: Txn, caller: Caller, role: str, names: Sequence[str], digest: str, seconds: int) -> None:
+    """A member's certificates stay good until the invitation is used."""
+    check_invitation(txn.state, caller, names, seconds)
+    for name in names:
         member = txn.state.members.get(Member(role, name).id) or Member(role, name)
         txn.put(replace(member, invitation=digest, invited_until=txn.now + seconds))
 
@@ -69,12 +75,18 @@ def note_renewal(txn: Txn, role: str, name: str, expires: int) -> None:
     txn.put(replace(txn.state.members[Member(role, name).id], expires=expires))
 
 
+def check_revocation(state: State, caller: Caller, names: Sequence[str]) -> None:
+    require_root(state, caller)
+    for name in names:
+        if Member("mom", name).id not in state.members:
+            raise PbsError(errors.UNKNOWN_NODE, hint=f"{name[:64]} has neither joined nor been invited")
+
+
 def revoke(txn: Txn, caller: Caller, names: Sequence[str]) -> list[str]:
     """Withdraw the certificates and invitations of nodes. Returns the jobs that are running on them."""
     state = txn.state
     require_root(state, caller)
-    for name in dict.fromkeys(names):
-        if not (member := state.members.get(Member("mom", name).id)):
-            raise PbsError(errors.UNKNOWN_NODE, hint=f"{name[:64]} has neither joined nor been invited")
-        txn.remove(member)
+    for name in names:
+        if member := state.members.get(Member("mom", name).id):
+            txn.remove(member)
     return list({job_id: None for name in names for job_id in state.jobs_of_mom.get(name, ())})

@@ -3,9 +3,11 @@
 import json
 import logging
 import time
+from collections.abc import AsyncIterator
 
 from pbspy.ifl.calls import admin
 from pbspy.server.core import members
+from pbspy.server.core.txn import PORTION
 from pbspy.server.requests.serving import JsonPayload, no_payload, served, verbatim
 from pbspy.server.session import Session
 
@@ -13,15 +15,27 @@ log = logging.getLogger(__name__)
 
 
 async def invite(session: Session, asked: admin.InvitationWish) -> str:
-    session.apply(members.invite, asked["role"], asked["names"], asked["digest"], asked["seconds"])
+    members.check_invitation(session.state, session.caller, asked["names"], asked["seconds"])
+    async for names in _portions(session, asked["names"]):
+        session.apply(members.invite, asked["role"], names, asked["digest"], asked["seconds"])
     log.info("%s invited %s for %d s", session.caller, ", ".join(asked["names"]), asked["seconds"])
     return ""
 
 
 async def revoke(session: Session, names: list[str]) -> list[str]:
-    jobs = session.apply(members.revoke, names)
+    members.check_revocation(session.state, session.caller, names)
+    jobs: list[str] = []
+    async for portion in _portions(session, names):
+        jobs += session.apply(members.revoke, portion)
     log.info("%s revoked the certificates of %s", session.caller, ", ".join(names))
-    return jobs
+    return list(dict.fromkeys(jobs))
+
+
+async def _portions(session: Session, names: list[str]) -> AsyncIterator[list[str]]:
+    for at in range(0, len(names), PORTION):
+        if at:
+            await session.site.committer.keep_pace()
+        yield names[at : at + PORTION]
 
 
 async def report(session: Session, _: None) -> admin.MembersAnswer:

@@ -245,5 +245,8 @@ def _answer(reservation: Reservation, verdict: str) -> bytes:
 
 
 def _as_changes(attributes: dict[str, str]) -> list[Change]:
+    if len(attributes) > protocol.MAX_ATTRIBUTES:
+        most = protocol.MAX_ATTRIBUTES
+        raise PbsError(errors.INVALID_REQUEST, f"A request may have at most {most} attributes")
     names = ((key.partition("."), text) for key, text in attributes.items())
     return [(name, resource, text, SET) for (name, _, resource), text in names]
