@@ -1,15 +1,16 @@
 """What a request costs everybody else.
 
 A bystander keeps greeting the server, and calling at the MOM's task port. Neither waits for a commit, so
-the longest wait for an answer is the longest stall of the loop. Time in which the daemon or the bystander
-was only waiting for a core is taken off.
+the longest wait for an answer is the longest stall of the loop. So that other programs' load does not count,
+the time in which the daemon's threads or the bystander only waited for a core is taken off.
 """
 
 import multiprocessing
+import os
 import socket
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from multiprocessing.connection import Connection
@@ -19,7 +20,7 @@ from typing import NamedTuple
 from benchmarks import rig
 from pbspy.ifl import Client, channel
 
-PAUSE = 0.005
+PAUSE = 0.01
 
 
 @dataclass
@@ -71,13 +72,47 @@ def scenario(title: str, limit: int) -> Callable[[Run], Run]:
     return register
 
 
+def until_resting(cluster: rig.Cluster) -> None:
+    """Not while the meter runs, whose bystander keeps the server awake."""
+
+    def is_resting() -> bool:
+        before = cluster.usage("server").cpu_s
+        time.sleep(2)
+        return cluster.usage("server").cpu_s - before < 0.05
+
+    rig.until("the server to rest", is_resting, pause=0)
+
+
 def _cpu_seconds(pid: int) -> float:
     # The clock of a whole process, as clock_getcpuclockid(3) names it.
     return time.clock_gettime((~pid << 3) | 2)
 
 
-def _queued_seconds(pid: int | str) -> float:
-    return int(Path(f"/proc/{pid}/schedstat").read_text().split()[1]) / 1e9
+class ThreadTimes(NamedTuple):
+    running: float
+    queued: float  # for a core
+
+
+def _thread_times(pid: int) -> dict[int, ThreadTimes]:
+    found = {}
+    for thread in os.listdir(f"/proc/{pid}/task"):
+        with suppress(OSError), open(f"/proc/{pid}/task/{thread}/schedstat", "rb", buffering=0) as file:
+            running, queued, _ = file.read().split()
+            found[int(thread)] = ThreadTimes(int(running) / 1e9, int(queued) / 1e9)
+    return found
+
+
+def _stall_during(ask: Callable[[], object], pid: int) -> float:
+    own = os.getpid()
+    own_before, before, began = _thread_times(own)[own], _thread_times(pid), time.monotonic()
+    ask()
+    waited, after, own_after = time.monotonic() - began, _thread_times(pid), _thread_times(own)[own]
+    # Any thread counts, since one that waits for a core may hold the interpreter's lock.
+    new = ThreadTimes(0, 0)
+    queued = sum(times.queued - before.get(thread, new).queued for thread, times in after.items())
+    # Threads that wait together are counted twice, but what the loop has computed is a stall in any case.
+    computed = after[pid].running - before[pid].running
+    return max(waited - queued, min(computed, waited)) - (own_after.queued - own_before.queued)
 
 
 def _greeter(home: Path) -> Callable[[], object]:
@@ -96,15 +131,10 @@ def _knocker(home: Path) -> Callable[[], object]:
 
 
 def _stand_by(pid: int, prepare: Callable[[], Callable[[], object]], parent: Connection) -> None:
-    def clock() -> float:
-        return time.monotonic() - _queued_seconds(pid) - _queued_seconds("self")
-
     ask, longest = prepare(), 0.0
     parent.send(None)
     while not parent.poll(PAUSE):
-        began = clock()
-        ask()
-        longest = max(longest, clock() - began)
+        longest = max(longest, _stall_during(ask, pid))
     parent.send(longest)
 
 

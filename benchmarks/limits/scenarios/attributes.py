@@ -2,10 +2,17 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import islice, product
+from string import ascii_letters, digits
 
 from benchmarks import rig
-from benchmarks.limits.measure import Meter, scenario
+from benchmarks.limits.measure import Meter, scenario, until_resting
+from benchmarks.limits.scenarios.store import numbered, stored_jobs, waiting
 from pbspy.ifl import Client, PbsError, protocol
+from pbspy.model.chunks import MAX_SELECT
+from pbspy.model.job_attributes import MAX_NAME, MAX_PATH, MAX_PROJECT
+from pbspy.model.kinds import MAX_ENTRIES
+from pbspy.model.values import MAX_TEXT
 
 HELD = rig.QUIET | {"Hold_Types": "u"}
 KIB, MIB = 1 << 10, 1 << 20
@@ -108,6 +115,30 @@ def long_lists(cluster: rig.Cluster, client: Client, size: int, meter: Meter) ->
             client.status(protocol.STATUS_QUEUE)
 
 
+@scenario("Entries of a list", MAX_ENTRIES)
+def many_entries(cluster: rig.Cluster, client: Client, size: int, meter: Meter) -> None:
+    short = ("".join(letters) for letters in product(ascii_letters + digits + "_", repeat=3))
+    change = "acl_users", "", ",".join(islice(short, size)), protocol.OP_SET
+    with meter.running():
+        client.manage(protocol.VERB_SET, protocol.OBJECT_QUEUE, "workq", [change])
+        client.status(protocol.STATUS_QUEUE)
+
+
+@scenario("Bytes of other attributes, with the longest name, project and paths", MAX_TEXT)
+def long_texts(cluster: rig.Cluster, client: Client, size: int, meter: Meter) -> None:
+    request = dict.fromkeys(("Account_Name", "comment", "Resource_List.software"), repeated("é", size))
+    request |= {"Job_Name": "n" * MAX_NAME, "project": "p" * MAX_PROJECT}
+    request |= dict.fromkeys(("Output_Path", "Error_Path"), repeated("/x", MAX_PATH - 300, "localhost:"))
+    submit_alter_and_list(client, meter, request)
+
+
+@scenario("Bytes of a select once default_chunk is filled in", MAX_SELECT)
+def filled_select(cluster: rig.Cluster, client: Client, size: int, meter: Meter) -> None:
+    rig.set_server(client, **{"default_chunk.arch": "a" * 20})
+    chunks = size // len("1:ncpus=1:arch=" + "a" * 20 + "+")
+    submit_alter_and_list(client, meter, {"Resource_List.select": "+".join("1" * chunks)})
+
+
 @scenario("Items in a list of indices", 10_000)
 def many_indices(cluster: rig.Cluster, client: Client, size: int, meter: Meter) -> None:
     indices = ",".join(str(n * n) for n in range(size))
@@ -131,8 +162,9 @@ def many_attributes(cluster: rig.Cluster, client: Client, size: int, meter: Mete
             client.alter_job(job_ids[0], added)
 
 
-@scenario("Bytes of a script", 100 * MIB)
+@scenario("Bytes of a script, with the highest jobscript_max_size", 500 * MIB)
 def long_script(cluster: rig.Cluster, client: Client, size: int, meter: Meter) -> None:
+    rig.set_server(client, jobscript_max_size=size)
     with meter.running():
         client.submit(HELD, b"#" * size)
 
@@ -140,7 +172,10 @@ def long_script(cluster: rig.Cluster, client: Client, size: int, meter: Meter) -
 @scenario("Jobs that are listed, selected and searched for a resource", 200_000)
 def many_jobs(cluster: rig.Cluster, client: Client, size: int, meter: Meter) -> None:
     client.manage(protocol.VERB_CREATE, protocol.OBJECT_RESOURCE, "spare", {"type": "long"})
-    job_ids = fill(client, size)
+    with stored_jobs(cluster, client) as (model, jobs):
+        jobs += (numbered(waiting(model), number) for number in range(1, size + 1))
+    job_ids = [job.id for job in jobs]
+    until_resting(cluster)
     with meter.running():
         list_in_each_form(client)
         list(client.job_columns("", ["job_state"], "x"))

@@ -10,9 +10,18 @@ import msgspec
 
 from benchmarks import rig
 from benchmarks.limits.measure import Meter, scenario
-from benchmarks.limits.scenarios.attributes import CLOSE, MIB, OPEN, joined, names, repeated
+from benchmarks.limits.scenarios.attributes import (
+    CLOSE,
+    MIB,
+    OPEN,
+    joined,
+    list_in_each_form,
+    names,
+    repeated,
+)
 from pbspy.ifl import Client, protocol
 from pbspy.model import orders
+from pbspy.model.job_attributes import MAX_STAGED
 from pbspy.model.record import Message
 from pbspy.model.run import Phase, RunId
 
@@ -132,6 +141,25 @@ def long_variables(cluster: rig.Cluster, client: Client, size: int, meter: Meter
         (joined((f"{name}={'x' * 36}" for name in names()), size), repeated(OPEN + CLOSE, size)),
     ):
         run_to_its_end(client, meter, {"Variable_List": variables, "argument_list": arguments}, rig.SCRIPT)
+
+
+@scenario("Run: files staged in and as many out, with a fifth as many shells", MAX_STAGED)
+def staged_files(cluster: rig.Cluster, client: Client, size: int, meter: Meter) -> None:
+    """They are listed, stored and sent to a pretend MOM. A real one leaves the copying to a supervisor."""
+    mom = add_pretend_mom(cluster, client, 1, 1)
+    files = ",".join(f"file{number}@localhost:/data/{number}" for number in range(size))
+    request = {
+        "stagein": files,
+        "stageout": files,
+        "Shell_Path_List": ",".join(f"/bin/sh@host{number}" for number in range(size // 5)),
+        "Resource_List.select": f"host={mom.name}",
+    }
+    with meter.running():
+        job_id = client.submit(rig.QUIET | request, rig.SCRIPT)
+        until_begun(client, job_id)
+        list_in_each_form(client, job_id)
+        client.delete_job(job_id)
+        rig.drain(client)
 
 
 @scenario("Run: chunks of a job that is altered and requeued", 100_000)

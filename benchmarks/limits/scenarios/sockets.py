@@ -112,6 +112,29 @@ def published(cluster: rig.Cluster, client: Client, size: int, meter: Meter) -> 
         assert min([len(channel.receive()[1]) for _ in range(9)][1:]) > size
 
 
+@scenario("TM: bytes that a job has published in all", 16 << 20)
+def all_published(cluster: rig.Cluster, client: Client, size: int, meter: Meter) -> None:
+    count = size // 1200  # each costs about 100 bytes more than it holds
+    with running_job(cluster, client) as job, meter.running():
+        channel = open_tcp("127.0.0.1", job.port, None)
+        for number in range(count):
+            channel.send(job.packet(tm.PUBLISH, dis.string(f"name{number}") + dis.blob(b"x" * 1024)))
+            channel.receive()
+
+
+@scenario("TM: bytes of replies that are not read", tm_port.MAX_KEPT)
+def unread_replies(cluster: rig.Cluster, client: Client, size: int, meter: Meter) -> None:
+    piece = 1 << 16
+    count = size // (piece + 4096)
+    with running_job(cluster, client) as job, meter.running():
+        channel = open_tcp("127.0.0.1", job.port, None)
+        channel.send(job.packet(tm.PUBLISH, dis.string("name") + dis.blob(b"x" * piece)))
+        channel.receive()
+        channel.send(count * job.packet(tm.SUBSCRIBE, dis.integer(0) + dis.integer(1) + dis.string("name")))
+        time.sleep(2)
+        assert min(len(channel.receive()[1]) for _ in range(count)) > piece
+
+
 @scenario("TM: connections of one user", tm_port.MAX_CONNECTIONS - 8)
 def connections(cluster: rig.Cluster, client: Client, size: int, meter: Meter) -> None:
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
