@@ -17,6 +17,7 @@ from pbspy.server.core import admit, alter, delete, demand, recovery, release, r
 from pbspy.server.core.access import Caller, require, require_control
 from pbspy.server.core.lookup import find_job
 from pbspy.server.core.txn import PORTION, Txn
+from pbspy.server.pace import Pace
 from pbspy.server.requests import job_hooks, statements
 from pbspy.server.requests.dependencies import looked_up
 from pbspy.server.requests.submission import is_long
@@ -25,6 +26,7 @@ from pbspy.server.starting import start_job
 from pbspy.server.status import listing
 
 DEFAULT_REQUEUE_TIMEOUT = 45
+_LONG_REPLY = 5000  # entries, which take a few milliseconds to encode
 
 T = TypeVar("T")
 
@@ -54,7 +56,12 @@ async def delete_list(session: Session, request: protocol.Request) -> bytes:
         refused += await _delete(session, ahead, request.extension)
         await session.site.committer.keep_pace()
     last = refused[-1][1] if refused and refused[-1][0] == ids[-1] else 0
-    return protocol.reply_delete(refused, 0 if last == errors.HISTORY_DELETED else last)
+    code = 0 if last == errors.HISTORY_DELETED else last
+    return await _encoded(session, len(refused), partial(protocol.reply_delete, refused, code))
+
+
+async def _encoded(session: Session, entries: int, encode: Callable[[], bytes]) -> bytes:
+    return await session.site.sideline.run(encode) if entries > _LONG_REPLY else encode()
 
 
 async def _delete(session: Session, ahead: deque[str], options: str) -> list[tuple[str, int]]:
@@ -244,10 +251,19 @@ async def release_nodes(session: Session, request: protocol.Request) -> bytes:
 async def preempt(session: Session, request: protocol.Request) -> bytes:
     """For a manager's own scheduler. The answer comes once the jobs' resources are free."""
     require(session.caller, Role.MANAGER)
-    jobs = [session.state.jobs.get(job_id) for job_id in request.body[0]]
-    letters = [session.apply(suspend.preempt_in_order, job) if job else "D" for job in jobs]
-    await until_stopped(session, [job for job, how in zip(jobs, letters, strict=True) if job and how in "QD"])
-    return protocol.reply_preempt(list(zip(request.body[0], letters, strict=True)), int("000" in letters))
+    pace, outcomes, stopping, code = Pace(), [], [], 0
+    for job_id in request.body[0]:
+        if pace.is_due():
+            await pace.keep()
+        job = session.state.jobs.get(job_id)
+        how = session.apply(suspend.preempt_in_order, job) if job else "D"
+        outcomes.append((job_id, how))
+        if how == "000":
+            code = 1
+        elif job and how in "QD":
+            stopping.append(job)
+    await until_stopped(session, stopping)
+    return await _encoded(session, len(outcomes), partial(protocol.reply_preempt, outcomes, code))
 
 
 def _controlled(session: Session, job_id: str) -> Job:
