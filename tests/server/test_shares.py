@@ -186,8 +186,9 @@ def test_requests_that_are_sent_ahead_do_not_go_before_another_users(cluster, ca
         (protocol.SUBMIT_JOB, (5, "", [("a", "", "", 0)] * (protocol.MAX_ATTRIBUTES + 1), b"")),
         (protocol.DELETE_JOB_LIST, ([""] * (protocol.MAX_STRINGS + 1),)),
         (protocol.PY_SPAWN, ("1", ["a"] * (protocol.MAX_ATTRIBUTES + 1), [])),
+        (protocol.RELEASE_NODES, ("1", "+".join("a" * (protocol.MAX_STRINGS + 1)))),
     ],
-    ids=["attributes", "flat", "ids", "arguments"],
+    ids=["attributes", "flat", "ids", "arguments", "nodes"],
 )
 def test_a_list_past_its_limit_is_refused_with_the_limit(cluster, kind, body):
     with cluster.connect() as client, pytest.raises(PbsError, match=r"may have at most (4096|250000) "):

@@ -242,6 +242,8 @@ async def _complete(session: Session, errand: suspend.Errand | None) -> None:
 
 async def release_nodes(session: Session, request: protocol.Request) -> bytes:
     job_id, nodes = request.body
+    if nodes.count("+") >= protocol.MAX_STRINGS:
+        raise PbsError(errors.INVALID_REQUEST, f"A request may have at most {protocol.MAX_STRINGS} names")
     names, keep = [name for name in nodes.split("+") if name], request.extension.removeprefix("select=")
     async with _about(session, job_id):
         session.apply(release.release, job_id, names, keep)
