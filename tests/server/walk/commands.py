@@ -224,7 +224,7 @@ class Commands:
         return self.setting(JOB)
 
     def where(self, count):
-        shares = ["", "", "", ":ncpus=1", ":ncpus=4", ":mem=1gb", ":ncpus=1+n3[1]:ncpus=1"]
+        shares = [*[""] * 6, ":ncpus=1", ":ncpus=4", ":mem=1gb", ":ncpus=1+n3[1]:ncpus=1"]
         text = "+".join(f"({self.pick(NODES)}{self.pick(shares)})" for _ in range(min(count, 6)))
         return parse_placement(self.value([text]), self.world.state.catalog)
 
@@ -250,6 +250,8 @@ class Commands:
         job_id, caller = self.job(self.rng.choice(["QHWB", "QHWB", "RS"]))
         walltime = f"Resource_List.walltime={self.value(TIMES)}"
         setting = self.pick([*[self.job_setting()] * 2, f"Resource_List.select={self.select()}", walltime])
+        if find_job(self.world.state, job_id).run and self.chance(0.6):
+            setting, caller = walltime, self.admin()
         given = changes(setting)
         asked = alter.dependencies_in(self.world.state, find_job(self.world.state, job_id), given)
         self.world.apply(alter.alter, caller, job_id, given, (), self.world.targets(asked))
@@ -304,7 +306,7 @@ class Commands:
         world = self.world
         job_id = self.job("QB")[0]
         job = start.startable(world.state, job_id.replace("[]", "[1]") if self.chance(0.9) else job_id)
-        if self.chance(0.5):
+        if self.chance(0.3):
             world.ask("run", job_id=job.id)
             return
         placement = start.as_asked(world.state, job, self.where(sum(chunk.count for chunk in job.chunks)))
@@ -392,7 +394,10 @@ class Commands:
         if kind in ("qmove", "reserve_job"):
             terms[kind], caller = self.job("R" if kind == "reserve_job" else "QHW")
         else:
-            terms = {"start": self.pick([-100, 0, 0, 0, 100, 100, 300, 900]), "duration": self.value(TIMES)}
+            terms = {
+                "start": self.pick([-100, 0, 0, 0, 100, 300, 300, 900, 900]),
+                "duration": self.value(TIMES),
+            }
             if kind == "hosts":
                 hosts, self.may_overbook = [self.pick(self.world.moms)], True
             else:

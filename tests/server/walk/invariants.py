@@ -195,7 +195,7 @@ def _overbooked(world):
     running = []
     for job in state.jobs.values():
         if job.run and job.run.holds_nodes and job.state != "E" and not state.queues[job.queue].reservation:
-            left = ENDLESS if job.walltime is None else job.walltime - world.time_run[job.run_id]
+            left = (ENDLESS if job.walltime is None else job.walltime) - world.time_run[job.run_id]
             # A job that is suspended keeps some resources for as long as nobody resumes it.
             if not job.run.suspended_by:
                 running.append(_use_of(state, job, now, now + left - START_SLACK))

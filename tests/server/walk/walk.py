@@ -27,6 +27,13 @@ COMMANDS |= {"qmgr_server": 1.5, "qmgr_sched": 0.5, "qmgr_queue": 1.5, "qmgr_nod
 COMMANDS |= {"pbs_rsub": 3, "pbs_ralter": 3, "pbs_rdel": 0.7, "confirm_by_hand": 1}
 EVENTS = {"schedule": 10, "decide": 3, "talk": 12, "finish": 5, "sample": 1, "wait": 4, "rest": 2, "go_on": 2}
 EVENTS |= {"reconnect": 4, "break_node": 0.6, "crash_server": 0.3, "crash_scheduler": 0.3}
+EVENTS |= {"open_up": 0.5}
+# A walk dwells on one of these, for things that go wrong only where several steps meet.
+THEMES = (
+    (),
+    ("qsub", "qalter", "qdel", "qrerun", "qrls", "schedule", "talk", "finish", "go_on", "open_up"),
+    ("pbs_rsub", "pbs_ralter", "qsub", "qrun", "qsig", "qalter", "schedule", "talk", "open_up"),
+)
 
 
 class Walk:
@@ -37,8 +44,10 @@ class Walk:
         self.commands = Commands(self.world, rng, self.auditor)
         self.recent = deque(maxlen=40)
         # Each walk leans another way, so that rare steps sometimes come thick and fast.
+        theme = rng.choice(THEMES)
         self._weights = {
-            name: weight * rng.choice([0.2, 1, 1, 1, 3]) for name, weight in (COMMANDS | EVENTS).items()
+            name: weight * (3 if name in theme else rng.choice([0.2, 1, 1, 1, 3]))
+            for name, weight in (COMMANDS | EVENTS).items()
         }
 
     def run(self, steps=STEPS):
@@ -149,6 +158,15 @@ class Walk:
             mom.broken = {self.commands.pick(["", *commands.USERS]): "no such folder"}
         else:
             mom.reboot(keep_spool=fault == "reboot")
+
+    def open_up(self):
+        """Or a cluster that has been closed would stay so for most of its walk."""
+        world = self.world
+        world.set_server("scheduling=true")
+        with suppress(PbsError):
+            world.set_queue(self.commands.pick(world.state.queues), "enabled=true", "started=true")
+        for node in [node for node in world.state.nodes.values() if node.offline]:
+            world.set_node(node.name, "state=free")
 
     def crash_server(self):
         self.world.crash_server()
