@@ -176,7 +176,7 @@ class Job(Record, frozen=True, kw_only=True):
 
     @property
     def finished(self) -> bool:
-        return self.state in "FX"
+        return self.state in ("F", "X")
 
     @property
     def walltime(self) -> int | None:

@@ -18,6 +18,7 @@ from pbspy.server.core.dependencies.targets import Targets
 from pbspy.server.core.lookup import find_job
 from pbspy.server.core.transact import transact
 from pbspy.server.status.job_view import job_view
+from tests.server.transitions import check_transaction
 
 ROOT = Caller("root", "head", Role.MANAGER)
 ALICE = Caller("alice", "head", Role.USER)
@@ -111,6 +112,7 @@ class Site:
         self.now = 1_800_000_000
         self.rows, self.history, self.entries, self.executed, self.hints = {}, {}, [], [], []
         self.faults, self.work_left = [], False
+        self.steps_taken = set()  # from one stage to another
         self.moms = {f"n{n}": Mom(self, f"n{n}") for n in range(1, node_count + 1)}
         self.state = loading.load_state([], "head", "root")
         self.apply(loading.on_start)
@@ -126,6 +128,7 @@ class Site:
         return result
 
     def commit(self, txn):
+        self.steps_taken.update(check_transaction(txn))
         for kind, key in txn.before:
             self.rows.pop((kind, key), None)
             if record := self.state.tables[kind].get(key):
@@ -244,7 +247,7 @@ class Site:
         return [dict(word.partition("=")[::2] for word in shlex.split(text)) for text in texts]
 
     def check(self):
-        """What holds after every rule."""
+        """What holds after every rule, but takes too long to check each time as `commit` does."""
         for fault in self.faults:  # a test that expects some takes them out
             raise fault.error
         assert len(set(self.executed)) == len(self.executed), "an attempt started twice"

@@ -1,28 +1,30 @@
-"""The tables of stages hold every step that the rules take, and no other."""
+"""The tables of stages hold every step that the rules take and no other, and docs/life.md draws them."""
 
+import ast
 import random
+import re
 from contextlib import suppress
+from itertools import product
+from pathlib import Path
 
 import pytest
 
+import pbspy.server.core
 from pbspy.ifl.errors import PbsError
 from pbspy.model.decisions import Preempt, Resume
+from pbspy.model.record import replace
 from pbspy.model.run import Exit, Phase, Usage
+from pbspy.model.stages.job import with_run
+from pbspy.model.stages.run import run_stage, with_phase
 from pbspy.server.core import alter, decisions, delete, provisioning, release, runs
+from tests.server.reservations import scheduled
+from tests.server.reservations.scheduled import HOUR
 from tests.server.sim import ALICE, ROOT, Site
-from tests.server.transitions import check_transaction, legal_steps
+from tests.server.transitions import legal_steps
 
+REPOSITORY = Path(__file__).parents[2]
+MANUAL = (REPOSITORY / "docs/life.md").read_text()
 STATUSES = (0, 1, None, Exit.RETRY, Exit.NODE_LOST, Exit.HOOK_DELETE, Exit.HOOK_RERUN, Exit.OVER_MEM)
-
-
-class Watched(Site):
-    def __init__(self):
-        self.taken = set()
-        super().__init__()
-
-    def commit(self, txn):
-        super().commit(txn)
-        self.taken.update(check_transaction(txn))
 
 
 def _submit(site, rng):
@@ -108,18 +110,126 @@ def take_a_step(site, rng):
         rng.choices(actions, weights)[0]()
 
 
-@pytest.fixture(scope="module")
-def taken():
-    rng, steps = random.Random(0), set()
+def _steps_of(life, taken):
+    return {(before, after) for each, before, after in taken if each == life}
+
+
+def test_every_step_of_a_job_and_of_a_run_is_taken():
+    rng, taken = random.Random(0), set()
     for _ in range(100):
-        site = Watched()
+        site = Site()
         for _ in range(200):
             take_a_step(site, rng)
         site.check()
-        steps |= site.taken
-    return steps
+        taken |= site.steps_taken
+    assert _steps_of("job", taken) == legal_steps("job")
+    assert _steps_of("run", taken) == legal_steps("run")
 
 
-@pytest.mark.parametrize("life", ["job", "run"])
-def test_every_step_in_the_table_is_taken(taken, life):
-    assert {(before, after) for each, before, after in taken if each == life} == legal_steps(life)
+def test_every_step_of_a_reservation_is_taken():
+    site = scheduled.Site()
+    site.reserve(start=60, duration=HOUR, select="9:ncpus=4")
+    site.rdel(site.reserve(start=60, duration=HOUR))
+    site.reserve(start=60, duration=60, rule="FREQ=HOURLY;COUNT=2", zone="UTC")
+    for seconds in 60, 60, HOUR - 60, 60:
+        site.wait(seconds)
+    assert _steps_of("reservation", site.steps_taken) == legal_steps("reservation")
+
+
+def test_the_fixture_fails_at_an_illegal_step():
+    site = Site()
+    job = site.submit()
+    site.start(job)
+    running = site.job(job)
+    site.apply(delete.delete, ALICE, job)
+    with pytest.raises(AssertionError, match="went from E to R"):
+        site.apply(lambda txn: txn.put(running))
+
+
+def test_the_fixture_fails_at_a_state_that_is_not_the_runs():
+    site = Site()
+    job = site.submit()
+    site.start(job, settle=False)
+    starting = site.job(job)
+    running = with_run(starting, with_phase(starting.run, "n1", Phase.RUNNING), site.now)
+    with pytest.raises(AssertionError, match="does not show its run's stage"):
+        site.apply(lambda txn: txn.put(replace(running, substate=starting.substate)))
+
+
+def test_rules_set_a_stage_only_through_the_stage_modules():
+    fields = {"state", "substate", "phases", "provisioning", "launched", "stopping", "holds_nodes"}
+    fields.add("suspended_by")
+    rules = Path(pbspy.server.core.__file__).parent
+    found = [
+        f"{path.name}:{call.lineno} sets {keyword.arg}"
+        for path in rules.rglob("*.py")
+        for call in ast.walk(ast.parse(path.read_text()))
+        if isinstance(call, ast.Call) and ast.unparse(call.func).endswith(("replace", "save", "finish"))
+        for keyword in call.keywords
+        if keyword.arg in fields
+    ]
+    assert found == []
+
+
+def _section(title):
+    return MANUAL.partition(f"\n## {title}\n")[2].partition("\n## ")[0]
+
+
+def _rows(text, first_heading):
+    table = text.partition(f"\n| {first_heading} |")[2].partition("\n\n")[0]
+    return [[cell.strip(" `") for cell in line.split("|")[1:-1]] for line in table.splitlines()[2:]]
+
+
+def _named_steps(life):
+    return {
+        ("new" if before is None else before.upper(), after.upper()) for before, after in legal_steps(life)
+    }
+
+
+@pytest.mark.parametrize("life", ["job", "run", "reservation"])
+def test_the_manual_draws_the_table(life):
+    drawing = _section(f"A {life}").partition("```mermaid")[2].partition("```")[0]
+    drawn = set()
+    for tails, heads in re.findall(r"(.+) (?:-->|==>|-\.->) (.+)", re.sub(r"\(\(.*?\)\)", "", drawing)):
+        drawn.update(product(re.findall(r"\w+", tails), re.findall(r"\w+", heads)))
+    assert drawn == _named_steps(life)
+
+
+@pytest.mark.parametrize("life", ["job", "run", "reservation"])
+def test_the_manual_names_a_file_for_each_step(life):
+    listed = set()
+    for befores, afters, _, where in _rows(_section(f"A {life}"), "From"):
+        assert where.endswith(".py")
+        listed.update(product(re.findall(r"\w+", befores), re.findall(r"\w+", afters)))
+    assert {(before, after) for before, after in listed if before != after} == _named_steps(life)
+
+
+def test_the_files_and_functions_that_the_manual_names_exist():
+    named = re.findall(r"(?:`(\w+)`\s+in\s+)?`([\w/]+\.py)`", MANUAL)
+    assert named
+    for function, path in named:
+        source = (REPOSITORY / path).read_text()
+        assert not function or f"\ndef {function}(" in source, f"{path} has no {function}"
+
+
+def test_a_job_goes_the_usual_way_of_the_manual(site):
+    job, seen = site.submit("Resource_List.select=2:ncpus=1"), []
+
+    def look():
+        now = site.job(job)
+        stage = "OVER" if now.finished else run_stage(now.run).name if now.run else ""
+        if not seen or seen[-1][:3] != [now.state, str(now.substate), stage]:
+            record = site.kinds(job).removeprefix("".join(row[3] for row in seen))
+            seen.append([now.state, str(now.substate), stage, record])
+
+    def watch():
+        look()
+        while any(mom.step() for mom in site.moms.values()):
+            look()
+
+    look()
+    site.start(job, settle=False)
+    watch()
+    site.exit(job, settle=False)
+    watch()
+    assert seen == [[*row[:3], row[4]] for row in _rows(_section("The usual way"), "State")]

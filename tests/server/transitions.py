@@ -5,6 +5,7 @@ from pbspy.model.stages import reservation as reservations
 from pbspy.model.stages import run as runs
 from pbspy.model.stages.reservation import ReservationStage, reservation_stage
 from pbspy.model.stages.run import RunStage, run_stage, run_state
+from pbspy.model.values import amount
 
 # By life: the stages that it may begin in, and the steps from each.
 TABLES = {
@@ -32,9 +33,11 @@ def check_transaction(txn):
             if before != after:
                 assert (before, after) in _LEGAL[life], f"{life} {key} went from {before} to {after}"
                 taken.append((life, before, after))
-    for kind, key in txn.before:
-        if kind == "job" and key in txn.state.jobs:
-            _check_job(txn.state.jobs[key])
+    for (kind, key), old in txn.before.items():
+        if kind == "job" and not txn.state.quarantine_of("job", key):
+            _check_job(txn.state, key, old)
+    for job in txn.finished:
+        assert job.state == "F" and job.id not in txn.state.jobs, f"{job.id} is both live and finished"
     return taken
 
 
@@ -65,10 +68,26 @@ def _run_steps(old, new):
         yield "run", None, run_stage(new)
 
 
-def _check_job(job):
+def _check_job(state, job_id, old):
+    """Whatever costs no more to check than the change itself did."""
+    job = state.jobs.get(job_id)
+    holds_nodes = bool(job and job.run and job.run.holds_nodes)
+    assert (job_id in state.ledger.claims) == holds_nodes, f"the ledger is wrong about {job_id}"
+    if job is None:
+        return
     assert (job.run is not None) == (job.state in jobs.WITH_A_RUN), f"{job.id} is in state {job.state}"
     if job.run:
         assert run_stage(job.run) is not RunStage.OVER, f"the run of {job.id} is over, but still there"
         assert runs.settled(job.run) == job.run, f"the run of {job.id} stopped half-way"
         assert (job.state, job.substate) == run_state(job.run), f"{job.id} does not show its run's stage"
         assert job.run.attempt == job.attempts
+        assert job_id in state.jobs_of_mom[job.run.first_mom]
+    if _uses_cpus(job) and not _uses_cpus(old):
+        for name in state.ledger.claims[job_id].on_nodes:
+            has = state.nodes[name].available.get("ncpus")
+            used = amount(state.ledger.on_node[name].get("ncpus"))
+            assert has is None or used <= has, f"{job_id} took cpus of {name} that others have"
+
+
+def _uses_cpus(job):
+    return bool(job and job.run and job.run.holds_nodes and not job.run.suspended_by)

@@ -5,6 +5,7 @@ from datetime import datetime
 from pbspy.model.indices import IndexSet
 from pbspy.model.job import Array, Job, Substate
 from pbspy.model.record import replace
+from pbspy.model.stages.job import begun
 from pbspy.server.core import accounting, lifecycle
 from pbspy.server.core.fanouts.adding import add_fanout
 from pbspy.server.core.fanouts.index import Review
@@ -21,15 +22,7 @@ def moment(seconds: int) -> str:
 def begin(txn: Txn, subjob: Job) -> None:
     parent = by_number(txn.state, subjob.number)
     if parent and parent.array and parent.array.started is None:
-        state, substate = ("B", Substate.BEGUN) if parent.state == "Q" else (parent.state, parent.substate)
-        parent = replace(
-            parent,
-            array=replace(parent.array, started=txn.now),
-            state=state,
-            substate=substate,
-            modified=txn.now,
-            comment=f"Job Array Began at {moment(txn.now)}",
-        )
+        parent = replace(begun(parent, txn.now), comment=f"Job Array Began at {moment(txn.now)}")
         txn.put(parent)
         accounting.started(txn, parent)
         txn.events.append(Event("started", parent))

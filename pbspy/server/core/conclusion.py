@@ -7,6 +7,7 @@ from pbspy.model.orders import Forget
 from pbspy.model.record import replace
 from pbspy.model.resources import by_name
 from pbspy.model.run import Allocation, Exit, Run
+from pbspy.model.stages.job import waiting_for_stagein
 from pbspy.model.stages.run import NEVER_BEGAN, runs_again, without_nodes
 from pbspy.model.values import Resources, amount
 from pbspy.server.core import accounting, lifecycle, setbacks
@@ -103,7 +104,7 @@ def _after_failure(txn: Txn, job: Job, run: Run) -> Job:
         comment = f"job held, too many failed attempts to run{cause}"
         return replace(job, holds="s" + job.holds.lstrip("s"), comment=comment)
     if run.stagein_failed:
-        return replace(job, not_before=txn.now + STAGEIN_RETRY_SECONDS, substate=Substate.STAGEIN_FAILED)
+        return waiting_for_stagein(job, txn.now + STAGEIN_RETRY_SECONDS)
     if run.fault in ("node", "job") and job.failed_runs > PROMPT_RETRIES:
         # If every node has the fault, the job must not use up its runs within seconds.
         pause = min(2 ** (job.failed_runs - PROMPT_RETRIES), setbacks.LONGEST_PAUSE)

@@ -6,6 +6,7 @@ from pbspy.ifl import errors
 from pbspy.ifl.errors import PbsError
 from pbspy.model.decisions import Estimate, Explain, Preempt, Resume
 from pbspy.model.record import replace
+from pbspy.model.stages.job import AWAITING_SCHEDULER
 from pbspy.model.wait_reason import refused_by_server
 from pbspy.server.core import lifecycle, quarantine, suspend
 from pbspy.server.core.access import the_server
@@ -24,7 +25,9 @@ def explain(txn: Txn, message: Explain) -> list[str]:
     group.reason = message.reason
     group.ineligible = message.ineligible
     joined = [
-        job_id for job_id in message.joined if job_id in state.jobs and state.jobs[job_id].state in "QBS"
+        job_id
+        for job_id in message.joined
+        if job_id in state.jobs and state.jobs[job_id].state in AWAITING_SCHEDULER
     ]
     for job_id in joined:
         state.explanations.join(job_id, group)

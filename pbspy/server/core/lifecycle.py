@@ -3,8 +3,9 @@
 from typing import Any
 
 from pbspy.model.indices import IndexSet
-from pbspy.model.job import Job, JobState, Substate
+from pbspy.model.job import Job, Substate
 from pbspy.model.record import replace
+from pbspy.model.stages.job import READY, finished, with_state
 from pbspy.model.wait_reason import WaitReason
 from pbspy.server.core.dependencies import conditions
 from pbspy.server.core.fanouts.index import Accruing
@@ -46,7 +47,7 @@ def finish(txn: Txn, job: Job, substate: Substate, /, **changes: Any) -> Job:
     if job.id not in txn.state.jobs:
         put(txn, job)
     job = accruing(conditions.in_full(txn.state, job), txn.now, False)
-    job = replace(job, state="F", substate=substate, ended=txn.now, modified=txn.now, **changes)
+    job = replace(finished(job, substate, txn.now), modified=txn.now, **changes)
     txn.remove(job)
     txn.count_work(_bulk(job))
     if job.index is not None:
@@ -114,7 +115,7 @@ def _note_in_array(txn: Txn, subjob: Job) -> None:
 
 
 def _is_eligible(job: Job) -> bool:
-    return job.state in "QB" and not job.in_routing_queue
+    return job.state in READY and not job.in_routing_queue
 
 
 def _accrues(state: State, job: Job) -> bool:
@@ -122,18 +123,7 @@ def _accrues(state: State, job: Job) -> bool:
 
 
 def _waiting(txn: Txn, job: Job) -> Job:
-    state: JobState
-    if job.dependent:
-        state, substate = "H", Substate.DEPENDENT
-    elif job.holds:
-        state, substate = "H", Substate.HELD
-    elif job.not_before is not None and job.not_before > txn.now:
-        state, substate = "W", job.substate if job.substate == Substate.STAGEIN_FAILED else Substate.WAITING
-    elif job.array and job.array.started is not None:
-        state, substate = "B", Substate.BEGUN
-    else:
-        state, substate = "Q", Substate.QUEUED
-    job = replace(job, state=state, substate=substate)
+    job = with_state(job, txn.now)
     if not _is_eligible(job):
         job = replace(job, first_eligible=None)
     elif job.first_eligible is None:

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from pbspy.ifl import errors
 from pbspy.ifl.errors import PbsError
 from pbspy.model.indices import IndexSet
-from pbspy.model.job import Job, JobName, Substate
+from pbspy.model.job import Job, JobName
 from pbspy.model.record import replace
+from pbspy.model.stages.job import as_pending_subjob
 from pbspy.server.core.state import State
 
 
@@ -73,19 +74,14 @@ def pending_subjob(parent: Job, index: int) -> Job:
     """It waits for whatever its array does, without a copy of the conditions."""
     assert parent.array
     blocked = index in parent.array.blocked
-    state, substate = parent.state, parent.substate
-    if state in "QB":
-        state, substate = ("H", Substate.DEPENDENT) if blocked else ("Q", Substate.QUEUED)
     return replace(
-        parent,
+        as_pending_subjob(parent, is_blocked=blocked),
         id=parent.subjob_id(index),
         index=index,
         array=None,
         max_run_subjobs=None,
         block=None,
         comment=None,
-        state=state,
-        substate=substate,
         depend=(),
         runone=None,
         # An array that is being deleted has yet to delete this one.

@@ -8,10 +8,11 @@ from contextlib import contextmanager, suppress
 
 from pbspy.ifl import errors
 from pbspy.ifl.errors import PbsError
-from pbspy.model.job import Job, JobName, Substate
+from pbspy.model.job import Job, JobName
 from pbspy.model.node import Node
 from pbspy.model.record import Record, replace
 from pbspy.model.site import Queue
+from pbspy.model.stages.job import held_by_force
 from pbspy.server.core.fanouts.adding import add_fanout
 from pbspy.server.core.fanouts.index import Recheck
 from pbspy.server.core.lookup import by_number
@@ -162,4 +163,4 @@ def with_a_record(state: State, kind: str, key: str) -> str:
 def _held(job: Job, comment: str) -> Job:
     """A running job keeps its state and its nodes."""
     job = replace(job, holds="s" + job.holds.lstrip("s"), comment=comment, version=job.version + 1)
-    return job if job.run else replace(job, state="H", substate=Substate.HELD)
+    return held_by_force(job)

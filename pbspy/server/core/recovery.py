@@ -13,6 +13,7 @@ from pbspy.model.job_attributes import parse_holds
 from pbspy.model.node import Node
 from pbspy.model.orders import Forget
 from pbspy.model.record import replace
+from pbspy.model.stages.job import finished
 from pbspy.server.core import accounting, alter, arrays, definitions, delete, lifecycle, manage, nodes
 from pbspy.server.core.access import Caller, require, require_control
 from pbspy.server.core.lookup import by_number, parse_id
@@ -176,11 +177,8 @@ def _end_by_force(txn: Txn, caller: Caller, job: Job) -> None:
     if array:
         array = replace(array, pending=IndexSet(), blocked=IndexSet(), deleted=array.deleted | array.pending)
     ended = replace(
-        plain(job),
-        state="F",
-        substate=Substate.TERMINATED,
+        finished(plain(job), Substate.TERMINATED, txn.now),
         array=array,
-        ended=txn.now,
         exit_status=exit_status,
         deleted_by=str(caller),
         comment=f"Removed by {caller} after it was set aside",

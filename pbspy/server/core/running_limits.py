@@ -5,7 +5,8 @@ from pbspy.ifl.errors import PbsError
 from pbspy.model.attributes import Role
 from pbspy.model.job import Job
 from pbspy.model.record import replace
-from pbspy.model.run import Exit, Phase
+from pbspy.model.run import Exit
+from pbspy.model.stages.run import UNDER_WAY, run_stage
 from pbspy.model.values import amount
 from pbspy.server.core import demand, runs
 from pbspy.server.core.access import Caller, require
@@ -34,7 +35,7 @@ def check(state: State, caller: Caller, old: Job, job: Job) -> None:
 def stop_if_none_left(txn: Txn, old: Job, job: Job) -> None:
     """A limit of 0 is exceeded at once. The server sees to that, as a MOM of release 1 takes 0 for none."""
     run = job.run
-    if not run or run.stopping or run.phase >= Phase.EXITED:
+    if not run or run_stage(run) not in UNDER_WAY:
         return
     for name, status in _EXCEEDED.items():
         if job.resources.get(name) == 0 and old.resources.get(name) != 0:

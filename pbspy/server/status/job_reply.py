@@ -10,6 +10,7 @@ from pbspy.model.attributes import SET, Change, View
 from pbspy.model.job import Job
 from pbspy.model.job_attributes import JOB_ATTRIBUTES
 from pbspy.model.kinds import ByResource
+from pbspy.model.stages.job import READY
 from pbspy.model.values import MAX_TEXT
 from pbspy.server.core.access import Caller
 from pbspy.server.pace import Pace
@@ -106,7 +107,7 @@ class JobReply:
         array = parent.array
         assert array
         left = remaining(self._site.state, parent)
-        if array.blocked or (left and parent.state not in "QB") or len(left) != len(array.pending):
+        if array.blocked or (left and parent.state not in READY) or len(left) != len(array.pending):
             return None
         if len(array.indices) - len(left) > MAX_SHORT_FORM:
             return None

@@ -10,6 +10,7 @@ from pbspy.model.job import Job
 from pbspy.model.job_attributes import JOB_ATTRIBUTES
 from pbspy.model.reservation import Reservation
 from pbspy.model.run import Phase, Run
+from pbspy.model.stages.run import RunStage, run_stage
 from pbspy.model.wait_reason import WaitReason
 from pbspy.server.core.access import Caller
 from pbspy.server.core.dependencies import conditions
@@ -70,7 +71,7 @@ def comment(state: State, job: Job) -> str | None:
     if reason := wait_reason(state, job):
         return reason.comment
     group = state.explanations.group_of.get(job.id)
-    if group and group.comment and job.state in "QS":
+    if group and group.comment and job.state in ("Q", "S"):
         return group.comment  # A scheduler of release 0.1.0 sends no reason with it.
     return job.comment
 
@@ -80,7 +81,7 @@ def wait_reason(state: State, job: Job) -> WaitReason | None:
     if job.dependent and job.state == "H":
         return conditions.wait_reason(state, job)
     group = state.explanations.group_of.get(job.id)
-    if group and group.comment and job.state in "QS":
+    if group and group.comment and job.state in ("Q", "S"):
         return group.reason
     if job.array and job.state == "Q":
         if job.array.blocked:
@@ -93,7 +94,7 @@ def wait_reason(state: State, job: Job) -> WaitReason | None:
 
 def _awaited(run: Run) -> str:
     """What a job that is ending still waits for."""
-    if not run.holds_nodes:
+    if run_stage(run) is RunStage.DELIVERING:
         return f"{run.first_mom} is copying its files"
     busy = [mom for mom, phase in run.phases.items() if phase < Phase.EXITED]
     more = f" and {len(busy) - 3} more" if len(busy) > 3 else ""
@@ -118,6 +119,8 @@ def _subjob_counts(state: State, parent: Job) -> str:
 
 
 def _accrue_type(job: Job) -> int:
-    if job.state in "EFX":
+    if job.state == "E" or job.finished:
         return _EXITING
-    return _RUNNING if job.run else _INELIGIBLE if job.accruing_since is None else _ELIGIBLE
+    if job.run:
+        return _RUNNING
+    return _INELIGIBLE if job.accruing_since is None else _ELIGIBLE

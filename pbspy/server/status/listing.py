@@ -12,6 +12,7 @@ from pbspy.model.attributes import Role
 from pbspy.model.indices import IndexSet
 from pbspy.model.job import Job, JobName, Substate
 from pbspy.model.record import replace
+from pbspy.model.stages.job import as_finished_subjob
 from pbspy.server.archive import PAGE
 from pbspy.server.core import arrays
 from pbspy.server.core.access import Caller
@@ -134,12 +135,15 @@ async def subjobs(site: Site, parent: Job, indices: IndexSet) -> AsyncIterator[l
 
 def _finished_subjob(parent: Job, index: int, stored: Job | None) -> Job:
     assert parent.array
-    state = parent.state if parent.finished else "X"
     if stored:
-        return replace(stored, state=state)
-    deleted, failed = index in parent.array.deleted, index in parent.array.failed
-    substate = Substate.TERMINATED if deleted else Substate.FAILED if failed else Substate.FINISHED
-    exit_status = None if deleted or failed else 0
+        return as_finished_subjob(stored, stored.substate, parent)
+    deleted = index in parent.array.deleted
+    if deleted:
+        substate, exit_status = Substate.TERMINATED, None
+    elif index in parent.array.failed:
+        substate, exit_status = Substate.FAILED, None
+    else:
+        substate, exit_status = Substate.FINISHED, 0
     comment = arrays.why_skipped(parent, index) if deleted else None
     subjob = replace(pending_subjob(parent, index), dependent=False, comment=comment)
-    return replace(subjob, state=state, substate=substate, exit_status=exit_status)
+    return as_finished_subjob(replace(subjob, exit_status=exit_status), substate, parent)
