@@ -13,7 +13,7 @@ from pbspy.sched.demand import Demand
 
 
 @dataclass(eq=False, slots=True)
-class Request:
+class SharedRequest:
     """What is known of all jobs that ask the same of one queue. Each finding comes after its stamp
     and whatever else it depends on: see `Stamps`."""
 
@@ -34,7 +34,7 @@ class Shape:
     """See `api.JobShape`."""
 
     key: Hashable
-    request: Request
+    request: SharedRequest
     queues: Mapping[str, Queue]
     job: Job
     group: int = 0  # of the comment that its jobs share
@@ -65,7 +65,7 @@ class Backlog:
         self.shapes: dict[Hashable, Shape] = {}
         self.jobs: dict[str, tuple[Job, Shape]] = {}
         self._queues = queues
-        self._requests: dict[Hashable, Request] = {}
+        self._requests: dict[Hashable, SharedRequest] = {}
         self._fields: tuple[str, ...] = ()
         self._groups: Iterator[int] = count(1)
 
@@ -91,7 +91,7 @@ class Backlog:
         return array, job.topjob_ineligible, *[getattr(job, name) for name in self._fields]
 
     def _new_shape(self, key: Hashable, asked: Hashable, job: Job) -> Shape:
-        request = self._requests.get(asked) or self._requests.setdefault(asked, Request(asked))
+        request = self._requests.get(asked) or self._requests.setdefault(asked, SharedRequest(asked))
         request.shapes += 1
         shape = self.shapes[key] = Shape(key, request, self._queues, job, next(self._groups))
         return shape

@@ -10,7 +10,7 @@ from pbspy.model.values import Resources
 from pbspy.sched.api import FOREVER
 from pbspy.sched.demand import pool_name, pools_of
 from pbspy.sched.faults import Culprits
-from pbspy.sched.ledger import Ledger
+from pbspy.sched.ledger import NodeCalendar
 from pbspy.sched.levels import POOL, SLOTS, Take, after
 from pbspy.sched.nodes import NodeTable, units
 from pbspy.sched.timeline import Claim
@@ -27,17 +27,17 @@ class Booking:
 class Bookings:
     def __init__(self, faults: Culprits) -> None:
         self._faults = faults
-        self.ledgers: dict[str, Ledger] = {}  # by queue, while its booking lasts
+        self.calendars: dict[str, NodeCalendar] = {}  # by queue, while its booking lasts
         self.next_change = FOREVER
         self._bookings: dict[str, Booking] = {}
         self._claims: dict[str, deque[Claim]] = {}
         self._open: dict[str, Claim] = {}
 
     def replace(
-        self, name: str, booking: Booking | None, ledger: Ledger, table: NodeTable, server: Server
+        self, name: str, booking: Booking | None, calendar: NodeCalendar, table: NodeTable, server: Server
     ) -> None:
         for claim in self._claims.pop(name, ()):
-            ledger.release(claim)
+            calendar.release(claim)
         self._bookings.pop(name, None)
         self.next_change = 0
         if booking is None:
@@ -47,38 +47,38 @@ class Bookings:
         except Exception as error:
             self._faults.blame("reservation", name, error)
             return
-        while claims and claims[0].end <= ledger.planned.now:
+        while claims and claims[0].end <= calendar.planned.now:
             claims.popleft()
         self._bookings[name] = booking
         self._claims[name] = claims
         for claim in claims:
-            ledger.promise(claim, claim.end)
+            calendar.promise(claim, claim.end)
 
-    def rebuild(self, ledger: Ledger, table: NodeTable, server: Server) -> None:
-        for kept in self._claims, self._open, self.ledgers:
+    def rebuild(self, calendar: NodeCalendar, table: NodeTable, server: Server) -> None:
+        for kept in self._claims, self._open, self.calendars:
             kept.clear()
         for name, booking in list(self._bookings.items()):
-            self.replace(name, booking, ledger, table, server)
+            self.replace(name, booking, calendar, table, server)
 
-    def advance(self, ledger: Ledger, table: NodeTable, queues: Mapping[str, Queue]) -> Iterator[str]:
-        """Begin and end what is due. Yields the queues whose ledger has changed."""
-        now = ledger.planned.now
+    def advance(self, calendar: NodeCalendar, table: NodeTable, queues: Mapping[str, Queue]) -> Iterator[str]:
+        """Begin and end what is due. Yields the queues whose calendar has changed."""
+        now = calendar.planned.now
         if now >= self.next_change:
-            before, self._open = self._open, dict(self._due(ledger, now))
+            before, self._open = self._open, dict(self._due(calendar, now))
             for queue in {*before, *self._open}:
                 if before.get(queue) is not self._open.get(queue):
-                    self.ledgers.pop(queue, None)
+                    self.calendars.pop(queue, None)
                     if claim := self._open.get(queue):
-                        self.ledgers[queue] = _share(claim, table, queues.get(queue), now)
+                        self.calendars[queue] = _share(claim, table, queues.get(queue), now)
                     yield queue
-        for inner in self.ledgers.values():
+        for inner in self.calendars.values():
             inner.advance(now)
 
-    def _due(self, ledger: Ledger, now: int) -> Iterator[tuple[str, Claim]]:
+    def _due(self, calendar: NodeCalendar, now: int) -> Iterator[tuple[str, Claim]]:
         self.next_change = FOREVER
         for name, claims in self._claims.items():
             while claims and claims[0].end <= now:
-                ledger.release(claims.popleft())
+                calendar.release(claims.popleft())
             if claims:
                 begun = claims[0].start <= now
                 self.next_change = min(self.next_change, claims[0].end if begun else claims[0].start)
@@ -99,7 +99,7 @@ def _claims(name: str, booking: Booking, table: NodeTable, server: Server) -> It
         yield Claim(name, start, end, takes[id(placement)])
 
 
-def _share(claim: Claim, table: NodeTable, queue: Queue | None, now: int) -> Ledger:
+def _share(claim: Claim, table: NodeTable, queue: Queue | None, now: int) -> NodeCalendar:
     nodes = 0
     for resource, _, mask in claim.takes:
         if resource == SLOTS:
@@ -110,4 +110,4 @@ def _share(claim: Claim, table: NodeTable, queue: Queue | None, now: int) -> Led
     if queue:
         for counted, total in pools_of(queue, table):
             capacity[pool_name(counted.name, queue)] = {total: POOL}
-    return Ledger(capacity, nodes, now)
+    return NodeCalendar(capacity, nodes, now)

@@ -45,15 +45,15 @@ _UNSUPPORTED = {
 }
 
 
-class Line(NamedTuple):
+class ConfigLine(NamedTuple):
     number: int
     prime: bool | None  # None if it holds in both periods
     value: Any
 
 
 @dataclass
-class Config:
-    lines: dict[str, list[Line]] = field(default_factory=dict)  # by key
+class SchedConfig:
+    lines: dict[str, list[ConfigLine]] = field(default_factory=dict)  # by key
     files: dict[str, Any] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
 
@@ -90,10 +90,10 @@ def read_config(
     folder: Path | None,
     declared: Iterable[Setting[Any] | ConfigFile[Any]],
     text: str = "",
-    previous: Config | None = None,
-) -> Config:
+    previous: SchedConfig | None = None,
+) -> SchedConfig:
     """`text` adds lines to sched_config. Without `previous`, the good lines of a bad file count."""
-    config = Config()
+    config = SchedConfig()
     declared = [*_OWN, *declared]
     settings = {each.key.lower(): each for each in declared if isinstance(each, Setting)}
     mistakes: list[str] = []
@@ -116,14 +116,14 @@ def read_config(
     return config
 
 
-def _take(number: int, line: str, settings: dict[str, Setting[Any]], config: Config) -> str:
+def _take(number: int, line: str, settings: dict[str, Setting[Any]], config: SchedConfig) -> str:
     key, value, period = _split(line)
     if key in settings:
         try:
             parsed = settings[key].parse(value)
         except Exception as error:
             raise ValueError(f"{key}: {_cause(error)}") from None
-        config.lines.setdefault(settings[key].key, []).append(Line(number, period, parsed))
+        config.lines.setdefault(settings[key].key, []).append(ConfigLine(number, period, parsed))
     elif key not in _UNSUPPORTED:
         nearest = get_close_matches(key[:100], settings, n=1)
         advice = f"; did you mean {nearest[0]}?" if nearest else ""
@@ -153,7 +153,9 @@ def _split(line: str) -> tuple[str, str, bool | None]:
     return key.lower(), value.strip(), _PERIODS[period]
 
 
-def _take_file(folder: Path | None, file: ConfigFile[Any], config: Config, previous: Config | None) -> None:
+def _take_file(
+    folder: Path | None, file: ConfigFile[Any], config: SchedConfig, previous: SchedConfig | None
+) -> None:
     try:
         config.files[file.name] = file.parse(_read(folder, file.name))
     except Exception as error:

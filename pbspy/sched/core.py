@@ -17,18 +17,18 @@ from pbspy.model.decisions import (
 )
 from pbspy.model.job import Job
 from pbspy.sched.api import FOREVER
-from pbspy.sched.config import DISABLED, RESOURCES, Config
-from pbspy.sched.cycle import Cycle, Memory
+from pbspy.sched.config import DISABLED, RESOURCES, SchedConfig
+from pbspy.sched.cycle import Cycle, CycleMemory
 from pbspy.sched.effort import Effort
 from pbspy.sched.faults import one_line
-from pbspy.sched.plans import Plans
+from pbspy.sched.plans import BackfillPlans
 from pbspy.sched.plugins import Policies, PolicyFailed
 from pbspy.sched.questions import answer, make_room
-from pbspy.sched.reservations.desk import Desk
+from pbspy.sched.reservations.desk import Confirmer
 from pbspy.sched.resting import SkipCache
 from pbspy.sched.roster import holds_nodes
 from pbspy.sched.timeline import Claim
-from pbspy.sched.view import View
+from pbspy.sched.view import ClusterView
 
 _IN_EVERY_SHAPE = frozenset({"queue", "resources", "chunks", "place"})
 _UNHASHABLE = frozenset({"inert", "estimated", "run"})
@@ -44,15 +44,15 @@ class Core:
     def __init__(
         self,
         policies: Policies,
-        config: Config,
+        config: SchedConfig,
         folder: Path | None = None,
         cpu_clock: Callable[[], float] = lambda: 0,
     ) -> None:
-        self.view = View(policies, config, folder, Effort(cpu_clock))
+        self.view = ClusterView(policies, config, folder, Effort(cpu_clock))
         self.mirror, self._policies = self.view.mirror, policies
-        self.plans = Plans(self.mirror)
+        self.plans = BackfillPlans(self.mirror)
         self._skip_cache = SkipCache(self.view)
-        self._reservations = Desk(self.view, self.plans)
+        self._confirmer = Confirmer(self.view, self.plans)
         policies.switch_off(config.value(DISABLED))
         self._configured = False
         self._questions: list[Question] = []
@@ -61,12 +61,12 @@ class Core:
         self._inquiries: list[Question] = []
         self._late_answers: list[Answer] = []  # to those
         self._asked: dict[str, StartJob | Preempt | Resume] = {}  # what the server has yet to confirm
-        self._memory = Memory()
+        self._memory = CycleMemory()
         self._timed_cycle = 0
         self._has_cause = True  # something has happened that could change a decision
         self._following_up = False
 
-    def configure(self, config: Config) -> None:
+    def configure(self, config: SchedConfig) -> None:
         self.view.config = config
         self._memory.jobs_blamed = 0
         self._configured = False
@@ -98,7 +98,9 @@ class Core:
         news = roster.news
         roster.undo_provisional()
         refused = self._unconfirmed(changes)
-        by_hand = refused and any(holds_nodes(job) and job.id not in roster.holding for job in changes.jobs)
+        by_hand = bool(refused) and any(
+            holds_nodes(job) and job.id not in roster.holding for job in changes.jobs
+        )
         for job in changes.ended_jobs:
             roster.drop(job.id)
             self._memory.immune.discard(job.id)
@@ -110,7 +112,7 @@ class Core:
             if job.run:
                 self._policies.answers("usage_changed", job, self.view)
         self._questions += changes.questions
-        if self._reservations.apply(changes):
+        if self._confirmer.apply(changes):
             roster.unpark()
             self._has_cause = True
         site = (
@@ -179,16 +181,8 @@ class Core:
         if prime != view.prime:
             view.prime = prime
             mirror.stamps.settings_changed()
-        self._reservations.update_bookings()
-        waiting = mirror.server.scheduling and mirror.roster.backlog.shapes
-        if (
-            waiting
-            or self._questions
-            or self._forced
-            or mirror.holdings
-            or mirror.roster.holding
-            or mirror.next_change < FOREVER
-        ):
+        self._confirmer.update_bookings()
+        if self._needs_the_timeline():
             mirror.settle()
         questions, self._questions = self._questions, []
         forced, self._forced = self._forced, []
@@ -205,7 +199,7 @@ class Core:
             yield self._late_answers.pop()
         if mirror.server.scheduling:
             self._policies.answers("begin_cycle", view)
-            yield from self._reservations.decide()
+            yield from self._confirmer.decide()
             if mirror.roster.backlog.shapes or self.plans.plans:
                 mirror.settle()
                 mirror.roster.backlog.split_by(self._job_fields())
@@ -214,6 +208,15 @@ class Core:
         while mirror.new_guesses:
             job_id, seconds = mirror.new_guesses.popitem()
             yield Estimate(job_id, {"soft_walltime": seconds})
+
+    def _needs_the_timeline(self) -> bool:
+        """An idle site's is not built: its nodes may be arriving by the thousand."""
+        mirror = self.mirror
+        if mirror.server.scheduling and mirror.roster.backlog.shapes:
+            return True
+        if self._questions or self._forced or mirror.holdings or mirror.roster.holding:
+            return True
+        return mirror.next_change < FOREVER
 
     def take_inquiries(self) -> list[Question]:
         """After a cycle, the questions that it left for `why` to answer."""

@@ -12,14 +12,14 @@ from pbspy.sched.backlog import Shape
 from pbspy.sched.effort import LONGEST, SLOW, Overtime, Stint
 from pbspy.sched.faults import one_line
 from pbspy.sched.mirror import Mirror
-from pbspy.sched.ordering import Turns
-from pbspy.sched.plans import Plans
+from pbspy.sched.ordering import TurnOrder
+from pbspy.sched.plans import BackfillPlans
 from pbspy.sched.plugins import PolicyFailed
 from pbspy.sched.preempt import clear_the_way
 from pbspy.sched.resting import SkipCache
 from pbspy.sched.timeline import Claim
-from pbspy.sched.trial import Slot, Trial
-from pbspy.sched.view import View
+from pbspy.sched.trial import Candidate, Slot
+from pbspy.sched.view import ClusterView
 
 _NOT_STARTED = Refusal("Queue not started.")
 _NO_RESERVATION = Refusal("Reservation is not running")
@@ -42,7 +42,7 @@ _LOOKS_PER_TURN = 32
 
 
 @dataclass
-class Memory:
+class CycleMemory:
     """What one cycle leaves to the next."""
 
     immune: set[str] = field(default_factory=set)  # the jobs that the server would not preempt
@@ -52,20 +52,22 @@ class Memory:
 
 
 class Cycle:
-    def __init__(self, view: View, plans: Plans, skip_cache: SkipCache, memory: Memory) -> None:
+    def __init__(
+        self, view: ClusterView, plans: BackfillPlans, skip_cache: SkipCache, memory: CycleMemory
+    ) -> None:
         self._view, self._mirror, self._policies = view, view.mirror, view.policies
         self._plans, self._skip_cache, self._memory = plans, skip_cache, memory
         self._backfill: Backfill | None = view.policies.first("backfill", view)
         self._shapes = [shape for shape in view.mirror.roster.backlog.shapes.values() if shape.seek(0)]
         keys = sorted(view.policies.joined("sort_keys", view), key=lambda each: each.stage)
-        self._turns = Turns(self._shapes, keys, view.policies)
+        self._turns = TurnOrder(self._shapes, keys, view.policies)
         if first := set(memory.owed):
             self._turns.prefer(lambda shape: shape.job.id not in first)
             memory.owed.clear()
         self._halted = self._reordered = False
         self._kept_clear: list[Claim] = []  # for jobs whose victims have yet to go
-        self._aside: list[Shape] = []  # those that cannot start, and so get no turn
-        self._vain_turns = 0  # since shapes were last set aside
+        self._skipped: list[Shape] = []  # those that cannot start, and so get no turn
+        self._vain_turns = 0  # since the last look for shapes to skip
         self._look_now = True
         self._open_queues: set[str] = set()  # where a job that does not fit may be planned, or hold up others
 
@@ -84,7 +86,7 @@ class Cycle:
                 if len(self._turns) > 0 and out_of_time():
                     self._view.wake_at(self._mirror.now)
                     break
-            self._explain_aside()
+            self._explain_skipped()
         finally:
             for claim in self._kept_clear:
                 self._mirror.stop_keeping(claim)
@@ -112,10 +114,10 @@ class Cycle:
     def _next(self) -> Shape | None:
         if self._look_now or self._vain_turns * _LOOKS_PER_TURN > len(self._turns):
             self._look_now, self._vain_turns = False, 0
-            self._set_aside()
+            self._skip_those_that_cannot_start()
         return self._turns.pop()
 
-    def _set_aside(self) -> None:
+    def _skip_those_that_cannot_start(self) -> None:
         backfill, plans, queues = self._backfill, self._plans, self._mirror.queues
         if backfill and any(backfill.queue_depths.get(name, backfill.depth) == 0 for name in queues):
             return  # Each comment then depends on the order.
@@ -124,7 +126,7 @@ class Cycle:
             for name in queues
             if not plans.all_confirmed or (backfill and plans.has_room(name, backfill))
         }
-        self._aside += self._turns.take_out(self._cannot_start)
+        self._skipped += self._turns.take_out(self._cannot_start)
 
     def _cannot_start(self, shape: Shape) -> bool:
         try:
@@ -132,9 +134,9 @@ class Cycle:
         except Exception:
             return False  # Its turn reports that.
 
-    def _explain_aside(self) -> None:
+    def _explain_skipped(self) -> None:
         explain, barred = self._skip_cache.explain, self._barred
-        for shape in self._aside:
+        for shape in self._skipped:
             try:
                 explain(shape, barred)
             except Exception as error:
@@ -182,32 +184,32 @@ class Cycle:
         self._skip_cache.forget(shape)
         if self._halted and shape.verdict is OUT_OF_ORDER:
             return
-        trial = Trial(shape, self._view)
-        if refusal := trial.hopeless():
+        candidate = Candidate(shape, self._view)
+        if refusal := candidate.hopeless():
             shape.verdict = refusal
-            self._skip_cache.note_waiting(trial, refusal)
-        elif refusal := self._closed(trial):
+            self._skip_cache.note_waiting(candidate, refusal)
+        elif refusal := self._closed(candidate):
             shape.verdict = refusal
-        elif self._halted and trial.ledger is self._mirror.ledger:
+        elif self._halted and candidate.calendar is self._mirror.calendar:
             shape.verdict = OUT_OF_ORDER
-        elif self._may_plan(trial) and self._plans.confirm(trial):
-            shape.verdict = shape.verdict or trial.misfit()
-            self._planned(trial)
-        elif slot := self._try_now(trial) or (yield from self._preempt_for(trial)):
-            yield start(self._mirror, trial, slot)
+        elif self._may_plan(candidate) and self._plans.confirm(candidate):
+            shape.verdict = shape.verdict or candidate.misfit()
+            self._planned(candidate)
+        elif slot := self._try_now(candidate) or (yield from self._preempt_for(candidate)):
+            yield start(self._mirror, candidate, slot)
             self._vain_turns -= 1
             self._turns.note_start()
             if shape.seek(shape.passed):
                 self._turns.push(shape)
         elif shape.verdict is not _PREEMPTING:
-            self._wait(trial)
+            self._wait(candidate)
 
     def _barred(self, shape: Shape) -> Refusal | None:
         job, mirror = shape.job, self._mirror
         queue = mirror.queues.get(job.queue)
         if queue is None or not (queue.started or job.state == "S"):
             return _NOT_STARTED
-        if queue.reservation and job.queue not in mirror.bookings.ledgers:
+        if queue.reservation and job.queue not in mirror.bookings.calendars:
             return _NO_RESERVATION
         if job.state != "S" and (job.array or job.index is not None):
             array = mirror.roster.jobs.get(job.script_id, job)
@@ -219,46 +221,46 @@ class Cycle:
         refusal: Refusal | None = self._policies.first("admit", shape, self._view)
         return refusal
 
-    def _closed(self, trial: Trial) -> Refusal | None:
+    def _closed(self, candidate: Candidate) -> Refusal | None:
         now = self._mirror.now
-        closure = trial.closure(now, trial.length.limit)
+        closure = candidate.closure(now, candidate.length.limit)
         if closure is None:
             return None
         self._view.wake_at(closure.start if closure.start > now else closure.end)
         return Refusal(closure.reason_inside if closure.start <= now else closure.reason_crossing)
 
-    def _try_now(self, trial: Trial) -> Slot | None:
-        if trial.ledger is self._mirror.ledger:
-            self._plans.make_way_for(trial.job.id)
-        if not trial.is_known_misfit() and (slot := trial.now()):
+    def _try_now(self, candidate: Candidate) -> Slot | None:
+        if candidate.calendar is self._mirror.calendar:
+            self._plans.make_way_for(candidate.job.id)
+        if not candidate.is_known_misfit() and (slot := candidate.now()):
             return slot
-        trial.shape.verdict = trial.remembered_misfit()
+        candidate.shape.verdict = candidate.remembered_misfit()
         return None
 
     def _must_resume(self, job: Job) -> bool:
         return job.state == "S" and bool(self._mirror.scheduler.sched_preempt_enforce_resumption)
 
-    def _may_plan(self, trial: Trial) -> bool:
-        job, backfill = trial.job, self._backfill
-        if trial.ledger is not self._mirror.ledger or job.topjob_ineligible:
+    def _may_plan(self, candidate: Candidate) -> bool:
+        job, backfill = candidate.job, self._backfill
+        if candidate.calendar is not self._mirror.calendar or job.topjob_ineligible:
             return False
         return self._must_resume(job) or (backfill is not None and self._plans.has_room(job.queue, backfill))
 
-    def _wait(self, trial: Trial) -> None:
-        backfill, shape = self._backfill, trial.shape
-        if self._may_plan(trial):
-            if slot := trial.earliest():
-                self._plans.add(trial, slot)
-                self._planned(trial)
-        elif backfill and trial.ledger is self._mirror.ledger and not trial.job.topjob_ineligible:
+    def _wait(self, candidate: Candidate) -> None:
+        backfill, shape = self._backfill, candidate.shape
+        if self._may_plan(candidate):
+            if slot := candidate.earliest():
+                self._plans.add(candidate, slot)
+                self._planned(candidate)
+        elif backfill and candidate.calendar is self._mirror.calendar and not candidate.job.topjob_ineligible:
             self._halted = backfill.queue_depths.get(shape.job.queue, backfill.depth) == 0
 
-    def _planned(self, trial: Trial) -> None:
-        backfill, shape = self._backfill, trial.shape
-        if backfill is None or self._must_resume(trial.job):
+    def _planned(self, candidate: Candidate) -> None:
+        backfill, shape = self._backfill, candidate.shape
+        if backfill is None or self._must_resume(candidate.job):
             return
-        self._plans.count(trial.job.queue, backfill)
-        if self._plans.has_room(trial.job.queue, backfill):
+        self._plans.count(candidate.job.queue, backfill)
+        if self._plans.has_room(candidate.job.queue, backfill):
             if shape.seek(shape.passed + 1):
                 self._turns.push(shape)
             return
@@ -267,43 +269,45 @@ class Cycle:
             self._reordered = True
             self._turns.prefer(backfill.order)
 
-    def _preempt_for(self, trial: Trial) -> Generator[Decision, None, Slot | None]:
+    def _preempt_for(self, candidate: Candidate) -> Generator[Decision, None, Slot | None]:
         mirror = self._mirror
         offered: list[Victim] | None = None
-        if trial.demand.pinned is None and trial.ledger is mirror.ledger:
-            offered = self._policies.first("victims", trial.shape, self._view)
+        if candidate.demand.pinned is None and candidate.calendar is mirror.calendar:
+            offered = self._policies.first("victims", candidate.shape, self._view)
         if offered is None:
-            self._skip_cache.note_waiting(trial)
+            self._skip_cache.note_waiting(candidate)
         if not offered:
             return None
-        clearance = clear_the_way(trial, [v for v in offered if v.job.id not in self._memory.immune], mirror)
+        clearance = clear_the_way(
+            candidate, [v for v in offered if v.job.id not in self._memory.immune], mirror
+        )
         if clearance is None:
             return None
         for victim in clearance.to_preempt_now:
             yield preempt(mirror, victim)
         if not clearance.slow_victims:
             mirror.settle()
-            while self._aside:  # More may have come free than this job needs.
-                self._turns.push(self._aside.pop())
-            return trial.now() or Slot(mirror.now, trial.length, clearance.fit)
-        claim = Claim(trial.job.id, 0, mirror.now + trial.length.expected, clearance.fit.takes())
+            while self._skipped:  # More may have come free than this job needs.
+                self._turns.push(self._skipped.pop())
+            return candidate.now() or Slot(mirror.now, candidate.length, clearance.fit)
+        claim = Claim(candidate.job.id, 0, mirror.now + candidate.length.expected, clearance.fit.takes())
         mirror.keep_clear(claim)
         self._kept_clear.append(claim)
-        self._memory.owed.add(trial.job.id)
-        trial.shape.verdict = _PREEMPTING
+        self._memory.owed.add(candidate.job.id)
+        candidate.shape.verdict = _PREEMPTING
         return None
 
 
-def start(mirror: Mirror, trial: Trial, slot: Slot) -> StartJob | Resume:
+def start(mirror: Mirror, candidate: Candidate, slot: Slot) -> StartJob | Resume:
     """Decide to start a job, and assume from now on that it runs."""
-    job, roster = trial.job, mirror.roster
+    job, roster = candidate.job, mirror.roster
     if job.state == "S" and job.run:
         roster.put(replace(job, state="R", run=job.run.resumed(mirror.now)))
         mirror.claim(job.id)
         return Resume(job.id, job.run.attempt)
     # Whatever can fail comes before anything is assumed.
     placement, takes = slot.fit.placement(), slot.fit.takes()
-    walltime = None if trial.longest is None else min(slot.length.limit, trial.longest)
+    walltime = None if candidate.longest is None else min(slot.length.limit, candidate.longest)
     if job.array:
         job = roster.next_subjob(job)
     roster.assume_started(job, placement, mirror.now, walltime)

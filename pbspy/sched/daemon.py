@@ -30,7 +30,7 @@ from pbspy.model.decisions import (
     StartJob,
 )
 from pbspy.model.reservation import Confirm
-from pbspy.sched.config import DISABLED, Config, read_config
+from pbspy.sched.config import DISABLED, SchedConfig, read_config
 from pbspy.sched.core import Core
 from pbspy.sched.cycle import JOINED_AT_ONCE
 from pbspy.sched.faults import describe
@@ -51,10 +51,10 @@ _CUT_SHORT = (
 log = logging.getLogger(__name__)
 
 
-class Daemon:
+class SchedulerDaemon:
     def __init__(self, home: Path, network: Network, daily_log: DailyLog) -> None:
         self._network, self._folder, self._log = network, home / "sched_priv", daily_log
-        self._config: Config | None = None
+        self._config: SchedConfig | None = None
         self._channel: Channel | None = None
         self._quit = False
         self._crash: str | None = None  # the last, until SIGHUP
@@ -79,7 +79,7 @@ class Daemon:
                 sources[path] = path.read_bytes()
         return sources
 
-    def _read_config(self) -> Config:
+    def _read_config(self) -> SchedConfig:
         self._config = read_config(self._folder, self._policies.declared, previous=self._config)
         for problem in self._config.problems:
             log.error("%s", problem)
@@ -254,7 +254,7 @@ def serve() -> int:
         sys.exit("pbs_sched: pbs.conf does not set PBS_HOME")
     except (PbsError, OSError) as error:
         sys.exit(f"pbs_sched: {error}")
-    daemon = Daemon(home, network, daily_log)
+    daemon = SchedulerDaemon(home, network, daily_log)
     gc.freeze()
     log.info("started")
     run_until_stopped(daemon.run())

@@ -15,7 +15,7 @@ class Length(NamedTuple):
     limit: int
 
 
-class Ledger:
+class NodeCalendar:
     """Two views of the future. `planned` has what is expected: running jobs by their soft walltime,
     the starts planned for top jobs, and bookings. `firm` has what is promised: running jobs by their
     hard walltime, and bookings."""

@@ -16,7 +16,7 @@ from pbspy.sched.api import FOREVER
 from pbspy.sched.bookings import Booking, Bookings
 from pbspy.sched.demand import pool_name, pool_takes, pools_of
 from pbspy.sched.faults import Culprits
-from pbspy.sched.ledger import Ledger, Length
+from pbspy.sched.ledger import Length, NodeCalendar
 from pbspy.sched.levels import ALL_SLOTS, POOL, SLOTS, Take
 from pbspy.sched.nodes import NodeTable, same_layout
 from pbspy.sched.roster import Roster, is_suspended
@@ -29,14 +29,14 @@ UNLIMITED = 5 * 365 * 86400
 
 
 @dataclass(frozen=True, slots=True)
-class Holding:
-    ledger: Ledger
+class HeldResources:
+    calendar: NodeCalendar
     claim: Claim
     at_the_latest: int
 
 
 class Mirror:
-    """`table`, `ledger` and `holdings` are up to date only after `settle`."""
+    """`table`, `calendar` and `holdings` are up to date only after `settle`."""
 
     def __init__(
         self, notify: Callable[[str, Job], None], expected: Callable[[Job], int | None], faults: Culprits
@@ -52,8 +52,8 @@ class Mirror:
         self.bookings = Bookings(faults)
         self.steering = Steering()
         self.table = NodeTable((), self.catalog, None)
-        self.ledger = Ledger(self.table.capacity, 0, 0)
-        self.holdings: dict[str, Holding] = {}
+        self.calendar = NodeCalendar(self.table.capacity, 0, 0)
+        self.holdings: dict[str, HeldResources] = {}
         self.new_guesses: dict[str, int] = {}  # expected durations of running jobs, yet to be published
         self._expected = expected
         self._faults = faults
@@ -109,15 +109,15 @@ class Mirror:
     def book(self, name: str, booking: Booking | None) -> None:
         """Set resources aside, in place of what that name had."""
         self.settle()
-        self.bookings.replace(name, booking, self.ledger, self.table, self.server)
+        self.bookings.replace(name, booking, self.calendar, self.table, self.server)
         self.stamps.resources_freed()
 
     def keep_clear(self, claim: Claim) -> None:
         """Keep other jobs off the resources of one whose victims have yet to go, until `stop_keeping`."""
-        self.ledger.planned.add(claim)
+        self.calendar.planned.add(claim)
 
     def stop_keeping(self, claim: Claim) -> None:
-        self.ledger.planned.remove(claim)
+        self.calendar.planned.remove(claim)
         self.stamps.resources_freed()
 
     def built_table(self) -> NodeTable:
@@ -128,10 +128,10 @@ class Mirror:
 
     def settle(self) -> None:
         self.built_table()
-        self.ledger.advance(self.now)
+        self.calendar.advance(self.now)
         if self.now >= self.bookings.next_change:
             self.stamps.resources_freed()
-        for queue in self.bookings.advance(self.ledger, self.table, self.queues):
+        for queue in self.bookings.advance(self.calendar, self.table, self.queues):
             self.stamps.settings_changed()
             self.roster.to_claim.update(job.id for job in self.roster.holding.values() if job.queue == queue)
         while self._guess_ends and self._guess_ends[0][0] <= self.now:
@@ -149,8 +149,8 @@ class Mirror:
         for owner in self.server, *(queue for queue in self.queues.values() if not queue.reservation):
             for resource, total in pools_of(owner, self.table):
                 capacity[pool_name(resource.name, owner)] = {total: POOL}
-        self.ledger = Ledger(capacity, self.table.all, self.now)
-        self.bookings.rebuild(self.ledger, self.table, self.server)
+        self.calendar = NodeCalendar(capacity, self.table.all, self.now)
+        self.bookings.rebuild(self.calendar, self.table, self.server)
         self.holdings.clear()
         self.roster.to_claim.update(self.roster.holding)
 
@@ -177,8 +177,8 @@ class Mirror:
             heappop(self._guess_ends)
         return min(self._guess_ends[0][0] if self._guess_ends else FOREVER, self.bookings.next_change)
 
-    def ledger_for(self, queue: str) -> Ledger:
-        return self.bookings.ledgers.get(queue, self.ledger)
+    def calendar_for(self, queue: str) -> NodeCalendar:
+        return self.bookings.calendars.get(queue, self.calendar)
 
     def length_of(self, job: Job) -> Length:
         limit = max(1, UNLIMITED if (walltime := job.walltime) is None else walltime)
@@ -191,7 +191,7 @@ class Mirror:
             *self.table.takes_of(placement, job.place.sharing),
             *pool_takes(job, self.table, self.server, queue),
         )
-        counted = self.ledger_for(job.queue).planned.capacity
+        counted = self.calendar_for(job.queue).planned.capacity
         return tuple(take for take in takes if take[0] in counted)
 
     def kept_when_suspended(self, take: Take) -> bool:
@@ -203,7 +203,7 @@ class Mirror:
         self.roster.to_claim.discard(job_id)
         old = self.holdings.pop(job_id, None)
         if old:
-            old.ledger.release(old.claim)
+            old.calendar.release(old.claim)
         job = self.roster.holding.get(job_id)
         if not job or not job.run:
             return
@@ -212,10 +212,10 @@ class Mirror:
         except Exception as error:
             self._faults.blame("job", job_id, error)
             holding = self._whole_nodes(job_id, job.run)
-        holding.ledger.promise(holding.claim, holding.at_the_latest)
+        holding.calendar.promise(holding.claim, holding.at_the_latest)
         self.holdings[job_id] = holding
 
-    def _holding_of(self, job: Job, run: Run, takes: tuple[Take, ...] | None) -> Holding:
+    def _holding_of(self, job: Job, run: Run, takes: tuple[Take, ...] | None) -> HeldResources:
         if takes is None:
             takes = self.takes_of(job, run.placement)
         if is_suspended(job):
@@ -223,19 +223,19 @@ class Mirror:
             end = latest = self.now + UNLIMITED
         else:
             end, latest = self._ends(job, run.started + run.paused)
-        ledger = self.ledger_for(job.queue)
-        if any(name == SLOTS and nodes & ~ledger.nodes for name, _, nodes in takes):
+        calendar = self.calendar_for(job.queue)
+        if any(name == SLOTS and nodes & ~calendar.nodes for name, _, nodes in takes):
             # Its reservation has lost the node to maintenance.
-            ledger = self.ledger
-            takes = tuple(take for take in takes if take[0] in ledger.planned.capacity)
-        return Holding(ledger, Claim(job.id, 0, end, takes), latest)
+            calendar = self.calendar
+            takes = tuple(take for take in takes if take[0] in calendar.planned.capacity)
+        return HeldResources(calendar, Claim(job.id, 0, end, takes), latest)
 
-    def _whole_nodes(self, job_id: str, run: Run) -> Holding:
+    def _whole_nodes(self, job_id: str, run: Run) -> HeldResources:
         """For a job of which only the nodes are known."""
         index = self.table.index
         nodes = self.table.mask(index[name] for name in nodes_of(run.placement) if name in index)
         end = self.now + UNLIMITED
-        return Holding(self.ledger, Claim(job_id, 0, end, ((SLOTS, ALL_SLOTS, nodes),)), end)
+        return HeldResources(self.calendar, Claim(job_id, 0, end, ((SLOTS, ALL_SLOTS, nodes),)), end)
 
     def _ends(self, job: Job, began: int) -> tuple[int, int]:
         length = self.length_of(job)
@@ -249,7 +249,7 @@ class Mirror:
 
 
 def _limits(owner: Server | Queue) -> tuple[object, ...]:
-    # A reservation's queue counts in its booking's ledger only, so the table need not be built again.
+    # A reservation's queue counts in its booking's calendar only, so the table need not be built again.
     if isinstance(owner, Queue) and owner.reservation:
         return {}, ()
     kept = owner.restrict_res_to_release_on_suspend if isinstance(owner, Server) else ()

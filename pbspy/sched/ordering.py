@@ -26,7 +26,7 @@ def _last_if_it_fails(key: Key, shape: JobShape) -> tuple[Any, ...]:
         return (1,)
 
 
-class Turns:
+class TurnOrder:
     """Shapes, lowest keys first. A key whose values cannot be compared is left out.
 
     Shapes that share a key wait in a lane, and only its first is in the heap. That key is then computed

@@ -10,25 +10,25 @@ from pbspy.model.job import Job
 from pbspy.model.values import LAST_TIME, Resources
 from pbspy.sched.api import FOREVER, Backfill
 from pbspy.sched.faults import Culprits
-from pbspy.sched.ledger import Ledger
+from pbspy.sched.ledger import NodeCalendar
 from pbspy.sched.mirror import Mirror
 from pbspy.sched.timeline import Claim
-from pbspy.sched.trial import Slot, Trial
+from pbspy.sched.trial import Candidate, Slot
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class BackfillPlan:
     slot: Slot
     claim: Claim
-    ledger: Ledger
+    calendar: NodeCalendar
     version: int  # of the job
     nodes: int  # that it could choose from
     stamp: int  # `Stamps.shortages`, when it was made
 
 
-class Plans:
+class BackfillPlans:
     def __init__(self, mirror: Mirror) -> None:
-        self.plans: dict[str, Plan] = {}
+        self.plans: dict[str, BackfillPlan] = {}
         self._mirror = mirror
         self._keep = False
         self._unconfirmed: dict[str, None] = {}  # from earlier cycles, in their order
@@ -47,7 +47,7 @@ class Plans:
                 outdated = plan.slot.start < mirror.now
             else:
                 outdated = gone or plan.slot.start <= mirror.now or plan.stamp != mirror.stamps.shortages
-            if outdated or plan.ledger is not mirror.ledger:
+            if outdated or plan.calendar is not mirror.calendar:
                 self.withdraw_unconfirmed()
                 return
             if gone:
@@ -66,18 +66,18 @@ class Plans:
     def count(self, queue: str, backfill: Backfill) -> None:
         self._counts[queue if queue in backfill.queue_depths else ""] += 1
 
-    def confirm(self, trial: Trial) -> bool:
+    def confirm(self, candidate: Candidate) -> bool:
         """Whether the job has a plan that still stands."""
         if not self._unconfirmed:
             return False
-        job_id, mirror = trial.job.id, self._mirror
+        job_id, mirror = candidate.job.id, self._mirror
         plan = self.plans.get(job_id)
         if (
             plan
             and (self._keep or job_id == next(iter(self._unconfirmed)))
             and plan.stamp == mirror.stamps.shortages
-            and plan.nodes == trial.nodes
-            and plan.slot.length == trial.length
+            and plan.nodes == candidate.nodes
+            and plan.slot.length == candidate.length
             and plan.slot.start > mirror.now
         ):
             del self._unconfirmed[job_id]
@@ -91,17 +91,17 @@ class Plans:
         elif job_id in self.plans:
             self.withdraw(job_id)
 
-    def add(self, trial: Trial, slot: Slot) -> None:
-        job = trial.job
+    def add(self, candidate: Candidate, slot: Slot) -> None:
+        job = candidate.job
         claim = Claim(job.id, slot.start, slot.start + slot.length.expected, slot.fit.takes())
-        trial.ledger.planned.add(claim)
-        self.plans[job.id] = Plan(
-            slot, claim, trial.ledger, job.version, trial.nodes, self._mirror.stamps.shortages
+        candidate.calendar.planned.add(claim)
+        self.plans[job.id] = BackfillPlan(
+            slot, claim, candidate.calendar, job.version, candidate.nodes, self._mirror.stamps.shortages
         )
 
     def withdraw(self, job_id: str) -> None:
         plan = self.plans.pop(job_id)
-        plan.ledger.planned.remove(plan.claim)
+        plan.calendar.planned.remove(plan.claim)
         self._unconfirmed.pop(job_id, None)
         self._mirror.stamps.plan_withdrawn()
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from pbspy.sched.api import Victim
 from pbspy.sched.levels import ALL_SLOTS, SLOTS
-from pbspy.sched.mirror import Holding, Mirror
+from pbspy.sched.mirror import HeldResources, Mirror
 from pbspy.sched.placement import Fit
 from pbspy.sched.timeline import Claim
-from pbspy.sched.trial import Trial
+from pbspy.sched.trial import Candidate
 
 
 @dataclass(frozen=True)
@@ -33,9 +33,9 @@ def is_leaving(victim: Victim) -> bool:
     return victim.job.state == "E" or bool(victim.job.run and victim.job.run.stopping)
 
 
-def clear_the_way(trial: Trial, offered: list[Victim], mirror: Mirror) -> Clearance | None:
+def clear_the_way(candidate: Candidate, offered: list[Victim], mirror: Mirror) -> Clearance | None:
     """Leaves the timeline as it was."""
-    room = _Room(trial, mirror)
+    room = _Room(candidate, mirror)
     found = None
     try:
         for victim in sorted(offered, key=lambda victim: not is_leaving(victim)):
@@ -57,22 +57,22 @@ def clear_the_way(trial: Trial, offered: list[Victim], mirror: Mirror) -> Cleara
 
 
 class _Room:
-    def __init__(self, trial: Trial, mirror: Mirror) -> None:
-        self.evicted: dict[str, tuple[Victim, Holding, Claim]] = {}
-        self._trial, self._mirror = trial, mirror
-        self._nodes = trial.nodes_after_preemption
+    def __init__(self, candidate: Candidate, mirror: Mirror) -> None:
+        self.evicted: dict[str, tuple[Victim, HeldResources, Claim]] = {}
+        self._candidate, self._mirror = candidate, mirror
+        self._nodes = candidate.nodes_after_preemption
         # Nodes that are ruled out until all of their jobs have gone.
-        self._crowded = self._nodes & ~trial.nodes
-        self._pools = {take[0] for take in trial.demand.pools}
+        self._crowded = self._nodes & ~candidate.nodes
+        self._pools = {take[0] for take in candidate.demand.pools}
         self._of_use = 0
-        for need in trial.demand.needs:
+        for need in candidate.demand.needs:
             self._of_use |= mirror.table.whole_hosts(need.suitable & self._nodes)
 
     def evict(self, victim: Victim) -> bool:
-        """Unless that could not help. Jobs in reservations are on another ledger, and so are safe."""
-        job, ledger = victim.job, self._trial.ledger
+        """Unless that could not help. Jobs in reservations are on another calendar, and so are safe."""
+        job, calendar = victim.job, self._candidate.calendar
         holding = self._mirror.holdings.get(job.id)
-        if not holding or holding.ledger is not ledger or job.id in self.evicted:
+        if not holding or holding.calendar is not calendar or job.id in self.evicted:
             return False
         if job.id not in self._mirror.roster.running:
             return False
@@ -81,18 +81,18 @@ class _Room:
             return False
         stays = victim.how == "suspend" and not is_leaving(victim)
         kept = tuple(filter(self._mirror.kept_when_suspended, takes)) if stays else ()
-        rest = Claim(job.id, 0, holding.claim.end, kept)
-        ledger.release(holding.claim)
-        ledger.promise(rest, holding.at_the_latest)
-        self.evicted[job.id] = victim, holding, rest
+        remainder = Claim(job.id, 0, holding.claim.end, kept)
+        calendar.release(holding.claim)
+        calendar.promise(remainder, holding.at_the_latest)
+        self.evicted[job.id] = victim, holding, remainder
         return True
 
     def restore(self, victim: Victim) -> None:
-        _, holding, rest = self.evicted.pop(victim.job.id)
-        holding.ledger.release(rest)
-        holding.ledger.promise(holding.claim, holding.at_the_latest)
+        _, holding, remainder = self.evicted.pop(victim.job.id)
+        holding.calendar.release(remainder)
+        holding.calendar.promise(holding.claim, holding.at_the_latest)
 
     def place(self) -> Fit | None:
-        trial = self._trial
-        free = trial.ledger.free_for(self._mirror.now, trial.length)
-        return trial.place(free, trial.nodes | self._crowded & free[SLOTS].get(ALL_SLOTS, 0))
+        candidate = self._candidate
+        free = candidate.calendar.free_for(self._mirror.now, candidate.length)
+        return candidate.place(free, candidate.nodes | self._crowded & free[SLOTS].get(ALL_SLOTS, 0))

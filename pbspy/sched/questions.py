@@ -5,25 +5,25 @@ from collections.abc import Callable, Generator, Mapping
 from pbspy.model.decisions import Answer, Decision, Question, QuestionKind, StartJob
 from pbspy.model.job import Job, JobName
 from pbspy.model.wait_reason import WaitReason
-from pbspy.sched.backlog import Request, Shape
+from pbspy.sched.backlog import Shape, SharedRequest
 from pbspy.sched.cycle import preempt, refusal_after, start, wait_reason
 from pbspy.sched.effort import Overtime, Stint
-from pbspy.sched.plans import Plans
+from pbspy.sched.plans import BackfillPlans
 from pbspy.sched.plugins import PolicyFailed
 from pbspy.sched.preempt import clear_the_way
 from pbspy.sched.reservations.desk import try_reservation
 from pbspy.sched.roster import holds_nodes, subjob_of
 from pbspy.sched.timeline import Claim
-from pbspy.sched.trial import Trial
-from pbspy.sched.view import View
+from pbspy.sched.trial import Candidate
+from pbspy.sched.view import ClusterView
 
 
-def trial_of(job: Job, view: View) -> Trial:
+def candidate_of(job: Job, view: ClusterView) -> Candidate:
     """For any job whose queue exists, waiting or not."""
-    return Trial(Shape(job.id, Request(job.id), view.queues, job, jobs=[job]), view)
+    return Candidate(Shape(job.id, SharedRequest(job.id), view.queues, job, jobs=[job]), view)
 
 
-def _find(question: Question, view: View) -> Job | None:
+def _find(question: Question, view: ClusterView) -> Job | None:
     job = question.job or view.mirror.roster.jobs.get(question.job_id)
     if job is None and (name := JobName.parse(question.job_id)) and name.index is not None:
         array = view.mirror.roster.array_of(question.job_id)
@@ -36,61 +36,64 @@ def _not_started(question: Question, reason: WaitReason) -> Answer:
     return Answer(question.number, reason.comment, reason=reason)
 
 
-def run(question: Question, view: View, plans: Plans) -> Answer:
+def run(question: Question, view: ClusterView, plans: BackfillPlans) -> Answer:
     job = _find(question, view)
     if job is None or job.array or holds_nodes(job):
         return _not_started(question, WaitReason("Job is not queued"))
     plans.withdraw_all()
-    trial = trial_of(job, view)
-    refusal = trial.hopeless()
-    if refusal or not (slot := trial.now()):
-        return _not_started(question, wait_reason(refusal or trial.misfit()))
+    candidate = candidate_of(job, view)
+    refusal = candidate.hopeless()
+    if refusal or not (slot := candidate.now()):
+        return _not_started(question, wait_reason(refusal or candidate.misfit()))
     view.mirror.roster.take_out_of_turn(job)
-    decision = start(view.mirror, trial, slot)
+    decision = start(view.mirror, candidate, slot)
     assert isinstance(decision, StartJob)
     return Answer(question.number, start=decision)
 
 
 def make_room(
-    question: Question, view: View, plans: Plans, immune: set[str]
+    question: Question, view: ClusterView, plans: BackfillPlans, immune: set[str]
 ) -> Generator[Decision, None, Claim | None]:
     """Preempt for `qrun`. While victims have yet to go, returns what must be kept clear for the job."""
     job, mirror = _find(question, view), view.mirror
     if job is None or job.array or job.state == "S" or holds_nodes(job):
         return None
     plans.withdraw_all()
-    trial = trial_of(job, view)
-    if trial.ledger is not mirror.ledger or trial.hopeless() or trial.now():
+    candidate = candidate_of(job, view)
+    if candidate.calendar is not mirror.calendar or candidate.hopeless() or candidate.now():
         return None
-    trial.shape.forced = True
-    offered = [v for v in view.policies.first("victims", trial.shape, view) or () if v.job.id not in immune]
-    if not (clearance := clear_the_way(trial, offered, mirror)):
+    candidate.shape.forced = True
+    victims = view.policies.first("victims", candidate.shape, view)
+    if victims is None:
+        return None
+    offered = [victim for victim in victims if victim.job.id not in immune]
+    if not (clearance := clear_the_way(candidate, offered, mirror)):
         return None
     for victim in clearance.to_preempt_now:
         yield preempt(mirror, victim)
     mirror.settle()
     if not clearance.slow_victims:
         return None
-    return Claim(job.id, 0, mirror.now + trial.length.expected, clearance.fit.takes())
+    return Claim(job.id, 0, mirror.now + candidate.length.expected, clearance.fit.takes())
 
 
-def never(question: Question, view: View, plans: Plans) -> Answer:
+def never(question: Question, view: ClusterView, plans: BackfillPlans) -> Answer:
     job = _find(question, view)
     if job is None or view.effort.paused_until(job.owner, view.now) is not None:
         return Answer(question.number)
     with Stint(view.effort, job.owner, view.now):
-        refusal = trial_of(job, view).never()
+        refusal = candidate_of(job, view).never()
     return Answer(question.number, wait_reason(refusal).text if refusal else "")
 
 
-ANSWERERS: Mapping[str, Callable[[Question, View, Plans], Answer]] = {
+ANSWERERS: Mapping[str, Callable[[Question, ClusterView, BackfillPlans], Answer]] = {
     QuestionKind.RUN: run,
     QuestionKind.NEVER: never,
     QuestionKind.RESERVE: try_reservation,
 }
 
 
-def answer(question: Question, view: View, plans: Plans) -> Answer:
+def answer(question: Question, view: ClusterView, plans: BackfillPlans) -> Answer:
     """Never raises."""
     answerer = ANSWERERS.get(question.kind)
     if answerer is None:

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pbspy.sched.api import FOREVER, Refusal
 from pbspy.sched.backlog import Shape
 from pbspy.sched.shortage import CONFLICT
-from pbspy.sched.trial import Trial
-from pbspy.sched.view import View
+from pbspy.sched.trial import Candidate
+from pbspy.sched.view import ClusterView
 
 # Those whose answers a candidate keeps. A shape is skipped only if `victims` had none for it.
 _PLACEMENT_HOOKS = "exclude_nodes", "walltime_range", "expected_duration", "next_closure", "victims"
@@ -20,7 +20,7 @@ _PLACEMENT_HOOKS = "exclude_nodes", "walltime_range", "expected_duration", "next
 class LastTurn:
     """What a shape's last turn found, with the `Stamps` under which each part holds."""
 
-    trial: Trial | None  # None if it was not admitted, and so not tried
+    candidate: Candidate | None  # None if it was not admitted, and so not tried
     hopeless: Refusal | None
     candidates_stamp: int  # for all of this record
     until: int  # when a closed period comes too near
@@ -33,7 +33,7 @@ class LastTurn:
 
 
 class SkipCache:
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: ClusterView) -> None:
         self._view = view
         self._mirror = view.mirror
         self._stamps = view.mirror.stamps
@@ -63,7 +63,7 @@ class SkipCache:
         last = self._last_turns.get(shape)
         if (
             last is not None
-            and last.trial is not None
+            and last.candidate is not None
             and last.candidates_stamp == self._stamps.candidates
             and last.until > self._mirror.now
         ):
@@ -73,12 +73,12 @@ class SkipCache:
         else:
             self._note(shape, None, None, refusal)
 
-    def note_waiting(self, trial: Trial, hopeless: Refusal | None = None) -> None:
+    def note_waiting(self, candidate: Candidate, hopeless: Refusal | None = None) -> None:
         """It was admitted, and is `hopeless` or else does not fit now and may preempt nothing."""
-        self._note(trial.shape, trial, hopeless, None)
+        self._note(candidate.shape, candidate, hopeless, None)
 
     def _note(
-        self, shape: Shape, trial: Trial | None, hopeless: Refusal | None, barred: Refusal | None
+        self, shape: Shape, candidate: Candidate | None, hopeless: Refusal | None, barred: Refusal | None
     ) -> None:
         job = shape.job
         if not self._placement_is_steady:
@@ -87,15 +87,17 @@ class SkipCache:
         if job.state == "S" or job.index is not None or job.max_run_subjobs is not None:
             return
         stamps = self._stamps
-        until = FOREVER if trial is None else trial.open_until
-        last = LastTurn(trial, hopeless, stamps.candidates, until, barred, stamps.admissions, stamps.misfits)
-        if trial is not None and hopeless is None:
-            self._note_verdict(last, trial)
+        until = FOREVER if candidate is None else candidate.open_until
+        last = LastTurn(
+            candidate, hopeless, stamps.candidates, until, barred, stamps.admissions, stamps.misfits
+        )
+        if candidate is not None and hopeless is None:
+            self._note_verdict(last, candidate)
         self._last_turns[shape] = last
 
-    def _note_verdict(self, last: LastTurn, trial: Trial) -> None:
-        verdict = trial.shape.verdict
-        last.is_short = verdict is not None and verdict.reason != CONFLICT and trial.lacks_room()
+    def _note_verdict(self, last: LastTurn, candidate: Candidate) -> None:
+        verdict = candidate.shape.verdict
+        last.is_short = verdict is not None and verdict.reason != CONFLICT and candidate.lacks_room()
         last.verdict_stamp = self._stamps.shortages if last.is_short else self._stamps.misfits
 
     def cannot_start(self, shape: Shape, may_be_planned: bool) -> bool:
@@ -108,13 +110,13 @@ class SkipCache:
             return True
         if last.barred and self._admit_is_steady and last.admissions_stamp == stamps.admissions:
             return True
-        if may_be_planned or last.trial is None:
+        if may_be_planned or last.candidate is None:
             return False
         if last.misfits_stamp == stamps.misfits:
             return True
         if last.is_short and last.verdict_stamp == stamps.shortages:
             return True
-        if last.trial.fits_now():
+        if last.candidate.fits_now():
             return False
         last.misfits_stamp = stamps.misfits
         return True
@@ -129,6 +131,6 @@ class SkipCache:
         if refusal := last.barred or last.hopeless:
             shape.verdict = refusal
             last.verdict_stamp = None
-        elif last.trial and last.verdict_stamp != (stamps.shortages if last.is_short else stamps.misfits):
-            shape.verdict = last.trial.remembered_misfit()
-            self._note_verdict(last, last.trial)
+        elif last.candidate and last.verdict_stamp != (stamps.shortages if last.is_short else stamps.misfits):
+            shape.verdict = last.candidate.remembered_misfit()
+            self._note_verdict(last, last.candidate)

@@ -17,7 +17,7 @@ class Stamps:
         self.shortages = 0  # the starts planned for top jobs, and which shapes lack room whatever is planned
         self.misfits = 0  # which requests do not fit now
 
-    # Each of these five outdates all that the next one it calls does, and more.
+    # Each of these outdates all that the one after it does, and more.
 
     def layout_changed(self) -> None:
         """Nodes have come, gone or been reconfigured, or other resources are counted."""

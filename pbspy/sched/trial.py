@@ -11,7 +11,7 @@ from pbspy.sched.ledger import Length
 from pbspy.sched.levels import Free
 from pbspy.sched.nodeset import NodeSet
 from pbspy.sched.placement import Fit, fit
-from pbspy.sched.view import View
+from pbspy.sched.view import ClusterView
 
 # A search for a start time gives up after so many closed periods: a year of nights and weekends.
 MAX_CLOSURES = 750
@@ -26,16 +26,18 @@ class Slot:
     fit: Fit
 
 
-class Trial:
-    """Good for `shape.job` until another job starts, or for as long as the shape is skipped.
+class Candidate:
+    """A job that is being considered for a start, with the nodes and the time that it may have.
+
+    It is good for `shape.job` until another job starts, or for as long as the shape is skipped.
 
     Whatever asks a policy may raise `PolicyFailed`, and whatever places the job `Overtime`.
     """
 
-    def __init__(self, shape: Shape, view: View, *, for_reservation: bool = False) -> None:
+    def __init__(self, shape: Shape, view: ClusterView, *, for_reservation: bool = False) -> None:
         self.shape, self.job, self._view = shape, shape.job, view
         mirror = self._mirror = view.mirror
-        self.ledger = mirror.ledger_for(self.job.queue)
+        self.calendar = mirror.calendar_for(self.job.queue)
         self.demand = self._demand()
         self.length = mirror.length_of(self.job)
         self.longest: int | None = None  # the most that a shrink-to-fit job would take
@@ -47,7 +49,7 @@ class Trial:
         self._has_asked_for_grouping = False
         # The nodes that its queue may use, and those of them that it may use now.
         self.permitted = (
-            mirror.table.serving(self.job.queue) if self.ledger is mirror.ledger else self.ledger.nodes
+            mirror.table.serving(self.job.queue) if self.calendar is mirror.calendar else self.calendar.nodes
         )
         self.nodes = self.permitted & mirror.table.usable
         self.exclusions: list[Exclusion] = []
@@ -76,7 +78,7 @@ class Trial:
                 takes = mirror.takes_of(job, job.run.placement)
                 pinned = tuple(take for take in takes if not mirror.kept_when_suspended(take))
             demand = Demand(job, mirror.table, mirror.server, self.shape.queue, pinned)
-            demand.pools = [take for take in demand.pools if take[0] in self.ledger.planned.capacity]
+            demand.pools = [take for take in demand.pools if take[0] in self.calendar.planned.capacity]
             request.demand = mirror.stamps.demands, demand
         return request.demand[1]
 
@@ -130,7 +132,7 @@ class Trial:
 
     def never(self) -> Refusal | None:
         """Why it would not fit even if every node were up and empty."""
-        capacity = self.ledger.planned.capacity
+        capacity = self.calendar.planned.capacity
         if self.demand.pinned is not None:
             return None
         if self.demand.mismatch:
@@ -144,7 +146,7 @@ class Trial:
         return None
 
     def _lacks_nodes(self) -> Refusal | None:
-        capacity, usable = self.ledger.planned.capacity, self._mirror.table.usable
+        capacity, usable = self.calendar.planned.capacity, self._mirror.table.usable
         nodes = self.nodes_after_preemption
         if (nodes == self.permitted and self.demand.pinned is None) or self.place(capacity, nodes):
             return None
@@ -177,21 +179,21 @@ class Trial:
     def fits_now(self) -> bool:
         if self.lacks_room():
             return False
-        return self.place(self.ledger.free_for(self._mirror.now, self.length)) is not None
+        return self.place(self.calendar.free_for(self._mirror.now, self.length)) is not None
 
     def lacks_room(self) -> bool:
         """A quick test: True only if it cannot fit now, whatever is planned."""
-        present = self.ledger.planned.present
+        present = self.calendar.planned.present
         if present is not self._too_little and self.demand.lacks_room(present, self.nodes):
             self._too_little = present
         return present is self._too_little
 
     def now(self) -> Slot | None:
         now, length = self._mirror.now, self.length
-        found = self.place_best(self.ledger.free_for(now, length))
+        found = self.place_best(self.calendar.free_for(now, length))
         if found and self.longest is not None:
             length = self._stretched(self.longest)
-            found = self.place_best(self.ledger.free_for(now, length))
+            found = self.place_best(self.calendar.free_for(now, length))
         return Slot(now, length, found) if found else None
 
     def _stretched(self, longest: int) -> Length:
@@ -201,13 +203,13 @@ class Trial:
                 longest = min(longest, closure.start + closure.spill - now)
         choices = [
             low,
-            *(t - now for t in self.ledger.planned.starts if low < t - now < longest),
+            *(t - now for t in self.calendar.planned.starts if low < t - now < longest),
             max(low, longest),
         ]
         fits, fails = 0, len(choices)
         while fails - fits > 1:
             middle = (fits + fails) // 2
-            if self.place(self.ledger.free_for(now, Length(choices[middle], choices[middle]))):
+            if self.place(self.calendar.free_for(now, Length(choices[middle], choices[middle]))):
                 fits = middle
             else:
                 fails = middle
@@ -215,7 +217,7 @@ class Trial:
 
     def earliest(self) -> Slot | None:
         """The first time after now at which it fits."""
-        since, blocked, timeline = self._mirror.now + 1, -1, self.ledger.planned
+        since, blocked, timeline = self._mirror.now + 1, -1, self.calendar.planned
         for _ in range(MAX_CLOSURES):
             for start, state in timeline.openings(since, self.place):
                 if start <= blocked:
@@ -225,7 +227,7 @@ class Trial:
                     break
                 if not self.place(state):
                     continue
-                if found := self.place_best(self.ledger.free_for(start, self.length, state)):
+                if found := self.place_best(self.calendar.free_for(start, self.length, state)):
                     return Slot(start, self.length, found)
                 if len(timeline.starts) > _MANY_STARTS:
                     blocked = timeline.last_blocked(start, start + self.length.expected, self.place)
@@ -251,7 +253,7 @@ class Trial:
 
     def misfit(self) -> Refusal:
         """Why `now` found nothing."""
-        timeline, demand = self.ledger.planned, self.demand
+        timeline, demand = self.calendar.planned, self.demand
         present = timeline.present
         if timeline.starts and not self.lacks_room() and self.place(present):
             return Refusal(shortage.CONFLICT)
@@ -265,7 +267,7 @@ class Trial:
             for name, members in self._sets(timeline.capacity, self.nodes):
                 if self._fit(timeline.capacity, self.nodes & members):
                     return Refusal(f"Placement set {name} has too few free resources")
-        reason = self.ledger.supply_on(self.nodes).shortage(demand)
+        reason = self.calendar.supply_on(self.nodes).shortage(demand)
         if self._shortage is None or self._shortage.reason != reason:
             self._shortage = Refusal(reason)
         return self._shortage

@@ -11,7 +11,7 @@ from pbspy.model.resources import Catalog
 from pbspy.model.site import Queue, Scheduler, Server
 from pbspy.model.values import Value, amount
 from pbspy.sched.api import FOREVER, ConfigFile, JobShape, Setting
-from pbspy.sched.config import Config
+from pbspy.sched.config import SchedConfig
 from pbspy.sched.effort import Effort
 from pbspy.sched.faults import Culprits
 from pbspy.sched.mirror import Mirror
@@ -25,8 +25,8 @@ Background = tuple[Callable[[], Any], Callable[[Any], None]]
 log = logging.getLogger(__name__)
 
 
-class View:
-    def __init__(self, policies: Policies, config: Config, folder: Path | None, effort: Effort) -> None:
+class ClusterView:
+    def __init__(self, policies: Policies, config: SchedConfig, folder: Path | None, effort: Effort) -> None:
         self.policies, self.config, self.folder = policies, config, folder
         self.effort = effort
         self.faults = Culprits()
@@ -100,7 +100,7 @@ class View:
         if resource not in table.capacity:
             by_value = {amount(value): nodes for value, nodes in self.nodes_by_value(resource).items()}
             return by_value | {0: self.nodes - self.nodes_with(resource)}
-        levels = self.mirror.ledger.planned.present[resource]
+        levels = self.mirror.calendar.planned.present[resource]
         fractional = self.catalog[resource].type == "float"
         return {
             level / FLOAT_UNITS if fractional else level: NodeSet(mask)

@@ -9,7 +9,7 @@ from pbspy.model.grammar import parse_place, parse_select
 from pbspy.model.job import DEFAULT_PROJECT, Job
 from pbspy.model.resources import Catalog
 from pbspy.model.values import Resources, amount, parse_duration, parse_integer
-from pbspy.simulate.workload import LAST_TIME, BadInput, Submission, Workload, numbered_lines
+from pbspy.simulate.workload import LAST_TIME, BadInput, LoggedJob, Workload, numbered_lines
 
 RECORD = re.compile(r"\d\d/\d\d/\d{4}\s+\d\d:\d\d:\d\d;(\w);([^;]*);(.*)")
 _FIELD = re.compile(r"""(?<!\S)([^\s=]+)=(?:"([^"]*)"(?!\S)|'([^']*)'(?!\S)|(\S*))""")
@@ -65,7 +65,7 @@ def _take(fields: dict[str, str], catalog: Catalog, workload: Workload) -> None:
     cput = parse_duration(fields.get("resources_used.cput", "0"))
     if job.walltime is not None:
         runtime = min(runtime, max(1, job.walltime))
-    workload.submissions.append(Submission(job, runtime, cput))
+    workload.submissions.append(LoggedJob(job, runtime, cput))
 
 
 def _requests(fields: dict[str, str], catalog: Catalog, workload: Workload) -> Resources:

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from pbspy.simulate.plot import plot
-from pbspy.simulate.results import Result, format_table, measure
+from pbspy.simulate.results import PolicyResult, format_table, measure
 from pbspy.simulate.scenario import POLICIES, SITE_POLICY, Scenario, count_of_jobs, prepare, simulate
 from pbspy.simulate.workload import BadInput
 
@@ -109,7 +109,7 @@ def _run(options: argparse.Namespace, messages: Messages) -> None:
             raise BadInput(f"{options.plot}: {error.strerror}") from None
 
 
-def _result(scenario: Scenario, policy: str, messages: Messages) -> Result:
+def _result(scenario: Scenario, policy: str, messages: Messages) -> PolicyResult:
     total = len(scenario.submissions)
     outcome = simulate(scenario, policy, messages.note, lambda done: messages.progress(policy, done, total))
     for reason, count in outcome.unserved.most_common():

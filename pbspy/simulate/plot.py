@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from html import escape
 
-from pbspy.simulate.results import Result
+from pbspy.simulate.results import PolicyResult
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00")  # distinct to the colour-blind too
 _DASHES = ("none", "none", "7 3", "2 3", "9 3 2 3")
@@ -28,7 +28,7 @@ _PANELS: dict[str, tuple[str, Callable[[float], str]]] = {
 }
 
 
-def plot(title: str, results: Sequence[Result]) -> str:
+def plot(title: str, results: Sequence[PolicyResult]) -> str:
     curves_top = 130 + _ROW * len(results)
     height = curves_top + _CURVE_HEIGHT + 60
     parts = [
@@ -43,7 +43,7 @@ def plot(title: str, results: Sequence[Result]) -> str:
     return "\n".join(parts)
 
 
-def _bars(results: Sequence[Result], top: int) -> Iterator[str]:
+def _bars(results: Sequence[PolicyResult], top: int) -> Iterator[str]:
     width = (_WIDTH - _LEFT - _RIGHT) / len(_PANELS)
     for row, result in enumerate(results):
         yield _text(_LEFT - 10, top + row * _ROW + 13, result.policy, 'text-anchor="end"')
@@ -57,7 +57,7 @@ def _bars(results: Sequence[Result], top: int) -> Iterator[str]:
             yield _text(left + length + 5, y + 13, spell(result.figures[name]))
 
 
-def _curves(results: Sequence[Result], top: int) -> Iterator[str]:
+def _curves(results: Sequence[PolicyResult], top: int) -> Iterator[str]:
     width, bottom = _WIDTH - _LEFT - _RIGHT, top + _CURVE_HEIGHT
     longest = max(60, *(result.waits[-1] for result in results))
     yield _text(_LEFT, top - 14, "Jobs that waited no longer than a given time", 'font-weight="bold"')

@@ -15,8 +15,8 @@ from pbspy.model.values import amount
 from pbspy.model.wait_reason import WaitReason
 from pbspy.sched.api import FOREVER
 from pbspy.sched.core import Core
-from pbspy.simulate.site import Site
-from pbspy.simulate.workload import Submission
+from pbspy.simulate.site import SimulatedSite
+from pbspy.simulate.workload import LoggedJob
 
 USAGE_INTERVAL = 600
 # Jobs that have waited this long on an empty cluster, with none to come, will never start.
@@ -37,14 +37,14 @@ class Served:
 
 
 @dataclass
-class Outcome:
+class ReplayOutcome:
     served: list[Served] = field(default_factory=list)
     unserved: Counter[str] = field(default_factory=Counter)  # by reason
 
 
 @dataclass(slots=True)
-class _Live:
-    submission: Submission
+class _LiveJob:
+    submission: LoggedJob
     job: Job
     runtime: int = 0
     end: int | None = None  # while it runs
@@ -55,11 +55,11 @@ class _Live:
 class Replay:
     """`report_usage` tells the scheduler what running jobs have used, which only a site's policies read."""
 
-    def __init__(self, core: Core, site: Site, *, report_usage: bool) -> None:
+    def __init__(self, core: Core, site: SimulatedSite, *, report_usage: bool) -> None:
         self._core, self._site = core, site
-        self._outcome = Outcome()
-        self._live: dict[str, _Live] = {}
-        self._running: dict[str, _Live] = {}
+        self._outcome = ReplayOutcome()
+        self._live: dict[str, _LiveJob] = {}
+        self._running: dict[str, _LiveJob] = {}
         self._ends: list[tuple[int, str]] = []
         self._changed: dict[str, Job] = {}
         self._ended: list[Job] = []
@@ -67,7 +67,7 @@ class Replay:
         self._usage_due = 0 if report_usage else FOREVER
         self._now = 0
 
-    def run(self, submissions: Sequence[Submission], progress: Callable[[int], None]) -> Outcome:
+    def run(self, submissions: Sequence[LoggedJob], progress: Callable[[int], None]) -> ReplayOutcome:
         """`submissions` are in order of arrival. `progress` gets the number of jobs done."""
         arrivals = list(reversed(submissions))
         self._now = last_event = submissions[0].job.queued
@@ -143,14 +143,14 @@ class Replay:
             case Preempt():
                 self._preempt(self._live[decision.job_id], decision.how)
 
-    def _submit(self, submission: Submission) -> None:
+    def _submit(self, submission: LoggedJob) -> None:
         job = submission.job
         if self._site.server.eligible_time_enable:
             job = replace(job, accrued=0, accruing_since=job.queued)
-        self._live[job.id] = _Live(submission, job)
+        self._live[job.id] = _LiveJob(submission, job)
         self._changed[job.id] = job
 
-    def _start(self, live: _Live, start: StartJob) -> None:
+    def _start(self, live: _LiveJob, start: StartJob) -> None:
         job, node = live.job, start.placement[0][0].node
         seat = Seat(node, node, 0, int(amount(job.resources["ncpus"])), 1, 1)
         run = Run(job.attempts + 1, self._now, start.placement, (seat,), {node: Phase.RUNNING})
@@ -161,13 +161,13 @@ class Replay:
             live.runtime = min(live.runtime, max(1, start.walltime))
         self._run_for(live, live.runtime)
 
-    def _run_for(self, live: _Live, seconds: int) -> None:
+    def _run_for(self, live: _LiveJob, seconds: int) -> None:
         live.end = self._now + seconds
         self._changed.pop(live.job.id, None)
         self._running[live.job.id] = live
         heappush(self._ends, (live.end, live.job.id))
 
-    def _preempt(self, live: _Live, how: PreemptMethod) -> None:
+    def _preempt(self, live: _LiveJob, how: PreemptMethod) -> None:
         job = self._with_usage(live)
         assert job.run and live.end is not None
         del self._running[job.id]
@@ -183,21 +183,21 @@ class Replay:
             live.job = replace(job, state="Q", run=None, resources=live.submission.job.resources)
         self._changed[job.id] = live.job
 
-    def _finish(self, live: _Live) -> None:
+    def _finish(self, live: _LiveJob) -> None:
         job = live.job if self._usage_due == FOREVER else self._with_usage(live)
         del self._live[job.id], self._running[job.id]
         self._ended.append(replace(job, state="F"))
         ncpus = int(amount(job.resources["ncpus"]))
         self._outcome.served.append(Served(job.queued, self._now, live.runtime, ncpus))
 
-    def _with_usage(self, live: _Live) -> Job:
+    def _with_usage(self, live: _LiveJob) -> Job:
         run, submission = live.job.run, live.submission
         assert run and live.end is not None
         walltime = live.runtime - (live.end - self._now)
         usage = Usage(walltime, submission.cput * walltime // submission.runtime)
         return replace(live.job, run=replace(run, usage={run.first_mom: usage}))
 
-    def _why_unserved(self, live: _Live) -> str:
+    def _why_unserved(self, live: _LiveJob) -> str:
         reason = self._reasons.get(live.group)
         if reason is None:
             return "that never started"

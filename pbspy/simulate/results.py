@@ -10,13 +10,13 @@ SHORTEST_RUN = 10  # seconds; without this bound, the slowdown of the shortest j
 
 
 @dataclass(frozen=True)
-class Result:
+class PolicyResult:
     policy: str
     figures: dict[str, int | float]
     waits: list[int]  # ascending
 
 
-def measure(policy: str, served: Sequence[Served], procs: int) -> Result:
+def measure(policy: str, served: Sequence[Served], procs: int) -> PolicyResult:
     waits = sorted(job.wait for job in served)
     slowdown = fmean(max(1, (job.wait + job.runtime) / max(job.runtime, SHORTEST_RUN)) for job in served)
     span = max(job.ended for job in served) - min(job.submitted for job in served)
@@ -27,10 +27,10 @@ def measure(policy: str, served: Sequence[Served], procs: int) -> Result:
         "max_wait_s": waits[-1],
         "utilisation": round(sum(job.ncpus * job.runtime for job in served) / (procs * span), 4),
     }
-    return Result(policy, figures, waits)
+    return PolicyResult(policy, figures, waits)
 
 
-def format_table(results: Sequence[Result]) -> str:
+def format_table(results: Sequence[PolicyResult]) -> str:
     """A row for each figure and a column for each policy."""
     rows = [["policy", *(result.policy for result in results)]]
     rows += [[name, *(str(result.figures[name]) for result in results)] for name in results[0].figures]

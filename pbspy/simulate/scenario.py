@@ -12,10 +12,10 @@ from pbspy.sched.config import read_config
 from pbspy.sched.core import Core
 from pbspy.sched.plugins import load_policies
 from pbspy.simulate.accounting import RECORD, read_accounting
-from pbspy.simulate.replay import PATIENCE, Outcome, Replay
-from pbspy.simulate.site import Site, read_site
+from pbspy.simulate.replay import PATIENCE, Replay, ReplayOutcome
+from pbspy.simulate.site import SimulatedSite, read_site
 from pbspy.simulate.swf import read_swf
-from pbspy.simulate.workload import BadInput, Submission, Workload, numbered_lines
+from pbspy.simulate.workload import BadInput, LoggedJob, Workload, numbered_lines
 
 SITE_POLICY = "site"
 # Each with its `backfill_policy` and `backfill_depth`.
@@ -33,8 +33,8 @@ Note = Callable[[str], None]
 
 @dataclass(frozen=True)
 class Scenario:
-    submissions: list[Submission]  # in order of arrival
-    site: Site
+    submissions: list[LoggedJob]  # in order of arrival
+    site: SimulatedSite
     procs: int
     sched_priv: Path | None
     customised: bool
@@ -45,7 +45,7 @@ def prepare(
 ) -> Scenario:
     if sched_priv and not sched_priv.is_dir():
         raise BadInput(f"{sched_priv} is not a folder")
-    site = read_site(qmgr) if qmgr else Site()
+    site = read_site(qmgr) if qmgr else SimulatedSite()
     for remark in site.skipped:
         note(remark)
     workload = _read_logs(logs, site)
@@ -73,7 +73,7 @@ def count_of_jobs(count: int) -> str:
     return "1 job" if count == 1 else f"{count:,} jobs"
 
 
-def _read_logs(logs: Sequence[Path], site: Site) -> Workload:
+def _read_logs(logs: Sequence[Path], site: SimulatedSite) -> Workload:
     workload = Workload()
     for log in logs:
         paths = sorted(log.glob("[!.]*")) if log.is_dir() else [log]
@@ -86,8 +86,8 @@ def _read_logs(logs: Sequence[Path], site: Site) -> Workload:
     return workload
 
 
-def _admitted(workload: Workload, procs: int, *, pooled: bool) -> list[Submission]:
-    admitted: list[Submission] = []
+def _admitted(workload: Workload, procs: int, *, pooled: bool) -> list[LoggedJob]:
+    admitted: list[LoggedJob] = []
     for submission in sorted(workload.submissions, key=lambda each: each.job.queued):
         job = replace(submission.job, rank=len(admitted))
         ncpus = int(amount(job.resources["ncpus"]))
@@ -96,11 +96,11 @@ def _admitted(workload: Workload, procs: int, *, pooled: bool) -> list[Submissio
             continue
         if pooled:
             job = replace(job, chunks=(Chunk(1, {"ncpus": ncpus}),), place=Place())
-        admitted.append(Submission(job, submission.runtime, submission.cput))
+        admitted.append(LoggedJob(job, submission.runtime, submission.cput))
     return admitted
 
 
-def simulate(scenario: Scenario, policy: str, note: Note, progress: Callable[[int], None]) -> Outcome:
+def simulate(scenario: Scenario, policy: str, note: Note, progress: Callable[[int], None]) -> ReplayOutcome:
     site, lines = _site_under(policy, scenario)
     policies = load_policies(scenario.sched_priv)
     if not scenario.customised:
@@ -115,7 +115,7 @@ def simulate(scenario: Scenario, policy: str, note: Note, progress: Callable[[in
     return outcome
 
 
-def _site_under(policy: str, scenario: Scenario) -> tuple[Site, str]:
+def _site_under(policy: str, scenario: Scenario) -> tuple[SimulatedSite, str]:
     """With the lines that go after the site's own sched_config."""
     site = scenario.site
     server, queues, lines = site.server, site.queues, ""
@@ -127,4 +127,4 @@ def _site_under(policy: str, scenario: Scenario) -> tuple[Site, str]:
     if not scenario.customised:
         # The order of arrival does not change with time, so timed cycles would decide nothing.
         server = replace(server, scheduler_iteration=PATIENCE)
-    return Site(server, site.scheduler, site.catalog, queues, site.nodes), lines
+    return SimulatedSite(server, site.scheduler, site.catalog, queues, site.nodes), lines

@@ -29,7 +29,7 @@ _NOT_SIMULATED = ("state", "mom", "port", "started", "scheduling")
 
 
 @dataclass
-class Site:
+class SimulatedSite:
     server: Server = field(default_factory=lambda: Server(name="sim"))
     scheduler: Scheduler = field(default_factory=Scheduler)
     catalog: dict[str, Resource] = field(default_factory=lambda: dict(BUILT_IN))
@@ -49,8 +49,8 @@ class Site:
             )
 
 
-def read_site(path: Path) -> Site:
-    site = Site()
+def read_site(path: Path) -> SimulatedSite:
+    site = SimulatedSite()
     try:
         with path.open(encoding="utf-8-sig", errors="replace") as file:
             source = Source(file)
@@ -71,7 +71,7 @@ def read_site(path: Path) -> Site:
     return site
 
 
-def _obey(directive: Directive, site: Site) -> list[str]:
+def _obey(directive: Directive, site: SimulatedSite) -> list[str]:
     """Why each setting that was skipped was."""
     if directive.verb in ("active", "delete"):
         raise Mistake(f"a simulation takes create, set and unset, not {directive.verb}", 1)
@@ -96,7 +96,7 @@ def _obey(directive: Directive, site: Site) -> list[str]:
     return skipped
 
 
-def _create(kind: str, name: str, site: Site) -> None:
+def _create(kind: str, name: str, site: SimulatedSite) -> None:
     if kind == "queue":
         site.add_queue(name)
     elif kind == "node":
@@ -105,7 +105,7 @@ def _create(kind: str, name: str, site: Site) -> None:
         site.catalog.setdefault(name, Resource(name))
 
 
-def _change(directive: Directive, name: str, item: Item, site: Site) -> None:
+def _change(directive: Directive, name: str, item: Item, site: SimulatedSite) -> None:
     attribute, _, resource = item.name.partition(".")
     kind = directive.kind
     operation = UNSET if directive.verb == "unset" else _OPERATIONS.get(item.operator)

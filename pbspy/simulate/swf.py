@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pbspy.model.chunks import Chunk
 from pbspy.model.job import Job
-from pbspy.simulate.workload import LAST_TIME, BadInput, Submission, Workload, numbered_lines
+from pbspy.simulate.workload import LAST_TIME, BadInput, LoggedJob, Workload, numbered_lines
 
 FIELDS = 18
 _HEADER = re.compile(r";\s*(MaxProcs|MaxNodes|UnixStartTime)\s*:\s*([0-9]{1,10})\b", re.IGNORECASE)
@@ -62,4 +62,4 @@ def _take(fields: list[int], epoch: int, workload: Workload) -> None:
         chunks=(Chunk(procs, {"ncpus": 1}),),
         queued=epoch + submit,
     )
-    workload.submissions.append(Submission(job, runtime, procs * (cpu_each if cpu_each >= 0 else runtime)))
+    workload.submissions.append(LoggedJob(job, runtime, procs * (cpu_each if cpu_each >= 0 else runtime)))

@@ -22,7 +22,7 @@ class BadInput(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class Submission:
+class LoggedJob:
     """`job.queued` is when it arrives. The scheduler never sees `runtime` or `cput`."""
 
     job: Job
@@ -32,7 +32,7 @@ class Submission:
 
 @dataclass
 class Workload:
-    submissions: list[Submission] = field(default_factory=list)
+    submissions: list[LoggedJob] = field(default_factory=list)
     dropped: Counter[str] = field(default_factory=Counter)  # by reason
     procs: int | None = None  # the size of the machine, if the log gives it
     undefined: set[str] = field(default_factory=set)  # resources that jobs asked for

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from pbspy.sched.api import SortKey
-from pbspy.sched.ordering import Turns
+from pbspy.sched.ordering import TurnOrder
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -20,7 +20,7 @@ def test_each_turn_goes_to_the_lowest_keys_as_they_then_stand(seed):
         SortKey(0, lambda shape: shape.group * 7 % 5),
     ]
     chance.shuffle(keys)
-    turns = Turns(waiting, keys, policies=None)
+    turns = TurnOrder(waiting, keys, policies=None)
     while waiting:
         shape = turns.pop()
         assert shape is min(waiting, key=lambda each: ([key.key(each) for key in keys], each.group))

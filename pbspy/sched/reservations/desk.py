@@ -8,17 +8,17 @@ from pbspy.model.reservation import Confirm, Reservation, Schedule
 from pbspy.sched.cycle import LONGEST_COMMENT
 from pbspy.sched.effort import LONGEST, Overtime, Stint
 from pbspy.sched.faults import one_line
-from pbspy.sched.plans import Plans
+from pbspy.sched.plans import BackfillPlans
 from pbspy.sched.plugins import PolicyFailed
 from pbspy.sched.reservations import proposals
-from pbspy.sched.reservations.search import NoRoom, Search
-from pbspy.sched.view import View
+from pbspy.sched.reservations.search import NoRoom, ReservationSearch
+from pbspy.sched.view import ClusterView
 
 
-class Desk:
+class Confirmer:
     """A verdict is assumed to hold until the server sends the reservation again, as it always does."""
 
-    def __init__(self, view: View, plans: Plans) -> None:
+    def __init__(self, view: ClusterView, plans: BackfillPlans) -> None:
         self._view, self._mirror, self._plans = view, view.mirror, plans
         self._news: dict[str, Reservation | None] = {}
         self._booked: dict[str, tuple[Schedule, object]] = {}
@@ -93,7 +93,7 @@ class Desk:
             self._mirror.book(reservation.id, proposals.booking_of(reservation, schedule.occurrences()))
 
 
-def try_reservation(question: Question, view: View, plans: Plans) -> Answer:
+def try_reservation(question: Question, view: ClusterView, plans: BackfillPlans) -> Answer:
     reservation = question.reservation
     assert reservation
     if (until := view.effort.paused_until(reservation.owner, view.now)) is not None:
@@ -107,7 +107,9 @@ def try_reservation(question: Question, view: View, plans: Plans) -> Answer:
     return Answer(question.number, reason, schedule=schedule)
 
 
-def _as_asked_or_later(reservation: Reservation, view: View, plans: Plans) -> tuple[str, Schedule]:
+def _as_asked_or_later(
+    reservation: Reservation, view: ClusterView, plans: BackfillPlans
+) -> tuple[str, Schedule]:
     """A single occurrence that does not fit gets the reason, and the earliest later window."""
     try:
         return "", proposals.for_request(view, plans, reservation)
@@ -116,7 +118,9 @@ def _as_asked_or_later(reservation: Reservation, view: View, plans: Plans) -> tu
             raise
         reason = _reason(obstacle)
     start, end, _ = reservation.schedule.first
-    return reason, Schedule.of([Search(view, reservation, reservation.extent).earliest(start, end - start)])
+    return reason, Schedule.of(
+        [ReservationSearch(view, reservation, reservation.extent).earliest(start, end - start)]
+    )
 
 
 def _reason(obstacle: Exception) -> str:

@@ -11,9 +11,9 @@ from pbspy.model.values import Resources
 from pbspy.sched.bookings import Booking
 from pbspy.sched.mirror import Mirror
 from pbspy.sched.nodes import NodeTable
-from pbspy.sched.plans import Plans
-from pbspy.sched.reservations.search import NoRoom, Search
-from pbspy.sched.view import View
+from pbspy.sched.plans import BackfillPlans
+from pbspy.sched.reservations.search import NoRoom, ReservationSearch
+from pbspy.sched.view import ClusterView
 
 
 def booking_of(reservation: Reservation, occurrences: list[Occurrence]) -> Booking:
@@ -21,9 +21,12 @@ def booking_of(reservation: Reservation, occurrences: list[Occurrence]) -> Booki
     return Booking(reservation.queue, tuple(occurrences), reservation.place.sharing, resources)
 
 
-def for_request(view: View, plans: Plans, reservation: Reservation) -> Schedule:
+def for_request(view: ClusterView, plans: BackfillPlans, reservation: Reservation) -> Schedule:
     """All of its occurrences or none."""
-    search, occurrences = Search(view, reservation, reservation.extent), reservation.schedule.occurrences()
+    search, occurrences = (
+        ReservationSearch(view, reservation, reservation.extent),
+        reservation.schedule.occurrences(),
+    )
     if job_id := reservation.terms.queued_job:
         if job_id in plans.plans:
             plans.withdraw(job_id)
@@ -33,11 +36,11 @@ def for_request(view: View, plans: Plans, reservation: Reservation) -> Schedule:
     return Schedule.of(Occurrence(start, end, search.find(start, end)) for start, end, _ in occurrences)
 
 
-def for_alteration(view: View, reservation: Reservation) -> Schedule:
+def for_alteration(view: ClusterView, reservation: Reservation) -> Schedule:
     """It stays on its nodes if it can, and must while it has running jobs."""
     change, old, mirror = reservation.alteration, reservation.schedule.first, view.mirror
     assert change
-    search, in_use = Search(view, reservation, change.extent), _in_use(mirror, reservation)
+    search, in_use = ReservationSearch(view, reservation, change.extent), _in_use(mirror, reservation)
 
     def staying() -> Placement:
         kept = fewer_chunks(reservation.extent, old.placement, change.extent, in_use)
@@ -68,7 +71,7 @@ def for_alteration(view: View, reservation: Reservation) -> Schedule:
     return reservation.schedule.with_first(Occurrence(change.start, change.end, placement))
 
 
-def for_repair(view: View, reservation: Reservation) -> Schedule:
+def for_repair(view: ClusterView, reservation: Reservation) -> Schedule:
     """Only lost chunks move, and not those that a job is on. Each occurrence is repaired if it can be."""
     table, occurrences = view.mirror.table, reservation.schedule.occurrences()
     busy = _in_use(view.mirror, reservation)
@@ -90,7 +93,12 @@ class _Repair:
     """For the occurrences that have one placement."""
 
     def __init__(
-        self, view: View, reservation: Reservation, extent: Extent, placement: Placement, lost: list[int]
+        self,
+        view: ClusterView,
+        reservation: Reservation,
+        extent: Extent,
+        placement: Placement,
+        lost: list[int],
     ) -> None:
         self._placement, self._lost = placement, lost
         self._mended: tuple[Placement, Placement] = (), placement  # the last new chunks, and the whole
@@ -99,7 +107,7 @@ class _Repair:
             runs = [list(alike) for _, alike in groupby(wanted[at] for at in lost)]
             # What the server counts is still booked.
             missing = Extent({}, tuple(Chunk(len(alike), alike[0]) for alike in runs))
-            self._search = Search(view, reservation, missing)
+            self._search = ReservationSearch(view, reservation, missing)
             kept = tuple(chunk for at, chunk in enumerate(placement) if at not in gone)
             self._search.nodes &= _beside(view.mirror.table, reservation, kept)
 

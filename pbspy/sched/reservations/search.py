@@ -13,11 +13,11 @@ from pbspy.model.site import Queue
 from pbspy.model.values import LAST_TIME
 from pbspy.sched import shortage
 from pbspy.sched.api import Closure
-from pbspy.sched.backlog import Request, Shape
+from pbspy.sched.backlog import Shape, SharedRequest
 from pbspy.sched.levels import SLOTS, Free, Take, after, at_least, least
 from pbspy.sched.timeline import Timeline
-from pbspy.sched.trial import MAX_CLOSURES, Trial
-from pbspy.sched.view import View
+from pbspy.sched.trial import MAX_CLOSURES, Candidate
+from pbspy.sched.view import ClusterView
 
 MAX_NAMED = 5
 # A reservation is placed like a job of a queue that has no nodes, limits or hours of its own.
@@ -54,11 +54,11 @@ class Sweep:
         return timeline.during(start, end, state if still_holds else None)
 
 
-class Search:
+class ReservationSearch:
     """Running jobs count by their hard walltime, and waiting jobs not at all."""
 
-    def __init__(self, view: View, reservation: Reservation, extent: Extent) -> None:
-        self._view, self._ledger, self._table = view, view.mirror.ledger, view.mirror.table
+    def __init__(self, view: ClusterView, reservation: Reservation, extent: Extent) -> None:
+        self._view, self._calendar, self._table = view, view.mirror.calendar, view.mirror.table
         self._id, self._sharing = reservation.id, reservation.place.sharing
         job = Job(
             id=reservation.id,
@@ -70,13 +70,15 @@ class Search:
             chunks=extent.chunks,
             place=reservation.place,
         )
-        shape = Shape(job.id, Request(job.id), _NO_QUEUE, job, jobs=[job])
-        trial = self._trial = Trial(shape, view, for_reservation=True)
+        shape = Shape(job.id, SharedRequest(job.id), _NO_QUEUE, job, jobs=[job])
+        candidate = self._candidate = Candidate(shape, view, for_reservation=True)
         table = self._table
-        trial.permitted &= ~table.mask(at for at, node in enumerate(table.nodes) if node.resv_enable is False)
-        self.nodes = trial.nodes = trial.permitted & table.usable
-        self._never = trial.never()
-        self._sweep = Sweep(self._ledger.firm)
+        candidate.permitted &= ~table.mask(
+            at for at, node in enumerate(table.nodes) if node.resv_enable is False
+        )
+        self.nodes = candidate.nodes = candidate.permitted & table.usable
+        self._never = candidate.never()
+        self._sweep = Sweep(self._calendar.firm)
         self._last: tuple[Sequence[Take], Placement] | None = None
         self._held_last: Free | None = None  # a state that had room for `_last`
 
@@ -89,9 +91,9 @@ class Search:
         if self._last and (free == self._held_last or _has(free, self._last[0])):
             self._held_last = free
             return self._last[1]
-        self._trial.nodes = self.nodes
-        if not (fit := self._trial.place_best(free)):
-            raise NoRoom(self._obstacles(start, end, self._trial.nodes & self._suitable()))
+        self._candidate.nodes = self.nodes
+        if not (fit := self._candidate.place_best(free)):
+            raise NoRoom(self._obstacles(start, end, self._candidate.nodes & self._suitable()))
         self._last = fit.takes(), fit.placement()
         self._held_last = free
         return self._last[1]
@@ -102,13 +104,15 @@ class Search:
             return
         self._require_open(start, end)
         takes = self._table.takes_of(placement, self._sharing)
-        if not _has(self._ledger.firm.during(start, end), [*takes, *self._trial.demand.pools]):
+        if not _has(self._calendar.firm.during(start, end), [*takes, *self._candidate.demand.pools]):
             raise NoRoom(self._obstacles(start, end, _nodes_in(takes)))
 
     def earliest(self, since: int, length: int, *, behind_top_jobs: bool = False) -> Occurrence:
         self._require_possible()
-        self._trial.nodes = self.nodes
-        timelines = [self._ledger.firm, self._ledger.planned] if behind_top_jobs else [self._ledger.firm]
+        self._candidate.nodes = self.nodes
+        timelines = (
+            [self._calendar.firm, self._calendar.planned] if behind_top_jobs else [self._calendar.firm]
+        )
         sweeps = list(map(Sweep, timelines))
         blocked = -1
         for _ in range(MAX_CLOSURES):
@@ -120,12 +124,12 @@ class Search:
                 if closure := self._closure(start, start + length):
                     since = closure.end
                     break
-                if self._trial.place(state):
+                if self._candidate.place(state):
                     firm, *planned = (sweep.during(start, start + length) for sweep in sweeps)
-                    if fit := self._trial.place_best(least(firm, planned[0]) if planned else firm):
+                    if fit := self._candidate.place_best(least(firm, planned[0]) if planned else firm):
                         return Occurrence(start, start + length, fit.placement())
                     blocked = max(
-                        each.last_blocked(start, start + length, self._trial.place) for each in timelines
+                        each.last_blocked(start, start + length, self._candidate.place) for each in timelines
                     )
             else:
                 raise NoRoom("too many of the nodes that it needs are down or offline")
@@ -143,7 +147,7 @@ class Search:
 
     def _closure(self, start: int, end: int) -> Closure | None:
         view = self._view
-        for closure in view.policies.answers("next_closure", self._trial.shape, start, view):
+        for closure in view.policies.answers("next_closure", self._candidate.shape, start, view):
             if closure.bars_reservations and closure.start < end and closure.end > start:
                 found: Closure = closure
                 return found
@@ -155,16 +159,16 @@ class Search:
 
     def _suitable(self) -> int:
         nodes = 0
-        for need in self._trial.demand.needs:
+        for need in self._candidate.demand.needs:
             nodes |= need.suitable
         return nodes
 
     def _obstacles(self, start: int, end: int, nodes: int) -> str:
-        firm, trial = self._ledger.firm, self._trial
-        if not trial.place(firm.capacity):
+        firm, candidate = self._calendar.firm, self._candidate
+        if not candidate.place(firm.capacity):
             return "too many of the nodes that it needs are down or offline"
-        pools = shortage.pool_shortage(trial.demand, firm.during(start, end), firm.capacity)
-        wanted = {name for name, _, _ in trial.demand.pools}
+        pools = shortage.pool_shortage(candidate.demand, firm.during(start, end), firm.capacity)
+        wanted = {name for name, _, _ in candidate.demand.pools}
         owners = {
             claim.owner: None
             for claim in reversed(firm.claims_during(start, end))
@@ -177,7 +181,7 @@ class Search:
 
     def _listed(self, ids: Collection[str]) -> str:
         """Reservations first. The text is mailed to the owner, whoever asked, and so goes by its rights."""
-        mirror, reader = self._view.mirror, self._trial.job.owner
+        mirror, reader = self._view.mirror, self._candidate.job.owner
         jobs = [mirror.roster.jobs[each] for each in ids if each in mirror.roster.jobs]
         shown = [job for job in jobs if mirror.server.query_other_jobs or job.owner == reader]
         names = [f"reservation {each}" for each in ids if each not in mirror.roster.jobs]

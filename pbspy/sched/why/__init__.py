@@ -14,12 +14,12 @@ from pbspy.sched.core import Core
 from pbspy.sched.cycle import LONGEST_COMMENT, UNTRIED, wait_reason
 from pbspy.sched.faults import one_line
 from pbspy.sched.plugins import PolicyFailed
-from pbspy.sched.questions import trial_of
+from pbspy.sched.questions import candidate_of
 from pbspy.sched.why import obstacles
 from pbspy.sched.why.cures import find_cures
 from pbspy.sched.why.forecast import Forecast, forecast
-from pbspy.sched.why.rehearsal import Copy, Failed, nodes_given, rehearse
-from pbspy.sched.why.tally import tally
+from pbspy.sched.why.rehearsal import CopyFailed, ForkedCopy, nodes_given, rehearse
+from pbspy.sched.why.tally import node_groups
 
 # Whichever policy offers these `job_terms` is the site's fairshare: see docs/policies.md.
 _STANDING_TERMS = "fairshare_perc", "fairshare_tree_usage", "fairshare_factor"
@@ -78,7 +78,7 @@ def _with_details(core: Core, job: Job, inquiry: Inquiry, verdict: Refusal, find
     return replace(
         findings,
         obstacles=obstacles.in_the_way(core, job, verdict, future.last_to_end),
-        tally=tally(core, job),
+        tally=node_groups(core, job),
         start=future.start if inquiry.eligible_at else None,
         start_after=future.start_after if inquiry.eligible_at else None,
     )
@@ -88,8 +88,10 @@ def _misfit_at(core: Core, job: Job, opens_at: int) -> Findings:
     """Why the job's reservation, once begun, could not hold it even if empty. Leaves `core` in the future."""
     core.apply(Changes(), max(opens_at, core.mirror.now))
     core.mirror.settle()
-    refusal = trial_of(job, core.view).never() if job.queue in core.mirror.bookings.ledgers else None
-    return Findings(reason=refusal.reason, never=True, tally=tally(core, job)) if refusal else Findings()
+    refusal = candidate_of(job, core.view).never() if job.queue in core.mirror.bookings.calendars else None
+    return (
+        Findings(reason=refusal.reason, never=True, tally=node_groups(core, job)) if refusal else Findings()
+    )
 
 
 def _standing(core: Core, question: Question) -> Answer:
@@ -123,11 +125,11 @@ def inquire(core: Core, question: Question, deliver: Callable[[Answer], None]) -
     def collect() -> Answer:
         try:
             return copy.result(Answer)
-        except (Failed, msgspec.DecodeError) as failure:
+        except (CopyFailed, msgspec.DecodeError) as failure:
             return Answer(question.number, f"the scheduler could not work that out: {failure}")
 
     try:
-        copy = Copy(core, partial(_ANSWERERS[question.kind], core, question))
+        copy = ForkedCopy(core, partial(_ANSWERERS[question.kind], core, question))
     except OSError as error:
         refusal = Answer(question.number, f"the scheduler could not make a copy of itself: {error}")
         core.view.in_background(lambda: refusal, deliver)

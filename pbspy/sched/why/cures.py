@@ -15,7 +15,7 @@ from pbspy.sched.why.rehearsal import ended, nodes_given, rehearse
 SEARCH_SECONDS = 15
 
 
-class _Trials:
+class _CureSearch:
     def __init__(self, core: Core, job: Job) -> None:
         self._core, self._job = core, job
         self._deadline = time.monotonic() + SEARCH_SECONDS
@@ -35,35 +35,35 @@ class _Trials:
 
 
 def find_cures(core: Core, job: Job, ladders: Sequence[Sequence[Job]], findings: Findings) -> Cures:
-    trials = _Trials(core, job)
-    rungs = tuple(trials.first(len(ladder), partial(_altered, ladder)) for ladder in ladders)
-    nodes = _nodes_to_resume(core, trials)
+    search = _CureSearch(core, job)
+    rungs = tuple(search.first(len(ladder), partial(_altered, ladder)) for ladder in ladders)
+    nodes = _nodes_to_resume(core, search)
     if nodes or any(rung is not None for rung in rungs):
-        return Cures(rungs, nodes, complete=trials.complete)
+        return Cures(rungs, nodes, complete=search.complete)
     # These two are at others' expense, or lose work.
-    jobs = _jobs_to_end(core, job, findings, trials)
-    qrun = bool(trials.nodes(Changes(questions=(Question(0, QuestionKind.RUN, job.id),))))
-    return Cures(rungs, (), jobs, qrun, trials.complete)
+    jobs = _jobs_to_end(core, job, findings, search)
+    qrun = bool(search.nodes(Changes(questions=(Question(0, QuestionKind.RUN, job.id),))))
+    return Cures(rungs, (), jobs, qrun, search.complete)
 
 
 def _altered(ladder: Sequence[Job], rung: int) -> Changes:
     return Changes(jobs=(ladder[rung],))
 
 
-def _nodes_to_resume(core: Core, trials: _Trials) -> tuple[str, ...]:
+def _nodes_to_resume(core: Core, search: _CureSearch) -> tuple[str, ...]:
     offline = {node.name: replace(node, offline=False) for node in core.mirror.nodes.values() if node.offline}
-    given = trials.nodes(Changes(nodes=tuple(offline.values()))) if offline else ()
+    given = search.nodes(Changes(nodes=tuple(offline.values()))) if offline else ()
     needed = tuple(name for name in given if name in offline)
     # Jobs that are ahead of it may take those, unless the others come back as well.
-    if needed and trials.nodes(Changes(nodes=tuple(offline[name] for name in needed))):
+    if needed and search.nodes(Changes(nodes=tuple(offline[name] for name in needed))):
         return needed
     return tuple(offline) if given else ()
 
 
-def _jobs_to_end(core: Core, job: Job, findings: Findings, trials: _Trials) -> tuple[str, ...]:
+def _jobs_to_end(core: Core, job: Job, findings: Findings, search: _CureSearch) -> tuple[str, ...]:
     running, now = core.mirror.roster.running, core.mirror.now
     holders = [running[each.id] for each in findings.obstacles if each.id in running]
     own = [ended(other, now) for other in holders if other.owner == job.owner and other.number != job.number]
     own.sort(key=lambda other: other.run.started if other.run else 0, reverse=True)
-    last = trials.first(len(own), lambda at: Changes(ended_jobs=tuple(own[: at + 1])))
+    last = search.first(len(own), lambda at: Changes(ended_jobs=tuple(own[: at + 1])))
     return () if last is None else tuple(other.id for other in own[: last + 1])

@@ -8,7 +8,7 @@ from pbspy.model.record import Record, replace
 from pbspy.sched.api import FOREVER
 from pbspy.sched.core import Core
 from pbspy.sched.plugins import PolicyFailed
-from pbspy.sched.questions import trial_of
+from pbspy.sched.questions import candidate_of
 from pbspy.sched.why.rehearsal import ended, nodes_given
 
 HORIZON = 365 * 86400  # whatever ends later has no walltime
@@ -47,8 +47,8 @@ def _from_the_timeline(core: Core, job: Job, horizon: int) -> Forecast:
     if plan := core.plans.plans.get(job.id):
         return Forecast(start=plan.slot.start if plan.slot.start < horizon else None)
     try:
-        trial = trial_of(job, core.view)
-        slot = None if trial.hopeless() else trial.earliest()
+        candidate = candidate_of(job, core.view)
+        slot = None if candidate.hopeless() else candidate.earliest()
     except PolicyFailed:
         return Forecast()
     return Forecast(start_after=slot.start if slot and slot.start < horizon else None)

@@ -13,9 +13,9 @@ from pbspy.sched.backlog import Shape
 from pbspy.sched.core import Core
 from pbspy.sched.cycle import OUT_OF_ORDER
 from pbspy.sched.levels import SLOTS, Take, at_least
-from pbspy.sched.questions import trial_of
+from pbspy.sched.questions import candidate_of
 from pbspy.sched.timeline import Claim
-from pbspy.sched.trial import Trial
+from pbspy.sched.trial import Candidate
 from pbspy.sched.why.forecast import HORIZON
 
 MAX_OBSTACLES = 20
@@ -45,13 +45,13 @@ def place_in_line(core: Core, job: Job) -> tuple[int | None, int]:
 
 
 def in_the_way(core: Core, job: Job, verdict: Refusal, last_to_end: Sequence[str]) -> tuple[Obstacle, ...]:
-    mirror, trial = core.mirror, trial_of(job, core.view)
-    if trial.hopeless() or verdict.never or trial.closure(mirror.now, trial.length.limit):
+    mirror, candidate = core.mirror, candidate_of(job, core.view)
+    if candidate.hopeless() or verdict.never or candidate.closure(mirror.now, candidate.length.limit):
         return ()
     if verdict == OUT_OF_ORDER:
         return _first_in_line(core)
     misfit = core.mirror.roster.backlog.jobs[job.id][1].request.misfit
-    claims = _competing(trial, mirror.now, verdict) if misfit and misfit[1] == verdict else []
+    claims = _competing(candidate, mirror.now, verdict) if misfit and misfit[1] == verdict else []
     # What a limit counts is up to its policy, but the forecast shows whose end lifts it.
     claims = claims or [mirror.holdings[each].claim for each in last_to_end if each in mirror.holdings]
     first = {claim.owner: claim for claim in sorted(claims, key=lambda claim: claim.start, reverse=True)}
@@ -70,24 +70,26 @@ def _first_key(key: Callable[[Shape, int], Any], shape: Shape) -> Any:
     return key(shape, 0)
 
 
-def _competing(trial: Trial, now: int, verdict: Refusal) -> list[Claim]:
-    timeline = trial.ledger.planned
-    claims = timeline.claims_during(now, now + trial.length.limit)
+def _competing(candidate: Candidate, now: int, verdict: Refusal) -> list[Claim]:
+    timeline = candidate.calendar.planned
+    claims = timeline.claims_during(now, now + candidate.length.limit)
     if verdict.reason == shortage.CONFLICT:
-        fit = trial.place(timeline.present)
-        return _sharing(trial, [claim for claim in claims if claim.start > now], fit.takes() if fit else ())
+        fit = candidate.place(timeline.present)
+        return _sharing(
+            candidate, [claim for claim in claims if claim.start > now], fit.takes() if fit else ()
+        )
     present = [claim for claim in claims if claim.start <= now]
-    if short := [pool for pool in trial.demand.pools if not at_least(timeline.present[pool[0]], pool[1])]:
-        return _sharing(trial, present, short)
-    slot = trial.earliest()
-    fit = slot.fit if slot else trial.place(timeline.capacity, trial.nodes_after_preemption)
+    if short := [pool for pool in candidate.demand.pools if not at_least(timeline.present[pool[0]], pool[1])]:
+        return _sharing(candidate, present, short)
+    slot = candidate.earliest()
+    fit = slot.fit if slot else candidate.place(timeline.capacity, candidate.nodes_after_preemption)
     gone = [claim for claim in present if not slot or claim.end <= slot.start]
-    return _sharing(trial, gone, [take for take in fit.takes() if take[0] == SLOTS] if fit else ())
+    return _sharing(candidate, gone, [take for take in fit.takes() if take[0] == SLOTS] if fit else ())
 
 
-def _sharing(trial: Trial, claims: Iterable[Claim], takes: Iterable[Take]) -> list[Claim]:
+def _sharing(candidate: Candidate, claims: Iterable[Claim], takes: Iterable[Take]) -> list[Claim]:
     """Those that have some of the same nodes, or of what the server or a queue counts."""
-    pools = {name for name, _, _ in trial.demand.pools}
+    pools = {name for name, _, _ in candidate.demand.pools}
     wanted = [(name, nodes) for name, _, nodes in takes if name == SLOTS or name in pools]
     return [
         claim

@@ -23,11 +23,11 @@ LONGEST_LIFE = 30  # seconds
 T = TypeVar("T")
 
 
-class Failed(Exception):
+class CopyFailed(Exception):
     pass
 
 
-class Copy:
+class ForkedCopy:
     def __init__(self, core: Core, work: Callable[[], object]) -> None:
         self._reply, end = os.pipe()
         try:
@@ -48,7 +48,7 @@ class Copy:
             reply = pipe.read()
         _, status = os.waitpid(self._pid, 0)
         if status != 0:
-            raise Failed(reply.decode(errors="replace") or f"it took more than {LONGEST_LIFE} s")
+            raise CopyFailed(reply.decode(errors="replace") or f"it took more than {LONGEST_LIFE} s")
         return msgspec.msgpack.decode(reply, type=kind)
 
 
@@ -83,7 +83,7 @@ def _let_go_of_files(keep: int) -> None:
 
 def rehearse(core: Core, work: Callable[[], T], kind: type[T]) -> T:
     """The result of `work`, and none of its effects."""
-    return Copy(core, work).result(kind)
+    return ForkedCopy(core, work).result(kind)
 
 
 def nodes_given(core: Core, job: Job, changes: Changes, now: int | None = None) -> tuple[str, ...]:

@@ -12,8 +12,8 @@ from pbspy.sched.demand import Need
 from pbspy.sched.levels import Free, at_least
 from pbspy.sched.nodes import NodeTable
 from pbspy.sched.nodeset import positions
-from pbspy.sched.questions import trial_of
-from pbspy.sched.trial import Trial
+from pbspy.sched.questions import candidate_of
+from pbspy.sched.trial import Candidate
 
 NAMES_SHOWN = 5
 MAX_NOTES = 10
@@ -22,14 +22,14 @@ MAX_NOTES = 10
 Fault = tuple[str, int]
 
 
-def tally(core: Core, job: Job) -> tuple[NodeGroup, ...]:
+def node_groups(core: Core, job: Job) -> tuple[NodeGroup, ...]:
     """Each node counts once, under its first fault. The lasting faults come first."""
-    trial = trial_of(job, core.view)
-    table = trial.demand.table
-    if trial.demand.pinned is not None:
+    candidate = candidate_of(job, core.view)
+    table = candidate.demand.table
+    if candidate.demand.pinned is not None:
         return ()
     left, groups = table.all, dict[str, int]()
-    for reason, nodes in (*_faults(trial, core.mirror.now), ("has room for a chunk", table.all)):
+    for reason, nodes in (*_faults(candidate, core.mirror.now), ("has room for a chunk", table.all)):
         if nodes := nodes & left:
             groups[reason] = groups.get(reason, 0) | nodes
             left ^= nodes
@@ -43,32 +43,32 @@ def tally(core: Core, job: Job) -> tuple[NodeGroup, ...]:
     )
 
 
-def _faults(trial: Trial, now: int) -> Iterator[Fault]:
-    demand, timeline = trial.demand, trial.ledger.planned
-    table, owner = demand.table, "reservation" if trial.shape.queue.reservation else "queue"
-    yield f"not among the nodes of {owner} {trial.job.queue}", table.all & ~trial.permitted
+def _faults(candidate: Candidate, now: int) -> Iterator[Fault]:
+    demand, timeline = candidate.demand, candidate.calendar.planned
+    table, owner = demand.table, "reservation" if candidate.shape.queue.reservation else "queue"
+    yield f"not among the nodes of {owner} {candidate.job.queue}", table.all & ~candidate.permitted
     unsuitable = table.all
     for need in demand.needs:
         unsuitable &= ~need.suitable
     for need in demand.needs:
         for name, wanted, having in need.filters:
             yield f"does not have {name}={format_resource(name, wanted)}", unsuitable & ~having
-    yield from _lacking(trial, timeline.capacity, "has less than {}")
+    yield from _lacking(candidate, timeline.capacity, "has less than {}")
     yield from _out_of_service(table)
-    for exclusion in trial.exclusions:
+    for exclusion in candidate.exclusions:
         yield exclusion.reason, exclusion.nodes.bits
     open_nodes = demand.open_nodes(timeline.present, table.all)
     yield "in use, and cannot be shared", table.all & ~open_nodes
-    yield from _lacking(trial, timeline.present, "busy: less than {} is free")
-    throughout = trial.ledger.free_for(now, trial.length)
+    yield from _lacking(candidate, timeline.present, "busy: less than {} is free")
+    throughout = candidate.calendar.free_for(now, candidate.length)
     set_aside = "set aside for a reservation or top job before this job would end"
     yield set_aside, table.all & ~demand.open_nodes(throughout, table.all)
-    yield from _lacking(trial, throughout, set_aside)
+    yield from _lacking(candidate, throughout, set_aside)
 
 
-def _lacking(trial: Trial, free: Free, wording: str) -> Iterator[Fault]:
+def _lacking(candidate: Candidate, free: Free, wording: str) -> Iterator[Fault]:
     """The nodes that have room for none of the job's chunks."""
-    needs, table = trial.demand.needs, trial.demand.table
+    needs, table = candidate.demand.needs, candidate.demand.table
     useless = table.all
     for need in needs:
         useless &= ~need.room(free, table.all)

@@ -10,7 +10,7 @@ from pathlib import Path
 from pbspy.ifl.conf import load_conf
 from pbspy.ifl.errors import PbsError
 from pbspy.model.values import parse_float
-from pbspy.sched.config import Config, read_config
+from pbspy.sched.config import SchedConfig, read_config
 from pbspy_plugins.fairshare import ledger, settings
 from pbspy_plugins.fairshare.tree import Standings, Vertex
 
@@ -62,7 +62,7 @@ def _folder() -> Path:
     return Path(conf["PBS_HOME"], "sched_priv")
 
 
-def _read_config(folder: Path) -> Config:
+def _read_config(folder: Path) -> SchedConfig:
     config = read_config(folder, settings.DECLARED)
     # The keys of other policies are unknown here, and no mistake.
     ours = [f": {each.key}" for each in settings.DECLARED if hasattr(each, "key")]
@@ -88,7 +88,7 @@ def _run(options: argparse.Namespace, folder: Path) -> None:
 
 
 def _change(
-    options: argparse.Namespace, book: ledger.UsageLedger, standings: Standings, config: Config
+    options: argparse.Namespace, book: ledger.UsageLedger, standings: Standings, config: SchedConfig
 ) -> None:
     if options.d:
         book.decay(config.value(settings.DECAY_FACTOR))

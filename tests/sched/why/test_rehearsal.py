@@ -10,7 +10,7 @@ from pbspy.model.inquiry import Inquiry
 from pbspy.model.record import replace
 from pbspy.sched.testing import Site
 from pbspy.sched.why import forecast, inquire
-from pbspy.sched.why.rehearsal import Failed, rehearse
+from pbspy.sched.why.rehearsal import CopyFailed, rehearse
 
 
 def findings(site, job_id):
@@ -79,5 +79,5 @@ def test_a_question_of_a_later_release_is_refused_by_name():
 
 
 def test_a_copy_that_fails_says_how():
-    with pytest.raises(Failed, match="ValueError"):
+    with pytest.raises(CopyFailed, match="ValueError"):
         rehearse(Site().core, partial(int, "x"), int)

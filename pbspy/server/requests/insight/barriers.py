@@ -20,13 +20,13 @@ from pbspy.server.core.state import State
 _HOLDS = {"u": ("a user", Role.USER), "o": ("an operator", Role.OPERATOR), "s": ("a system", Role.MANAGER)}
 
 
-class Cause(NamedTuple):
+class WaitCause(NamedTuple):
     kind: str
     text: str
     culprit: str = ""
 
 
-class Step(NamedTuple):
+class RemedyStep(NamedTuple):
     command: str
     role: Role = Role.USER
 
@@ -36,16 +36,16 @@ class Cleared:
     job: Job
     eligible_at: int | None  # None if it is up to somebody, or to another job
     opens_at: int | None = None  # its reservation, if that has yet to begin and has all of its nodes
-    causes: list[Cause] = field(default_factory=list)
-    steps: list[Step] = field(default_factory=list)
+    causes: list[WaitCause] = field(default_factory=list)
+    steps: list[RemedyStep] = field(default_factory=list)
     server: Server | None = None
     queues: tuple[Queue, ...] = ()
     nodes: tuple[Node, ...] = ()
     curable: bool = True  # the steps remove all of the causes
 
-    def note(self, cause: Cause, role: Role, *command: str) -> None:
+    def note(self, cause: WaitCause, role: Role, *command: str) -> None:
         self.causes.append(cause)
-        self.steps.append(Step(join(command), role))
+        self.steps.append(RemedyStep(join(command), role))
 
 
 def clear(state: State, job: Job, now: int) -> Cleared:
@@ -61,7 +61,7 @@ def clear(state: State, job: Job, now: int) -> Cleared:
         _routing(state, cleared)
         _queue(state, cleared, now)
     if not state.server.scheduling:
-        cause = Cause("scheduling", "Scheduling is switched off")
+        cause = WaitCause("scheduling", "Scheduling is switched off")
         cleared.note(cause, Role.OPERATOR, "qmgr", "-c", "set server scheduling = true")
         cleared.server, cleared.eligible_at = replace(state.server, scheduling=True), None
     return cleared
@@ -71,11 +71,11 @@ def _suspension(state: State, cleared: Cleared) -> None:
     job = cleared.job
     assert job.run
     if job.run.suspended_by == "scheduler":
-        cleared.causes.append(Cause("suspended", "It was suspended for a job of higher priority"))
+        cleared.causes.append(WaitCause("suspended", "It was suspended for a job of higher priority"))
         return
     signal = "admin-resume" if job.run.suspended_by == "admin" else "resume"
     cleared.note(
-        Cause("suspended", "It was suspended with qsig"), Role.OPERATOR, "qsig", "-s", signal, job.id
+        WaitCause("suspended", "It was suspended with qsig"), Role.OPERATOR, "qsig", "-s", signal, job.id
     )
     cleared.job, cleared.eligible_at = replace(job, run=replace(job.run, suspended_by="scheduler")), None
     if job.run.suspended_by == "admin":
@@ -88,7 +88,7 @@ def _holds(cleared: Cleared) -> None:
     for letter in job.holds:
         kind, role = _HOLDS[letter]
         note = (job.comment or "") if letter == "s" else ""
-        cleared.note(Cause("hold", f"It has {kind} hold", note), role, "qrls", "-h", letter, job.id)
+        cleared.note(WaitCause("hold", f"It has {kind} hold", note), role, "qrls", "-h", letter, job.id)
         cleared.eligible_at = None
     cleared.job = replace(job, holds="")
 
@@ -96,13 +96,13 @@ def _holds(cleared: Cleared) -> None:
 def _dependencies(state: State, cleared: Cleared) -> None:
     job = cleared.job
     if job.dependent or (job.array and job.array.blocked and not job.array.ready):
-        cause = Cause("dependency", conditions.wait_reason(state, job).text)
+        cause = WaitCause("dependency", conditions.wait_reason(state, job).text)
         if job.dependent:
             cleared.note(cause, Role.MANAGER, "qrls", "-h", "s", job.id)
         else:
             cleared.causes.append(cause)
             cleared.curable = False
-        array = job.array and replace(job.array, blocked=IndexSet())
+        array = None if job.array is None else replace(job.array, blocked=IndexSet())
         cleared.job, cleared.eligible_at = replace(job, depend=(), dependent=False, array=array), None
 
 
@@ -116,11 +116,12 @@ def _start_time(cleared: Cleared, now: int) -> None:
             if staging
             else f"It is not to start before {moment}"
         )
-        cause = Cause("start time", text, (job.comment or "") if staging else "")
+        cause = WaitCause("start time", text, (job.comment or "") if staging else "")
         # Long past in any time zone.
         cleared.note(cause, Role.USER, "qalter", "-a", "200001010000", job.id)
         cleared.job = replace(job, not_before=None)
-        cleared.eligible_at = cleared.eligible_at and job.not_before
+        if cleared.eligible_at is not None:
+            cleared.eligible_at = job.not_before
 
 
 def _routing(state: State, cleared: Cleared) -> None:
@@ -129,7 +130,7 @@ def _routing(state: State, cleared: Cleared) -> None:
         queue = state.queues[cleared.job.queue]
         seen.add(queue.name)
         if not queue.started:
-            cause = Cause("routing", f"The routing queue {queue.name} is stopped")
+            cause = WaitCause("routing", f"The routing queue {queue.name} is stopped")
             cleared.note(cause, Role.OPERATOR, "qstart", queue.name)
             cleared.eligible_at = None
         _route_once(state, cleared, queue, seen)
@@ -152,7 +153,7 @@ def _route_once(state: State, cleared: Cleared, queue: Queue, seen: set[str]) ->
             return
         refusals.append(f"{name}: it is disabled")
         disabled = disabled or moved
-    cause = Cause(
+    cause = WaitCause(
         "routing", f"No destination of the routing queue {queue.name} takes it now", "; ".join(refusals)
     )
     cleared.eligible_at = None
@@ -171,32 +172,32 @@ def _queue(state: State, cleared: Cleared, now: int) -> None:
     if reservation and (reservation.phase != "running" or not any(reservation.schedule.first.placement)):
         cleared.causes.append(_not_open(state, reservation))
         start, _, placement = reservation.schedule.first
-        known = cleared.eligible_at and reservation.booked and any(placement)
+        known = cleared.eligible_at is not None and reservation.booked and any(placement)
         cleared.eligible_at = max(start, cleared.eligible_at or now) if known else None
         cleared.opens_at = start if reservation.booked and all(placement) else None
         # So that the estimate can play its jobs forward. They have no nodes until it begins.
         cleared.queues = (replace(queue, started=True),) if known else ()
     elif not queue.started:
         cleared.note(
-            Cause("queue", f"The queue {queue.name} is stopped"), Role.OPERATOR, "qstart", queue.name
+            WaitCause("queue", f"The queue {queue.name} is stopped"), Role.OPERATOR, "qstart", queue.name
         )
         cleared.queues, cleared.eligible_at = (replace(queue, started=True),), None
 
 
-def _not_open(state: State, reservation: Reservation) -> Cause:
+def _not_open(state: State, reservation: Reservation) -> WaitCause:
     start, end, placement = reservation.schedule.first
     subject = f"Its reservation {reservation.id}"
     if not reservation.booked:
-        return Cause("reservation", f"{subject} is {reservation.phase}")
+        return WaitCause("reservation", f"{subject} is {reservation.phase}")
     if any(placement):
-        return Cause("reservation", f"{subject} begins at {_moment(start)}")
+        return WaitCause("reservation", f"{subject} begins at {_moment(start)}")
     windows = [
         other.id
         for other in state.reservations.values()
         if other.maintenance and any(span[0] < end and start < span[1] for span in other.schedule.spans)
     ]
     text = f"{subject} has lost its nodes to maintenance, and waits for others"
-    return Cause("reservation", text, ", ".join(windows))
+    return WaitCause("reservation", text, ", ".join(windows))
 
 
 def _moment(seconds: int) -> str:

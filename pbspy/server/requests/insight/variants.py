@@ -187,9 +187,10 @@ def _lesser_chunks(chunk: Chunk) -> Iterator[list[tuple[float, Chunk]]]:
 def _with(chunk: Chunk, less: Resources) -> Chunk:
     """Ranks and threads follow the cpus down."""
     resources = chunk.resources | less
-    for name in _HOW_IT_RUNS if "ncpus" in less else ():
-        if amount(resources.get(name)) > amount(less["ncpus"]):
-            resources[name] = less["ncpus"]
+    if "ncpus" in less:
+        for name in _HOW_IT_RUNS:
+            if amount(resources.get(name)) > amount(less["ncpus"]):
+                resources[name] = less["ncpus"]
     return replace(chunk, resources=resources)
 
 
@@ -223,8 +224,13 @@ def _everything_less(job: Job, chunks: Sequence[Chunk], times: list[Proposal]) -
             )
             for chunk in chunks
         ]
-        shorter = times[-1 - (len(times) >> halvings)].settings if times else {}
-        yield Proposal(1 + halvings + bool(times), _select(job, 0, less).settings | shorter)
+        settings = _select(job, 0, less).settings
+        loss = 1 + halvings
+        if times:
+            shorter = times[-1 - (len(times) >> halvings)]
+            settings |= shorter.settings
+            loss += 1
+        yield Proposal(loss, settings)
 
 
 def _halved(value: Value, times: int) -> Value:

@@ -16,7 +16,7 @@ from pbspy.server.core import depend
 from pbspy.server.core.lookup import by_number, recorded_subjobs
 from pbspy.server.requests.dependencies import looked_up
 from pbspy.server.requests.insight import barriers, variants
-from pbspy.server.requests.insight.barriers import Cause, Cleared, Step
+from pbspy.server.requests.insight.barriers import Cleared, RemedyStep, WaitCause
 from pbspy.server.requests.insight.finding import Json, Payload, visible_job
 from pbspy.server.requests.insight.variants import Variant
 from pbspy.server.scheduler_news import bare
@@ -44,9 +44,9 @@ async def why(session: Session, asked: Request) -> Json:
     if job.array and not job.array.pending and not job.finished:
         job = next((each for each in recorded_subjobs(state, job) if not each.run), job)
     if job.finished:
-        return _report(job, "finished", [Cause("finished", job.comment or "It has finished")])
+        return _report(job, "finished", [WaitCause("finished", job.comment or "It has finished")])
     if (job.run and job.state != "S") or (job.array and not job.array.pending):
-        return _report(job, "running", [Cause("running", job.comment or "It is running")])
+        return _report(job, "running", [WaitCause("running", job.comment or "It is running")])
     return await _explain(session, job)
 
 
@@ -63,13 +63,13 @@ async def dry_run(session: Session, _: DryRun) -> Json:
     async with looked_up(session, job, kept) as targets:
         job, unmeetable = depend.preview(state, session.caller, job, targets)
     if unmeetable:
-        report = _report(job, "never", [Cause("dependency", unmeetable)])
+        report = _report(job, "never", [WaitCause("dependency", unmeetable)])
     else:
         report = await _explain(session, job)
     return report | {"advice": session.advise() if session.advise else []}
 
 
-def _report(job: Job, verdict: str, causes: list[Cause]) -> Json:
+def _report(job: Job, verdict: str, causes: list[WaitCause]) -> Json:
     return {
         "job": job.id,
         "state": job.state,
@@ -91,21 +91,21 @@ def _report(job: Job, verdict: str, causes: list[Cause]) -> Json:
 async def _explain(session: Session, job: Job) -> Json:
     cleared = barriers.clear(session.state, job, int(time.time()))
     if silence := session.services.scheduler.silence:
-        causes = [*cleared.causes, Cause("scheduling", silence[0].upper() + silence[1:])]
+        causes = [*cleared.causes, WaitCause("scheduling", silence[0].upper() + silence[1:])]
         return _report(job, "waiting", causes) | {"complete": False}
     ladders, findings = await _ask(session, cleared)
     causes, queue = list(cleared.causes), session.state.queues.get(cleared.job.queue)
     if any(cause.kind == "reservation" for cause in causes):
         findings = _before_its_reservation(cleared, findings)
         if findings.never:
-            causes.append(Cause("reservation", "It does not fit in its reservation", findings.reason))
+            causes.append(WaitCause("reservation", "It does not fit in its reservation", findings.reason))
     elif findings.reason:
-        causes.append(Cause("scheduler", findings.reason, findings.culprit))
+        causes.append(WaitCause("scheduler", findings.reason, findings.culprit))
     # The scheduler does not try such a job again until something changes.
     refusal = session.state.explanations.refusals.get(job.id)
     if not causes and (not findings.nodes_now or refusal is not None):
         culprit = refusal or job.comment or ""
-        return _report(job, "waiting", [Cause("refused", "The server refused to start it", culprit)])
+        return _report(job, "waiting", [WaitCause("refused", "The server refused to start it", culprit)])
     verdict = "waiting" if causes else "starts"
     if findings.never:
         verdict = "never"
@@ -167,21 +167,21 @@ def _obstacle(session: Session, obstacle: Obstacle) -> Json:
 
 def _remedies(cleared: Cleared, ladders: list[list[Variant]], findings: Findings) -> list[Json]:
     """The smallest first. Each is all that it takes."""
-    cures, options = findings.cures, list[list[Step]]()
+    cures, options = findings.cures, list[list[RemedyStep]]()
     if findings.nodes_now and cleared.steps:
         options.append([])
     found = [ladder[rung] for ladder, rung in zip(ladders, cures.rungs, strict=False) if rung is not None]
     found.sort(key=lambda variant: variant.loss)
     single = [variant for variant in found if variant.loss <= 1] or found[:1]
-    options += [[Step(command)] for command in dict.fromkeys(variant.command for variant in single)][
+    options += [[RemedyStep(command)] for command in dict.fromkeys(variant.command for variant in single)][
         :MAX_REMEDIES
     ]
     if cures.nodes_to_resume:
-        options.append([Step(join(["pbsnodes", "-r", *cures.nodes_to_resume]), Role.OPERATOR)])
+        options.append([RemedyStep(join(["pbsnodes", "-r", *cures.nodes_to_resume]), Role.OPERATOR)])
     if cures.jobs_to_end:
-        options.append([Step(join(["qdel", *cures.jobs_to_end]))])
+        options.append([RemedyStep(join(["qdel", *cures.jobs_to_end]))])
     if cures.qrun:
-        options.append([Step(join(["qrun", cleared.job.id]), Role.OPERATOR)])
+        options.append([RemedyStep(join(["qrun", cleared.job.id]), Role.OPERATOR)])
     return [
         {"commands": [step.command for step in steps], "role": max(step.role for step in steps).name.lower()}
         for steps in ([*cleared.steps, *option] for option in options)
