@@ -7,10 +7,14 @@ WORKERS ?= $(shell $(PYTHON) -c 'import os; print(min(16, 3 * len(os.sched_getaf
 # Without bytecode, every command and daemon would compile its modules at each start.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-clients test-api test-bounds test-walk test-fuzz bench lint surface constraints
+.PHONY: demo quick test test-clients test-api test-bounds test-walk test-fuzz bench lint surface constraints
 
 demo: $(VENV)/.installed
 	@PATH="$(BIN):$$PATH" sh examples/demo.sh
+
+# These tests wait for nothing, so there is one worker for each core.
+quick: lint
+	"$(BIN)/pytest" -q -n auto --dist worksteal -m quick $(TESTS)
 
 test: lint
 	"$(BIN)/pytest" -n $(WORKERS) --dist worksteal $(TESTS)

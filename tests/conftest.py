@@ -5,12 +5,13 @@ import shutil
 import signal
 import subprocess
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 
 import pytest
 
 from tests.support import postgres as postgres_support
+from tests.support import tiers
 from tests.support.cluster import Cluster
 from tests.support.machine import hide_login_profile, unavailable
 from tests.support.waiting import until
@@ -23,6 +24,18 @@ def pytest_configure(config):
         hide_login_profile()
         folder = os.environ[postgres_support.FOLDER_VARIABLE] = tempfile.mkdtemp(prefix="pbspy-pg-")
         config.add_cleanup(postgres_support.Postgres(folder).remove)
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        item.add_marker(tiers.tier_of(item))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    with tiers.no_daemons() if item.get_closest_marker("quick") else nullcontext():
+        return (yield)
 
 
 @pytest.fixture(scope="session")
