@@ -102,6 +102,7 @@ def test_without_its_count_the_server_gives_out_no_number_until_it_is_told_the_n
 
 @pytest.mark.parametrize("body", [b"\xc1", None])
 def test_a_job_on_a_lost_node_runs_on_and_is_counted(site, body):
+    site.is_damaged = True
     job = site.submit("Resource_List.ncpus=3")
     site.start(job, "n2")
     aside = restart_with(site, "node", "n2", body)

@@ -183,6 +183,7 @@ def test_a_bad_dependant_stays_alone_and_hears_the_news_when_it_is_released(site
 
 
 def test_a_bad_job_in_a_routing_queue_stays_alone(site):
+    site.is_damaged = True
     site.add_queue("in", "route_destinations=workq", "started=false")
     bad, good = (site.submit(queue="in") for _ in range(2))
     site.apply(lambda txn: txn.put(replace(site.job(bad), variables=None)))

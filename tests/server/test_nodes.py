@@ -70,9 +70,15 @@ def test_the_comment_names_the_limit(cluster, limit, script, words):
 
 def test_a_clean_stop_logs_no_error(make_cluster):
     cluster = make_cluster()
+    finished = cluster.submit("true")
+    cluster.wait_for(finished)
+    held = cluster.submit("true", "-h")
     cluster.down()
-    assert "Traceback" not in cluster.log("server")
-    assert cluster.accounting("E") == []
+    for daemon in "server", "scheduler", "node1":
+        assert "Traceback" not in cluster.log(daemon)
+    assert [record.subject for record in cluster.accounting("E")] == [finished]
+    cluster.up()
+    assert cluster.job(held)["job_state"] == "H"
 
 
 def test_a_full_disk_refuses_new_work_and_loses_nothing(make_cluster):

@@ -7,10 +7,10 @@ import subprocess
 from contextlib import contextmanager
 
 import httpx
-import pytest
 
 from pbspy.ifl import connect, protocol
 from pbspy.local.home import Home
+from tests.support.machine import unavailable
 from tests.support.waiting import until
 
 
@@ -51,7 +51,7 @@ class Served:
 
     def token_of(self, user):
         if os.geteuid():
-            pytest.skip("only root can act as another user")
+            unavailable("acting as another user needs root")
         conf = Home(self.cluster.home).conf()
         # The server asks the kernel who made the connection.
         os.seteuid(pwd.getpwnam(user).pw_uid)
