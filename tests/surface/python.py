@@ -149,7 +149,9 @@ def _pbs_module_facts():
     yield from _member_facts("pbs_hook()", typing.get_type_hints(try_hook)["return"])
     # The fixture has made it importable.
     for name, value in vars(importlib.import_module("pbs")).items():
-        if not name.startswith("_"):
+        if name == "MOM_EVENTS":
+            yield f"python pbs.{name}", "exists"  # a mask that grows with each new event
+        elif not name.startswith("_"):
             yield from _value_facts(f"pbs.{name}", value)
     for name in PBS_CLASSES:
         kind = find(f"class {name}", lambda value, name=name: _is_class(value, name))
