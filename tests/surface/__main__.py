@@ -1,19 +1,19 @@
 """Generates the snapshot of the surface. docs/public.md says what it holds."""
 
 import argparse
-import re
 import sys
 import warnings
 
 from tests.surface import commands, compare, data, python, web
 from tests.surface.compare import RELEASED, UNRELEASED
-
-_MODEL_NAME = re.compile(r"python (pbspy\.model\.\w+\.\w+)")
+from tests.surface.search import modules
 
 
 def published_model_names():
     keys = compare.parse(RELEASED.read_text() + UNRELEASED.read_text())
-    return {found[1] for key in keys if (found := _MODEL_NAME.fullmatch(key))}
+    model = {module.__name__ for module in modules("pbspy.model")}
+    paths = {key.split()[1] for key in keys if key.startswith("python ")}
+    return {path for path in paths if path.rpartition(".")[0] in model}
 
 
 def surface(model_names):
