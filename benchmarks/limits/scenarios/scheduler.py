@@ -103,8 +103,8 @@ def why_with_many_chunks(cluster: rig.Cluster, client: Client, size: int, meter:
 
 @scenario("Bytes of a job's list, for why", 1 << 20)
 def why_with_a_long_list(cluster: rig.Cluster, client: Client, size: int, meter: Meter) -> None:
-    files = ",".join(f"f{number:07}@host:/data/{number:07}" for number in range(size // 28))
-    _ask_why(client, meter, {"stageout": files})
+    users = ",".join(f"u{number:07}@elsewhere" for number in range(size // 20))
+    _ask_why(client, meter, {"User_List": users})
 
 
 @scenario("Dependencies of one job, for why", 50_000)
