@@ -70,7 +70,7 @@ def copy_home(source: Home, folder: Path, url: str | None, mode: int) -> None:
         raise Failure(f"{source.path} holds no cluster's store")
     if folder.exists() and any(folder.iterdir()):
         raise Failure(f"{folder} is not empty; name a new folder")
-    if folder.is_relative_to(source.path):
+    if folder.is_relative_to(source.path) and folder.parent != source.backups:
         raise Failure(f"{folder} is inside {source.path}; name a folder elsewhere")
     make_folder(folder.parent, 0o755)
     draft = Home(Path(tempfile.mkdtemp(prefix=f".{folder.name}.", dir=folder.parent)))

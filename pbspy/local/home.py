@@ -79,6 +79,7 @@ class Home:
         self.conf_file = self.path / "pbs.conf"
         self.settings_file = self.path / "up.json"
         self.server_priv = self.path / "server_priv"
+        self.backups = self.path / "backups"  # made before upgrades are finalised
 
     def lay_out(self) -> None:
         for name, mode in _FOLDERS.items():

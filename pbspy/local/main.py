@@ -29,6 +29,7 @@ COMMANDS = {
     "run": ("pbspy.insight.run", "run a command as a job, with its input, output and exit code here"),
     "backup": ("pbspy.local.backup", "copy a cluster's store, accounting and configuration"),
     "restore": ("pbspy.local.restore", "make a new home from a backup, on SQLite or PostgreSQL"),
+    "finalise": ("pbspy.local.finalise", "end an upgrade: raise the store's format, with no way back"),
     "simulate": ("pbspy.simulate.command", "replay a workload log through the scheduler"),
     "web": ("pbspy.local.web", "serve the REST API, metrics and a live page"),
     "token": ("pbspy.local.token", "issue, list or revoke the tokens that `pbspy web` asks for"),

@@ -10,7 +10,7 @@ from pbspy.ifl.conf import find_conf, read_conf
 from pbspy.link.network import has_many_hosts, server_hosts
 from pbspy.local.daemons import Daemon, daemons_of, last_words
 from pbspy.local.home import Home, add_home_option, find_home
-from pbspy.local.releases import releases_in
+from pbspy.local.releases import releases_in, upgrade_advice
 
 _PATIENCE = 15
 
@@ -83,10 +83,12 @@ def main(argv: list[str]) -> int:
         problems.append("no scheduler is connected; start pbs_sched on a server's host")
     rows |= {name: state for name, state in nodes.items() if name not in rows}
     for name, release in releases_in(health).items():
-        rows[name] = f"{rows.get(name, 'on another host')}; pbspy {release}"
+        rows[name] = f"{rows.get(name, 'connected')}; pbspy {release}"
     if "store" in health:
         rows["store"] = health["store"]
         rows["jobs"] = ", ".join(f"{n} {state}" for state, n in health["jobs"].items() if n) or "none"
+    if advice := upgrade_advice(health, is_site=is_site):
+        rows["upgrade"] = advice
     if stalls := health.get("stalls"):
         rows["stalls"] = "; ".join(f"{who}: {n}, the longest {longest:.2f} s" for who, n, longest in stalls)
     width = max(map(len, rows))

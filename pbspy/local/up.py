@@ -6,12 +6,14 @@ import os
 import shlex
 import socket
 import subprocess
+import sys
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from pbspy.ifl import Client, Outage, PbsError, errors, protocol
+from pbspy.ifl.calls.admin import FINALISE
 from pbspy.ifl.conf import DEFAULT_PORT, find_conf
 from pbspy.local.daemons import Daemon, daemons_of, last_words, start
 from pbspy.local.home import (
@@ -26,6 +28,7 @@ from pbspy.local.home import (
 )
 from pbspy.local.main import Failure
 from pbspy.local.port import reserve_port
+from pbspy.local.releases import upgrade_advice
 from pbspy.server.store.usage import mark_used, was_used
 
 MAX_NODES = 256
@@ -75,6 +78,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     add("--mem", type=_size, metavar="SIZE", help="memory of each node, such as 8gb (default: this host's)")
     add("--port", type=_number(0, 65535), metavar="P", help=f"0 picks a free one (default: {DEFAULT_PORT})")
     add("--db", type=database_url, metavar="URL", help="postgresql://... (default: SQLite, in the home)")
+    add("--no-finalise", action="store_true", help="after an upgrade, keep the way back to the last release")
     return parser.parse_args(argv)
 
 
@@ -164,7 +168,8 @@ def _absent(client: Client, daemons: list[Daemon]) -> list[str]:
     connected = {
         name: not {"down", "state-unknown"} & set(s.split(",")) for name, s in health["nodes"].items()
     }
-    connected["scheduler"] = health["scheduler"]
+    # It names its release a moment after it has connected. A server of 0.1.0 does not report that.
+    connected["scheduler"] = bool(health.get("scheduler_release", health["scheduler"]))
     # The MOM of a node that the admin has deleted is not waited for.
     return [daemon.name for daemon in daemons if not (connected.get(daemon.name, True) and daemon.pid())]
 
@@ -222,6 +227,29 @@ def _report(home: Home, nodes: Nodes, started: Started) -> None:
         print(f"To use it: export PBS_CONF_FILE={shlex.quote(str(home.conf_file))}")
 
 
+def _finalise(home: Home, client: Client, release: str) -> None:
+    from pbspy.local.copy import copy_home  # It loads the database drivers.
+
+    backup = home.backups / f"before-{release}-{time.strftime('%Y%m%d-%H%M%S')}"
+    try:
+        copy_home(home, backup, None, 0o700)
+    except (Failure, OSError) as error:
+        print(f"pbspy up: the upgrade is not finalised, because its backup failed: {error}", file=sys.stderr)
+        return
+    FINALISE.make(client, {"force": False})
+    print(f"Finalised the upgrade to {release}. The previous release can still restore {backup}.")
+
+
+def _go_on_upgrading(home: Home, may_finalise: bool) -> None:
+    with home.connect(_PATIENCE) as client:
+        health = json.loads(client.call("health"))
+        upgrade = health.get("upgrade")
+        if upgrade and not upgrade["waits_for"] and may_finalise:
+            _finalise(home, client, health["release"])
+        elif advice := upgrade_advice(health, is_site=False):
+            print(f"{advice[0].upper()}{advice[1:]}.")
+
+
 def main(argv: list[str]) -> int:
     options = _parse(argv)
     home = find_home(options.home)
@@ -245,5 +273,6 @@ def main(argv: list[str]) -> int:
             if options.db and not was_used(home.server_priv):
                 (home.server_priv / "db_url").unlink()
             raise
-    _report(home, settings.wanted, started)
+        _report(home, settings.wanted, started)
+        _go_on_upgrading(home, not options.no_finalise)
     return 0

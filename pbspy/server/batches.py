@@ -7,13 +7,11 @@ import msgspec
 from pbspy.link.daemon import day_and_stamp
 from pbspy.link.encoding import UNENCODABLE, encode_nearest
 from pbspy.model.record import Record
+from pbspy.server.core.earlier_format import Records
 from pbspy.server.core.txn import Txn
 from pbspy.server.store import NO_INDEX, Batch, Finished
 
 _encode = msgspec.msgpack.Encoder().encode
-
-# By kind and key. None deletes a record.
-Records = dict[tuple[str, str], Record | None]
 
 
 class Misfit(NamedTuple):

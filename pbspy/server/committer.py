@@ -7,11 +7,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import NoReturn
 
-from pbspy.server.batches import Misfit, Records, batch_of
+from pbspy.server.batches import Misfit, batch_of
+from pbspy.server.core import earlier_format
+from pbspy.server.core.earlier_format import Records
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Txn
 from pbspy.server.halt import halt
 from pbspy.server.store import Store, StoreError
+from pbspy.server.store.schema import NEWEST_FORMAT
 from pbspy.server.store_thread import StoreThread
 from pbspy.server.timings import Histogram
 
@@ -42,6 +45,8 @@ class Committer:
         self._on_misfit = on_misfit
         self._loop = asyncio.get_running_loop()
         self.writer = StoreThread("writer")
+        self.keeps_earlier_format = store.format < NEWEST_FORMAT
+        self._raises_format = False  # the next commit does
         self._staged: list[Txn] = []
         self._records: Records = {}
         self._script_bytes = 0
@@ -55,6 +60,8 @@ class Committer:
         tables = self._state.tables
         for place in txn.before:
             self._records[place] = tables[place[0]].get(place[1])
+        if self.keeps_earlier_format:
+            self._records |= earlier_format.rows_changed_with(txn)
         if txn.urgent or txn.entries or txn.orders or txn.erased or txn.events or txn.notices:
             self._staged.append(txn)
             self._script_bytes += sum(map(len, txn.scripts.values()))
@@ -62,9 +69,16 @@ class Committer:
         elif txn.before and not self._timer:
             self._timer = self._loop.call_later(LAZY_SECONDS, self._flush_soon)
 
+    def raise_format(self) -> None:
+        """In one commit with the records that the earlier format had in another form."""
+        self.keeps_earlier_format = False
+        self._raises_format = True
+        self._records |= earlier_format.stored_otherwise(self._state)
+        self._flush_soon()
+
     async def durable(self) -> None:
         """Wait until all that has happened so far is stored, and `on_durable` has been told of it."""
-        is_behind = bool(self._staged or self._records)
+        is_behind = bool(self._staged or self._records or self._raises_format)
         waiters = self._waiting if is_behind else self._writing
         if waiters is not None:
             waiters.append(future := self._loop.create_future())
@@ -119,12 +133,16 @@ class Committer:
             self._timer.cancel()
         self._timer = None
         self._hurry = False
-        if not (self._staged or self._records):
+        if not (self._staged or self._records or self._raises_format):
             return
-        write = partial(self._write, self._records, self._staged, bool(self._state.server.job_history_enable))
+        if self.keeps_earlier_format:
+            self._records = earlier_format.as_stored(self._state, self._records)
+        with_history = bool(self._state.server.job_history_enable)
+        write = partial(self._write, self._records, self._staged, with_history, self._raises_format)
         size = self._script_bytes + USUAL_RECORD_BYTES * len(self._records)
         self._staged = []
         self._records = {}
+        self._raises_format = False
         self._script_bytes = 0
         self._writing, self._waiting = self._waiting, []
         try:
@@ -132,9 +150,10 @@ class Committer:
         except RuntimeError as error:  # its thread cannot be started
             _give_up(error)
 
-    def _write(self, records: Records, txns: list[Txn], with_history: bool) -> None:
+    def _write(self, records: Records, txns: list[Txn], with_history: bool, raises_format: bool) -> None:
         try:
             batch, misfits = batch_of(records, txns, with_history=with_history)
+            batch.raises_format = raises_format
             began = time.monotonic()
             self._store.commit(batch)
         except Exception as error:

@@ -16,6 +16,7 @@ from typing import NoReturn
 import psycopg
 from psycopg.conninfo import make_conninfo
 
+from pbspy.model.software import RELEASE, Software
 from pbspy.server.halt import halt
 from pbspy.server.store import Batch, Store, StoreError, StoreInUse, StoreLost, open_store
 from pbspy.server.store.postgres import Postgres
@@ -39,6 +40,12 @@ SELECT pid,
     array(SELECT key FROM held)
 FROM held JOIN pg_stat_activity USING (pid) WHERE key = {_WRITER_LOCK}"""
 
+# A standby is known by the statement with which it watches. That of 0.1.0 does not name its release.
+_STANDBY = "pbspy standby "
+_WATCHERS = """
+SELECT application_name FROM pg_stat_activity
+WHERE datname = current_database() AND pid <> pg_backend_pid() AND position(?::text IN query) > 0"""
+
 log = logging.getLogger(__name__)
 
 
@@ -53,6 +60,7 @@ class Election:
             self._url = make_conninfo(url, tcp_user_timeout=STUCK_SECONDS * 1000, keepalives_idle=5)
         self._confirmed = self._loop_seen = 0.0
         self._resigned = threading.Event()
+        self.standby_release: str | None = None  # while this server leads and another stands by
 
     async def win(self) -> Store:
         """Stand by, through any outage of the database, until the lock is ours."""
@@ -60,6 +68,7 @@ class Election:
         while True:
             try:
                 with closing(await asyncio.to_thread(Postgres, self._url)) as database:
+                    await asyncio.to_thread(database.run, f"SET application_name = '{_STANDBY}{RELEASE}'")
                     if await asyncio.to_thread(self._is_taken, database):
                         log.info("standing by: another server leads")
                         while await asyncio.to_thread(self._is_taken, database):
@@ -112,13 +121,19 @@ class Election:
                     if (asked := time.monotonic()) - self._loop_seen > STUCK_SECONDS:
                         _step_down(f"this server has been stuck for over {STUCK_SECONDS} s")
                     # If this session ends unnoticed, a frozen leader passes for one that is loading.
-                    database.run("SELECT 1")
+                    self.standby_release = _standby_release(database)
                     store.commit(Batch())
                     self._confirmed = asked
                     self._resigned.wait(BEAT_SECONDS)
         except Exception as error:
             if not self._resigned.is_set():
                 _step_down(str(error))
+
+
+def _standby_release(database: Postgres) -> str | None:
+    for (name,) in database.run(_WATCHERS, ["WITH held AS"]):
+        return str(name).removeprefix(_STANDBY) if name.startswith(_STANDBY) else Software().release
+    return None
 
 
 def _step_down(reason: str) -> NoReturn:

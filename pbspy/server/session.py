@@ -39,6 +39,7 @@ class Services(NamedTuple):
     tickets: Tickets
     stop: asyncio.Event
     store_kind: str
+    standby_release: Callable[[], str | None] = lambda: None
 
 
 @dataclass

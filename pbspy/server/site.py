@@ -12,7 +12,7 @@ import msgspec
 from pbspy.server.archive import Archive
 from pbspy.server.batches import Misfit
 from pbspy.server.committer import Committer
-from pbspy.server.core import quarantine
+from pbspy.server.core import earlier_format, quarantine
 from pbspy.server.core.state import State
 from pbspy.server.core.transact import transact
 from pbspy.server.core.txn import Fault, Txn
@@ -56,15 +56,29 @@ class Site:
     def apply(self, rule: Callable[Concatenate[Txn, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Run a rule. Wait for `durable` before telling anyone what it did."""
         txn, result = transact(self.state, time.time(), rule, *args, **kwargs)
-        self.committer.stage(txn)
+        self._pass_on(txn)
+        if txn.unfinished and self.committer.keeps_earlier_format:
+            self._finish_long_tasks()
         self.hints = txn.hints
+        return result
+
+    def _finish_long_tasks(self) -> None:
+        """With no pause, so that all their portions get into one commit."""
+        with self.faults.survived("finishing a long task for the earlier format"):
+            while True:
+                txn, _ = transact(self.state, time.time(), earlier_format.carry_on)
+                self._pass_on(txn)
+                if not txn.unfinished:
+                    return
+
+    def _pass_on(self, txn: Txn) -> None:
+        self.committer.stage(txn)
         for fault in txn.faults:
             self.faults.note(fault)
         if txn.unfinished:
             self.work_left.set()
         if txn.before:
             self._tell(self.on_change, txn)
-        return result
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Run `work` beside the rest, and log it if it fails."""

@@ -101,7 +101,8 @@ def test_a_cluster_is_upgraded_under_running_jobs(old, make_old_cluster):
     daemons = ["server", "scheduler", "node1", "node2"]
     for at, daemon in enumerate(daemons):
         previous.stop(cluster, daemon)
-        cluster.up()
+        said = cluster.up().stdout
+        assert ("Finalised the upgrade" in said) == (daemon == daemons[-1])
         assert [name for name in daemons if previous.runs_from(cluster.pid(name), old)] == daemons[at + 1 :]
         work.check(daemon)
         expected = {name: RELEASE if name in daemons[: at + 1] else previous.RELEASE for name in daemons}

@@ -5,6 +5,11 @@ from typing import Literal, NotRequired, TypedDict
 from pbspy.ifl.calls.named import CallForText, NamedCall
 
 
+class PendingUpgrade(TypedDict):
+    format: int  # that the store is to get
+    waits_for: str  # the connected daemons of an earlier release, in words
+
+
 class HealthAnswer(TypedDict):
     """A server of an earlier release lacks the keys that are not required."""
 
@@ -16,6 +21,8 @@ class HealthAnswer(TypedDict):
     nodes: dict[str, str]  # their states
     release: NotRequired[str]
     scheduler_release: NotRequired[str | None]
+    standby_release: NotRequired[str | None]
+    upgrade: NotRequired[PendingUpgrade | None]
     node_releases: NotRequired[dict[str, str]]
     earlier_supervisors: NotRequired[dict[str, dict[str, int]]]  # by MOM: how many there are of each release
     jobs: dict[str, int]  # by the letter of their state
@@ -73,10 +80,20 @@ class QuarantinedChoice(TypedDict):
     next_number: NotRequired[int | None]
 
 
+class FinaliseWish(TypedDict):
+    force: bool
+
+
+class FinaliseAnswer(TypedDict):
+    format: int
+    raised: bool  # by this call
+
+
 HEALTH = NamedCall[None, HealthAnswer]("health")
 INVITE = CallForText[InvitationWish]("invite")
 # Takes the names of nodes. Answers with the ids of the jobs that were running there.
 REVOKE = NamedCall[list[str], list[str]]("revoke")
+FINALISE = NamedCall[FinaliseWish, FinaliseAnswer]("finalise")
 MEMBERS = NamedCall[None, MembersAnswer]("members")
 HOOKS = NamedCall[None, HooksAnswer]("hooks")
 QUARANTINED = NamedCall[None, QuarantinedAnswer]("quarantined")

@@ -89,6 +89,15 @@ def follow(txn: Txn) -> None:
             _take_down_fence(txn, old)
 
 
+def catch_up(txn: Txn, aside: Quarantine) -> None:
+    """As `follow`, for a record that may have changed while no server was there to follow it."""
+    record = record_of(txn.state, aside)
+    if record is None:
+        txn.remove(aside)
+    elif isinstance(record, Job | Node) and not _is_stopped(record):
+        lift(txn, aside)
+
+
 def put_back(txn: Txn, aside: Quarantine) -> None:
     """End the quarantine of a node, which is offline afterwards only if it was before."""
     lift(txn, aside)

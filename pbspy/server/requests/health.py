@@ -7,7 +7,7 @@ from pbspy.ifl.calls.admin import HealthAnswer
 from pbspy.model.software import RELEASE
 from pbspy.server.core import setbacks
 from pbspy.server.pace import Pace
-from pbspy.server.requests import quarantine
+from pbspy.server.requests import quarantine, upgrade
 from pbspy.server.session import Session
 from pbspy.server.status.site_view import node_state
 
@@ -44,6 +44,8 @@ async def health(session: Session, _: None) -> HealthAnswer:
         "nodes": nodes,
         "release": RELEASE,
         "scheduler_release": session.services.scheduler.release,
+        "standby_release": session.services.standby_release(),
+        "upgrade": upgrade.pending(session.services),
         "node_releases": node_releases,
         "earlier_supervisors": {
             name: link.earlier_supervisors for name, link in links.items() if link.earlier_supervisors

@@ -40,7 +40,7 @@ def connect(server_priv: Path, url: str | None) -> Database:
 
 
 def open_store(server_priv: Path, url: str | None) -> Store:
-    """Become the only writer, bring the format up to date, and complete the accounting files."""
+    """Become the only writer, and complete the accounting files."""
     path = server_priv / "pbspy.db"
     # Opening would create the file, or delete the write-ahead log of an empty one.
     if url is None and not path.exists():

@@ -43,6 +43,7 @@ class Batch:
     # Applied after the rest. NO_INDEX erases a job with its script and subjobs.
     erased: list[JobKey] = field(default_factory=list)
     accounting: list[tuple[str, str]] = field(default_factory=list)  # YYYYMMDD, and a line without "\n"
+    raises_format: bool = False  # to the newest, before the rest
 
 
 class Store(Protocol):
@@ -50,6 +51,7 @@ class Store(Protocol):
     one for `history` and `search`, and one for the rest."""
 
     epoch: int  # higher at each opening
+    format: int  # a new store has the newest; any other keeps its own until a batch raises it
     before_write: Callable[[], None]  # also before those that the store makes by itself, on any thread
     history_counts: dict[str, int]  # finished jobs and subjobs by queue; replaced, never changed
     erasing: frozenset[int]  # erased arrays, whose subjobs were too many for one commit; `purge` goes on

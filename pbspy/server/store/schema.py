@@ -31,11 +31,16 @@ def _create_tables(database: Database) -> None:
         database.run(statement)
 
 
+def _allow_new_records(_: Database) -> None:
+    """The tables stay. `records` may now hold what 0.1.0 would misread: see `core.earlier_format`."""
+
+
 # Step n leads from format n to format n + 1. Append only: a released step never changes.
-MIGRATIONS: tuple[Migration, ...] = (_create_tables,)
+MIGRATIONS: tuple[Migration, ...] = (_create_tables, _allow_new_records)
+NEWEST_FORMAT = len(MIGRATIONS)
 
 
-def stored_format(database: Database, newest: int = len(MIGRATIONS)) -> int:
+def stored_format(database: Database, newest: int = NEWEST_FORMAT) -> int:
     """0 for an empty database. A format that this release cannot read is refused."""
     if not database.has_table("pbspy"):
         return 0
@@ -58,8 +63,13 @@ def stored_format(database: Database, newest: int = len(MIGRATIONS)) -> int:
 def migrate(database: Database, migrations: Sequence[Migration] = MIGRATIONS) -> None:
     """Apply the missing steps, all or none."""
     with database.transaction():
-        missing = migrations[stored_format(database, len(migrations)) :]
-        for step in missing:
-            step(database)
-        if missing:
-            database.run("UPDATE pbspy SET format = ?", [len(migrations)])
+        apply_missing_steps(database, migrations)
+
+
+def apply_missing_steps(database: Database, migrations: Sequence[Migration] = MIGRATIONS) -> None:
+    """Within a transaction."""
+    missing = migrations[stored_format(database, len(migrations)) :]
+    for step in missing:
+        step(database)
+    if missing:
+        database.run("UPDATE pbspy SET format = ?", [len(migrations)])

@@ -13,7 +13,7 @@ from pbspy.server.store.bodies import body_columns, one_page, with_bodies
 from pbspy.server.store.columns import name_column, number_column
 from pbspy.server.store.database import PIECE_BYTES, Database, Row
 from pbspy.server.store.interface import NO_INDEX, Batch, JobKey, StoreError
-from pbspy.server.store.schema import migrate, stored_format
+from pbspy.server.store.schema import NEWEST_FORMAT, apply_missing_steps, migrate, stored_format
 from pbspy.server.store.search import Cursor, Search, search
 
 # How long accounting lines stay in the outbox, waiting for one fsync to cover them all.
@@ -76,7 +76,9 @@ class SqlStore:
             self._writer.become_writer()
             if not (stored_format(self._writer) and self._writer.run("SELECT 1 FROM records LIMIT 1")):
                 if_empty()
-            migrate(self._writer)
+            if stored_format(self._writer) == 0:
+                migrate(self._writer)
+            self.format = stored_format(self._writer)
             self._writer.run("UPDATE pbspy SET epoch = epoch + 1")
             self.epoch: int = self._writer.run("SELECT epoch FROM pbspy")[0][0]
             self._recover_accounting()
@@ -177,11 +179,15 @@ class SqlStore:
         records = [(kind, name_column(key), body) for (kind, key), body in batch.records.items()]
         run = self._writer.run_on_rows
         with self._transaction() as entries:
+            if batch.raises_format:
+                apply_missing_steps(self._writer)
             run(_PUT_RECORDS, [row for row in records if row[2] is not None])
             run(_DROP_RECORDS, [row[:2] for row in records if row[2] is None])
             self._put_scripts(batch.scripts)
             change = self._change_history(batch) if batch.history or batch.erased else None
             entries += [self._files.place(*day) for day in lines_by_day(batch.accounting).items()]
+        if batch.raises_format:
+            self.format = NEWEST_FORMAT
         if change:
             self._recount(*change)
 
