@@ -13,6 +13,7 @@ from pbspy.local.home import Home, add_home_option, find_home
 from pbspy.local.releases import releases_in, upgrade_advice
 
 _PATIENCE = 15
+_AT_WORK = {"server": "the leader", "standby": "the standby", "scheduler": "the working scheduler"}
 
 
 def _site_conf(home: Home, is_named: bool) -> dict[str, str]:
@@ -82,7 +83,12 @@ def main(argv: list[str]) -> int:
     if health.get("scheduler") is False and all(daemon.name != "scheduler" for daemon in daemons):
         problems.append("no scheduler is connected; start pbs_sched on a server's host")
     rows |= {name: state for name, state in nodes.items() if name not in rows}
-    for name, release in releases_in(health).items():
+    releases = releases_in(health)
+    if len(hosts) > 1 and releases:
+        # This host's own server and scheduler may be the ones that wait.
+        known = {words: releases.pop(name) for name, words in _AT_WORK.items() if name in releases}
+        rows["servers"] = "; ".join(f"{words} is pbspy {release}" for words, release in known.items())
+    for name, release in releases.items():
         rows[name] = f"{rows.get(name, 'connected')}; pbspy {release}"
     if "store" in health:
         rows["store"] = health["store"]

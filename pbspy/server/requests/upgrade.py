@@ -37,8 +37,8 @@ async def finalise(session: Session, asked: FinalisePayload) -> admin.FinaliseAn
     was_pending = committer.keeps_earlier_format
     if was_pending:
         if (behind := _not_upgraded(session.services)) and not asked.force:
-            text = f"Not all daemons run pbspy {RELEASE} yet: {behind}"
-            raise PbsError(errors.BAD_STATE, text, hint="upgrade them first, or use --force")
+            text = f"Not all daemons run pbspy {RELEASE} yet: {behind}; upgrade them first, or use --force"
+            raise PbsError(errors.BAD_STATE, text)
         committer.raise_format()
         log.info("%s finalises the upgrade: the store gets format %d", session.caller, NEWEST_FORMAT)
     await committer.durable()
