@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from pbspy.ifl.calls.insight import HISTORY, HistoryQuery
 from pbspy.ifl.calls.why import WHY
 from pbspy.web.access import Pbs
-from pbspy.web.jobs import JobId
+from pbspy.web.jobs import JobId, Vnodes
 
 router = APIRouter(tags=["jobs"])
 
@@ -76,6 +76,7 @@ class FinishedJob(BaseModel):
     used_walltime: int | None = Field(validation_alias="walltime")
     used_cput: int | None = Field(validation_alias="cput")
     comment: str | None
+    vnodes: Vnodes | None = None
 
 
 class HistoryPage(BaseModel):

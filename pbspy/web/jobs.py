@@ -22,6 +22,13 @@ JobId = Annotated[
 HoldTypes = Annotated[str, Query(pattern="^[uos]{1,3}$", description="As after qhold -h")]
 
 
+class Vnodes(BaseModel):
+    """Where a job runs or ran."""
+
+    count: int
+    first: list[str] = Field(description="The names of up to two")
+
+
 class JobSummary(BaseModel):
     """Times are seconds since 1970. The resources are totals, for one subjob if this is an array."""
 
@@ -43,6 +50,8 @@ class JobSummary(BaseModel):
     exit_status: int | None
     subjobs: int | None = Field(description="How many an array has")
     comment: str | None
+    wait_reason: str | None = Field(None, description="What keeps it waiting now, if that is known")
+    vnodes: Vnodes | None = None
 
 
 class Job(JobSummary):

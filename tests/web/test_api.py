@@ -76,6 +76,22 @@ def test_why_names_the_job_in_the_way(web):
     assert [each["id"] for each in why["obstacles"]] == [big]
 
 
+def test_a_job_shows_its_nodes_or_why_it_waits_apart_from_its_comment(web):
+    big = web.submit(resources={"select": "2:ncpus=4"})
+    web.cluster.wait_for(big, "R")
+    assert (web.job(big)["vnodes"], web.job(big)["wait_reason"]) == (
+        {"count": 2, "first": ["node1", "node2"]},
+        None,
+    )
+    waiting = web.submit()
+    until(lambda: web.job(waiting)["wait_reason"])
+    shown = web.job(waiting)
+    assert (shown["comment"], shown["vnodes"]) == (f"Not Running: {shown['wait_reason']}", None)
+    web.clear()
+    ended = {job["id"]: job["vnodes"] for job in web.api.get("/history").json()["items"]}
+    assert (ended[big]["count"], ended[waiting]) == (2, None)
+
+
 def test_the_history_is_paged_from_the_newest(web):
     ids = [web.submit_held(project="paged") for _ in range(3)]
     web.clear()

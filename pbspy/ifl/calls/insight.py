@@ -38,6 +38,11 @@ class SubjobCounts(TypedDict):
     failed_indices: str
 
 
+class VnodesInBrief(TypedDict):
+    count: int
+    first: list[str]
+
+
 class HistoryRow(TypedDict):
     id: str
     name: str
@@ -53,6 +58,7 @@ class HistoryRow(TypedDict):
     ended: int | None
     wait: int | None
     nodes: int | None
+    vnodes: VnodesInBrief | None
     ncpus: float
     ngpus: float
     walltime: float | None

@@ -2,7 +2,7 @@
 
 from typing import Literal, NotRequired, TypedDict
 
-from pbspy.ifl.calls.insight import ResourceUse
+from pbspy.ifl.calls.insight import ResourceUse, VnodesInBrief
 from pbspy.ifl.calls.named import CallWithText, NamedCall
 
 
@@ -62,6 +62,8 @@ class LiveJobRow(TypedDict):
     exit_status: int | None
     subjobs: int | None
     comment: str | None
+    wait_reason: str | None
+    vnodes: VnodesInBrief | None
 
 
 class JobPageAnswer(TypedDict):

@@ -9,7 +9,7 @@ from pbspy.ifl import errors, protocol
 from pbspy.ifl.calls.submission import ReservationFit, ReservationMisfit
 from pbspy.ifl.errors import BadValue, PbsError
 from pbspy.model.attributes import SET, UNSET, Change, Role
-from pbspy.model.decisions import Question
+from pbspy.model.decisions import Question, QuestionKind
 from pbspy.model.record import Record, replace
 from pbspy.model.reservation import Reservation, Terms
 from pbspy.model.reservation_attributes import reserved_nodes, without_secrets
@@ -123,7 +123,9 @@ async def dry_run(session: Session, wish: DryRunPayload) -> ReservationFit | Res
     if not draft.schedule.first.placement:
         scheduler = session.services.scheduler
         async with scheduler.quick_inquiries.turn_of(session.caller.user):
-            answer = await scheduler.ask(Question(0, "reserve", reservation=without_secrets(draft)))
+            answer = await scheduler.ask(
+                Question(0, QuestionKind.RESERVE, reservation=without_secrets(draft))
+            )
         if answer.schedule is None:
             return ReservationMisfit(reason=answer.text)
         placed, reason = replace(draft, schedule=answer.schedule), answer.text

@@ -2,7 +2,7 @@
 
 import { get } from "./api.js";
 import { $, address, h, link, meter, show, swatch, tabs } from "./dom.js";
-import { colourOf, duration, extent, moment, nodesIn, number, short, stateOf } from "./words.js";
+import { colourOf, duration, extent, moment, number, short, stateOf } from "./words.js";
 
 const PAGE = 50;
 const LETTERS = { All: "", Running: "RSE", Queued: "QB", Held: "HW", Finished: "F" };
@@ -25,9 +25,10 @@ function timing(job, now) {
 
 function remark(job) {
   if (job.exit_status) return `Exit status ${job.exit_status}`;
-  if (!job.comment?.startsWith("Job run at")) return (job.comment ?? "").replace(/^Not Running: /, "");
-  const nodes = nodesIn(job.comment);
-  return `On ${nodes.slice(0, 2).join(", ")}${nodes.length > 2 ? ` and ${number(nodes.length - 2)} more` : ""}`;
+  if (job.wait_reason) return job.wait_reason;
+  if (!job.vnodes) return job.comment ?? "";
+  const { count, first } = job.vnodes;
+  return `On ${first.join(", ")}${count > first.length ? ` and ${number(count - first.length)} more` : ""}`;
 }
 
 function row(job, now, chosen) {
@@ -40,7 +41,7 @@ function row(job, now, chosen) {
     h(`span.pill.${stateOf(job)}`, {}, stateOf(job)),
     (job.subjobs ? `${number(job.subjobs)} × ` : "") + extent(job),
     timing(job, now),
-    h("span", { title: comment }, comment),
+    h("span", { title: job.comment ?? comment }, comment),
   ];
   return h(job.id === chosen ? "tr.chosen" : "tr", { "data-job": job.id }, cells.map((cell) => h("td", {}, cell)));
 }

@@ -16,6 +16,7 @@ from pbspy.model.values import amount
 from pbspy.server.archive import PAGE
 from pbspy.server.core.lookup import recorded_subjobs
 from pbspy.server.requests.insight.finding import Payload, sees_all_jobs, visible_job
+from pbspy.server.requests.vnodes import vnodes_of
 from pbspy.server.session import Session
 from pbspy.server.store.search import Cursor, Search
 
@@ -126,6 +127,7 @@ def row_of(job: Job) -> HistoryRow:
         "ended": job.ended,
         "wait": None if started is None else max(0, started - job.created),
         "nodes": len({seat.host for seat in run.seats}) if run else None,
+        "vnodes": vnodes_of(job),
         "ncpus": amount(asked.get("ncpus")),
         "ngpus": amount(asked.get("ngpus")),
         "walltime": amount(used["walltime"]) if "walltime" in used else None,

@@ -17,7 +17,7 @@ from pbspy.ifl.calls.insight import (
     ShareAnswer,
 )
 from pbspy.ifl.errors import PbsError
-from pbspy.model.decisions import Question
+from pbspy.model.decisions import Question, QuestionKind
 from pbspy.model.job import DEFAULT_PROJECT, Job
 from pbspy.model.node import Node
 from pbspy.model.reservation import Reservation, nodes_of
@@ -93,7 +93,7 @@ async def share(session: Session, asked: SharePayload) -> ShareAnswer:
     group = account.group if account else ""
     job = Job(id="", number=0, owner=user, user=user, group=group, queue=queue, project=asked.project)
     async with session.services.scheduler.inquiries.turn_of(user):
-        answer = await session.services.scheduler.ask(Question(0, "share", job=job), 10)
+        answer = await session.services.scheduler.ask(Question(0, QuestionKind.SHARE, job=job), 10)
     if answer.text:
         raise PbsError(errors.NO_SCHEDULER, answer.text)
     standing = answer.standing

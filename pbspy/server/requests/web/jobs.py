@@ -14,8 +14,9 @@ from pbspy.model.values import LARGEST, MAX_TEXT, amount
 from pbspy.server.core.state import State
 from pbspy.server.pace import Pace
 from pbspy.server.requests.insight.finding import sees_all_jobs, visible_job
+from pbspy.server.requests.vnodes import vnodes_of
 from pbspy.server.session import Session
-from pbspy.server.status.job_view import comment
+from pbspy.server.status.job_view import comment, wait_reason
 
 JOBS_PER_TURN = 5000
 
@@ -73,7 +74,17 @@ def summary(state: State, job: Job) -> LiveJobRow:
         "exit_status": job.exit_status,
         "subjobs": len(array.indices) if array else None,
         "comment": comment(state, job),
+        "wait_reason": _why_it_waits(state, job),
+        "vnodes": vnodes_of(job),
     }
+
+
+def _why_it_waits(state: State, job: Job) -> str | None:
+    if aside := state.quarantine_of("job", job.id):
+        return aside.comment
+    if reason := wait_reason(state, job):
+        return reason.comment if reason.never else reason.text
+    return state.explanations.refusals.get(job.id)
 
 
 def _sieve(session: Session, search: JobPagePayload) -> Sieve:
