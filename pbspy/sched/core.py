@@ -88,41 +88,41 @@ class Core:
             self._policies.answers("configured", self.view)
 
     def apply(self, changes: Changes, now: int) -> None:
-        mirror, roster = self.mirror, self.mirror.roster
+        mirror, known_jobs = self.mirror, self.mirror.known_jobs
         self._set_time(now)
         mirror.apply_site(changes)
         if mirror.steering.apply(changes.barred, mirror.now):
             mirror.stamps.settings_changed()
             self._has_cause = True
         self._take_config()
-        news = roster.news
-        roster.undo_provisional()
+        news = known_jobs.news
+        known_jobs.undo_provisional()
         refused = self._unconfirmed(changes)
         by_hand = bool(refused) and any(
-            holds_nodes(job) and job.id not in roster.holding for job in changes.jobs
+            holds_nodes(job) and job.id not in known_jobs.holding for job in changes.jobs
         )
         for job in changes.ended_jobs:
-            roster.drop(job.id)
+            known_jobs.drop(job.id)
             self._memory.immune.discard(job.id)
         for job in *changes.jobs, *changes.usage_changed:
-            roster.put(job)
+            known_jobs.put(job)
         for job_id in refused:
-            roster.park(job_id)
+            known_jobs.park(job_id)
         for job in *changes.usage_changed, *changes.jobs, *changes.ended_jobs:
             if job.run:
                 self._policies.answers("usage_changed", job, self.view)
         self._questions += changes.questions
         if self._confirmer.apply(changes):
-            roster.unpark()
+            known_jobs.unpark()
             self._has_cause = True
         site = (
             changes.server or changes.scheduler or changes.queues or changes.gone_queues or changes.resources
         )
         if site or by_hand or changes.nodes or changes.gone_nodes or changes.ended_jobs:
             # Whatever the server objected to may have changed too.
-            roster.unpark()
+            known_jobs.unpark()
             self._has_cause = True
-        if roster.news != news or refused or changes.questions:
+        if known_jobs.news != news or refused or changes.questions:
             self._has_cause = True
 
     def _unconfirmed(self, changes: Changes) -> list[str]:
@@ -136,8 +136,8 @@ class Core:
             job = sent.get(job_id)
             if job is None:
                 # A subjob that did not start has no record, so only its array's comes back.
-                if (assumed := self.mirror.roster.jobs.get(job_id)) and assumed.array_id in sent:
-                    self.mirror.roster.drop(job_id)
+                if (assumed := self.mirror.known_jobs.by_id.get(job_id)) and assumed.array_id in sent:
+                    self.mirror.known_jobs.drop(job_id)
             elif holds_nodes(job) and job.run:
                 if isinstance(decision, Resume) and job.state == "S":
                     refused.append(job_id)
@@ -152,7 +152,7 @@ class Core:
         self._set_time(now)
         self._take_config()
         if mirror.now >= self._timed_cycle:
-            mirror.roster.unpark()
+            mirror.known_jobs.unpark()
             self._memory.immune.clear()
         has_cause = self._has_cause or mirror.now >= self.next_wake
         if not (has_cause or self._following_up):
@@ -200,9 +200,9 @@ class Core:
         if mirror.server.scheduling:
             self._policies.answers("begin_cycle", view)
             yield from self._confirmer.decide()
-            if mirror.roster.backlog.shapes or self.plans.plans:
+            if mirror.known_jobs.backlog.shapes or self.plans.plans:
                 mirror.settle()
-                mirror.roster.backlog.split_by(self._job_fields())
+                mirror.known_jobs.backlog.split_by(self._job_fields())
                 yield from Cycle(view, self.plans, self._skip_cache, self._memory).run(out_of_time)
             self._policies.answers("end_cycle", view)
         while mirror.new_guesses:
@@ -212,9 +212,9 @@ class Core:
     def _needs_the_timeline(self) -> bool:
         """An idle site's is not built: its nodes may be arriving by the thousand."""
         mirror = self.mirror
-        if mirror.server.scheduling and mirror.roster.backlog.shapes:
+        if mirror.server.scheduling and mirror.known_jobs.backlog.shapes:
             return True
-        if self._questions or self._forced or mirror.holdings or mirror.roster.holding:
+        if self._questions or self._forced or mirror.holdings or mirror.known_jobs.holding:
             return True
         return mirror.next_change < FOREVER
 

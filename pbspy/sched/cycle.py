@@ -58,7 +58,7 @@ class Cycle:
         self._view, self._mirror, self._policies = view, view.mirror, view.policies
         self._plans, self._skip_cache, self._memory = plans, skip_cache, memory
         self._backfill: Backfill | None = view.policies.first("backfill", view)
-        self._shapes = [shape for shape in view.mirror.roster.backlog.shapes.values() if shape.seek(0)]
+        self._shapes = [shape for shape in view.mirror.known_jobs.backlog.shapes.values() if shape.seek(0)]
         keys = sorted(view.policies.joined("sort_keys", view), key=lambda each: each.stage)
         self._turns = TurnOrder(self._shapes, keys, view.policies)
         if first := set(memory.owed):
@@ -212,10 +212,10 @@ class Cycle:
         if queue.reservation and job.queue not in mirror.bookings.calendars:
             return _NO_RESERVATION
         if job.state != "S" and (job.array or job.index is not None):
-            array = mirror.roster.jobs.get(job.script_id, job)
+            array = mirror.known_jobs.by_id.get(job.script_id, job)
             if (
                 array.max_run_subjobs is not None
-                and mirror.roster.subjobs_begun[array.id] >= array.max_run_subjobs
+                and mirror.known_jobs.subjobs_begun[array.id] >= array.max_run_subjobs
             ):
                 return _TOO_MANY_SUBJOBS
         refusal: Refusal | None = self._policies.first("admit", shape, self._view)
@@ -300,28 +300,28 @@ class Cycle:
 
 def start(mirror: Mirror, candidate: Candidate, slot: Slot) -> StartJob | Resume:
     """Decide to start a job, and assume from now on that it runs."""
-    job, roster = candidate.job, mirror.roster
+    job, known_jobs = candidate.job, mirror.known_jobs
     if job.state == "S" and job.run:
-        roster.put(replace(job, state="R", run=job.run.resumed(mirror.now)))
+        known_jobs.put(replace(job, state="R", run=job.run.resumed(mirror.now)))
         mirror.claim(job.id)
         return Resume(job.id, job.run.attempt)
     # Whatever can fail comes before anything is assumed.
     placement, takes = slot.fit.placement(), slot.fit.takes()
     walltime = None if candidate.longest is None else min(slot.length.limit, candidate.longest)
     if job.array:
-        job = roster.next_subjob(job)
-    roster.assume_started(job, placement, mirror.now, walltime)
+        job = known_jobs.next_subjob(job)
+    known_jobs.assume_started(job, placement, mirror.now, walltime)
     mirror.claim(job.id, takes)
     return StartJob(job.id, job.version, placement, walltime)
 
 
 def preempt(mirror: Mirror, victim: Victim) -> Preempt:
-    job = mirror.roster.running[victim.job.id]
+    job = mirror.known_jobs.running[victim.job.id]
     assert job.run
     if victim.how == "suspend":
-        mirror.roster.put(replace(job, state="S", run=job.run.suspended("scheduler", mirror.now)))
+        mirror.known_jobs.put(replace(job, state="S", run=job.run.suspended("scheduler", mirror.now)))
     else:
-        mirror.roster.put(replace(job, run=replace(job.run, stopping=victim.how)))
+        mirror.known_jobs.put(replace(job, run=replace(job.run, stopping=victim.how)))
     return Preempt(job.id, job.run.attempt, victim.how)
 
 

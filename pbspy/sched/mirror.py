@@ -19,7 +19,7 @@ from pbspy.sched.faults import Culprits
 from pbspy.sched.ledger import Length, NodeCalendar
 from pbspy.sched.levels import ALL_SLOTS, POOL, SLOTS, Take
 from pbspy.sched.nodes import NodeTable, same_layout
-from pbspy.sched.roster import Roster, is_suspended
+from pbspy.sched.roster import KnownJobs, is_suspended
 from pbspy.sched.stamps import Stamps
 from pbspy.sched.steering import Steering
 from pbspy.sched.timeline import Claim
@@ -48,7 +48,7 @@ class Mirror:
         self.queues: dict[str, Queue] = {}
         self.nodes: dict[str, Node] = {}
         self.stamps = Stamps()
-        self.roster = Roster(self.queues, notify, faults, self.stamps)
+        self.known_jobs = KnownJobs(self.queues, notify, faults, self.stamps)
         self.bookings = Bookings(faults)
         self.steering = Steering()
         self.table = NodeTable((), self.catalog, None)
@@ -62,7 +62,7 @@ class Mirror:
         self._guess_ends: list[tuple[int, str]] = []
 
     def apply_site(self, changes: Changes) -> None:
-        """All but the jobs, which go to `roster`."""
+        """All but the jobs, which go to `known_jobs`."""
         self._apply_nodes(changes)
         if changes.resources is not None:
             self.catalog = {**BUILT_IN, **{resource.name: resource for resource in changes.resources}}
@@ -133,14 +133,16 @@ class Mirror:
             self.stamps.resources_freed()
         for queue in self.bookings.advance(self.calendar, self.table, self.queues):
             self.stamps.settings_changed()
-            self.roster.to_claim.update(job.id for job in self.roster.holding.values() if job.queue == queue)
+            self.known_jobs.to_claim.update(
+                job.id for job in self.known_jobs.holding.values() if job.queue == queue
+            )
         while self._guess_ends and self._guess_ends[0][0] <= self.now:
             end, job_id = heappop(self._guess_ends)
             if (holding := self.holdings.get(job_id)) and holding.claim.end == end:
-                self.roster.to_claim.add(job_id)
-        while self.roster.to_claim:
+                self.known_jobs.to_claim.add(job_id)
+        while self.known_jobs.to_claim:
             self.stamps.resources_freed()
-            self.claim(self.roster.to_claim.pop())
+            self.claim(self.known_jobs.to_claim.pop())
 
     def _rebuild(self) -> None:
         self._built = self.stamps.layout
@@ -152,7 +154,7 @@ class Mirror:
         self.calendar = NodeCalendar(capacity, self.table.all, self.now)
         self.bookings.rebuild(self.calendar, self.table, self.server)
         self.holdings.clear()
-        self.roster.to_claim.update(self.roster.holding)
+        self.known_jobs.to_claim.update(self.known_jobs.holding)
 
     def _new_table(self) -> NodeTable:
         try:
@@ -200,11 +202,11 @@ class Mirror:
 
     def claim(self, job_id: str, takes: tuple[Take, ...] | None = None) -> None:
         """Bring a job's claim up to date. The caller may know its `takes` already."""
-        self.roster.to_claim.discard(job_id)
+        self.known_jobs.to_claim.discard(job_id)
         old = self.holdings.pop(job_id, None)
         if old:
             old.calendar.release(old.claim)
-        job = self.roster.holding.get(job_id)
+        job = self.known_jobs.holding.get(job_id)
         if not job or not job.run:
             return
         try:

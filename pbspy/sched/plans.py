@@ -41,7 +41,7 @@ class BackfillPlans:
         self._counts.clear()
         self._unconfirmed = dict.fromkeys(self.plans)
         for job_id, plan in list(self.plans.items()):
-            waiting = mirror.roster.backlog.jobs.get(job_id)
+            waiting = mirror.known_jobs.backlog.jobs.get(job_id)
             gone = waiting is None or waiting[0].version != plan.version
             if self._keep:
                 outdated = plan.slot.start < mirror.now
@@ -127,10 +127,10 @@ class BackfillPlans:
 
     def estimates(self, faults: Culprits) -> Iterator[Estimate]:
         """Those that have changed."""
-        roster = self._mirror.roster
+        known_jobs = self._mirror.known_jobs
         for job_id in [job_id for job_id in self._published if job_id not in self.plans]:
             del self._published[job_id]
-            if job_id in roster.jobs and job_id not in roster.running:
+            if job_id in known_jobs.by_id and job_id not in known_jobs.running:
                 yield Estimate(job_id, {})
         for job_id, plan in self.plans.items():
             slot = plan.slot
@@ -138,7 +138,7 @@ class BackfillPlans:
             if self._published.get(job_id) != estimate:
                 self._published[job_id] = estimate
                 try:
-                    values = _estimated(slot, roster.jobs[job_id])
+                    values = _estimated(slot, known_jobs.by_id[job_id])
                 except Exception as error:
                     faults.blame("job", job_id, error)
                 else:

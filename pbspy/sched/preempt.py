@@ -74,7 +74,7 @@ class _Room:
         holding = self._mirror.holdings.get(job.id)
         if not holding or holding.calendar is not calendar or job.id in self.evicted:
             return False
-        if job.id not in self._mirror.roster.running:
+        if job.id not in self._mirror.known_jobs.running:
             return False
         takes = holding.claim.takes
         if not any(name in self._pools or (name == SLOTS and mask & self._of_use) for name, _, mask in takes):

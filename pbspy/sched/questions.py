@@ -24,9 +24,9 @@ def candidate_of(job: Job, view: ClusterView) -> Candidate:
 
 
 def _find(question: Question, view: ClusterView) -> Job | None:
-    job = question.job or view.mirror.roster.jobs.get(question.job_id)
+    job = question.job or view.mirror.known_jobs.by_id.get(question.job_id)
     if job is None and (name := JobName.parse(question.job_id)) and name.index is not None:
-        array = view.mirror.roster.array_of(question.job_id)
+        array = view.mirror.known_jobs.array_of(question.job_id)
         if array and array.array and name.index in array.array.pending:
             job = subjob_of(array, name.index)
     return job if job and job.queue in view.queues and job.chunks else None
@@ -45,7 +45,7 @@ def run(question: Question, view: ClusterView, plans: BackfillPlans) -> Answer:
     refusal = candidate.hopeless()
     if refusal or not (slot := candidate.now()):
         return _not_started(question, wait_reason(refusal or candidate.misfit()))
-    view.mirror.roster.take_out_of_turn(job)
+    view.mirror.known_jobs.take_out_of_turn(job)
     decision = start(view.mirror, candidate, slot)
     assert isinstance(decision, StartJob)
     return Answer(question.number, start=decision)
@@ -104,7 +104,7 @@ def answer(question: Question, view: ClusterView, plans: BackfillPlans) -> Answe
         failure = _not_started(question, wait_reason(refusal_after(error)))
     except Exception as error:
         failure = Answer(question.number, "the scheduler failed on this question; see its log")
-        if question.job_id in view.mirror.roster.jobs:
+        if question.job_id in view.mirror.known_jobs.by_id:
             view.faults.blame("job", question.job_id, error)
         else:
             view.policies.failed("a question could not be answered", error)

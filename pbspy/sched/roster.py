@@ -34,7 +34,7 @@ def same_use(one: Job, other: Job) -> bool:
     )
 
 
-class Roster:
+class KnownJobs:
     """`notify` gets the name of a hook, and the job that started or stopped."""
 
     def __init__(
@@ -44,7 +44,7 @@ class Roster:
         faults: Culprits,
         stamps: Stamps,
     ) -> None:
-        self.jobs: dict[str, Job] = {}
+        self.by_id: dict[str, Job] = {}
         self.running: dict[str, Job] = {}
         self.holding: dict[str, Job] = {}  # the running and the suspended
         self.backlog = Backlog(queues)
@@ -69,7 +69,7 @@ class Roster:
         if job.finished:
             self.drop(job.id)
             return
-        self.jobs[job.id] = job
+        self.by_id[job.id] = job
         self._hold(job.id, job if holds_nodes(job) else None)
         if job.array:
             self._line_up(job.id, iter(job.array.ready))
@@ -84,7 +84,7 @@ class Roster:
             self.backlog.discard(job.id)
 
     def drop(self, job_id: str) -> None:
-        self.jobs.pop(job_id, None)
+        self.by_id.pop(job_id, None)
         self._indices.pop(job_id, None)
         self._parked.pop(job_id, None)
         self._hold(job_id, None)
@@ -141,8 +141,8 @@ class Roster:
 
     def take_out_of_turn(self, job: Job) -> None:
         """Before a start for qrun, which is assumed for one cycle only: the server is silent if it fails."""
-        self._provisional.setdefault(job.id, self.jobs.get(job.id))
-        parent = self.jobs.get(job.array_id or "")
+        self._provisional.setdefault(job.id, self.by_id.get(job.id))
+        parent = self.by_id.get(job.array_id or "")
         if parent and parent.array and job.index is not None:
             self._provisional.setdefault(parent.id, parent)
             pending = parent.array.pending - IndexSet.of(job.index)
@@ -172,11 +172,11 @@ class Roster:
         name = JobName.parse(subjob_id)
         if name is None or name.index is None:
             return None
-        return self.jobs.get(f"{name.number}[].{name.server}")
+        return self.by_id.get(f"{name.number}[].{name.server}")
 
     def park(self, job_id: str) -> None:
         """The server refused to start it. Trying again at once would never end."""
-        job = self.jobs.get(job_id) or self.array_of(job_id)
+        job = self.by_id.get(job_id) or self.array_of(job_id)
         if job:
             self._parked[job.id] = job.version
             self.backlog.discard(job.id)
@@ -184,7 +184,7 @@ class Roster:
     def unpark(self) -> None:
         parked, self._parked = self._parked, {}
         for job_id in parked:
-            self.put(self.jobs[job_id])
+            self.put(self.by_id[job_id])
 
 
 def subjob_of(array: Job, index: int) -> Job:

@@ -66,11 +66,11 @@ class ClusterView:
 
     @property
     def running(self) -> Mapping[str, Job]:
-        return self.mirror.roster.running
+        return self.mirror.known_jobs.running
 
     @property
     def shapes(self) -> Collection[JobShape]:
-        return self.mirror.roster.backlog.shapes.values()
+        return self.mirror.known_jobs.backlog.shapes.values()
 
     @property
     def layout(self) -> int:

@@ -148,7 +148,7 @@ def _in_use(mirror: Mirror, reservation: Reservation) -> dict[str, Resources]:
     if reservation.phase != "running":
         return {}
     parts: defaultdict[str, list[Resources]] = defaultdict(list)
-    for job in mirror.roster.holding.values():
+    for job in mirror.known_jobs.holding.values():
         if job.run is None or job.queue != reservation.queue:
             continue
         for chunk in job.run.placement:

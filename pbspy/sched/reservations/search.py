@@ -182,9 +182,9 @@ class ReservationSearch:
     def _listed(self, ids: Collection[str]) -> str:
         """Reservations first. The text is mailed to the owner, whoever asked, and so goes by its rights."""
         mirror, reader = self._view.mirror, self._candidate.job.owner
-        jobs = [mirror.roster.jobs[each] for each in ids if each in mirror.roster.jobs]
+        jobs = [mirror.known_jobs.by_id[each] for each in ids if each in mirror.known_jobs.by_id]
         shown = [job for job in jobs if mirror.server.query_other_jobs or job.owner == reader]
-        names = [f"reservation {each}" for each in ids if each not in mirror.roster.jobs]
+        names = [f"reservation {each}" for each in ids if each not in mirror.known_jobs.by_id]
         if len(shown) < len(jobs):
             names.append("other users' jobs")
         names += [f"job {job.id}" for job in shown]

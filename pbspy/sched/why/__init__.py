@@ -34,7 +34,7 @@ def _why(core: Core, question: Question) -> Answer:
         start = None if inquiry.eligible_at is None else max(inquiry.eligible_at, core.mirror.now)
         return Answer(question.number, findings=Findings(nodes_now=nodes, start=start))
     findings = Findings()
-    if job.id in core.mirror.roster.backlog.jobs:
+    if job.id in core.mirror.known_jobs.backlog.jobs:
         findings = rehearse(core, partial(_examine, core, job, inquiry), Findings)
     if any(findings.reason == each.reason for each in UNTRIED):
         return Answer(question.number, findings=findings)
@@ -43,7 +43,7 @@ def _why(core: Core, question: Question) -> Answer:
 
 
 def _examine(core: Core, job: Job, inquiry: Inquiry) -> Findings:
-    verdict = core.mirror.roster.backlog.jobs[job.id][1].verdict
+    verdict = core.mirror.known_jobs.backlog.jobs[job.id][1].verdict
     position, waiting = obstacles.place_in_line(core, job)
     if verdict is None:
         return Findings(

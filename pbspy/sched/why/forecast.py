@@ -36,7 +36,9 @@ def forecast(core: Core, job: Job, eligible_at: int) -> Forecast:
         now = max(mirror.now + 1, min(timer if timer < horizon else FOREVER, due, *ends.values()))
         if now >= FOREVER:
             return Forecast()
-        over = tuple(ended(mirror.roster.jobs[job_id], now) for job_id, end in ends.items() if end <= now)
+        over = tuple(
+            ended(mirror.known_jobs.by_id[job_id], now) for job_id, end in ends.items() if end <= now
+        )
         if nodes_given(core, job, Changes(ended_jobs=over, jobs=(job,) if due <= now else ()), now):
             return Forecast(now if now < horizon else None, None, tuple(each.id for each in over))
     return _from_the_timeline(core, job, horizon)
@@ -59,5 +61,5 @@ def _ends(core: Core) -> dict[str, int]:
     mirror.settle()
     return {
         job.id: 0 if job.state == "E" or (job.run and job.run.stopping) else mirror.holdings[job.id].claim.end
-        for job in mirror.roster.running.values()
+        for job in mirror.known_jobs.running.values()
     }

@@ -34,7 +34,7 @@ def _sort_key(core: Core) -> Callable[[Shape, int], Any]:
 
 def place_in_line(core: Core, job: Job) -> tuple[int | None, int]:
     """And how many jobs could start. An array counts as one."""
-    backlog, key = core.mirror.roster.backlog, _sort_key(core)
+    backlog, key = core.mirror.known_jobs.backlog, _sort_key(core)
     own = backlog.jobs[job.id][1]
     try:
         mine = key(own, [each.id for each in own.jobs].index(job.id))
@@ -50,7 +50,7 @@ def in_the_way(core: Core, job: Job, verdict: Refusal, last_to_end: Sequence[str
         return ()
     if verdict == OUT_OF_ORDER:
         return _first_in_line(core)
-    misfit = core.mirror.roster.backlog.jobs[job.id][1].request.misfit
+    misfit = core.mirror.known_jobs.backlog.jobs[job.id][1].request.misfit
     claims = _competing(candidate, mirror.now, verdict) if misfit and misfit[1] == verdict else []
     # What a limit counts is up to its policy, but the forecast shows whose end lifts it.
     claims = claims or [mirror.holdings[each].claim for each in last_to_end if each in mirror.holdings]
@@ -60,7 +60,7 @@ def in_the_way(core: Core, job: Job, verdict: Refusal, last_to_end: Sequence[str
 
 
 def _first_in_line(core: Core) -> tuple[Obstacle, ...]:
-    shapes = core.mirror.roster.backlog.shapes.values()
+    shapes = core.mirror.known_jobs.backlog.shapes.values()
     stuck = [shape for shape in shapes if shape.request.misfit and shape.verdict is shape.request.misfit[1]]
     first = min(stuck, key=partial(_first_key, _sort_key(core)), default=None)
     return (Obstacle("earlier job", first.jobs[0].id),) if first else ()
@@ -101,8 +101,8 @@ def _sharing(candidate: Candidate, claims: Iterable[Claim], takes: Iterable[Take
 def _describe(core: Core, claim: Claim) -> Obstacle:
     mirror = core.mirror
     start, end = (time if time < mirror.now + HORIZON else None for time in (claim.start, claim.end))
-    if (holder := mirror.roster.holding.get(claim.owner)) and holder.run:
+    if (holder := mirror.known_jobs.holding.get(claim.owner)) and holder.run:
         return Obstacle("running job", claim.owner, holder.run.started, end)
     return Obstacle(
-        "top job" if claim.owner in mirror.roster.jobs else "reservation", claim.owner, start, end
+        "top job" if claim.owner in mirror.known_jobs.by_id else "reservation", claim.owner, start, end
     )

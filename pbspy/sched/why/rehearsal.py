@@ -91,13 +91,13 @@ def nodes_given(core: Core, job: Job, changes: Changes, now: int | None = None) 
     mirror = core.mirror
     if now is None:
         now = mirror.now
-    started = None if job.array else mirror.roster.running.get(job.id)
+    started = None if job.array else mirror.known_jobs.running.get(job.id)
     if started is None:
         core.apply(changes, now)
         for decision in list(core.cycle(now)):
             start = decision.start if isinstance(decision, Answer) else decision
             if isinstance(start, StartJob | Resume):
-                other = mirror.roster.jobs[start.job_id]
+                other = mirror.known_jobs.by_id[start.job_id]
                 if job.id in (other.id, other.array_id):
                     started = other
                     break

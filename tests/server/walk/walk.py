@@ -246,7 +246,7 @@ class Walk:
     def _can_never_run(self, job):
         """By what its owner is told."""
         comment = self.world.shown(job.id).get("comment", "")
-        backlog = self.world.core.mirror.roster.backlog
+        backlog = self.world.core.mirror.known_jobs.backlog
         if job.state == "B" and job.id in backlog.jobs:
             # The comment of an array that has begun says only that.
             verdict = backlog.jobs[job.id][1].verdict
