@@ -10,6 +10,7 @@ from pbspy.model.run import Allocation, Exit, Run
 from pbspy.model.stages.job import waiting_for_stagein
 from pbspy.model.stages.run import NEVER_BEGAN, runs_again, without_nodes
 from pbspy.model.values import Resources, amount
+from pbspy.model.wait_reason import WaitReason, refused_by_server
 from pbspy.server.core import accounting, lifecycle, setbacks
 from pbspy.server.core.txn import Event, Txn
 
@@ -52,7 +53,7 @@ def used_since_release(run: Run) -> Resources:
 def _finish(txn: Txn, job: Job, run: Run, status: int) -> None:
     substate, ending = _ending(job, status)
     if status == Exit.HOOK_DELETE:
-        comment = f"Not Running: PBS Error: Execution server rejected request and {ending}"
+        comment = refused_by_server(f"Execution server rejected request and {ending}").comment
     else:
         comment = f"{job.comment or 'Job ran'} and {ending}"
         if run.note:
@@ -77,7 +78,7 @@ def _requeue(txn: Txn, job: Job, run: Run) -> None:
         job = _with_released_nodes(job, run.original)
     if "min_walltime" in job.resources and "walltime" in job.derived:
         job = replace(job, resources={name: v for name, v in job.resources.items() if name != "walltime"})
-    comment = f"Not Running: {run.note}" if run.note else None
+    comment = WaitReason(run.note).comment if run.note else None
     job = replace(job, run=None, stageout_status=None, comment=comment)
     if run.fault or run.exit_status in (*NEVER_BEGAN, Exit.NODE_LOST, Exit.SISTER_LOST):
         job = _after_failure(txn, job, run)

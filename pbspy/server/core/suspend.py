@@ -11,6 +11,7 @@ from pbspy.ifl.errors import PbsError
 from pbspy.model.attributes import Role
 from pbspy.model.job import Job
 from pbspy.model.orders import Amend, Signal, Write
+from pbspy.model.preempt_order import PreemptMethod, preempt_methods
 from pbspy.model.record import replace
 from pbspy.model.run import Run
 from pbspy.model.site import Rules
@@ -25,11 +26,7 @@ from pbspy.server.core.txn import Event, Txn
 
 MAX_MESSAGE = 65536
 _STANDARD_ERROR = 2
-_METHODS: dict[str, tuple[Literal["suspend", "requeue", "delete"], str]] = {
-    "S": ("suspend", "S"),
-    "R": ("requeue", "Q"),
-    "D": ("delete", "D"),
-}
+_IFL_LETTERS: dict[PreemptMethod, str] = {"suspend": "S", "requeue": "Q", "delete": "D"}
 _SUSPENSIONS = ("suspend", "resume", "admin-suspend", "admin-resume")
 
 
@@ -66,7 +63,7 @@ def go_on(txn: Txn, errand: Errand) -> Errand | None:
     return None
 
 
-def preempt(txn: Txn, caller: Caller, job: Job, how: Literal["suspend", "requeue", "delete"]) -> None:
+def preempt(txn: Txn, caller: Caller, job: Job, how: PreemptMethod) -> None:
     if not is_running(job) or (how == "requeue" and not job.rerunnable):
         raise PbsError(errors.BAD_STATE)
     if how == "suspend":
@@ -79,16 +76,10 @@ def preempt(txn: Txn, caller: Caller, job: Job, how: Literal["suspend", "requeue
 
 def preempt_in_order(txn: Txn, caller: Caller, job: Job) -> str:
     """By the first method of `preempt_order` that works. Returns IFL's letter for it, or 000."""
-    words = txn.state.scheduler.preempt_order.strip('"').split()
-    methods = words[0]
-    if job.run and job.walltime:
-        left = 100 - 100 * (txn.now - job.run.started) / job.walltime
-        for threshold, later in zip(words[1::2], words[2::2], strict=True):
-            methods = later if left <= int(threshold) else methods
-    for how, letter in (_METHODS[method] for method in methods if method in _METHODS):
+    for how in preempt_methods(txn.state.scheduler.preempt_order, job, txn.now):
         with suppress(PbsError):
             preempt(txn, caller, job, how)
-            return letter
+            return _IFL_LETTERS[how]
     return "000"
 
 
