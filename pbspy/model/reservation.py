@@ -13,6 +13,10 @@ from pbspy.model.values import Resources, amount
 # What PBS assumes of a job without a walltime: five years.
 ENDLESS = 5 * 365 * 86400
 
+_ADVANCE = "R"
+_STANDING = "S"
+_MAINTENANCE = "M"
+
 _Kind = frozenset[tuple[str, object]]
 
 
@@ -113,7 +117,7 @@ class Reservation(Record, frozen=True, kw_only=True):
     id: str
     # Rises with each change, so that a decision about an older record is refused.
     version: int = 0
-    # It is `over` from its end or deletion until its last job has gone.
+    # Its stage: see `model.stages.reservation`.
     phase: Literal["unconfirmed", "confirmed", "running", "over"] = "unconfirmed"
     owner: str
     owner_host: str
@@ -146,7 +150,8 @@ class Reservation(Record, frozen=True, kw_only=True):
 
     @property
     def maintenance(self) -> bool:
-        return self.id.startswith("M")
+        """As in PBS, only its id records that: see `id_letter`."""
+        return self.id.startswith(_MAINTENANCE)
 
     @property
     def booked(self) -> bool:
@@ -161,7 +166,7 @@ class Reservation(Record, frozen=True, kw_only=True):
         return self.retry_at is not None and any(() in each for each in self.schedule.placements)
 
     def extent_of(self, position: int) -> Extent:
-        return self.usual if position and self.usual else self.extent
+        return self.extent if position == 0 or self.usual is None else self.usual
 
 
 class Confirm(Message, frozen=True):
@@ -171,6 +176,13 @@ class Confirm(Message, frozen=True):
     version: int
     schedule: Schedule | None = None
     reason: str = ""
+
+
+def id_letter(*, maintenance: bool, standing: bool) -> str:
+    """What a new reservation's id begins with."""
+    if maintenance:
+        return _MAINTENANCE
+    return _STANDING if standing else _ADVANCE
 
 
 def nodes_of(placement: Placement) -> Iterator[str]:

@@ -23,8 +23,8 @@ from pbspy.model.kinds import (
 )
 from pbspy.model.record import replace
 from pbspy.model.reservation import Reservation, Terms
+from pbspy.model.stages.reservation import ReservationStage, reservation_stage, reservation_state
 from pbspy.model.stages.reservation import Status as Status
-from pbspy.model.stages.reservation import reservation_state
 from pbspy.model.values import Resources
 
 MAX_PATIENCE = 86400
@@ -93,8 +93,14 @@ def _duration(reservation: Reservation) -> int:
 
 
 def _start(reservation: Reservation) -> int | None:
-    undecided = reservation.terms.queued_job and reservation.phase == "unconfirmed"
+    undecided = (
+        reservation.terms.queued_job and reservation_stage(reservation) is ReservationStage.UNCONFIRMED
+    )
     return None if undecided else reservation.schedule.first.start
+
+
+def _partition(reservation: Reservation) -> str | None:
+    return None if reservation_stage(reservation) is ReservationStage.UNCONFIRMED else "pbs-default"
 
 
 def _shown(
@@ -140,5 +146,5 @@ RESERVATION_ATTRIBUTES = AttributeTable(
     *map(_term, ("delete_idle_time", "reserve_job")),
     _shown("Submit_Host", TEXT, "owner_host"),
     _shown("comment", TEXT, lambda _: None),  # the server gives one to a reservation that it has set aside
-    _shown("partition", TEXT, lambda r: None if r.phase == "unconfirmed" else "pbs-default"),
+    _shown("partition", TEXT, _partition),
 )

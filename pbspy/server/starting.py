@@ -42,12 +42,13 @@ def _obey(site: Site, order: StartJob, verdict: Verdict) -> int:
     job = start.startable(state, order.job_id)
     if job.version != order.version:
         raise PbsError(errors.BAD_STATE, hint="the job changed while its runjob hooks ran")
-    resized = verdict.changes and effects.resized(state, job, verdict.changes)
+    resized = None
     if verdict.changes:
+        resized = effects.resized(state, job, verdict.changes)
         site.apply(alter.alter, the_server(state), job.id, (), verdict.changes)
     if verdict.rejection is not None:
         raise PbsError(errors.HOOK_ERROR, verdict.rejection)
-    if resized:
+    if resized is not None:
         raise PbsError(
             errors.BAD_STATE, hint=f"a runjob hook changed its {resized}, so it must be placed anew"
         )

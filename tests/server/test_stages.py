@@ -158,7 +158,7 @@ def test_the_fixture_fails_at_a_state_that_is_not_the_runs():
 
 def test_rules_set_a_stage_only_through_the_stage_modules():
     fields = {"state", "substate", "phases", "provisioning", "launched", "stopping", "holds_nodes"}
-    fields.add("suspended_by")
+    fields |= {"suspended_by", "phase"}
     rules = Path(pbspy.server.core.__file__).parent
     found = [
         f"{path.name}:{call.lineno} sets {keyword.arg}"

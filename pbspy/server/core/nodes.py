@@ -49,7 +49,8 @@ def create_node(txn: Txn, caller: Caller, name: str, changes: Sequence[Change]) 
         raise BadValue("a node's name has up to 64 letters, digits, dots, dashes and square brackets")
     if name in state.nodes:
         raise PbsError(errors.NODE_EXISTS)
-    position = next(reversed(state.nodes.values())).position + 1 if state.nodes else 0
+    last = next(reversed(state.nodes.values()), None)
+    position = 0 if last is None else last.position + 1
     node = Node(name=name, position=position, mom=name, state_changed=txn.now, inert={"Port": "15002"})
     node = _changed(txn, caller, node, changes)
     if node.mom not in state.nodes_of_mom:

@@ -14,6 +14,7 @@ from pbspy.model.node import Node
 from pbspy.model.orders import Forget
 from pbspy.model.record import replace
 from pbspy.model.stages.job import finished
+from pbspy.model.stages.reservation import ReservationStage, reservation_stage
 from pbspy.server.core import accounting, alter, arrays, definitions, delete, lifecycle, manage, nodes
 from pbspy.server.core.access import Caller, require, require_control
 from pbspy.server.core.lookup import by_number, parse_id
@@ -203,7 +204,7 @@ def plain(job: Job) -> Job:
 def _remove_reservation(txn: Txn, caller: Caller, reservation_id: str) -> None:
     state = txn.state
     reservation = state.reservations[reservation_id]
-    if reservation.phase != "over":
+    if reservation_stage(reservation) is not ReservationStage.OVER:
         if _goes_well(txn, partial(periods.cancel, txn, caller, reservation_id)):
             return
         txn.account("k" if caller.user == reservation.owner else "K", reservation_id, f"requestor={caller}")

@@ -51,14 +51,15 @@ def propose(state: State, job: Job, placement: Placement, walltime: int | None, 
     run = Run(job.attempts + 1, now, placement, _seats(state, groups), phases)
     if any(_needs_provisioning(state, shares, chunk) for chunk, shares, _ in groups):
         run = awaiting_provisioning(run)
-    walltime = reserved.time_left(state, job, now) or walltime
+    if (time_left := reserved.time_left(state, job, now)) is not None:
+        walltime = time_left
     if walltime is not None:
         resources = by_name(job.resources | {"walltime": walltime})
         job = replace(job, resources=resources, derived=(*job.derived, "walltime"))
     job = replace(
         with_run(lifecycle.accruing(job, now, False), run, now),
         attempts=run.attempt,
-        run_count=(job.run_count or 0) + 1,
+        run_count=1 if job.run_count is None else job.run_count + 1,
         comment=f"Job run at {arrays.moment(now)} on {abridged(placement)}",
     )
     check_fits(state, now, job)

@@ -6,6 +6,7 @@ from pbspy.hooks.calls import Call
 from pbspy.hooks.calls import node_state as state_words
 from pbspy.model.node import Node
 from pbspy.model.reservation import nodes_of
+from pbspy.model.stages.reservation import ReservationStage, reservation_stage
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Txn
 from pbspy.server.status.site_view import node_state
@@ -52,7 +53,7 @@ class NodeStates:
                 names.add(key)
             elif kind == "reservation":
                 for reservation in txn.before[kind, key], state.reservations.get(key):
-                    if reservation and reservation.phase == "running":
+                    if reservation and reservation_stage(reservation) is ReservationStage.RUNNING:
                         names.update(self._with_their_hosts(nodes_of(reservation.schedule.first.placement)))
             elif kind == "job":
                 for job in txn.before[kind, key], state.jobs.get(key):

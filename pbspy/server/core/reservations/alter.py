@@ -17,6 +17,7 @@ from pbspy.model.reservation import (
     is_subset,
 )
 from pbspy.model.reservation_attributes import TERMS
+from pbspy.model.stages.reservation import ReservationStage, reservation_stage
 from pbspy.server.core.access import Caller, require
 from pbspy.server.core.reservations import caps, confirm, maintenance, periods, records, shares, submit
 from pbspy.server.core.reservations.index import Notice
@@ -48,7 +49,7 @@ def alter(
         require(caller, Role.OPERATOR)
     lasting = tuple(change for change in changes if TERMS.find(change[0]).field not in _OF_THE_REQUEST)
     rebooks = asked.resources or (asked.start, asked.end, asked.duration) != (None, None, None)
-    if old.phase == "over" or (rebooks and not old.booked):
+    if reservation_stage(old) is ReservationStage.OVER or (rebooks and not old.booked):
         raise PbsError(errors.BAD_STATE, hint=f"{old.id} is {old.phase}")
     if not rebooks:
         terms = TERMS.apply(old.terms, lasting, Role.MANAGER, state.catalog)

@@ -5,6 +5,7 @@ from pbspy.ifl.errors import PbsError
 from pbspy.model.chunks import Placement, sum_of
 from pbspy.model.reservation import Reservation
 from pbspy.model.resources import format_resource
+from pbspy.model.stages.reservation import ReservationStage, reservation_stage
 from pbspy.model.values import Resources, amount, format_duration
 from pbspy.server.core.placements import by_node
 from pbspy.server.core.reservations.index import hold_of
@@ -23,7 +24,14 @@ def check_share(state: State, wish: Reservation) -> None:
     """For a new reservation."""
     if not wish.capped:
         return
-    everybodys = [wish, *(each for each in state.reservations.values() if each.phase != "over")]
+    everybodys = [
+        wish,
+        *(
+            each
+            for each in state.reservations.values()
+            if reservation_stage(each) is not ReservationStage.OVER
+        ),
+    ]
     own = [each for each in everybodys if each.owner == wish.owner]
     is_crowded = sum([len(each.schedule.spans) for each in everybodys]) > CROWDED_OCCURRENCES
     occurrences = sum([len(each.schedule.spans) for each in own])

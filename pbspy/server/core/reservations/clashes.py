@@ -51,7 +51,8 @@ def check_job(state: State, now: int, job: Job, claim: Claim, since: int | None 
     """A job that starts, resumes or gets more time `since` a moment must not reach into a booking."""
     if not state.reserved.booked_on or state.queues[job.queue].reservation:
         return
-    start, end = max(now, since or now), job_end(job, now) - START_SLACK
+    start = now if since is None else max(now, since)
+    end = job_end(job, now) - START_SLACK
     if start < end:
         calendar = Calendar(state, now, job.owner, (job.id,), [(start, end, 0)], for_a_job=True)
         calendar.require_free(Wish(claim.on_nodes, claim.on_server, job.place.sharing))
@@ -67,9 +68,9 @@ def job_end(job: Job, now: int) -> int:
     """At the latest. Nobody knows for how long a suspended job will keep what it has not freed."""
     run, walltime = job.run, job.walltime
     assert run
-    return max(
-        now + 1, run.started + run.paused + (ENDLESS if walltime is None or run.suspended_by else walltime)
-    )
+    if walltime is None or run.suspended_by:
+        walltime = ENDLESS
+    return max(now + 1, run.started + run.paused + walltime)
 
 
 def _additions(state: State, old: Reservation, new: Reservation) -> Iterator[tuple[Wish, list[Span]]]:
@@ -217,9 +218,10 @@ class Calendar:
 
     def _occurrences(self, other: Reservation) -> Iterator[Rival]:
         footprints, spans = self._state.reserved.footprints(other), other.schedule.spans
-        parts = (
-            [(other.extent, spans[:1]), (other.usual, spans[1:])] if other.usual else [(other.extent, spans)]
-        )
+        if other.usual is None:
+            parts = [(other.extent, spans)]
+        else:
+            parts = [(other.extent, spans[:1]), (other.usual, spans[1:])]
         for extent, part in parts:
             for at, alike in _by_placement(within(part, self._start, self._end), len(footprints)).items():
                 sharing = other.place.sharing

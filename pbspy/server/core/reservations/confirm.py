@@ -9,6 +9,7 @@ from pbspy.model.chunks import Placement, Share, counted, sum_of
 from pbspy.model.record import replace
 from pbspy.model.reservation import Confirm, Extent, Occurrence, Reservation, Schedule
 from pbspy.model.reservation_attributes import TERMS
+from pbspy.model.stages.reservation import ReservationStage, in_stage, reservation_stage
 from pbspy.model.values import amount
 from pbspy.server.core.access import Caller, require, the_server
 from pbspy.server.core.placements import by_node, compact, matched
@@ -70,9 +71,12 @@ def by_hand(txn: Txn, caller: Caller, reservation_id: str, where: Placement | No
         first = Occurrence(change.start, change.end, _as_asked(txn.state, change.extent, where))
     else:
         where = _as_asked(txn.state, old.extent, where)
-        shift = start - first.start if start and old.terms.queued_job and not old.booked else 0
+        is_start_open = old.terms.queued_job and not old.booked
+        # ConfirmResv has 0 for no start.
+        shift = start - first.start if is_start_open and start != 0 else 0
         first = Occurrence(first.start + shift, first.end + shift, where)
-        later = later if old.usual else [Occurrence(each.start, each.end, where) for each in later]
+        if old.usual is None:
+            later = [Occurrence(each.start, each.end, where) for each in later]
     grant(txn, caller, old, _checked(txn, old, Schedule.of([first, *later])))
 
 
@@ -82,25 +86,26 @@ def altered(state: State, old: Reservation, schedule: Schedule) -> Reservation:
     assert change
     if change.start != old.schedule.first.start:
         require_movable(state, old)
-    usual = old.usual or (old.extent if change.extent != old.extent and len(schedule.spans) > 1 else None)
+    usual = old.usual
+    if usual is None and change.extent != old.extent and len(schedule.spans) > 1:
+        usual = old.extent
     terms = TERMS.apply(old.terms, change.changes, Role.MANAGER, state.catalog)
     return replace(old, schedule=schedule, extent=change.extent, usual=usual, terms=terms)
 
 
 def require_movable(state: State, reservation: Reservation) -> None:
-    if reservation.phase == "running" and state.census[reservation.queue].total():
+    if reservation_stage(reservation) is ReservationStage.RUNNING and state.census[reservation.queue].total():
         hint = "the start of a running reservation can be moved only while it has no jobs"
         raise PbsError(errors.RESERVATION_NOT_EMPTY, hint=hint)
 
 
 def grant(txn: Txn, caller: Caller, old: Reservation, new: Reservation) -> None:
     """`new` has been checked, or needs no check."""
-    running = old.phase == "running" and new.schedule.first.start <= txn.now
+    running = reservation_stage(old) is ReservationStage.RUNNING and new.schedule.first.start <= txn.now
     repair = old.booked and not old.alteration
     new = records.save(
         txn,
-        new,
-        phase="running" if running else "confirmed",
+        in_stage(new, ReservationStage.RUNNING if running else ReservationStage.CONFIRMED),
         idle_since=old.idle_since if running else None,
         alteration=None,
         give_up_at=None,
@@ -111,8 +116,10 @@ def grant(txn: Txn, caller: Caller, old: Reservation, new: Reservation) -> None:
         modified=txn.now,
     )
     records.account_confirmation(txn, caller, new)
-    txn.notices.append(Notice("moved" if repair else "altered" if old.booked else "confirmed", new))
-    if not old.booked:
+    if old.booked:
+        txn.notices.append(Notice("moved" if repair else "altered", new))
+    else:
+        txn.notices.append(Notice("confirmed", new))
         conversion.take_in_job(txn, new)
     periods.advance(txn, new)
 
@@ -132,7 +139,7 @@ def _is_open(state: State, reservation: Reservation) -> bool:
     if state.quarantine_of("reservation", reservation.id):
         return False
     changing = reservation.alteration is not None or reservation.retry_at is not None
-    return reservation.phase == "unconfirmed" or (reservation.booked and changing)
+    return reservation_stage(reservation) is ReservationStage.UNCONFIRMED or (reservation.booked and changing)
 
 
 def _check_job(state: State, reservation: Reservation) -> None:

@@ -5,6 +5,8 @@ from pbspy.ifl.errors import PbsError
 from pbspy.model.job import Job
 from pbspy.model.record import replace
 from pbspy.model.reservation import Reservation, Terms
+from pbspy.model.stages.job import is_running
+from pbspy.model.stages.reservation import ReservationStage, reservation_stage
 from pbspy.server.core import admit, lifecycle, route
 from pbspy.server.core.access import Caller, require_control
 from pbspy.server.core.lookup import find_job
@@ -23,11 +25,11 @@ def job_for(state: State, caller: Caller, terms: Terms) -> Job | None:
         raise PbsError(errors.RESERVATION_FROM_ARRAY)
     _require_free_to_move(state, job)
     if terms.running_job:
-        if job.state != "R" or not job.run or job.run.stopping:
+        if not is_running(job):
             raise PbsError(errors.BAD_STATE, hint=f"{job.id} is not running")
         return job
     for other in state.reservations.values():
-        if other.terms.queued_job == job.id and other.phase == "unconfirmed":
+        if other.terms.queued_job == job.id and reservation_stage(other) is ReservationStage.UNCONFIRMED:
             raise PbsError(errors.BAD_STATE, hint=f"a reservation for {job.id} is already being decided")
     return _waiting(state, job.id)
 

@@ -8,6 +8,7 @@ from pbspy.model.node import Node
 from pbspy.model.reservation import Reservation
 from pbspy.model.resources import Catalog
 from pbspy.model.site import Queue
+from pbspy.model.stages.reservation import ReservationStage, reservation_stage
 from pbspy.model.values import Resources
 from pbspy.server.core.placements import by_node
 
@@ -107,7 +108,7 @@ class ReservationIndex:
         self, queue: str, reservation: Reservation | None, nodes: Mapping[str, Node], catalog: Catalog
     ) -> None:
         running = None
-        if reservation and reservation.phase == "running":
+        if reservation and reservation_stage(reservation) is ReservationStage.RUNNING:
             footprint, resources = self.first_footprint(reservation), reservation.extent.resources
             running = hold_of(footprint, reservation.place.sharing, resources, nodes, catalog)
         if hold := self.holds.pop(queue, None):
@@ -140,9 +141,12 @@ class ReservationIndex:
 def _due(reservation: Reservation) -> int | None:
     """The first moment at which `periods.advance` may have work. Zero is for every second."""
     start, end, _ = reservation.schedule.spans[0]
-    if reservation.has_chores or (reservation.phase == "running" and reservation.terms.idle_time is not None):
+    stage = reservation_stage(reservation)
+    if reservation.has_chores or (
+        stage is ReservationStage.RUNNING and reservation.terms.idle_time is not None
+    ):
         return 0
-    moments = [start if reservation.phase == "confirmed" else end]
+    moments = [start if stage is ReservationStage.CONFIRMED else end]
     if reservation.give_up_at is not None:
         moments.append(reservation.give_up_at)
     return min(moments)

@@ -7,6 +7,7 @@ from pbspy.model.attributes import Role
 from pbspy.model.job import Job
 from pbspy.model.orders import Amend
 from pbspy.model.reservation import Reservation
+from pbspy.model.stages.reservation import ReservationStage, reservation_stage
 from pbspy.model.values import Resources, amount
 from pbspy.server.core import delete, lifecycle, runs
 from pbspy.server.core.access import Caller, the_server
@@ -62,7 +63,7 @@ def requeue_suspended(txn: Txn, reservation: Reservation) -> None:
 
 def _doomed(state: State, reservation: Reservation) -> Iterator[str]:
     running = state.reserved.running_jobs.get(reservation.queue, ())
-    if reservation.phase != "over":
+    if reservation_stage(reservation) is not ReservationStage.OVER:
         yield from running
         return
     # An array takes its subjobs with it.

@@ -11,6 +11,7 @@ from pbspy.ifl import errors
 from pbspy.ifl.errors import PbsError
 from pbspy.model.record import replace
 from pbspy.model.reservation import Reservation, Schedule
+from pbspy.model.stages.reservation import ReservationStage, in_stage, reservation_stage
 from pbspy.server.core.access import Caller, the_server
 from pbspy.server.core.quarantine import contained
 from pbspy.server.core.reservations import inside, maintenance, records, shares
@@ -33,13 +34,16 @@ def keep_time(txn: Txn) -> None:
 
 def advance(txn: Txn, reservation: Reservation) -> None:
     """Do what is due, as far as the transaction has room."""
-    if reservation.phase == "over":
+    stage = reservation_stage(reservation)
+    if stage is ReservationStage.OVER:
         inside.delete_jobs(txn, reservation)
         _remove_if_empty(txn, reservation)
-    elif reservation.phase == "unconfirmed":
+    elif stage is ReservationStage.UNCONFIRMED:
         _give_up_if_late(txn, reservation)
-    elif not (reservation := _do_chores(txn, reservation)).ended_by:
-        _follow_clock(txn, reservation)
+    else:
+        reservation = _do_chores(txn, reservation)
+        if not reservation.ended_by:
+            _follow_clock(txn, reservation)
 
 
 def follow(txn: Txn) -> None:
@@ -64,7 +68,7 @@ def follow(txn: Txn) -> None:
 def cancel(txn: Txn, caller: Caller, reservation_id: str) -> None:
     """`pbs_rdel`. One that is over has had its last record."""
     reservation = records.controlled(txn.state, caller, reservation_id)
-    if reservation.phase != "over":
+    if reservation_stage(reservation) is not ReservationStage.OVER:
         kind = "k" if caller.user == reservation.owner else "K"
         txn.account(kind, reservation.id, f"requestor={caller}")
         txn.notices.append(Notice("deleted", reservation, str(caller)))
@@ -80,7 +84,7 @@ def skip(txn: Txn, caller: Caller, reservation_id: str) -> None:
     if len(reservation.schedule.spans) == 1:
         cancel(txn, caller, reservation.id)
         return
-    if reservation.phase == "running":
+    if reservation_stage(reservation) is ReservationStage.RUNNING:
         _note_end(txn, reservation)
     reservation = _move_on(txn, reservation, 1, caller)
     records.account_confirmation(txn, caller, reservation)
@@ -124,14 +128,15 @@ def _follow_clock(txn: Txn, reservation: Reservation) -> None:
         return
     if _is_late(txn, reservation) and records.has_room_for(txn, reservation):
         reservation = drop_alteration(txn, reservation, Notice("expired", reservation))
-    if reservation.phase == "confirmed" and start <= txn.now and records.has_room_for(txn, reservation):
+    is_due = reservation_stage(reservation) is ReservationStage.CONFIRMED and start <= txn.now
+    if is_due and records.has_room_for(txn, reservation):
         reservation = _begin(txn, reservation)
-    if reservation.phase == "running" and reservation.terms.idle_time is not None:
+    if reservation_stage(reservation) is ReservationStage.RUNNING and reservation.terms.idle_time is not None:
         _end_if_idle(txn, reservation, reservation.terms.idle_time)
 
 
 def _begin(txn: Txn, reservation: Reservation) -> Reservation:
-    reservation = records.save(txn, reservation, phase="running", modified=txn.now)
+    reservation = records.save(txn, in_stage(reservation, ReservationStage.RUNNING), modified=txn.now)
     records.account_period(txn, "B", reservation)
     txn.notices.append(Notice("begun", reservation))
     inside.requeue_suspended(txn, reservation)
@@ -152,7 +157,7 @@ def _review(txn: Txn) -> None:
 
 
 def _note_job_gone(txn: Txn, reservation: Reservation) -> None:
-    if reservation.phase == "over":
+    if reservation_stage(reservation) is ReservationStage.OVER:
         _remove_if_empty(txn, reservation)
     elif reservation.idle_since is not None:
         # It was too short for `keep_time` to see.
@@ -176,7 +181,8 @@ def _give_up_if_late(txn: Txn, reservation: Reservation) -> None:
 
 def _end_if_idle(txn: Txn, reservation: Reservation, limit: int) -> None:
     is_idle = not txn.state.census[reservation.queue].total()
-    if is_idle == (reservation.idle_since is None):
+    was_idle = reservation.idle_since is not None
+    if is_idle != was_idle:
         if records.has_room_for(txn, reservation):
             txn.put(replace(reservation, idle_since=txn.now if is_idle else None))
     elif reservation.idle_since is None or txn.now < reservation.idle_since + limit:
@@ -214,10 +220,10 @@ def _note_end(txn: Txn, reservation: Reservation) -> None:
 
 def _move_on(txn: Txn, reservation: Reservation, steps: int, caller: Caller) -> Reservation:
     """Running jobs end with their occurrence, and the others wait for the next."""
+    late = Notice("denied", reservation, "the occurrence ended first")
     reservation = records.save(
         txn,
-        drop_alteration(txn, reservation, Notice("denied", reservation, "the occurrence ended first")),
-        phase="confirmed",
+        in_stage(drop_alteration(txn, reservation, late), ReservationStage.CONFIRMED),
         schedule=reservation.schedule.after(steps),
         index=reservation.index + steps,
         extent=reservation.extent_of(steps),
@@ -233,7 +239,11 @@ def _move_on(txn: Txn, reservation: Reservation, steps: int, caller: Caller) -> 
 
 def _close(txn: Txn, reservation: Reservation, caller: Caller) -> None:
     reservation = records.save(
-        txn, reservation, phase="over", alteration=None, ended_by=str(caller), modified=txn.now
+        txn,
+        in_stage(reservation, ReservationStage.OVER),
+        alteration=None,
+        ended_by=str(caller),
+        modified=txn.now,
     )
     inside.delete_set_aside(txn, reservation)
     advance(txn, reservation)

@@ -11,6 +11,7 @@ from pbspy.model.reservation import Reservation
 from pbspy.model.reservation_attributes import reserved_nodes, resource_list
 from pbspy.model.resources import by_name
 from pbspy.model.site import Queue
+from pbspy.model.stages.reservation import ReservationStage, reservation_stage
 from pbspy.model.values import plus
 from pbspy.server.core import manage
 from pbspy.server.core.access import Caller
@@ -84,6 +85,7 @@ def lacks_nodes(state: State, reservation: Reservation) -> bool:
     nodes, footprints = state.nodes, state.reserved.footprints(reservation)
     if any(name not in nodes or not nodes[name].usable for footprint in footprints for name in footprint):
         return True
+    # A chunk that maintenance has taken is empty.
     return not all(map(all, reservation.schedule.placements))
 
 
@@ -115,14 +117,15 @@ def queue_of(state: State, reservation: Reservation) -> Queue:
     return replace(
         queue,
         enabled=reservation.booked,
-        started=reservation.phase == "running" and any(reservation.schedule.first.placement),
+        started=reservation_stage(reservation) is ReservationStage.RUNNING
+        and any(reservation.schedule.first.placement),
         resources_available=by_name(size),
         resources_max=by_name(size),
-        acl_user_enable=bool(terms.users) or None,
+        acl_user_enable=True if terms.users else None,
         acl_users=terms.users,
-        acl_group_enable=bool(terms.groups) or None,
+        acl_group_enable=True if terms.groups else None,
         acl_groups=terms.groups,
-        acl_host_enable=bool(terms.hosts) or None,
+        acl_host_enable=True if terms.hosts else None,
         acl_hosts=terms.hosts,
     )
 
@@ -134,25 +137,30 @@ def account_request(txn: Txn, caller: Caller, reservation: Reservation, patience
     if terms.rule:
         # PBS leaves the semicolons in, and the rule has been checked to hold nothing worse.
         fields.append(f"recurrence_rrule={''.join(terms.rule.split())}")
-        fields += [field("timezone", terms.zone)] if terms.zone else []
+        if terms.zone:
+            fields.append(field("timezone", terms.zone))
     txn.account("U", reservation.id, " ".join(fields))
 
 
 def account_confirmation(txn: Txn, caller: Caller, reservation: Reservation) -> None:
     start, end, _ = reservation.schedule.first
     text = f"requestor={caller} start={start} end={end} {field('nodes', reserved_nodes(reservation))}"
-    txn.account("Y", reservation.id, text + (f" count={reservation.count}" if reservation.count > 1 else ""))
+    if reservation.count > 1:
+        text += f" count={reservation.count}"
+    txn.account("Y", reservation.id, text)
 
 
 def account_period(txn: Txn, kind: str, reservation: Reservation) -> None:
     """`B` as an occurrence begins, and `F` as it finishes."""
     terms, (start, end, _) = reservation.terms, reservation.schedule.first
     fields = [field("owner", f"{reservation.owner}@{reservation.owner_host}"), field("name", terms.name)]
-    fields += [field("account", terms.account)] if terms.account else []
+    if terms.account:
+        fields.append(field("account", terms.account))
     fields.append(f"queue={reservation.queue} ctime={reservation.created} start={start} end={end}")
     fields += [f"duration={end - start}", field("nodes", reserved_nodes(reservation))]
     lists = {"Users": terms.users, "Groups": terms.groups, "Hosts": terms.hosts}
     fields += [field(f"Authorized_{name}", ",".join(entries)) for name, entries in lists.items() if entries]
     fields += resource_fields("Resource_List", resource_list(reservation))
-    fields += [f"index={reservation.index}"] if reservation.count > 1 else []
+    if reservation.count > 1:
+        fields.append(f"index={reservation.index}")
     txn.account(kind, reservation.id, " ".join(fields))

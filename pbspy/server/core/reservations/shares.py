@@ -84,8 +84,8 @@ def time_left(state: State, job: Job, now: int) -> int | None:
 def takes_time_left(state: State, job: Job) -> bool:
     """Also once it has been given that, which a later run must not inherit."""
     defaults = state.server.resources_default | state.queues[job.queue].resources_default
-    given = job.attempts and "walltime" in job.derived and "walltime" not in defaults
-    return "min_walltime" not in job.resources and ("walltime" not in job.resources or bool(given))
+    given = job.attempts > 0 and "walltime" in job.derived and "walltime" not in defaults
+    return "min_walltime" not in job.resources and ("walltime" not in job.resources or given)
 
 
 def _check_inside(state: State, claim: Claim, kept: Claim | None) -> None:

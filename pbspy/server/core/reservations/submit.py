@@ -9,7 +9,7 @@ from pbspy.model.attributes import Change, Role
 from pbspy.model.chunks import Place, format_select
 from pbspy.model.job import Job
 from pbspy.model.record import replace
-from pbspy.model.reservation import ENDLESS, Extent, Occurrence, Reservation, Schedule, Terms
+from pbspy.model.reservation import ENDLESS, Extent, Occurrence, Reservation, Schedule, Terms, id_letter
 from pbspy.model.reservation_attributes import TERMS
 from pbspy.model.resources import by_name
 from pbspy.model.site import Queue
@@ -31,8 +31,10 @@ _WALLTIMES = ("walltime", "min_walltime", "max_walltime", "soft_walltime")
 
 def read_terms(state: State, role: Role, attributes: Sequence[Change], base: Terms | None = None) -> Terms:
     # The stock client copies the job's resources and makes up a start. Here the job itself is read.
-    copied = (*_TIMES, "Resource_List") if any(change[0] == "qmove" for change in attributes) else ()
-    given = [change for change in attributes if change[0] not in _WORKED_OUT + copied]
+    ignored = set(_WORKED_OUT)
+    if any(change[0] == "qmove" for change in attributes):
+        ignored.update(_TIMES, ["Resource_List"])
+    given = [change for change in attributes if change[0] not in ignored]
     return TERMS.apply(base or Terms(), given, role, state.catalog, creating=True)
 
 
@@ -69,7 +71,7 @@ def prepare(
         placement = maintenance.whole_hosts(state, extent)
         occurrences = [Occurrence(start, end, placement) for start, end, _ in occurrences]
     draft = Reservation(
-        id="M" if hosts else "S" if len(occurrences) > 1 else "R",
+        id=id_letter(maintenance=hosts, standing=len(occurrences) > 1),
         owner=owner.owner,
         owner_host=owner.owner_host,
         group=owner.group,
@@ -112,7 +114,7 @@ def create(
 
 
 def deadline(txn: Txn, patience: int | None) -> int | None:
-    return ceil(txn.clock - patience) if patience and patience < 0 else None
+    return ceil(txn.clock - patience) if patience is not None and patience < 0 else None
 
 
 def settle(state: State, asked: Resources) -> tuple[Extent, Place]:
