@@ -208,6 +208,17 @@ def test_a_call_past_its_limit_is_refused_with_the_limit(cluster, name, payload,
         client.call(name, json.dumps(payload))
 
 
+def test_a_search_through_the_largest_array_is_refused_at_once(cluster):
+    cluster.qmgr("set server max_array_size = 2147483647")
+    with cluster.connect() as client:
+        array = client.submit({"Hold_Types": "u", "array_indices_submitted": "1-2147483647"}, b"true")
+        criteria = [("Hold_Types", "", "u", protocol.OP_EQ)]
+        assert array in client.select_jobs(criteria)
+        with pytest.raises(PbsError, match="too many to search"):
+            client.select_jobs([("Priority", "", "7", protocol.OP_EQ)], "T")
+        client.delete_job(array)
+
+
 def test_quotes_inside_a_string_do_not_count_against_a_call():
     text = '"' * 3 * MAX_TEXTS
     assert parsed(json.dumps(text), str) == text

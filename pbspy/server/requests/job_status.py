@@ -18,6 +18,8 @@ from pbspy.server.status.job_reply import JobReply
 from pbspy.server.status.selection import tests_of
 
 MAX_SELECTED_IDS = 2_000_000
+# Of one array. A search may send nothing for long, and so goes on when its client has left.
+MAX_SEARCHED_SUBJOBS = 10_000_000
 
 Pages = AsyncIterator[list[Job]]
 
@@ -131,7 +133,10 @@ async def _selected(session: Session, criteria: Sequence[Change], letters: str) 
     pages = _visible(session, "x" in letters)
     if "T" in letters or "t" in letters or "S" in letters:
         in_rows = "t" in letters and ("C" in letters or "R" in letters)
-        pages = _with_subjobs(session, pages, parents=in_rows or "S" in letters, pending="S" not in letters)
+        pending = "S" not in letters
+        if tests and pending:
+            pages = _searchable(pages)
+        pages = _with_subjobs(session, pages, parents=in_rows or not pending, pending=pending)
     is_due = pace.is_due
     async for page in pages:
         for test in tests:
@@ -144,6 +149,18 @@ async def _selected(session: Session, criteria: Sequence[Change], letters: str) 
             page = passed
         yield page
         await pace.keep()
+
+
+async def _searchable(pages: Pages) -> Pages:
+    async for page in pages:
+        for job in page:
+            if job.array and len(job.array.indices) > MAX_SEARCHED_SUBJOBS:
+                raise PbsError(
+                    errors.INVALID_REQUEST,
+                    f"{job.id} has more than {MAX_SEARCHED_SUBJOBS} subjobs, which are too many to search",
+                    hint="select whole arrays, or name the subjobs",
+                )
+        yield page
 
 
 async def _with_subjobs(
