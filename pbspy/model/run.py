@@ -96,20 +96,20 @@ class Run(Record, frozen=True):
     session_id: int | None = None
     directory: str | None = None
     suspended_by: Literal["", "user", "admin", "scheduler"] = ""
-    suspended_at: int | None = None
-    paused: int = 0  # the seconds of the suspensions that are over
     # What the server will do once the processes are gone, if it is stopping them.
     stopping: Literal["", "delete", "requeue"] = ""
     exit_status: int | None = None
     stagein_failed: bool = False
-    fault: Fault = ""
-    caller_waits: bool = False  # it failed before it called `qsub -I`
     note: str = ""  # from a MOM, for the job's comment
     # The run frees its nodes before its files are copied.
     holds_nodes: bool = True
     # Set at the first release of nodes: what the run had at its start, for the end record.
     original: "Allocation | None" = None
     usage_at_release: Resources = {}
+    suspended_at: int | None = None
+    paused: int = 0  # the seconds of the suspensions that are over
+    fault: Fault = ""
+    caller_waits: bool = False  # it failed before it called `qsub -I`
 
     @property
     def first_mom(self) -> str:

@@ -9,8 +9,6 @@ from pathlib import Path
 RELEASED = Path(__file__).with_name("released.txt")
 UNRELEASED = Path(__file__).with_name("unreleased.txt")
 REQUIRED = "required, "
-# Still to be restored: the fields that Run gained since the release stand between the released ones.
-KNOWN_BREAKS = {"python pbspy.model.run.Run"}
 
 
 def parse(text):
@@ -30,7 +28,7 @@ def breaks(released, today):
     for key, fact in released.items():
         if key not in today:
             found.append(f"{key}: is gone")
-        elif not keeps(fact, today[key]) and key not in KNOWN_BREAKS:
+        elif not keeps(fact, today[key]):
             found.append(f"{key}: was {fact}, is now {today[key]}")
     for key, fact in today.items():
         if key not in released and fact.startswith(REQUIRED) and key.rpartition(" ")[0] in released:
