@@ -1,27 +1,16 @@
 """From transactions to the rows of one commit. Records never change, so this can run beside the rules."""
 
-from typing import NamedTuple
-
 import msgspec
 
 from pbspy.link.daemon import day_and_stamp
 from pbspy.link.encoding import UNENCODABLE, encode_nearest
 from pbspy.model.record import Record
+from pbspy.server.core.damage import Misfit
 from pbspy.server.core.earlier_format import Records
 from pbspy.server.core.txn import Txn
 from pbspy.server.store import NO_INDEX, Batch, Finished
 
 _encode = msgspec.msgpack.Encoder().encode
-
-
-class Misfit(NamedTuple):
-    """A record with a value that cannot be stored. `body` is the nearest that can."""
-
-    kind: str
-    key: str
-    record: Record
-    body: bytes
-    error: Exception
 
 
 def batch_of(records: Records, txns: list[Txn], *, with_history: bool) -> tuple[Batch, list[Misfit]]:

@@ -7,8 +7,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import NoReturn
 
-from pbspy.server.batches import Misfit, batch_of
+from pbspy.server.batches import batch_of
 from pbspy.server.core import earlier_format
+from pbspy.server.core.damage import Misfit
 from pbspy.server.core.earlier_format import Records
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Txn

@@ -9,9 +9,9 @@ from pbspy.hooks.calls import Call
 from pbspy.ifl.errors import PbsError
 from pbspy.model.attributes import SET
 from pbspy.model.job import Job
-from pbspy.model.record import replace
 from pbspy.server.core.access import identify, the_server
 from pbspy.server.core.placements import abridged
+from pbspy.server.core.reservations import conversion
 from pbspy.server.core.reservations.index import Notice
 from pbspy.server.core.submit import Account
 from pbspy.server.core.txn import Txn
@@ -87,10 +87,4 @@ class ReservationNews:
         except PbsError as error:
             cause = error.hint or error.text
             log.info("no reservation was made for it: %s", cause, extra={"job": job.id})
-            self._site.apply(_note_failure, job.id, cause)
-
-
-def _note_failure(txn: Txn, job_id: str, cause: str) -> None:
-    job, note = txn.state.jobs.get(job_id), f", without a reservation ({cause})"
-    if job and job.comment and note not in job.comment:
-        txn.put(replace(job, comment=job.comment + note))
+            self._site.apply(conversion.note_failure, job.id, cause)

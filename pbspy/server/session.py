@@ -73,8 +73,8 @@ class Session:
         self, rule: Callable[Concatenate[Txn, Caller, P], T], /, *args: P.args, **kwargs: P.kwargs
     ) -> T:
         """Run a rule on behalf of the caller."""
-        result = self.site.apply(rule, self.caller, *args, **kwargs)
-        for hint in self.site.hints:
+        result, hints = self.site.apply_with_hints(rule, self.caller, *args, **kwargs)
+        for hint in hints:
             self.hint(hint)
         return result
 

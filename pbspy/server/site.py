@@ -7,15 +7,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-import msgspec
-
 from pbspy.server.archive import Archive
-from pbspy.server.batches import Misfit
 from pbspy.server.committer import Committer
 from pbspy.server.core import earlier_format, quarantine
+from pbspy.server.core.damage import Misfit, set_misfit_aside
 from pbspy.server.core.state import State
 from pbspy.server.core.transact import transact
-from pbspy.server.core.txn import Fault, Txn
+from pbspy.server.core.txn import Txn
 from pbspy.server.disk import Disk
 from pbspy.server.faults import Faults, name_of
 from pbspy.server.feed import Feed
@@ -46,7 +44,6 @@ class Site:
         # and these once it is stored.
         self.on_durable: list[Callable[[Txn], None]] = []
         self.sideline = Sideline()
-        self.hints: list[str] = []  # of the last rule
         self.faults = Faults()
         self.mismatches = Mismatches()
         self.work_left = asyncio.Event()  # a rule has left a part of its task to the timed rules
@@ -55,12 +52,17 @@ class Site:
 
     def apply(self, rule: Callable[Concatenate[Txn, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Run a rule. Wait for `durable` before telling anyone what it did."""
+        result, _ = self.apply_with_hints(rule, *args, **kwargs)
+        return result
+
+    def apply_with_hints(
+        self, rule: Callable[Concatenate[Txn, P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> tuple[T, list[str]]:
         txn, result = transact(self.state, time.time(), rule, *args, **kwargs)
         self._pass_on(txn)
         if txn.unfinished and self.committer.keeps_earlier_format:
             self._finish_long_tasks()
-        self.hints = txn.hints
-        return result
+        return result, txn.hints
 
     def _finish_long_tasks(self) -> None:
         """With no pause, so that all their portions get into one commit."""
@@ -112,22 +114,9 @@ class Site:
 
     def _on_misfit(self, misfit: Misfit) -> None:
         with self.faults.survived("setting aside what cannot be stored"):
-            self.apply(_set_misfit_aside, misfit)
+            self.apply(set_misfit_aside, misfit)
 
     def _on_damaged_history(self, key: JobKey, error: Exception) -> None:
         name = quarantine.history_name(key)
         with self.faults.survived("setting damaged history aside"):
             self.apply(quarantine.blame, quarantine.HISTORY, name, error, "its row in the store is damaged")
-
-
-def _set_misfit_aside(txn: Txn, misfit: Misfit) -> None:
-    """It goes on as it was stored, so that it can be listed and sent to the other daemons."""
-    kind, key, record, body, error = misfit
-    live = txn.state.tables[kind].get(key)
-    if live is None:
-        txn.faults.append(Fault(kind, key, error))
-        return
-    if live is record:
-        with quarantine.contained(txn, kind, key):
-            txn.put(msgspec.msgpack.decode(body, type=type(record)))
-    quarantine.blame(txn, kind, key, error, "one of its values could not be stored as it was")

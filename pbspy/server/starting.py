@@ -12,9 +12,9 @@ from pbspy.model.job import Job
 from pbspy.model.record import replace
 from pbspy.server.core import alter, start
 from pbspy.server.core.access import Caller, the_server
+from pbspy.server.core.hooks import effects
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Txn
-from pbspy.server.hooking import effects
 from pbspy.server.hooking.service import Hooking
 from pbspy.server.site import Site
 

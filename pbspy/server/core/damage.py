@@ -4,6 +4,10 @@ A row that cannot be read stays in the store as it is, and is left out of the st
 without the record, a stand-in takes its place, closed so that it lets nothing through.
 """
 
+from typing import NamedTuple
+
+import msgspec
+
 from pbspy.model.indices import IndexSet
 from pbspy.model.job import JobName
 from pbspy.model.node import Mom, Node
@@ -14,7 +18,7 @@ from pbspy.model.values import Size, Value
 from pbspy.server.core import manage
 from pbspy.server.core.bounds import why_out_of_bounds
 from pbspy.server.core.lookup import by_number
-from pbspy.server.core.quarantine import blame, set_aside
+from pbspy.server.core.quarantine import blame, contained, set_aside
 from pbspy.server.core.state import Numbers, Quarantine, State
 from pbspy.server.core.txn import Fault, Txn
 
@@ -147,3 +151,26 @@ def _count_as_failed(txn: Txn, job_id: str) -> None:
     if name and name.index is not None and parent and parent.array:
         failed = parent.array.failed | IndexSet.of(name.index)
         txn.put(replace(parent, array=replace(parent.array, failed=failed)))
+
+
+class Misfit(NamedTuple):
+    """A record with a value that cannot be stored. `body` is the nearest that can."""
+
+    kind: str
+    key: str
+    record: Record
+    body: bytes
+    error: Exception
+
+
+def set_misfit_aside(txn: Txn, misfit: Misfit) -> None:
+    """It goes on as it was stored, so that it can be listed and sent to the other daemons."""
+    kind, key, record, body, error = misfit
+    live = txn.state.tables[kind].get(key)
+    if live is None:
+        txn.faults.append(Fault(kind, key, error))
+        return
+    if live is record:
+        with contained(txn, kind, key):
+            txn.put(msgspec.msgpack.decode(body, type=type(record)))
+    blame(txn, kind, key, error, "one of its values could not be stored as it was")

@@ -86,6 +86,17 @@ def delete_nodes(txn: Txn, caller: Caller, name: str) -> None:
             txn.remove(state.moms[node.mom])
 
 
+def change_each(txn: Txn, caller: Caller, names: list[str], changes: Sequence[Change] | None) -> None:
+    """Without `changes`, they are deleted. Those that have gone meanwhile are passed over."""
+    for name in names:
+        if name not in txn.state.nodes:
+            continue
+        if changes is None:
+            delete_nodes(txn, caller, name)
+        else:
+            set_nodes(txn, caller, name, changes)
+
+
 def _changed(txn: Txn, caller: Caller, node: Node, changes: Sequence[Change]) -> Node:
     was_offline = node.offline
     had_fault = node.fault is not None

@@ -12,10 +12,8 @@ from typing import IO, NamedTuple
 
 from pbspy.model.attributes import Change
 from pbspy.model.hook import Hook
-from pbspy.model.record import replace
-from pbspy.server.core.txn import Txn
 from pbspy.server.hooking import content_check
-from pbspy.server.hooking.manage import find_hook, refusal
+from pbspy.server.hooking.manage import refusal
 
 MAX_CONTENT = 2 << 20
 CHECK_SECONDS = 120
@@ -55,11 +53,6 @@ def read_content(name: str, source: Transfer) -> bytes:
     elif source.path.suffix.lower() == ".json":
         _check("json", content, f"Failed to validate config file, hook '{name}' config file not overwritten")
     return content
-
-
-def store_content(txn: Txn, name: str, source: Transfer, content: bytes) -> None:
-    hook = find_hook(txn.state, name)
-    txn.put(replace(hook, script=content) if source.is_script else replace(hook, config=content))
 
 
 def write_content(hook: Hook, target: Transfer) -> None:

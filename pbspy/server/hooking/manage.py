@@ -56,6 +56,11 @@ def set_hook(txn: Txn, name: str, changes: Sequence[Change]) -> None:
     txn.put(_changed(txn.state, find_hook(txn.state, name), changes))
 
 
+def store_content(txn: Txn, name: str, content: bytes, *, is_script: bool) -> None:
+    hook = find_hook(txn.state, name)
+    txn.put(replace(hook, script=content) if is_script else replace(hook, config=content))
+
+
 def delete_hook(txn: Txn, name: str) -> None:
     if not txn.state.quarantine_of("hook", name):
         find_hook(txn.state, name)

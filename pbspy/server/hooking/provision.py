@@ -8,17 +8,12 @@ from collections.abc import Awaitable, Callable
 from pbspy.hooks.calls import Call, Verdict
 from pbspy.hooks.runner import HookRunner
 from pbspy.model.job import Job
-from pbspy.model.record import replace
-from pbspy.model.values import format_value
 from pbspy.server.core import provisioning, quarantine
-from pbspy.server.core.txn import Txn
-from pbspy.server.hooking import effects
+from pbspy.server.core.hooks import effects
 from pbspy.server.site import Site
 
 RESTART_SECONDS = 1800
 _POLL_SECONDS = 0.1
-# The comment of a node that is offline until an installation which has lost its job is over.
-_UNFINISHED = "being provisioned with "
 
 log = logging.getLogger(__name__)
 
@@ -35,8 +30,8 @@ class Provisioning:
         for job in self._site.state.jobs.values():
             self.consider(job)
         for node in self._site.state.nodes.values():
-            if node.offline and node.comment and node.comment.startswith(_UNFINISHED):
-                self._site.spawn(self._finish(node.name, node.comment.removeprefix(_UNFINISHED)))
+            if (aoe := provisioning.unfinished_aoe(node)) is not None:
+                self._site.spawn(self._finish(node.name, aoe))
 
     async def _finish(self, name: str, aoe: str) -> None:
         if fault := await self._install(None, name, aoe):
@@ -49,9 +44,9 @@ class Provisioning:
                 self._site.spawn(self._keep_clear(name))
 
     async def _keep_clear(self, name: str) -> None:
-        node = self._site.state.nodes.get(name)
-        if node and not node.offline and name in self._under_way:
-            self._site.apply(effects.take_offline, name, _UNFINISHED + self._under_way[name][1])
+        if name in self._under_way:
+            _, aoe = self._under_way[name]
+            self._site.apply(provisioning.keep_clear, name, aoe)
 
     def consider(self, job: Job) -> None:
         if job.run and job.run.provisioning:
@@ -69,7 +64,8 @@ class Provisioning:
         await self._site.durable()
         await self._runner.ready()
         nodes = self._site.state.nodes
-        wanted = {name: aoe for name, aoe in _wanted(job).items() if nodes[name].current_aoe != aoe}
+        asked = provisioning.wanted_on_nodes(job)
+        wanted = {name: aoe for name, aoe in asked.items() if nodes[name].current_aoe != aoe}
         fixed = [name for name in wanted if not nodes[name].provision_enable]
         if fixed or not self._runner.wants("provision"):
             cause = (
@@ -100,13 +96,13 @@ class Provisioning:
         self._under_way[name] = job.id if job else "", aoe
         try:
             # Until the hook has succeeded, nobody knows what the node has.
-            site.apply(_set_aoe, name, None)
+            site.apply(provisioning.set_aoe, name, None)
             await site.durable()
             fault = await self._run_hook(name, aoe)
             if name in state.nodes and fault:
                 site.apply(effects.take_offline, name, fault)
             elif name in state.nodes:
-                site.apply(_set_aoe, name, aoe)
+                site.apply(provisioning.set_aoe, name, aoe)
             return fault
         finally:
             del self._under_way[name]
@@ -136,20 +132,3 @@ class Provisioning:
                 return None
             await asyncio.sleep(_POLL_SECONDS)
         return f"{name} did not come back within {RESTART_SECONDS} s of being provisioned with {aoe}"
-
-
-def _wanted(job: Job) -> dict[str, str]:
-    assert job.run
-    chunks = (chunk for chunk in job.chunks for _ in range(chunk.count))
-    return {
-        share.node: format_value(chunk.resources["aoe"])
-        for chunk, shares in zip(chunks, job.run.placement, strict=True)
-        for share in shares
-        if "aoe" in chunk.resources
-    }
-
-
-def _set_aoe(txn: Txn, name: str, aoe: str | None) -> None:
-    txn.put(replace(txn.state.nodes[name], current_aoe=aoe))
-    if aoe and txn.state.nodes[name].comment == _UNFINISHED + aoe:
-        effects.bring_back(txn, name)

@@ -19,8 +19,9 @@ from pbspy.link.channel import Channel
 from pbspy.model.attributes import UNSET, Change
 from pbspy.model.hook import Effects, Found, Hook, Read
 from pbspy.server.core.access import Caller
+from pbspy.server.core.hooks import effects
 from pbspy.server.core.txn import Txn
-from pbspy.server.hooking import effects, files, manage
+from pbspy.server.hooking import files, manage
 from pbspy.server.hooking.listing import row_of
 from pbspy.server.hooking.node_states import NodeStates
 from pbspy.server.hooking.provision import Provisioning
@@ -127,12 +128,8 @@ class Hooking:
             case protocol.VERB_IMPORT:
                 source = files.transfer(folder, changes, "input-file")
                 manage.find_hook(self._state, name)
-                apply(
-                    files.store_content,
-                    name,
-                    source,
-                    await asyncio.to_thread(files.read_content, name, source),
-                )
+                content = await asyncio.to_thread(files.read_content, name, source)
+                apply(manage.store_content, name, content, is_script=source.is_script)
             case protocol.VERB_EXPORT:
                 target = files.transfer(folder, changes, "output-file")
                 await asyncio.to_thread(files.write_content, manage.find_hook(self._state, name), target)
@@ -172,7 +169,7 @@ class Hooking:
             self._site.spawn(self._answer_mom(mom, message, channel))
             return
         for job in message.jobs:
-            self._attempt(f"job {job.run.job_id}", effects.affect_run, mom, job)
+            self._attempt(f"job {job.run.job_id}", effects.affect_run, mom, job, from_raw(job.changes))
         for node, changes in message.nodes.items():
             self._attempt(f"node {node}", effects.change_node, node, from_raw(changes), mom)
         if message.failed or message.recovered:

@@ -11,8 +11,7 @@ from pbspy.model.attributes import UNSET, Change, Role
 from pbspy.model.orders import Quit
 from pbspy.server import housekeeping
 from pbspy.server.core import definitions, manage, nodes, runs
-from pbspy.server.core.access import Caller, require
-from pbspy.server.core.txn import Txn
+from pbspy.server.core.access import require
 from pbspy.server.requests import node_changes, resource_changes
 from pbspy.server.requests.jobs import until_stopped
 from pbspy.server.session import Session
@@ -63,7 +62,7 @@ async def manage_object(session: Session, request: protocol.Request) -> bytes:
             await node_changes.change(session, name, None, by_host=False)
         else:
             await _count_jobs_for_limits(session, changes)
-            session.apply(_manage, verb, kind, name, changes)
+            _manage(session, verb, kind, name, changes)
     except PbsError as error:
         session.hooks.managed(session.caller, verb, kind, name, attributes, error)
         raise
@@ -87,28 +86,28 @@ def _directive(verb: int, kind: int, name: str, changes: Sequence[Change]) -> st
     return " ".join(filter(None, (_VERBS[verb], _OBJECTS[kind], name, settings)))
 
 
-def _manage(txn: Txn, caller: Caller, verb: int, kind: int, name: str, changes: Sequence[Change]) -> None:
+def _manage(session: Session, verb: int, kind: int, name: str, changes: Sequence[Change]) -> None:
     match kind, VERB_SET if verb == VERB_UNSET else verb:
         case protocol.OBJECT_SERVER, protocol.VERB_SET:
-            manage.set_server(txn, caller, changes)
-        case protocol.OBJECT_SCHED, protocol.VERB_SET if name in ("", txn.state.scheduler.name):
-            manage.set_scheduler(txn, caller, changes)
-        case protocol.OBJECT_SCHED, protocol.VERB_CREATE if name == txn.state.scheduler.name:
-            manage.set_scheduler(txn, caller, changes)
+            session.apply(manage.set_server, changes)
+        case protocol.OBJECT_SCHED, protocol.VERB_SET if name in ("", session.state.scheduler.name):
+            session.apply(manage.set_scheduler, changes)
+        case protocol.OBJECT_SCHED, protocol.VERB_CREATE if name == session.state.scheduler.name:
+            session.apply(manage.set_scheduler, changes)
         case protocol.OBJECT_SCHED, _ if verb in (VERB_CREATE, VERB_DELETE):
             raise PbsError(errors.UNSUPPORTED, "A second scheduler is not supported: there is only default")
         case protocol.OBJECT_SCHED, _:
             raise PbsError(errors.UNKNOWN_SCHEDULER)
         case protocol.OBJECT_QUEUE, protocol.VERB_CREATE:
-            manage.create_queue(txn, caller, name, changes)
+            session.apply(manage.create_queue, name, changes)
         case protocol.OBJECT_QUEUE, protocol.VERB_SET:
-            manage.set_queue(txn, caller, name, changes)
+            session.apply(manage.set_queue, name, changes)
         case protocol.OBJECT_QUEUE, protocol.VERB_DELETE:
-            manage.delete_queue(txn, caller, name)
+            session.apply(manage.delete_queue, name)
         case protocol.OBJECT_NODE, protocol.VERB_CREATE:
-            nodes.create_node(txn, caller, name, changes)
+            session.apply(nodes.create_node, name, changes)
         case protocol.OBJECT_RESOURCE, protocol.VERB_CREATE:
-            definitions.create_resource(txn, caller, name, changes)
+            session.apply(definitions.create_resource, name, changes)
         case _:
             raise PbsError(errors.INVALID_REQUEST, hint="that command does not apply to that type of object")
 

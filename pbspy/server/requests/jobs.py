@@ -14,9 +14,10 @@ from pbspy.model.decisions import Question, QuestionKind, StartJob
 from pbspy.model.job import Job
 from pbspy.model.job_attributes import JOB_ATTRIBUTES
 from pbspy.server.core import admit, alter, delete, demand, recovery, release, route, runs, start, suspend
-from pbspy.server.core.access import Caller, require, require_control
+from pbspy.server.core.access import require, require_control
+from pbspy.server.core.delete_list import delete_each
 from pbspy.server.core.lookup import find_job
-from pbspy.server.core.txn import PORTION, Txn
+from pbspy.server.core.txn import PORTION
 from pbspy.server.pace import Pace
 from pbspy.server.requests import job_hooks, statements
 from pbspy.server.requests.dependencies import looked_up
@@ -66,27 +67,10 @@ async def _encoded(session: Session, entries: int, encode: Callable[[], bytes]) 
 
 async def _delete(session: Session, ahead: deque[str], options: str) -> list[tuple[str, int]]:
     """As many as one transaction has room for. Returns those that were refused."""
-
-    def delete_each(txn: Txn, caller: Caller) -> dict[str, int]:
-        codes = {}
-        for _ in range(min(len(ahead), PORTION)):
-            if txn.is_full:
-                break
-            job_id = ahead.popleft()
-            try:
-                if "force" in options and (aside := recovery.find(txn.state, "job", job_id)):
-                    recovery.remove(txn, caller, aside)
-                    continue
-                delete.delete(
-                    txn, caller, job_id, force="force" in options, mail="nomail" not in options, forget=forget
-                )
-            except PbsError as error:
-                codes[job_id] = error.code
-                txn.hints.append(error.hint)
-        return codes
-
     forget = "deletehist" in options
-    codes = await session.apply_fully(delete_each)
+    codes = await session.apply_fully(
+        delete_each, ahead, force="force" in options, mail="nomail" not in options, forget=forget
+    )
     unknown = [job_id for job_id, code in codes.items() if code == errors.UNKNOWN_JOB]
     for job_id, (name, job) in (await listing.whole_jobs(session.site, unknown)).items() if unknown else ():
         codes[job_id] = errors.JOB_FINISHED

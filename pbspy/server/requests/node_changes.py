@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from pbspy.model.attributes import Change, Role
 from pbspy.server.core import nodes
-from pbspy.server.core.access import Caller, require
-from pbspy.server.core.txn import PORTION, Txn
+from pbspy.server.core.access import require
+from pbspy.server.core.txn import PORTION
 from pbspy.server.session import Session
 
 
@@ -17,12 +17,4 @@ async def change(session: Session, name: str, changes: Sequence[Change] | None, 
     for at in range(0, len(names), at_once):
         if at:
             await session.site.committer.keep_pace()
-        session.apply(_change, names[at : at + at_once], changes)
-
-
-def _change(txn: Txn, caller: Caller, names: list[str], changes: Sequence[Change] | None) -> None:
-    for name in filter(txn.state.nodes.__contains__, names):
-        if changes is None:
-            nodes.delete_nodes(txn, caller, name)
-        else:
-            nodes.set_nodes(txn, caller, name, changes)
+        session.apply(nodes.change_each, names[at : at + at_once], changes)

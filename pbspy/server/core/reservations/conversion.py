@@ -77,3 +77,11 @@ def _require_free_to_move(state: State, job: Job) -> None:
         raise PbsError(errors.RESERVATION_FROM_RESERVED_JOB)
     if state.quarantine_of("job", job.id):
         raise PbsError(errors.BAD_STATE, hint=f"{job.id} was set aside")
+
+
+def note_failure(txn: Txn, job_id: str, cause: str) -> None:
+    """Say in a running job's comment why `create_resv_from_job` made no reservation."""
+    job = txn.state.jobs.get(job_id)
+    note = f", without a reservation ({cause})"
+    if job and job.comment and note not in job.comment:
+        txn.put(replace(job, comment=job.comment + note))

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-from pbspy.hooks.calls import from_raw
 from pbspy.ifl import errors
 from pbspy.ifl.errors import PbsError
 from pbspy.model.attributes import SET, UNSET, Change, Role
@@ -72,12 +71,13 @@ def resized(state: State, job: Job, changes: Sequence[Change]) -> str | None:
     return None
 
 
-def affect_run(txn: Txn, mom: str, effect: JobEffect) -> None:
+def affect_run(txn: Txn, mom: str, effect: JobEffect, changes: Sequence[Change]) -> None:
+    """`changes` are those of the effect, decoded."""
     job = txn.state.jobs.get(effect.run.job_id)
     if not job or not job.run or job.run_id != effect.run or mom not in job.run.phases:
         return
-    if effect.changes:
-        change_job(txn, job.id, from_raw(effect.changes))
+    if changes:
+        change_job(txn, job.id, changes)
     if effect.fate == "delete":
         delete.delete(txn, the_server(txn.state)._replace(user="pbs_mom", host=mom), job.id)
     elif effect.fate == "rerun":
