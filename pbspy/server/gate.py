@@ -13,7 +13,7 @@ from pbspy.link import network
 from pbspy.link.channel import HANDSHAKE_SECONDS, Channel, Verdict
 from pbspy.link.listener import TlsListener
 from pbspy.link.tls import MOM, SCHEDULER, SERVER, Credentials, Peer, trust_folder
-from pbspy.server.core import members
+from pbspy.server.core import members, moms
 from pbspy.server.session import Services
 from pbspy.trust import certificates, enrolment
 from pbspy.trust.enrolment import Application, Grant
@@ -69,7 +69,7 @@ class Gate:
                 if now < deadline and not services.moms.has_welcomed(link)
             }
             calls = [link.called_at for link in self._entering]
-            services.site.state.heard_until = int(min([self._listener.heard_until(), *calls]))
+            services.site.apply(moms.note_heard_until, int(min([self._listener.heard_until(), *calls])))
             await asyncio.sleep(WATCH_SECONDS)
 
     async def _serve(self, link: Channel) -> None:

@@ -33,7 +33,6 @@ from pbspy.model.reservation import Confirm
 from pbspy.model.software import Capability
 from pbspy.server.core import decisions, quarantine
 from pbspy.server.core.access import the_server
-from pbspy.server.core.explanations import Explanations
 from pbspy.server.core.reservations import confirm
 from pbspy.server.core.txn import PORTION, Txn
 from pbspy.server.hooking.service import Hooking
@@ -141,7 +140,7 @@ class SchedulerLink:
         self._untold.add_everything(self._site.state)
         for job_id in self._proposals.jobs:
             self._untold.add_job(job_id)
-        self._site.state.explanations = Explanations()
+        self._site.apply(decisions.forget_explanations)
 
     def _let_go(self, *, announced: bool) -> None:
         log.info("lost the scheduler")

@@ -1,6 +1,5 @@
 """Runs through lost messages, reboots and restarts."""
 
-import dataclasses
 import random
 from collections import Counter
 from contextlib import suppress
@@ -13,6 +12,7 @@ from pbspy.server.core import alter, delete, nodes, release, runs, suspend
 from pbspy.server.core.explanations import CommentGroup
 from pbspy.server.core.transact import transact
 from tests.server.sim import ALICE, ROOT, Site, changes, refusal
+from tests.server.traces import contents
 
 TWO_NODES = "Resource_List.select=2:ncpus=1"
 
@@ -166,44 +166,27 @@ def test_a_suspended_job_does_not_resume_onto_taken_cpus(site):
     assert (site.job(job).state, site.job(job).run.suspended_by) == ("S", "scheduler")
 
 
-def _contents(value):
-    """A copy of all that an object holds, in which an entry that is empty or zero counts as absent."""
-    if isinstance(value, dict):
-        copies = {key: _contents(each) for key, each in value.items()}
-        return {key: each for key, each in copies.items() if each not in ({}, 0)}
-    if isinstance(value, list | set):
-        return type(value)(value)
-    if dataclasses.is_dataclass(value):
-        return _contents(dataclasses.asdict(value))
-    return _contents(vars(value)) if hasattr(value, "__dict__") else value
-
-
 def test_a_rule_that_fails_leaves_no_trace(site):
     running, queued = site.submit(TWO_NODES), site.submit()
     site.start(running)
     dependant = site.submit(f"depend=afterok:{running}")
     site.state.explanations.join(queued, CommentGroup(1, "Not Running: no room"))
     site.state.explanations.estimates[queued] = {"start_time": site.now + 60}
-    before = _contents(site.state)
+    before = contents(site.state)
 
     def broken(txn):
         alter.alter(txn, ROOT, queued, changes("Job_Name=changed"))
         for job in dependant, running:
             delete.delete(txn, ROOT, job, force=True)
         nodes.create_node(txn, ROOT, "n3", changes("resources_available.ncpus=2"))
-        during = _contents(site.state)
+        during = contents(site.state)
         for part in "jobs", "nodes", "census", "ledger", "jobs_of_mom", "waits":
             assert during.get(part) != before[part], part
         raise ZeroDivisionError
 
     with pytest.raises(ZeroDivisionError):
         transact(site.state, site.now, broken)
-    after = _contents(site.state)
-    # It only tells caches to look again.
-    assert after.pop("settings_version") >= before.pop("settings_version")
-    # The name of a MOM that has no node means nothing there.
-    assert after.pop("absent_since", {}).keys() <= {"n3"}
-    assert after == before
+    assert contents(site.state) == before
 
 
 def test_numbers_are_not_reused_after_a_crash(site):

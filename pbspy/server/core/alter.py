@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import islice
 
 from pbspy.ifl import errors
@@ -152,7 +153,8 @@ def hold_subjob(txn: Txn, _: str, step: Holding, subjob_id: str) -> None:
 
 def wake_waiting(txn: Txn) -> None:
     for job_id in txn.portion(_due(txn)):
-        heapq.heappop(txn.state.alarms)
+        alarm = heapq.heappop(txn.state.alarms)
+        txn.on_roll_back(partial(heapq.heappush, txn.state.alarms, alarm))
         job = txn.state.jobs.get(job_id)
         if job and job.state == "W" and job.not_before is not None and job.not_before <= txn.now:
             with contained(txn, "job", job_id):

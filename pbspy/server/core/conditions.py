@@ -30,13 +30,13 @@ def unfitness(mom: Mom) -> str | None:
 def pass_on(txn: Txn, mom: str) -> None:
     """After a change in the MOM's condition."""
     names = txn.state.nodes_of_mom.get(mom, {})
-    txn.state.arrears.nodes |= names
+    txn.set_items(txn.state.arrears.nodes, names)
     for name in txn.portion(names):
         align(txn, name)
 
 
 def note_used(txn: Txn, names: Collection[str]) -> None:
-    txn.state.arrears.used |= dict.fromkeys(names, txn.now)
+    txn.set_items(txn.state.arrears.used, dict.fromkeys(names, txn.now))
     for name in txn.portion(names):
         _date(txn, name)
 
@@ -51,7 +51,7 @@ def catch_up(txn: Txn) -> None:
 
 def align(txn: Txn, name: str) -> None:
     state = txn.state
-    state.arrears.nodes.pop(name, None)
+    txn.pop_item(state.arrears.nodes, name)
     if (old := state.nodes.get(name)) is None:
         return
     with quarantine.contained(txn, "node", name):
@@ -97,6 +97,7 @@ def _with_fault(txn: Txn, node: Node, cause: str | None) -> Node:
 
 
 def _date(txn: Txn, name: str) -> None:
-    moment, node = txn.state.arrears.used.pop(name), txn.state.nodes.get(name)
-    if node and node.last_used != moment:
+    moment = txn.pop_item(txn.state.arrears.used, name)
+    node = txn.state.nodes.get(name)
+    if node and moment is not None and node.last_used != moment:
         txn.put(replace(node, last_used=moment), lazily=True)

@@ -99,7 +99,7 @@ def set_damage_aside(txn: Txn) -> None:
         if queue.reservation and queue.reservation not in state.reservations:
             txn.put(replace(queue, reservation=None, enabled=False, started=False))
             set_aside(txn, "queue", queue.name, f"its reservation {queue.reservation} is damaged or missing")
-    state.damage = {}
+    txn.set_field(state, "damage", {})
 
 
 def hold_unfit_jobs(txn: Txn) -> None:

@@ -1,6 +1,7 @@
 """Acting on what the scheduler says."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from pbspy.ifl import errors
 from pbspy.ifl.errors import PbsError
@@ -10,7 +11,7 @@ from pbspy.model.stages.job import AWAITING_SCHEDULER
 from pbspy.model.wait_reason import refused_by_server
 from pbspy.server.core import lifecycle, quarantine, suspend
 from pbspy.server.core.access import the_server
-from pbspy.server.core.explanations import CommentGroup
+from pbspy.server.core.explanations import CommentGroup, Explanations
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import PORTION, Txn
 
@@ -21,21 +22,32 @@ def explain(txn: Txn, message: Explain) -> list[str]:
     group = state.explanations.groups.get(message.group) or CommentGroup(message.group)
     counts_time = state.server.eligible_time_enable
     flipped = list(group.members) if counts_time and group.ineligible != message.ineligible else []
-    group.comment = message.comment
-    group.reason = message.reason
-    group.ineligible = message.ineligible
+    txn.set_field(group, "comment", message.comment)
+    txn.set_field(group, "reason", message.reason)
+    txn.set_field(group, "ineligible", message.ineligible)
     joined = [
         job_id
         for job_id in message.joined
         if job_id in state.jobs and state.jobs[job_id].state in AWAITING_SCHEDULER
     ]
-    for job_id in joined:
-        state.explanations.join(job_id, group)
+    _regroup(txn, joined, group)
     if not counts_time:
         return []
     affected = flipped + joined
     accrue(txn, affected[:PORTION])
     return affected[PORTION:]
+
+
+def _regroup(txn: Txn, job_ids: list[str], group: CommentGroup | None) -> None:
+    explanations = txn.state.explanations
+    earlier = list(map(explanations.group_of.get, job_ids))
+    txn.on_roll_back(partial(explanations.regroup, job_ids, earlier))
+    explanations.regroup(job_ids, [group] * len(job_ids))
+
+
+def forget_explanations(txn: Txn) -> None:
+    """A scheduler that connects sends its own."""
+    txn.set_field(txn.state, "explanations", Explanations())
 
 
 def accrue(txn: Txn, job_ids: Sequence[str]) -> None:
@@ -52,9 +64,9 @@ def accrue(txn: Txn, job_ids: Sequence[str]) -> None:
 def estimate(txn: Txn, message: Estimate) -> None:
     estimates = txn.state.explanations.estimates
     if message.values and message.job_id in txn.state.jobs:
-        estimates[message.job_id] = message.values
+        txn.set_item(estimates, message.job_id, message.values)
     else:
-        estimates.pop(message.job_id, None)
+        txn.pop_item(estimates, message.job_id)
 
 
 def interrupt(txn: Txn, decision: Preempt | Resume) -> None:
@@ -72,8 +84,8 @@ def note_refusal(txn: Txn, job_id: str, reason: str) -> None:
     job = txn.state.jobs.get(job_id)
     if job and not job.run:
         txn.put(replace(job, comment=refused_by_server(reason).comment), lazily=True)
-        txn.state.explanations.leave_group(job_id)
-        txn.state.explanations.refusals[job_id] = reason
+        _regroup(txn, [job_id], None)
+        txn.set_item(txn.state.explanations.refusals, job_id, reason)
 
 
 def culprit(state: State, kind: str, key: str) -> str | None:

@@ -5,6 +5,7 @@ news to its dependants. Each is judged by how things stand then, so hearing twic
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import islice
 
 from pbspy.model.indices import IndexSet
@@ -145,7 +146,9 @@ def forget_ended(txn: Txn) -> None:
     """Remove the records of ended jobs that nothing needs any longer."""
     state, waits = txn.state, txn.state.waits
     for _ in range(min(len(waits.doubtful), _FORGOTTEN_AT_ONCE)):
-        job = waits.ended[waits.doubtful.popitem()[0]]
+        job_id, _ = waits.doubtful.popitem()
+        txn.on_roll_back(partial(waits.doubt, job_id))
+        job = waits.ended[job_id]
         if not _is_needed(state, job) and job.runone not in waits.members:
             txn.remove(EndedJob(job))
     if waits.doubtful:

@@ -38,6 +38,14 @@ class Explanations:
             if not group.members:
                 del self.groups[group.number]
 
+    def regroup(self, job_ids: list[str], groups: list[CommentGroup | None]) -> None:
+        """Each job into its group, or into none."""
+        for job_id, group in zip(job_ids, groups, strict=True):
+            if group is None:
+                self.leave_group(job_id)
+            else:
+                self.join(job_id, group)
+
     def follow(self, before: Mapping[tuple[str, str], Any], jobs: Mapping[str, Job]) -> None:
         """Forget what was said of jobs that have changed. Call it once the change can no longer be undone."""
         for (kind, job_id), old in before.items():

@@ -48,7 +48,7 @@ def on_hello(txn: Txn, hello: Hello) -> Reunion | None:
     )
     if known.recorded_down:
         txn.account("N", name, "state=up")
-    state.absent_since.pop(name, None)
+    txn.pop_item(state.absent_since, name)
     reports: dict[RunId, Report | None] = {report.run: report for report in hello.runs}
     for job_id in state.jobs_of_mom.get(name, ()):
         reports.setdefault(state.jobs[job_id].run_id, None)
@@ -96,7 +96,7 @@ def hear_again(txn: Txn) -> None:
 
 def _hear(txn: Txn, mom: str, testimony: Testimony) -> None:
     state, run = txn.state, testimony.run
-    if state.arrears.unheard and (earlier := state.arrears.unheard.pop((mom, run), None)):
+    if state.arrears.unheard and (earlier := txn.pop_item(state.arrears.unheard, (mom, run))):
         in_hello = testimony.in_hello or earlier[0].in_hello
         testimony = testimony._replace(
             in_hello=in_hello, remembers=testimony.remembers and earlier[0].remembers
@@ -111,7 +111,7 @@ def _hear(txn: Txn, mom: str, testimony: Testimony) -> None:
                 _repair(txn, job, mom, present=testimony.report is not None, remembers=testimony.remembers)
             return
     if (obstacle := _obstacle(state, run)) is not None:
-        state.arrears.unheard[mom, run] = testimony, obstacle
+        txn.set_item(state.arrears.unheard, (mom, run), (testimony, obstacle))
         if obstacle.aside.unreadable and testimony.report and testimony.report.phase < Phase.EXITED:
             quarantine.fence(txn, mom, obstacle.aside)
 
@@ -142,16 +142,21 @@ def can_wait(state: State, mom: str, report: Report) -> bool:
 
 
 def on_disconnect(txn: Txn, mom: str) -> None:
-    txn.state.absent_since[mom] = txn.now
+    txn.set_item(txn.state.absent_since, mom, txn.now)
     conditions.pass_on(txn, mom)
     _record_down(txn, mom)
 
 
 def expect(txn: Txn, mom: str) -> None:
     """For every MOM when the server starts: its own absence does not count against them."""
-    txn.state.absent_since[mom] = txn.now
+    txn.set_item(txn.state.absent_since, mom, txn.now)
     for name in txn.state.nodes_of_mom[mom]:
         conditions.align(txn, name)
+
+
+def note_heard_until(txn: Txn, moment: int) -> None:
+    """A MOM that called after this may still be waiting to get in."""
+    txn.set_field(txn.state, "heard_until", moment)
 
 
 def record_absent(txn: Txn) -> None:

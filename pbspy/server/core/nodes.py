@@ -54,7 +54,7 @@ def create_node(txn: Txn, caller: Caller, name: str, changes: Sequence[Change]) 
     node = Node(name=name, position=position, mom=name, state_changed=txn.now, inert={"Port": "15002"})
     node = _changed(txn, caller, node, changes)
     if node.mom not in state.nodes_of_mom:
-        state.absent_since[node.mom] = txn.now
+        txn.set_item(state.absent_since, node.mom, txn.now)
     txn.put(replace(node, down=node.mom in state.absent_since))
     conditions.align(txn, name)
 

@@ -1,5 +1,7 @@
 """What jobs and reservations hold depends on some settings, and is counted again when those change."""
 
+from functools import partial
+
 from pbspy.model.node import Node
 from pbspy.model.site import Server
 from pbspy.server.core.ledger import claim_of
@@ -20,9 +22,12 @@ def follow(txn: Txn) -> None:
             job_ids |= state.ledger.suspended
     for job_id in job_ids:
         with contained(txn, "job", job_id):
+            txn.on_roll_back(partial(state.ledger.enter, job_id, state.ledger.claims.get(job_id)))
             state.ledger.enter(job_id, claim_of(state.jobs[job_id], state.nodes, state.catalog, state.server))
     for each in map(state.reservations.__getitem__, ids):
         with contained(txn, "reservation", each.id):
+            hold = state.reserved.holds.get(each.queue)
+            txn.on_roll_back(partial(state.reserved.enter_hold, each.queue, hold))
             state.reserved.renew_hold(each.queue, each, state.nodes, state.catalog)
 
 

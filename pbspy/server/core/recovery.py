@@ -68,7 +68,7 @@ def go_on_from(txn: Txn, caller: Caller, aside: Quarantine, number: int) -> None
         raise BadValue(f"the next number must be from {txn.state.next_number} to {MAX_NUMBER}")
     txn.remove(aside)
     txn.put(Numbers(reserved=number))
-    txn.state.next_number = number
+    txn.set_field(txn.state, "next_number", number)
 
 
 def release_holds(txn: Txn, caller: Caller, job_id: str, letters: str) -> None:

@@ -25,7 +25,7 @@ DEFAULT_RETRY_TIME = 30
 
 def next_rank(txn: Txn) -> int:
     state = txn.state
-    state.last_rank = max(state.last_rank + 1, int(txn.clock * 1_000_000))
+    txn.set_field(state, "last_rank", max(state.last_rank + 1, int(txn.clock * 1_000_000)))
     return state.last_rank
 
 
@@ -108,15 +108,16 @@ def retry(txn: Txn) -> None:
     for name, job_ids in state.in_routing.items():
         if name not in state.routing_rounds and txn.now >= state.next_routing.get(name, 0):
             pause = state.queues[name].route_retry_time
-            state.next_routing[name] = txn.now + (DEFAULT_RETRY_TIME if pause is None else max(1, pause))
-            state.routing_rounds[name] = deque(job_ids)
+            pause = DEFAULT_RETRY_TIME if pause is None else max(1, pause)
+            txn.set_item(state.next_routing, name, txn.now + pause)
+            txn.set_item(state.routing_rounds, name, deque(job_ids))
     for name, ahead in list(state.routing_rounds.items()):
         for _ in txn.portion(range(len(ahead))):
-            _route(txn, ahead.popleft())
+            _route(txn, txn.pop_first(ahead))
         # A queue that has more goes to the back, so that the queues take turns.
-        del state.routing_rounds[name]
+        txn.pop_item(state.routing_rounds, name)
         if ahead:
-            state.routing_rounds[name] = ahead
+            txn.set_item(state.routing_rounds, name, ahead)
             return
 
 

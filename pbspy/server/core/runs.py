@@ -168,7 +168,7 @@ def rerun(txn: Txn, caller: Caller, job_id: str, *, force: bool) -> list[Job]:
     chosen = [each for each in chosen if each.run and run_stage(each.run) in _CAN_BE_RERUN]
     if not chosen:
         raise PbsError(errors.BAD_STATE, hint="only a running job can be rerun")
-    txn.state.arrears.stopping += [Stopping(each.run_id, "requeue", force) for each in chosen]
+    txn.extend(txn.state.arrears.stopping, [Stopping(each.run_id, "requeue", force) for each in chosen])
     go_on_stopping(txn)
     return chosen
 
@@ -184,18 +184,25 @@ def stop_all(txn: Txn, caller: Caller, *, sparing: bool) -> list[Job]:
     state = txn.state
     running = (state.jobs[job_id] for job_id in dict.fromkeys(chain(*state.jobs_of_mom.values())))
     chosen = [job for job in running if job.rerunnable or not sparing]
-    state.arrears.stopping += [
+    stopping = [
         Stopping(job.run_id, "requeue" if job.rerunnable else "delete", by=str(caller)) for job in chosen
     ]
+    txn.extend(state.arrears.stopping, stopping)
     go_on_stopping(txn)
     return chosen
+
+
+def close_down(txn: Txn, caller: Caller, *, sparing: bool) -> list[Job]:
+    """As `stop_all`, and no job starts from now on."""
+    txn.set_field(txn.state, "closing", True)
+    return stop_all(txn, caller, sparing=sparing)
 
 
 def go_on_stopping(txn: Txn) -> None:
     """The request is answered only when its runs have ended."""
     waiting = txn.state.arrears.stopping
     for _ in txn.portion(range(len(waiting))):
-        run_id, then, force, by = waiting.popleft()
+        run_id, then, force, by = txn.pop_first(waiting)
         job = txn.state.jobs.get(run_id.job_id)
         if not job or not job.run or job.run_id != run_id:
             continue

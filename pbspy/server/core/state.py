@@ -81,7 +81,10 @@ def key_of(record: Any) -> str:
 
 
 class State:
-    """Only `set` changes a record, and only a `Txn` calls it once the server is running."""
+    """Once the server is running, it changes only through a `Txn`, which can undo the change.
+
+    The exceptions are caches, which anybody may fill: `settled`, and how far `tally` has counted.
+    """
 
     def __init__(self, name: str, owner: str) -> None:
         self.owner = owner  # the account that the server runs as

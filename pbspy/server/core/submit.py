@@ -82,8 +82,9 @@ def take_number(txn: Txn) -> int:
     quarantine.require_numbers(state)
     if state.next_number >= state.numbers.reserved:
         txn.put(Numbers(reserved=state.next_number + NUMBERS_AT_ONCE))
-    state.next_number += 1
-    return state.next_number - 1
+    number = state.next_number
+    txn.set_field(state, "next_number", number + 1)
+    return number
 
 
 def return_numbers(txn: Txn) -> None:

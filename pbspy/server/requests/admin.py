@@ -119,8 +119,7 @@ async def shut_down(session: Session, request: protocol.Request) -> bytes:
         raise PbsError(errors.UNSUPPORTED, "The failover options of qterm are not supported")
     log.info("%s asked the server to stop", session.caller)
     if manner & _MANNER != protocol.SHUTDOWN_QUICK:
-        session.state.closing = True
-        stopping = session.apply(runs.stop_all, sparing=manner & _MANNER == protocol.SHUTDOWN_DELAY)
+        stopping = session.apply(runs.close_down, sparing=manner & _MANNER == protocol.SHUTDOWN_DELAY)
         await until_stopped(session, stopping)
     await session.site.durable()
     if manner & protocol.SHUTDOWN_SCHEDULER:

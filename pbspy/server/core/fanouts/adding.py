@@ -18,7 +18,7 @@ def add_fanout(txn: Txn, subject: str, step: Decided | Observed) -> None:
         if last.step == step and last.done_to is None and len(ahead) > 1:
             return  # that one will see what has happened since
     txn.put(fanout)
-    index.untried.append(fanout.position)
+    txn.extend(index.untried, [fanout.position])
 
 
 def windows(*sets: IndexSet) -> list[IndexSet]:

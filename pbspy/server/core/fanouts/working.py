@@ -69,7 +69,7 @@ def events(txn: Txn) -> Iterator[Event]:
         if given < len(txn.events):
             yield txn.events[given]
             given += 1
-        elif fanout := txn.state.fanouts.get(str(untried.popleft())):
+        elif fanout := txn.state.fanouts.get(str(txn.pop_first(untried))):
             if _next_in(txn.state, fanout.line) is fanout and not txn.is_full:
                 _work_on(txn, fanout)
             else:
@@ -112,7 +112,7 @@ def _work_on(txn: Txn, fanout: Fanout) -> None:
         members = state.fanout_index.members.get(fanout.position)
         if members is None:
             members = sorted(sorted(procedure.members(state, fanout.subject, fanout.step)), key=len)
-            state.fanout_index.members[fanout.position] = members
+            txn.set_item(state.fanout_index.members, fanout.position, members)
             txn.count_work(len(members) // _SORTED_PER_RECORD)
         at = 0 if fanout.done_to is None else bisect_right(members, _order(fanout.done_to), key=_order)
         if at == len(members):

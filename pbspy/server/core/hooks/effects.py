@@ -35,10 +35,10 @@ def change_node(txn: Txn, name: str, changes: Sequence[Change], mom: str | None 
 
 
 def _changes_nothing(txn: Txn, name: str, changes: Sequence[Change]) -> bool:
-    trial, before = Txn(txn.state, txn.clock), txn.state.nodes[name]
-    nodes.set_nodes(trial, the_server(txn.state), name, changes)
-    after = txn.state.nodes[name]
-    trial.roll_back()
+    before = txn.state.nodes[name]
+    with txn.trial() as trial:
+        nodes.set_nodes(trial, the_server(txn.state), name, changes)
+        after = txn.state.nodes[name]
     return replace(after, state_changed=before.state_changed) == before
 
 

@@ -111,6 +111,10 @@ class ReservationIndex:
         if reservation and reservation_stage(reservation) is ReservationStage.RUNNING:
             footprint, resources = self.first_footprint(reservation), reservation.extent.resources
             running = hold_of(footprint, reservation.place.sharing, resources, nodes, catalog)
+        self.enter_hold(queue, running)
+
+    def enter_hold(self, queue: str, running: Hold | None) -> None:
+        """In place of the one that the queue had."""
         if hold := self.holds.pop(queue, None):
             _leave(self.on_node, hold.on_nodes, queue)
             _leave(self.on_host, hold.hosts, queue)

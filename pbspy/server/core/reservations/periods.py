@@ -56,7 +56,7 @@ def follow(txn: Txn) -> None:
             if not (old and new) or old.usable != new.usable:
                 touched |= state.reserved.booked_on[name]
     if touched:
-        state.reserved.unreviewed |= touched
+        txn.set_items(state.reserved.unreviewed, touched)
         _review(txn)
     for queue in {job.queue: None for job in txn.finished}:
         owner = shares.reservation_of(state, queue)
@@ -153,7 +153,7 @@ def _review(txn: Txn) -> None:
             with contained(txn, "reservation", key):
                 if records.lacks_nodes(state, reservation) != (reservation.retry_at is not None):
                     records.save(txn, reservation)
-        del unreviewed[key]
+        txn.pop_item(unreviewed, key)
 
 
 def _note_job_gone(txn: Txn, reservation: Reservation) -> None:
