@@ -20,6 +20,7 @@ from pbspy.server.core.lookup import by_number, find_job
 from pbspy.server.core.placements import abridged, compact, matched
 from pbspy.server.core.reservations import clashes
 from pbspy.server.core.reservations import shares as reserved
+from pbspy.server.core.room import first_lacking
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Event, Txn
 
@@ -125,12 +126,9 @@ def _check_ledger(state: State, job: Job, claim: Claim, in_maintenance: bool) ->
 def _check_free(
     where: str, wanted: Resources, available: Resources, assigned: Resources, own: Resources
 ) -> None:
-    for name, value in wanted.items():
-        if name in available and amount(value):
-            free = amount(available[name]) - amount(assigned.get(name)) + amount(own.get(name))
-            if amount(value) > free + 1e-9:
-                hint = f"{where} does not have {name}={format_resource(name, value)} free"
-                raise PbsError(errors.RESOURCES_UNAVAILABLE, hint=hint)
+    if name := first_lacking(wanted, available, assigned, own):
+        hint = f"{where} does not have {name}={format_resource(name, wanted[name])} free"
+        raise PbsError(errors.RESOURCES_UNAVAILABLE, hint=hint)
 
 
 def _check_still_wanted(state: State, job: Job, version: int) -> None:

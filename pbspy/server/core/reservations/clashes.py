@@ -15,6 +15,7 @@ from pbspy.model.values import Resources, amount
 from pbspy.server.core.ledger import Claim
 from pbspy.server.core.reservations.index import Footprint, on_server
 from pbspy.server.core.reservations.spans import Span, first_excess, within
+from pbspy.server.core.room import ROUNDING, room_beside
 from pbspy.server.core.state import State
 
 # A job starts a moment later than the scheduler reckoned, and may have been cut to fit exactly.
@@ -158,7 +159,7 @@ class Calendar:
     def _require_server(self, wanted: Resources) -> None:
         state = self._state
         available = state.server.resources_available
-        limited = [name for name in wanted if name in available and amount(wanted[name])]
+        limited = dict(room_beside(wanted, available))
         if not limited:
             return
         rivals = [
@@ -169,8 +170,8 @@ class Calendar:
         ]
         if self._for_a_job and not rivals:
             return
-        at_most = [state.ledger.on_server, wanted, *(rival.on_server for rival in rivals)]
-        if any(sum(amount(part.get(name)) for part in at_most) > amount(available[name]) for name in limited):
+        at_most = [state.ledger.on_server, *(rival.on_server for rival in rivals)]
+        if any(sum(amount(part.get(name)) for part in at_most) > room for name, room in limited.items()):
             rivals += [rival for job_id in state.ledger.claims for rival in self._of_job(job_id)]
             self._require_amounts(
                 "the server", wanted, available, [(each, each.on_server) for each in rivals]
@@ -179,12 +180,10 @@ class Calendar:
     def _require_amounts(
         self, where: str, wanted: Resources, available: Resources, shares: list[tuple[Rival, Resources]]
     ) -> None:
-        for name, value in wanted.items():
-            if name in available and amount(value):
-                room = amount(available[name]) - amount(value) + 1e-9
-                users = [(rival, amount(share[name])) for rival, share in shares if name in share]
-                if sum([used for _, used in users]) > room:
-                    self._require_room(room, users, f"{where} has too little {name}", " beside ")
+        for name, room in room_beside(wanted, available):
+            users = [(rival, amount(share[name])) for rival, share in shares if name in share]
+            if sum([used for _, used in users]) - room > ROUNDING:
+                self._require_room(room + ROUNDING, users, f"{where} has too little {name}", " beside ")
 
     def _require_room(self, room: float, users: list[tuple[Rival, float]], problem: str, link: str) -> None:
         key = room, *users

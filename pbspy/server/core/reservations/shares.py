@@ -13,6 +13,7 @@ from pbspy.model.reservation import Reservation
 from pbspy.model.site import Queue
 from pbspy.model.values import Resources, amount, plus
 from pbspy.server.core.ledger import Claim
+from pbspy.server.core.room import first_lacking
 from pbspy.server.core.state import State
 
 _SHARING = {"excl": 1, "exclhost": 2}
@@ -96,10 +97,12 @@ def _check_inside(state: State, claim: Claim, kept: Claim | None) -> None:
         if name not in hold.on_nodes:
             raise _unavailable(f"{name} is not in reservation {queue}")
         share = {each: hold.on_nodes[name].get(each, 0) for each in state.nodes[name].available}
-        if lacking := _lacking(wanted, share, used_on(state, name, queue), kept and kept.on_nodes[name]):
+        if lacking := first_lacking(wanted, share, used_on(state, name, queue), kept and kept.on_nodes[name]):
             raise _unavailable(f"reservation {queue} has too little {lacking} free on {name}")
     share = {each: hold.on_server.get(each, 0) for each in limited_on_server(state)}
-    if lacking := _lacking(claim.on_server, share, state.ledger.in_queue[queue], kept and kept.on_server):
+    if lacking := first_lacking(
+        claim.on_server, share, state.ledger.in_queue[queue], kept and kept.on_server
+    ):
         raise _unavailable(f"reservation {queue} has too little {lacking} free")
 
 
@@ -115,12 +118,12 @@ def _check_outside(state: State, claim: Claim, kept: Claim | None) -> None:
             exclusive_holder(state, node)
             or node.host in whole_hosts
             or (name in index.on_node and name in whole_nodes)
-            or _lacking(wanted, node.available, assigned_on(state, name), own)
+            or first_lacking(wanted, node.available, assigned_on(state, name), own)
         ):
             raise _unavailable(f"{name} is reserved by {', '.join(index.on_host[node.host])}")
     available = state.server.resources_available
     own = kept and kept.on_server
-    if available and (lacking := _lacking(claim.on_server, available, assigned_on_server(state), own)):
+    if available and (lacking := first_lacking(claim.on_server, available, assigned_on_server(state), own)):
         raise _unavailable(f"the server's {lacking} is in use or reserved")
 
 
@@ -128,15 +131,6 @@ def limited_on_server(state: State) -> Resources:
     """What the server has only so much of. A reservation's jobs may have more chunks than it has."""
     available = state.server.resources_available.items()
     return {n: v for n, v in available if state.catalog[n].counted_on_server and n != "nodect"}
-
-
-def _lacking(wanted: Resources, available: Resources, assigned: Resources, own: Resources | None) -> str:
-    for name, value in wanted.items():
-        if name in available and amount(value):
-            free = amount(available[name]) - amount(assigned.get(name)) + amount(own.get(name) if own else 0)
-            if amount(value) > free + 1e-9:
-                return name
-    return ""
 
 
 def _unused(share: Resources, used: Resources) -> Resources:
