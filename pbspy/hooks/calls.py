@@ -116,7 +116,7 @@ class Call(Record, frozen=True):
         return self.job.id if self.job else None
 
 
-class Verdict(Record, frozen=True):
+class HookVerdict(Record, frozen=True):
     """What the hooks decided. Changes come with a rejection too, and count at runjob and on a MOM."""
 
     rejection: str | None = None

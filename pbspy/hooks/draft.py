@@ -6,7 +6,15 @@ from contextlib import suppress
 from typing import Literal
 
 from pbspy.hooks import tables
-from pbspy.hooks.calls import AS_USER_EVENTS, MODIFY_EVENTS, MOM_EVENTS, SUBMIT_EVENTS, Call, Launch, Verdict
+from pbspy.hooks.calls import (
+    AS_USER_EVENTS,
+    MODIFY_EVENTS,
+    MOM_EVENTS,
+    SUBMIT_EVENTS,
+    Call,
+    HookVerdict,
+    Launch,
+)
 from pbspy.hooks.protocol import HookContext, Log
 from pbspy.ifl.errors import BadValue, PbsError
 from pbspy.model.attributes import SET, UNSET, Change
@@ -33,7 +41,7 @@ class VerdictDraft:
     def __init__(
         self,
         call: Call,
-        so_far: Verdict,
+        so_far: HookVerdict,
         context: HookContext,
         catalog: Catalog,
         ask: Callable[[Read], Found],

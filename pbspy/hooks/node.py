@@ -10,7 +10,7 @@ from pathlib import Path
 
 import msgspec
 
-from pbspy.hooks.calls import FAIL_ACTIONS, Call, Change, Launch, Verdict, raw
+from pbspy.hooks.calls import FAIL_ACTIONS, Call, Change, HookVerdict, Launch, raw
 from pbspy.hooks.runner import HookRunner
 from pbspy.hooks.timer import Timers
 from pbspy.ifl.errors import PbsError
@@ -171,7 +171,7 @@ class NodeHooks:
         if self.wants(event):
             await self._run(Call(event, "pbs_mom", self._name, jobs=tuple(self._jobs())), only)
 
-    async def _run(self, call: Call, only: str | None = None, *, gates_run: bool = False) -> Verdict:
+    async def _run(self, call: Call, only: str | None = None, *, gates_run: bool = False) -> HookVerdict:
         verdict = await self._runner.run(call, only)
         # A run that has not started tells its fate by its status.
         fates = {} if gates_run else verdict.fates
@@ -240,7 +240,7 @@ class NodeHooks:
         return Found(problem="the server does not answer")
 
 
-def _fail_actions(hooks: list[Hook], event: str, verdict: Verdict) -> tuple[str, tuple[str, ...]]:
+def _fail_actions(hooks: list[Hook], event: str, verdict: HookVerdict) -> tuple[str, tuple[str, ...]]:
     """The hook whose failure takes the vnodes offline, and those whose success brings them back."""
 
     def with_action(action: str) -> tuple[str, ...]:

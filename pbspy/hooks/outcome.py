@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from pbspy.hooks.calls import NOTICES, Change, Verdict
+from pbspy.hooks.calls import NOTICES, Change, HookVerdict
 from pbspy.model.hook import Hook
 from pbspy.model.job_attributes import JOB_ATTRIBUTES
 from pbspy.model.record import replace
@@ -13,7 +13,7 @@ def in_order(hooks: Iterable[Hook]) -> list[Hook]:
     return sorted(hooks, key=lambda hook: (hook.order, hook.position, hook.name))
 
 
-def after_failure(hook: Hook, event: str, before: Verdict, late: bool = False) -> Verdict:
+def after_failure(hook: Hook, event: str, before: HookVerdict, late: bool = False) -> HookVerdict:
     """Nothing that the failed hook did counts."""
     if hook.log_only or event in NOTICES:
         return before
@@ -22,7 +22,7 @@ def after_failure(hook: Hook, event: str, before: Verdict, late: bool = False) -
     return replace(before, rejection=rejection, rejected_by=hook.name, failed=True)
 
 
-def summary(verdict: Verdict, before: Verdict) -> Iterator[str]:
+def summary(verdict: HookVerdict, before: HookVerdict) -> Iterator[str]:
     """What has been decided since `before`, in words."""
     if verdict.rejection is not None:
         yield f"rejected: {verdict.rejection}"

@@ -14,7 +14,7 @@ import pluggy
 
 from pbspy.hooks import specs
 from pbspy.hooks.api import hookimpl
-from pbspy.hooks.calls import EVENTS, MOM_EVENTS, Verdict
+from pbspy.hooks.calls import EVENTS, MOM_EVENTS, HookVerdict
 from pbspy.hooks.compat.script import load_script
 from pbspy.hooks.draft import MAX_LINE, Rejected, VerdictDraft
 from pbspy.hooks.events import Event
@@ -76,7 +76,7 @@ class Pipeline:
 
     def run(
         self, run: RunRequest, ask: Callable[[Read], Found], tell: Callable[[Log | HookStep], None]
-    ) -> Verdict:
+    ) -> HookVerdict:
         self._names, self._tell = run.names, tell
         draft = VerdictDraft(run.call, run.so_far, self._context, self._catalog, ask, tell)
         getattr(self._manager.hook, run.call.event)(event=_EVENT_CLASSES[run.call.event](draft))

@@ -19,7 +19,7 @@ from typing import cast
 import msgspec
 
 from pbspy import framing
-from pbspy.hooks.calls import Call, Verdict
+from pbspy.hooks.calls import Call, HookVerdict
 from pbspy.model.hook import Found, Hook, Read, Tally
 from pbspy.model.record import Message, Record
 from pbspy.model.resources import Resource
@@ -60,7 +60,7 @@ class Loaded(Message, frozen=True):
 class RunRequest(Message, frozen=True, tag="Run"):
     call: Call
     names: tuple[str, ...]
-    so_far: Verdict = Verdict()
+    so_far: HookVerdict = HookVerdict()
     as_user: bool = False
 
 
@@ -71,7 +71,7 @@ class JobScriptPart(Message, frozen=True, tag="ScriptPart"):
 
 
 class HookStep(Message, frozen=True, tag="Step"):
-    verdict: Verdict
+    verdict: HookVerdict
     tally: Tally
     worn_out: bool = False  # its hooks have leaked so much that the worker should be replaced
 

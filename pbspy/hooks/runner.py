@@ -9,7 +9,7 @@ from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
 
-from pbspy.hooks.calls import AS_USER_EVENTS, MOM_EVENTS, Call, Verdict
+from pbspy.hooks.calls import AS_USER_EVENTS, MOM_EVENTS, Call, HookVerdict
 from pbspy.hooks.discovery import find_plugins
 from pbspy.hooks.nursery import HostProcess
 from pbspy.hooks.outcome import after_failure, in_order
@@ -96,12 +96,12 @@ class HookRunner:
         while self._loading:
             await asyncio.shield(self._loading)
 
-    async def run(self, call: Call, only: str | None = None) -> Verdict:
+    async def run(self, call: Call, only: str | None = None) -> HookVerdict:
         """Run the event's hooks, or the one named. A hook's failure is a rejection, never an exception."""
         if self._unknown:
             await self.ready()
         if call.event not in self._by_event:
-            return Verdict()
+            return HookVerdict()
         if call.event in _ALONE:
             verdict = await self._run(call, only)
             await self._fork_spare()
@@ -194,9 +194,9 @@ class HookRunner:
             for event in hook.events:
                 self._by_event.setdefault(event, []).append(hook)
 
-    async def _run(self, call: Call, only: str | None) -> Verdict:
+    async def _run(self, call: Call, only: str | None) -> HookVerdict:
         """A change of user, or a worker lost to a hook that may fail, makes another round."""
-        verdict, done = Verdict(), set[str]()
+        verdict, done = HookVerdict(), set[str]()
         while verdict.rejection is None:
             worker = await self._warm_worker(call.event)
             left = [h for h in self.hooks_for(call.event) if h.name not in done and only in (None, h.name)]
@@ -229,8 +229,8 @@ class HookRunner:
         return None
 
     async def _round(
-        self, worker: WorkerHandle | None, call: Call, hooks: list[Hook], so_far: Verdict, done: set[str]
-    ) -> Verdict:
+        self, worker: WorkerHandle | None, call: Call, hooks: list[Hook], so_far: HookVerdict, done: set[str]
+    ) -> HookVerdict:
         run = RunRequest(call, tuple(hook.name for hook in hooks), so_far, _as_user(hooks[0], call))
         hook, began, generation = hooks[0], time.monotonic(), self._generation
         spoilt = False  # a hook that has raised may have left its process in any state

@@ -13,7 +13,7 @@ from typing import Any
 
 from pbspy.hooks import tables
 from pbspy.hooks.answers import answer
-from pbspy.hooks.calls import MODIFY_EVENTS, MOM_EVENTS, Call, Launch, ManagerRequest, Verdict
+from pbspy.hooks.calls import MODIFY_EVENTS, MOM_EVENTS, Call, HookVerdict, Launch, ManagerRequest
 from pbspy.hooks.discovery import GROUP
 from pbspy.hooks.draft import VerdictDraft
 from pbspy.hooks.protocol import HookContext, Log
@@ -184,7 +184,7 @@ class HookResult:
     """What a hook did. In `changes` and `nodes`, None is a value that it unset."""
 
     def __init__(
-        self, site: MadeUpSite, call: Call, verdict: Verdict, lines: Sequence[Log], failed: bool
+        self, site: MadeUpSite, call: Call, verdict: HookVerdict, lines: Sequence[Log], failed: bool
     ) -> None:
         self.accepted = verdict.rejection is None and not failed
         self.rejection = verdict.rejection

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Mapping
 
-from pbspy.hooks.calls import Call, Verdict
+from pbspy.hooks.calls import Call, HookVerdict
 from pbspy.ifl import errors
 from pbspy.ifl.errors import PbsError
 from pbspy.model.decisions import StartJob
@@ -26,17 +26,17 @@ async def start_job(
     conclude(site, order, verdict, by_hand=by_hand)
 
 
-async def ask_hooks(state: State, hooks: Hooking, caller: Caller, order: StartJob) -> Verdict:
+async def ask_hooks(state: State, hooks: Hooking, caller: Caller, order: StartJob) -> HookVerdict:
     return await hooks.run(Call("runjob", caller.user, caller.host, _as_started(state, order)))
 
 
-def conclude(site: Site, order: StartJob, verdict: Verdict | None, *, by_hand: bool = False) -> None:
+def conclude(site: Site, order: StartJob, verdict: HookVerdict | None, *, by_hand: bool = False) -> None:
     """The rule checks the free resources again, however long the hooks have taken."""
     version = _obey(site, order, verdict) if verdict else order.version
     site.apply(start.start, order.job_id, None if by_hand else version, order.placement, order.walltime)
 
 
-def _obey(site: Site, order: StartJob, verdict: Verdict) -> int:
+def _obey(site: Site, order: StartJob, verdict: HookVerdict) -> int:
     """Make the hooks' changes, which count with a rejection too. Returns the version that may start."""
     state = site.state
     job = start.startable(state, order.job_id)

@@ -3,7 +3,7 @@
 import msgspec
 import pytest
 
-from pbspy.hooks.calls import Verdict
+from pbspy.hooks.calls import HookVerdict
 from pbspy.hooks.outcome import summary
 from pbspy.ifl import errors, protocol
 from pbspy.model.hook import Read
@@ -50,7 +50,7 @@ def test_only_the_owner_the_staff_and_its_own_nodes_get_a_jobs_secret(site, name
         reads.answer(Read("job", job_id, as_text=True), "n2"),
         reads.answer(Read("job")),
         [entry.text for entry in site.entries],
-        list(summary(Verdict(changes=tuple(changes(f"{name}={PASSWORD}"))), Verdict())),
+        list(summary(HookVerdict(changes=tuple(changes(f"{name}={PASSWORD}"))), HookVerdict())),
         bare(job),
         row_of(job),
         web_jobs.summary(site.state, job),

@@ -5,7 +5,7 @@ import logging
 from collections import Counter
 from collections.abc import Awaitable, Callable
 
-from pbspy.hooks.calls import Call, Verdict
+from pbspy.hooks.calls import Call, HookVerdict
 from pbspy.hooks.runner import HookRunner
 from pbspy.model.job import Job
 from pbspy.server.core import provisioning, quarantine
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 class Provisioning:
-    def __init__(self, site: Site, runner: HookRunner, run: Callable[[Call], Awaitable[Verdict]]) -> None:
+    def __init__(self, site: Site, runner: HookRunner, run: Callable[[Call], Awaitable[HookVerdict]]) -> None:
         self._site, self._runner, self._run = site, runner, run
         self._under_way: dict[str, tuple[str, str]] = {}  # by node: the job's id and the aoe
         self._line = asyncio.Lock()

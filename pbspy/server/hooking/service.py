@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pbspy.hooks.calls import MODIFY_EVENTS, MOM_EVENTS, Call, ManagerRequest, Verdict, from_raw
+from pbspy.hooks.calls import MODIFY_EVENTS, MOM_EVENTS, Call, HookVerdict, ManagerRequest, from_raw
 from pbspy.hooks.outcome import in_order
 from pbspy.hooks.runner import HookRunner
 from pbspy.hooks.timer import Timers
@@ -77,10 +77,10 @@ class Hooking:
     def wants(self, event: str) -> bool:
         return self._runner.wants(event) or (bool(self._set_aside) and event in _GUARDED)
 
-    async def run(self, call: Call, only: str | None = None) -> Verdict:
+    async def run(self, call: Call, only: str | None = None) -> HookVerdict:
         """The caller applies the changes to its job or reservation; those to nodes are made here."""
         if self._set_aside and call.event in _GUARDED:
-            return Verdict(
+            return HookVerdict(
                 rejection="request rejected as a hook is set aside. Please inform Admin", failed=True
             )
         verdict = await self._runner.run(call, only)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from pbspy.hooks.calls import Call, Verdict
+from pbspy.hooks.calls import Call, HookVerdict
 from pbspy.ifl import errors
 from pbspy.ifl.errors import PbsError
 from pbspy.model.attributes import Change
@@ -68,7 +68,7 @@ def keeps_changing() -> PbsError:
 
 async def _run(
     session: Session, event: str, job: Job, changes: Sequence[Change], destination: str
-) -> Verdict:
+) -> HookVerdict:
     caller, job = session.caller, conditions.in_full(session.state, job)
     verdict = await session.hooks.run(Call(event, caller.user, caller.host, job, changes, destination))
     if verdict.rejection is not None:
