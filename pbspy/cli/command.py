@@ -86,7 +86,9 @@ class Command:
 
     def server_hints(self) -> None:
         """Print what the servers have to add about the requests so far."""
-        for client in self._clients.values() if self.wants_hints else ():
+        if not self.wants_hints:
+            return
+        for client in self._clients.values():
             try:
                 self.hint("\n".join(client.hints()))
             except PbsError:

@@ -64,7 +64,10 @@ def body(command: Command) -> int:
             code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
             return code if code >= 0 else 128 - code
         os.setsid()
-    _attach(command, flags, [os.getpid()] + [os.getppid()] * ("P" in flags))
+    pids = [os.getpid()]
+    if "P" in flags:
+        pids.append(os.getppid())
+    _attach(command, flags, pids)
     for number in signal.SIGPIPE, signal.SIGXFSZ:  # Python ignores them, which the command would inherit
         signal.signal(number, signal.SIG_DFL)
     try:

@@ -48,7 +48,12 @@ def pbs_ralter(command: Command) -> int:
     client = command.connect(found[1])
     if skip and not client.is_pbspy:
         raise PbsError(errors.UNSUPPORTED, f"server {client.server} is not pbspy")
-    answer = client.alter_reservation(found[0], attributes, "skip" if skip else "force" if force else "")
+    extension = ""
+    if skip:
+        extension = "skip"
+    elif force:
+        extension = "force"
+    answer = client.alter_reservation(found[0], attributes, extension)
     report_verdict(command, f"pbs_ralter: {answer}")
     return 0
 

@@ -22,7 +22,7 @@ Give back nodes that a running job no longer needs. Its first node stays.
 def pbs_release_nodes(command: Command) -> int:
     options, nodes = parse_options(command.argv, "j:ak:")
     chosen = dict(options)
-    if bool(nodes) + ("a" in chosen) + ("k" in chosen) != 1:
+    if [bool(nodes), "a" in chosen, "k" in chosen].count(True) != 1:
         raise UsageError
     keep = chosen.get("k", "").removeprefix("select=")
     if "k" in chosen and not (is_number(keep) or (keep and keep != chosen["k"])):

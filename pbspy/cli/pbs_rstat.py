@@ -58,9 +58,12 @@ def pbs_rstat(command: Command) -> int:
             print(_HEADING)
             headed = True
         for each in reservations:
-            print(
-                short(each, time.time()) if layout == "S" else full(each) if layout == "F" else _title(each)
-            )
+            if layout == "S":
+                print(short(each, time.time()))
+            elif layout == "F":
+                print(full(each))
+            else:
+                print(_title(each))
     return status
 
 

@@ -40,9 +40,10 @@ def _line_of(host: str, hosts: list[str]) -> int:
         return names.index(host.lower())
     if not numeric and host.lower().partition(".")[0] in short:
         return short.index(host.lower().partition(".")[0])
-    for name in dict.fromkeys(names) if numeric else ():
-        if _address(name) == host:
-            return names.index(name)
+    if numeric:
+        for name in dict.fromkeys(names):
+            if _address(name) == host:
+                return names.index(name)
     raise Failure(f"host {host} is not a node of job {os.environ['PBS_JOBID']}", _ERROR)
 
 

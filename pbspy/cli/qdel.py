@@ -53,7 +53,10 @@ def _read_options(command: Command) -> tuple[str, int, list[str]]:
             raise illegal("W", "-W takes force or suppress_email=N")
     if not operands:
         raise UsageError
-    return "force" * (("W", "force") in options) + "deletehist" * (("x", "") in options), mails, operands
+    extension = "force" if ("W", "force") in options else ""
+    if ("x", "") in options:
+        extension += "deletehist"
+    return extension, mails, operands
 
 
 def qdel(command: Command) -> int:

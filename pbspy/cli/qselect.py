@@ -127,7 +127,9 @@ def qselect(command: Command) -> int:
     queue, server = destination
     if queue:
         criteria.append(("destination", "", queue, protocol.OP_EQ))
-    extension = "T" * ("T" in chosen) + "x" * ("x" in chosen or "H" in chosen)
+    extension = "T" if "T" in chosen else ""
+    if "x" in chosen or "H" in chosen:
+        extension += "x"
     ids = command.connect(server).select_jobs(criteria, extension)
     sys.stdout.write("".join([f"{job_id}\n" for job_id in ids]))
     return 0

@@ -80,7 +80,7 @@ def tracejob(command: Command) -> int:
             shown = entries if "z" in options else _without_repeats(entries, repeats)
             sys.stdout.write(f"\nJob: {job[0]}\n\n" + "".join(_format(entry, width) for entry in shown))
         else:
-            period = f"{days} day{'s' * (days > 1)}"
+            period = f"{days} days" if days > 1 else f"{days} day"
             sys.stdout.flush()
             sys.stderr.write(f"\ntracejob: Couldn't find Job Id {job[0]} in logs of past {period}\n\n")
             status = 1

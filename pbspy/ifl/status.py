@@ -36,7 +36,9 @@ class Status:
 
 
 def _indices(ranges: str) -> Iterator[int]:
-    for item in ranges.split(",") if ranges not in ("", "-") else ():
+    if ranges in ("", "-"):
+        return
+    for item in ranges.split(","):
         span, _, step = item.partition(":")
         first, _, last = span.partition("-")
         yield from range(int(first), int(last or first) + 1, int(step or 1))

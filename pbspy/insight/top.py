@@ -192,7 +192,11 @@ def _nodes(nodes: list[NodeOverview]) -> list[str]:
     rows = []
     for node in nodes:
         used = [_use(node["ncpus"], "ncpus"), _use(node["mem"], "mem"), _use(node["ngpus"], "ngpus")]
-        colour = "red" if "down" in node["state"] else "yellow" if "offline" in node["state"] else ""
+        colour = ""
+        if "down" in node["state"]:
+            colour = "red"
+        elif "offline" in node["state"]:
+            colour = "yellow"
         rows.append(
             (
                 (

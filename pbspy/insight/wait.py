@@ -55,10 +55,11 @@ def main(argv: list[str]) -> int:
     ]
     if options.json:
         print_json(results)
-    for each in () if options.json else results:
-        if each["exit_code"]:
-            text = each["message"] or f"exit status {each['exit_status']}"
-            print(printable(f"pbspy wait: {each['job']}: {text}"), file=sys.stderr)
+    else:
+        for each in results:
+            if each["exit_code"]:
+                text = each["message"] or f"exit status {each['exit_status']}"
+                print(printable(f"pbspy wait: {each['job']}: {text}"), file=sys.stderr)
     return next((int(each["exit_code"]) for each in results if each["exit_code"]), 0)
 
 

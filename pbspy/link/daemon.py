@@ -56,9 +56,12 @@ class DailyLog(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         job = getattr(record, "job", None)
-        event = _ERROR if record.levelno >= logging.WARNING else _JOB if job else _ADMIN
-        if record.levelno < logging.INFO:
+        if record.levelno >= logging.WARNING:
+            event = _ERROR
+        elif record.levelno < logging.INFO:
             event = _DEBUG
+        else:
+            event = _JOB if job else _ADMIN
         kind, subject = ("Job", job) if job else ("Svr", self._daemon)
         self._write(event, kind, [(subject, self.format(record))], record.created)
 

@@ -33,10 +33,12 @@ class Feed:
         self._waiting: set[asyncio.Future[None]] = set()
 
     def note(self, txn: Txn) -> None:
-        news = _news_of(txn) if txn.urgent else []
+        if not txn.urgent:
+            return
+        news = _news_of(txn)
         self._entries += news
         self.count += len(news)
-        for future in self._waiting if txn.urgent else ():
+        for future in self._waiting:
             if not future.done():
                 future.set_result(None)
 
@@ -64,7 +66,13 @@ def _news_of(txn: Txn) -> list[News]:
         if (kind, key) not in txn.urgent:
             continue
         if kind in _OTHER_KINDS and new != old:
-            news.append(News(now, kind, "changed" if old and new else "created" if new else "deleted", key))
+            news.append(News(now, kind, _what_became_of(old, new), key))
         elif kind == "job" and new and key not in told:
             jobs.append(("changed", new))
     return news + [News(now, "job", what, j.id, j.state, j.owner, j.queue, j.exit_status) for what, j in jobs]
+
+
+def _what_became_of(old: object, new: object) -> str:
+    if new is None:
+        return "deleted"
+    return "created" if old is None else "changed"

@@ -60,9 +60,10 @@ class Changes:
                 self.add(f"{key}.{name}" if key else name, entry, f"{field}.{name}")
             return
         self.fields[key] = field
-        self.values[key] = (
-            ",".join(value) if isinstance(value, list) else None if value is None else str(value)
-        )
+        if isinstance(value, list):
+            self.values[key] = ",".join(value)
+        else:
+            self.values[key] = None if value is None else str(value)
 
     def on_the_wire(self) -> list[Attribute]:
         return [

@@ -55,8 +55,9 @@ class Alteration(Body):
             if (value := getattr(self, field, None)) is not None:
                 changes.add(key, value, field)
         changes.fields[""] = "attributes" if self.attributes else "resources"
-        for code in _ABOUT_RESOURCES if self.resources else ():
-            changes.fields[code] = "resources"
+        if self.resources:
+            for code in _ABOUT_RESOURCES:
+                changes.fields[code] = "resources"
         if self.depend:
             changes.fields |= {errors.BAD_DEPENDENCY: "depend", errors.UNKNOWN_JOB: "depend"}
         return changes

@@ -57,15 +57,17 @@ def pbsnodes(command: Command) -> int:
     if options.get("F") == "json":
         sys.stdout.write(_document(client, options, nodes, unknown))
     else:
-        for name in unknown if "q" not in options else ():
-            sys.stderr.write(f"Node: {name},  Error: {_UNKNOWN}\n")
+        if "q" not in options:
+            for name in unknown:
+                sys.stderr.write(f"Node: {name},  Error: {_UNKNOWN}\n")
         sys.stdout.write(_text(client, options, nodes))
     return 1 if unknown else 0
 
 
 def _mistake(options: dict[str, str], operands: list[str]) -> str:
     marks, layout = options.keys() & "orC", options.keys() & "HvSjLFD"
-    if bool(marks) + ("a" in options) + ("l" in options) > 1 or options.keys() >= {"o", "r"}:
+    actions = [bool(marks), "a" in options, "l" in options]
+    if actions.count(True) > 1 or options.keys() >= {"o", "r"}:
         return "choose one of -a, -l, -o and -r"
     if layout and (marks or "l" in options):
         return f"-{min(layout)} does not go with -l, -o, -r or -C"
@@ -90,10 +92,13 @@ def _vnodes(client: Client, name: str = "") -> list[Node]:
 def _expand(operands: list[str], vnodes: list[Node]) -> list[str]:
     """A vnode may itself be named like `host[0]`, and that wins over reading the name as a range."""
     literal = {name for name, _ in vnodes}
+    names: list[str] = []
     try:
-        return [name for word in operands for name in ([word] if word in literal else expand_hosts(word))]
+        for word in operands:
+            names += [word] if word in literal else expand_hosts(word)
     except ValueError as error:
         raise Failure(str(error)) from None
+    return names
 
 
 def _mark(command: Command, client: Client, options: dict[str, str], names: list[str]) -> int:

@@ -54,8 +54,9 @@ def qmgr(command: Command) -> int:
             command.hint(": ".join(filter(None, (where, cause))))
 
     try:
-        for server in (servers or [""]) if "n" not in flags else ():
-            command.connect(server)
+        if "n" not in flags:
+            for server in servers or [""]:
+                command.connect(server)
     except Outage as outage:
         complain(f"{outage.reason}\nqmgr: cannot connect to server {server}", outage.hint)
         return 1
@@ -65,7 +66,8 @@ def qmgr(command: Command) -> int:
     session = Session(command, servers, complain, check_only="n" in flags)
     status, history = 0, list[str]()
     try:
-        for text in Source(iter(given)) if given else stdin:
+        directives = Source(iter(given)) if given else stdin
+        for text in directives:
             history.append(text)
             if "e" in flags:
                 print(text)

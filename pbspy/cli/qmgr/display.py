@@ -100,7 +100,9 @@ def _node_setting(name: str, value: str) -> str:
     """Of a node's state, only whether it is offline is a setting."""
     if name == "state":
         states = value.split(",")
-        return "offline" if "offline" in states else "" if {"down", "state-unknown"} & {*states} else "free"
+        if "offline" in states:
+            return "offline"
+        return "" if "down" in states or "state-unknown" in states else "free"
     return "" if (name, value) == ("sharing", "default_shared") else value
 
 

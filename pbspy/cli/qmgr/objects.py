@@ -91,7 +91,10 @@ def _site_queues(client: Client) -> list[Status]:
 
 def _imports(client: Client, kind: str, hook: str) -> str:
     text = ""
-    for content_type in (hook_files.SCRIPT, hook_files.CONFIGURATION)[kind == "pbshook" :]:
+    content_types = [hook_files.SCRIPT, hook_files.CONFIGURATION]
+    if kind == "pbshook":
+        content_types.remove(hook_files.SCRIPT)
+    for content_type in content_types:
         try:
             content = hook_files.export_file(client, KINDS[kind].object_type, hook, content_type)
         except PbsError as error:

@@ -135,7 +135,8 @@ class Session:
                     directive.text, item.column, f"a {kind}'s name starts with a letter", _BAD_NAME
                 )
             places = [server] if at and server != "active" else [target.server for target in servers]
-            for each in self._node_names(directive, name) if kind == "node" and name else [name]:
+            expanded = self._node_names(directive, name) if kind == "node" and name else [name]
+            for each in expanded:
                 targets += [Target(each, "" if place == "default" else place) for place in places]
         return targets
 

@@ -58,7 +58,9 @@ class PlainTable:
         self.columns += (*_USAGE, "array_state_count") if self._percent else ("resources_used.cput",)
 
     def _id_width(self, server: dict[str, str]) -> int:
-        return 30 if self._wide else 22 if _has_long_ids(server) else 17
+        if self._wide:
+            return 30
+        return 22 if _has_long_ids(server) else 17
 
     def heading(self, name: str, server: dict[str, str]) -> str:
         width, progress = self._id_width(server), " % done " if self._percent else "Time Use"
@@ -94,14 +96,21 @@ class RequestTable:
 
     def __init__(self, flags: str) -> None:
         self._flags, self._wide = flags, "w" in flags
-        self._unit = "gb" if "G" in flags else "mw" if "M" in flags else ""
+        self._unit = ""
+        if "G" in flags:
+            self._unit = "gb"
+        elif "M" in flags:
+            self._unit = "mw"
         self.columns: tuple[str, ...] = (
             *("Job_Owner", "queue", "Job_Name", "session_id", "Resource_List.nodect", "Resource_List.ncpus"),
             *("Resource_List.mem", "job_state", *_USAGE),
-            *("exec_host",) * ("n" in flags),
-            *("comment",) * ("s" in flags),
-            *("stime", "estimated.start_time") * ("T" in flags),
         )
+        if "n" in flags:
+            self.columns += ("exec_host",)
+        if "s" in flags:
+            self.columns += ("comment",)
+        if "T" in flags:
+            self.columns += ("stime", "estimated.start_time")
 
     def _widths(self, server: dict[str, str]) -> tuple[int, ...]:
         if self._wide:

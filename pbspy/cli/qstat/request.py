@@ -48,9 +48,10 @@ class Request:
         for exclusive in ("QBq", "irH", "GM"):
             if len(both := self.given(exclusive)) > 1:
                 return f"choose one of -{both[0]} and -{both[1]}"
-        for letter in self.flags if self.subject else "":
-            if letter not in _ALLOWED[self.subject]:
-                return f"-{letter} does not go with -{self.subject}"
+        if self.subject:
+            for letter in self.flags:
+                if letter not in _ALLOWED[self.subject]:
+                    return f"-{letter} does not go with -{self.subject}"
         if "D" in self.flags and self.form != "dsv":
             return "-D needs -F dsv"
         if "1" in self.flags and not (self.full or self.given("ns")):

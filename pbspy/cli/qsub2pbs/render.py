@@ -46,7 +46,8 @@ def header(job: Job, script: Script | None, arguments: list[str], warn: Warn) ->
             options.append((flag, "/dev/null"))
             joined = " 2>&1" if ("-j", "oe") in job.options else ""
             path = quote_with_number(text, "${PBS_JOBID%%.*}")
-            redirections.append(f"exec {'2' * (flag == '-e')}>{path}{joined}")
+            operator = "2>" if flag == "-e" else ">"
+            redirections.append(f"exec {operator}{path}{joined}")
     lines = [script.lines[0] if script and _is_bourne(script) and script.interpreter else "#!/bin/sh"]
     lines += ["#PBS " + " ".join(map(_directive_word, option)) for option in options]
     # Output paths count from the folder of submission, which the first line enters.

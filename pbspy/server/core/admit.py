@@ -145,7 +145,8 @@ def _check_bounds(
     job: Job, queue: Queue, bounds: Resources, words: str, is_within: Callable[[float, float], bool]
 ) -> None:
     for name, bound in bounds.items():
-        for asked in (name, "min_walltime", "max_walltime") if name == "walltime" else (name,):
+        limited = (name, "min_walltime", "max_walltime") if name == "walltime" else (name,)
+        for asked in limited:
             value = job.resources.get(asked)
             if value is None:
                 continue
@@ -202,7 +203,9 @@ def _refusal(scope: str, resource: str, entity: str, *, named: bool) -> str:
     where = f"queue {scope}" if scope else "complex"
     kind, name = _ENTITIES.get(entity[0]), entity[2:]
     if resource:
-        whose = "" if not kind else f"{kind} {name}'s " if named else f"per-{kind} "
+        whose = ""
+        if kind:
+            whose = f"{kind} {name}'s " if named else f"per-{kind} "
         return f"would exceed {whose}limit on resource {resource} in {where}"
     if kind and not named:
         return f"would exceed {'queue generic' if scope else 'complex'}'s per-{kind} limit"

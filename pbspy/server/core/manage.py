@@ -101,7 +101,8 @@ def set_queue(txn: Txn, caller: Caller, name: str, changes: Sequence[Change]) ->
     """An empty name means every queue."""
     require(caller, Role.OPERATOR)
     state = txn.state
-    for old in [admit.find_queue(state, name)] if name.partition("@")[0] else list(state.queues.values()):
+    chosen = [admit.find_queue(state, name)] if name.partition("@")[0] else list(state.queues.values())
+    for old in chosen:
         queue = QUEUE_ATTRIBUTES.apply(old, changes, caller.role, state.catalog)
         if queue.enabled and (not queue.kind or (queue.routes and not queue.route_destinations)):
             raise PbsError(

@@ -152,8 +152,9 @@ def _remove_job(txn: Txn, caller: Caller, job_id: str) -> None:
     if name is None:
         txn.drop("job", job_id)
         return
-    for subjob_id in list(state.subjobs.get(name.number, ())) if name.index is None else []:
-        _remove_job(txn, caller, subjob_id)
+    if name.index is None:
+        for subjob_id in list(state.subjobs.get(name.number, ())):
+            _remove_job(txn, caller, subjob_id)
     _end_by_force(txn, caller, state.jobs.get(job_id) or _known_of(job_id, name))
 
 

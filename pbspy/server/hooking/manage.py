@@ -100,7 +100,12 @@ def _changed(state: State, hook: Hook, changes: Sequence[Change]) -> Hook:
         value = getattr(_BLANK, field) if op == UNSET else _PARSERS[name](name, text.strip())
         if isinstance(value, tuple):
             old = getattr(hook, field)
-            chosen = {*old, *value} if op == ADD else set(old) - set(value) if op == REMOVE else set(value)
+            if op == ADD:
+                chosen = {*old, *value}
+            elif op == REMOVE:
+                chosen = set(old) - set(value)
+            else:
+                chosen = set(value)
             value = tuple(word for word in (*EVENTS, *FAIL_ACTIONS) if word in chosen)
         elif op in (ADD, REMOVE):
             raise refusal(f"'{name}' operator not =")
@@ -123,12 +128,13 @@ def _check_together(state: State, hook: Hook, named: set[str]) -> None:
             "Can't set hook user value to 'pbsuser': "
             f"hook event must contain at least {','.join(AS_USER_EVENTS)}"
         )
-    for action in hook.fail_action if "fail_action" in named else ():
-        if not _has(hook, FAIL_ACTIONS[action]):
-            raise refusal(
-                f"Can't set hook fail_action value to '{action}': "
-                f"hook event must contain at least one of {', '.join(FAIL_ACTIONS[action])}"
-            )
+    if "fail_action" in named:
+        for action in hook.fail_action:
+            if not _has(hook, FAIL_ACTIONS[action]):
+                raise refusal(
+                    f"Can't set hook fail_action value to '{action}': "
+                    f"hook event must contain at least one of {', '.join(FAIL_ACTIONS[action])}"
+                )
 
 
 def _has(hook: Hook, events: Sequence[str]) -> bool:

@@ -124,8 +124,9 @@ async def shut_down(session: Session, request: protocol.Request) -> bytes:
     await session.site.durable()
     if manner & protocol.SHUTDOWN_SCHEDULER:
         services.scheduler.tell_to_quit()
-    for link in services.moms.links.values() if manner & protocol.SHUTDOWN_MOMS else ():
-        link.send(Quit())
+    if manner & protocol.SHUTDOWN_MOMS:
+        for link in services.moms.links.values():
+            link.send(Quit())
     # The reply goes first.
     asyncio.get_running_loop().call_later(0.05, services.stop.set)
     return protocol.reply_none()

@@ -72,7 +72,8 @@ async def _delete(session: Session, ahead: deque[str], options: str) -> list[tup
         delete_each, ahead, force="force" in options, mail="nomail" not in options, forget=forget
     )
     unknown = [job_id for job_id, code in codes.items() if code == errors.UNKNOWN_JOB]
-    for job_id, (name, job) in (await listing.whole_jobs(session.site, unknown)).items() if unknown else ():
+    finished = await listing.whole_jobs(session.site, unknown) if unknown else {}
+    for job_id, (name, job) in finished.items():
         codes[job_id] = errors.JOB_FINISHED
         if forget and not name.inside:
             try:

@@ -74,10 +74,16 @@ async def scheduler(session: Session, request: protocol.Request) -> bytes:
             "sched_log": lambda _: str(session.site.home / "sched_logs"),
             "scheduling": lambda _: state.server.scheduling,
             "scheduler_iteration": lambda _: state.server.scheduler_iteration,
-            "state": lambda _: "scheduling" if link.in_cycle else "idle" if link.connected else "down",
+            "state": lambda _: _scheduler_state(link.in_cycle, link.connected),
         },
     )
     return protocol.reply_status([(protocol.OBJECT_SCHED, state.scheduler.name, view.show(state.scheduler))])
+
+
+def _scheduler_state(in_cycle: bool, connected: bool) -> str:
+    if in_cycle:
+        return "scheduling"
+    return "idle" if connected else "down"
 
 
 async def resources(session: Session, request: protocol.Request) -> bytes:

@@ -41,7 +41,7 @@ def server_view(
         wanted,
         hidden_resources(state, caller),
         {
-            "server_state": lambda s: "Idle" if not s.scheduling else "Scheduling" if in_cycle else "Active",
+            "server_state": lambda server: _server_state(server.scheduling, in_cycle),
             # PBS counts the history too.
             "total_jobs": lambda _: len(state.jobs) + sum(finished.values()),
             "state_count": lambda _: _state_count(state.census.values()),
@@ -117,9 +117,20 @@ def resource_attributes(resource: Resource, *, as_numbers: bool) -> list[Change]
     if not as_numbers:
         kind = "long" if resource.type == "duration" else resource.type
         return [("type", "", kind, SET), *([("flag", "", resource.flags, SET)] if resource.flags else [])]
-    users = 0 if "i" in resource.flags else 1 if "r" in resource.flags else 3
+    if "i" in resource.flags:
+        users = 0
+    elif "r" in resource.flags:
+        users = 1  # they may read it
+    else:
+        users = 3  # and set it
     bits = users | 0x3C | sum(_FLAG_BITS.get(flag, 0) for flag in resource.flags)
     return [("type", "", str(_TYPE_NUMBERS[resource.type]), SET), ("flag", "", str(bits), SET)]
+
+
+def _server_state(scheduling: bool | None, in_cycle: bool) -> str:
+    if not scheduling:
+        return "Idle"
+    return "Scheduling" if in_cycle else "Active"
 
 
 def _drain_state(state: State, node: Node) -> str | None:

@@ -70,9 +70,10 @@ class _Web:
             yield from self._new_subjobs.get(array_id, ())
             yield from self._partners(array_id, "[]")
             return
-        for each in conditions.own(state, job) if job else ():
-            if each.kind != "on":
-                yield _START + each.target if each.kind == "aftercorr" else each.target
+        if job:
+            for each in conditions.own(state, job):
+                if each.kind != "on":
+                    yield _START + each.target if each.kind == "aftercorr" else each.target
         if array_id and job_id != array_id:
             yield _START + array_id
             yield from self._partners(array_id, _brackets(job_id))
