@@ -3,7 +3,7 @@
 from pbspy.cli.command import Command, Failure, run
 from pbspy.cli.options import UsageError, parse_options
 from pbspy.ifl import Outage, PbsError
-from pbspy.ifl.connection import same_host
+from pbspy.ifl.hosts import same_host
 
 MANUAL = """\
 usage: qorder job_id job_id

@@ -11,6 +11,7 @@ from pbspy.ifl.channel import Channel, Outage, greet, open_tcp, open_unix, unix_
 from pbspy.ifl.conf import DEFAULT_PORT, read_conf, require_server_account
 from pbspy.ifl.dis import DisError
 from pbspy.ifl.errors import PbsError
+from pbspy.ifl.hosts import same_host
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -34,12 +35,6 @@ def default_server(conf: dict[str, str]) -> str:
     if not server:
         raise PbsError(errors.NO_SERVER, f"{conf['PBS_CONF_FILE']} does not set PBS_SERVER")
     return server
-
-
-def same_host(one: str, other: str) -> bool:
-    """Whether two names are equal, or one is the other without its domain."""
-    shorter, longer = sorted((one.lower() + ".", other.lower() + "."), key=len)
-    return longer.startswith(shorter)
 
 
 def _port(text: str) -> int:

@@ -8,6 +8,7 @@ from itertools import accumulate
 from operator import or_
 from typing import TypeVar
 
+from pbspy.ifl.hosts import same_host, short_name
 from pbspy.model.chunks import Placement, charged
 from pbspy.model.node import Node
 from pbspy.model.resources import Catalog, Resource
@@ -129,8 +130,8 @@ class NodeTable:
         if resource.numeric:
             return self._with_at_least(name, amount(wanted)) if amount(wanted) > 0 else self.all
         if name == "host" and wanted not in values:
-            alike = self._hosts_by_short_name.get(_short_name(str(wanted)), ())
-            return sum(values[host] for host in alike if _same_host(str(host), str(wanted)))
+            alike = self._hosts_by_short_name.get(short_name(str(wanted)), ())
+            return sum(values[host] for host in alike if same_host(str(host), str(wanted)))
         nodes = 0
         for word in words_of(wanted):
             nodes |= values.get(word, 0)
@@ -148,7 +149,7 @@ class NodeTable:
     def _hosts_by_short_name(self) -> dict[str, list[Value]]:
         hosts = defaultdict(list)
         for host in self.by_value("host"):
-            hosts[_short_name(str(host))].append(host)
+            hosts[short_name(str(host))].append(host)
         return hosts
 
     def _able_to_run(self, image: Value, nodes: int) -> int:
@@ -206,13 +207,3 @@ class NodeTable:
 
 def _value_on(node: Node, resource: str) -> Value | None:
     return node.available.get(resource, node.name if resource in ("host", "vnode") else None)
-
-
-def _short_name(host: str) -> str:
-    return host.partition(".")[0].lower()
-
-
-def _same_host(one: str, other: str) -> bool:
-    """A short name stands for the full one."""
-    short, long = sorted((one.lower(), other.lower()), key=len)
-    return short in (long, long.partition(".")[0])

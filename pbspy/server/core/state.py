@@ -135,6 +135,7 @@ class State:
         self.last_rank = 0
 
     def is_own_host(self, host: str) -> bool:
+        """Exact, because rights depend on it: another domain may have a host of the same short name."""
         return host == self.server.name or host in self.server_hosts
 
     def quarantine_of(self, kind: str, key: str) -> Quarantine | None:
