@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 
 from pbspy.ifl.calls.admin import HealthAnswer
 from pbspy.model.software import RELEASE
+from pbspy.server import silent_moms
 from pbspy.server.core import setbacks
 from pbspy.server.pace import Pace
 from pbspy.server.requests import quarantine, upgrade
@@ -27,6 +28,7 @@ PROBLEMS: tuple[Callable[[Session], Iterable[str]], ...] = (
 
 async def health(session: Session, _: None) -> HealthAnswer:
     state, pace = session.state, Pace()
+    silent = await silent_moms.problems(state, session.services.moms)
     nodes = {}
     node_releases = {}
     for node in list(state.nodes.values()):
@@ -39,7 +41,7 @@ async def health(session: Session, _: None) -> HealthAnswer:
         "scheduler": session.services.scheduler.connected,
         "scheduler_works": session.services.scheduler.works,
         "stalls": session.site.timings.worst_stalls(MOST_STALLED),
-        "problems": [line for source in PROBLEMS for line in source(session)],
+        "problems": [line for source in PROBLEMS for line in source(session)] + silent,
         "store": session.services.store_kind,
         "nodes": nodes,
         "release": RELEASE,
