@@ -105,6 +105,14 @@ def bob_cannot_borrow_root_from_another_host(head, login):
     assert "nauthorized" in list_hooks(login, "bob").stderr.splitlines()[-1]
 
 
+def root_of_another_host_cannot_read_roots_job(head, login):
+    job_id = head.run("qsub -d / -v WORD=marlin -o /dev/null -e /dev/null -- /bin/false")
+    assert finished(head, job_id)["Variable_List"]["WORD"] == "marlin"
+    assert "marlin" not in login.run(f"qstat -xf {job_id}")
+    for command in "logs", "retry":
+        assert "belongs to root@" in login.refusal(f"pbspy {command} {job_id}")
+
+
 def bob_cannot_make_root_follow_links(network, head):
     home = network.home("bob")
     head.run("mkdir -m 755 /run/victim; cd /run/victim; echo precious > file; chmod 600 file")
@@ -139,7 +147,7 @@ def status_shows_the_site(head, login):
     for host, user, daemons in (head, "root", 3), (head, "bob", 3), (login, "bob", 0):
         rows = dict(line.split(None, 1) for line in host.run("pbspy status", user).splitlines())
         assert "1 R" in rows["jobs"]
-        assert rows["head"].endswith("free")
+        assert "free" in rows["head"].split("; ")
         assert sum("pid" in text or "hidden" in text for text in rows.values()) == daemons
 
 
@@ -167,6 +175,7 @@ def test_accounts_are_kept_apart(make_network):
     bob_cannot_see_or_touch(head, login, job_id)
     bob_cannot_pose(head, login, job_id)
     bob_cannot_borrow_root_from_another_host(head, login)
+    root_of_another_host_cannot_read_roots_job(head, login)
     bob_cannot_make_root_follow_links(network, head)
 
     assert [job(head, job_id)[name] for name in ("job_state", "Job_Name", "run_count")] == ["R", "STDIN", 1]

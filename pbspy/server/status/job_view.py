@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from pbspy.model.attributes import Change, Role, View
@@ -31,7 +32,14 @@ def sees_secrets(caller: Caller) -> Callable[[Job | Reservation], bool] | None:
     """Whose secret attributes the caller is shown. None means everybody's."""
     if caller.role > Role.USER:
         return None
-    return lambda record: record.owner == caller.user
+    return partial(is_owner, caller)
+
+
+def is_owner(caller: Caller, record: Job | Reservation) -> bool:
+    """A name means the same user on every host, but each host has a root of its own."""
+    if caller.user == "root" and caller.role == Role.USER and caller.host != record.owner_host:
+        return False
+    return caller.user == record.owner
 
 
 def job_view(state: State, caller: Caller, wanted: Sequence[Change], only: Job | None = None) -> View[Job]:

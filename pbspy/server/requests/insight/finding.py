@@ -13,6 +13,7 @@ from pbspy.server.core.access import Caller
 from pbspy.server.core.state import State
 from pbspy.server.session import Session
 from pbspy.server.status import listing
+from pbspy.server.status.job_view import is_owner
 
 Json = dict[str, Any]
 
@@ -46,6 +47,7 @@ async def visible_job(session: Session, text: str) -> Job:
 async def own_job(session: Session, text: str) -> Job:
     """For a job's output, script and variables, which not even a manager is given here."""
     job = await visible_job(session, text)
-    if job.owner != session.caller.user:
-        raise PbsError(errors.UNAUTHORIZED, f"{job.id} belongs to {job.owner}")
+    if not is_owner(session.caller, job):
+        owner = f"root@{job.owner_host}" if job.owner == "root" else job.owner
+        raise PbsError(errors.UNAUTHORIZED, f"{job.id} belongs to {owner}")
     return job
