@@ -117,14 +117,18 @@ def _load(connection: _DaemonConnection, previous: Pipeline) -> Pipeline:
         loaded = pipeline.load(hook)
         connection.die_with_daemon(False)
         connection.send(loaded)
-    pipeline.register()
     connection.close()
     _rehearse(load.context)
     signal.signal(signal.SIGCHLD, _reap)
     _reap()
+    return pipeline
+
+
+def _prepare_for_workers(pipeline: Pipeline) -> None:
+    """Not at each load: registering takes time for every hook, and an admin may import a thousand in a row."""
+    pipeline.register()
     # Keeps a worker's collector from copying the pages that it shares with this process.
     gc.freeze()
-    return pipeline
 
 
 def _rehearse(context: HookContext) -> None:
@@ -205,12 +209,15 @@ def main() -> None:
     requests = socket.socket(fileno=int(sys.argv[1]))
     requests.set_inheritable(False)
     signal.signal(DUMP_SIGNAL, signal.SIG_DFL)
-    pipeline = Pipeline(HookContext())
+    pipeline, prepared = Pipeline(HookContext()), False
     while True:
         request, descriptors, _, _ = socket.recv_fds(requests, 1, 3)
         if request == LOAD:
-            pipeline = _load(_DaemonConnection(*descriptors), pipeline)
+            pipeline, prepared = _load(_DaemonConnection(*descriptors), pipeline), False
         elif request == FORK:
+            if not prepared:
+                _prepare_for_workers(pipeline)
+                prepared = True
             _fork(pipeline, requests, descriptors)
         else:
             # A plugin's threads must not keep this process alive.
