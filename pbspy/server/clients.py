@@ -18,6 +18,7 @@ from pbspy.server.commons import Commons
 from pbspy.server.connection import IDLE_SECONDS, MAX_PACKET, MAX_STRANGERS_PACKET, STALL_SECONDS, Connection
 from pbspy.server.core.access import identify, require_host
 from pbspy.server.core.tokens import bearer_of
+from pbspy.server.crowds import CrowdFreezer
 from pbspy.server.identity import Identities, Peer
 from pbspy.server.requests import HANDLERS
 from pbspy.server.session import Services, Session
@@ -46,6 +47,7 @@ class Clients:
         self._identities = Identities(state, services.accounts, self._commons, conf, here, gate)
         self._open: dict[Connection, tuple[Peer, asyncio.Task[None]]] = {}
         self._complaints = 0  # in this second
+        self._freezer = CrowdFreezer()
 
     def accept(self, caller: socket.socket) -> None:
         peer = self._identities.meet(caller)
@@ -58,6 +60,7 @@ class Clients:
         task = self._services.site.spawn(self._serve(caller, peer))
         task.add_done_callback(partial(self._forget, caller, peer))
         self._open[connection] = peer, task
+        self._freezer.note(len(self._open))
 
     def drop_overdue(self) -> None:
         """Each second."""
@@ -67,6 +70,7 @@ class Clients:
             if is_late or (peer.user is None and now - connection.opened > STALL_SECONDS):
                 self._drop(connection)
         self._commons.resize()
+        self._freezer.note(len(self._open))
         if self._complaints > COMPLAINTS_PER_SECOND:
             log.info("closed %d more connection(s)", self._complaints - COMPLAINTS_PER_SECOND)
         self._complaints = 0
