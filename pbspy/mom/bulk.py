@@ -5,6 +5,8 @@ import json
 from collections.abc import Callable
 from typing import TypeVar
 
+import msgspec
+
 from pbspy.model.job import Job
 
 _MANY_BYTES = 64 << 10
@@ -26,3 +28,11 @@ async def work_out(job: Job, work: Callable[[], T]) -> T:
 def as_json(job: Job, value: object) -> bytes:
     """`json.dumps` is quicker, but lets no other thread run."""
     return ("".join(json.JSONEncoder().iterencode(value)) if is_bulky(job) else json.dumps(value)).encode()
+
+
+def as_json_at_once(value: object) -> bytes:
+    """For what a task sends, which may be megabytes. msgspec is quicker, but refuses surrogate escapes."""
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeEncodeError:
+        return json.dumps(value).encode()

@@ -10,6 +10,7 @@ from typing import cast
 
 from pbspy.link.replies import AwaitedReplies
 from pbspy.model.record import Record
+from pbspy.mom import bulk
 from pbspy.mom.supervisor import messages, record
 from pbspy.mom.supervisor.asking import AnswerT, TaskQuestion
 from pbspy.mom.supervisor.messages import FromSupervisor, StandingOrder
@@ -107,7 +108,7 @@ class SupervisorLink:
     def send(self, order: messages.PassingOrder) -> None:
         """It is lost if the run has no supervisor just now."""
         if self._supervisor:
-            self._supervisor.send(messages.encode(order))
+            self._supervisor.send(bulk.as_json_at_once(order))
 
     async def ask(self, question: TaskQuestion[AnswerT]) -> AnswerT | None:
         """None means no, or that there is no supervisor to answer."""

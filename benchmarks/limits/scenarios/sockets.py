@@ -107,9 +107,10 @@ def request_size(cluster: rig.Cluster, client: Client, size: int, meter: Meter) 
 def published(cluster: rig.Cluster, client: Client, size: int, meter: Meter) -> None:
     with running_job(cluster, client) as job, meter.running():
         channel = open_tcp("127.0.0.1", job.port, None)
-        channel.send(job.packet(tm.PUBLISH, dis.string("name") + dis.blob(b"\xff" * size)))
-        channel.send(8 * job.packet(tm.SUBSCRIBE, dis.integer(0) + dis.integer(1) + dis.string("name")))
-        assert min([len(channel.receive()[1]) for _ in range(9)][1:]) > size
+        for byte in b"\xff", b"\0":  # these grow most in JSON
+            channel.send(job.packet(tm.PUBLISH, dis.string("name") + dis.blob(byte * size)))
+            channel.send(4 * job.packet(tm.SUBSCRIBE, dis.integer(0) + dis.integer(1) + dis.string("name")))
+            assert min([len(channel.receive()[1]) for _ in range(5)][1:]) > size
 
 
 @scenario("TM: bytes that a job has published in all", 16 << 20)
