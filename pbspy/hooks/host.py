@@ -125,7 +125,7 @@ def _load(connection: _DaemonConnection, previous: Pipeline) -> Pipeline:
 
 
 def _prepare_for_workers(pipeline: Pipeline) -> None:
-    """Not at each load: registering takes time for every hook, and an admin may import a thousand in a row."""
+    """Not at each load: this takes time for every hook, and an admin may import a thousand in a row."""
     pipeline.register()
     # Keeps a worker's collector from copying the pages that it shares with this process.
     gc.freeze()

@@ -19,6 +19,7 @@ from typing import Any, TypeVar, get_args
 import msgspec
 
 from pbspy import framing
+from pbspy.link.decoding import PORTION_BYTES, decode_in_portions
 from pbspy.link.encoding import UNENCODABLE, encode_nearest
 from pbspy.link.introduction import read_envelope, with_introduction
 from pbspy.link.tls import Peer
@@ -92,7 +93,10 @@ class Channel:
         if not self._has_spoken:
             self._has_spoken = True
             body = with_introduction(body)
-        self._writer.write(framing.sized(body))
+        if len(body) > PORTION_BYTES:  # worth sparing a copy
+            self._writer.writelines((len(body).to_bytes(framing.SIZE_BYTES), body))
+        else:
+            self._writer.write(framing.sized(body))
         if self._writer.transport.get_write_buffer_size() > MAX_UNSENT:
             self.close()
 
@@ -110,11 +114,14 @@ class Channel:
         tags = {each.__name__ for each in get_args(expected) or [expected]}
         while (body := await self._next_frame()) is not None:
             try:
-                message = decode(body)
+                is_long = len(body) > PORTION_BYTES
+                message = await decode_in_portions(body, expected) if is_long else decode(body)
             except msgspec.DecodeError as error:
                 if self.pass_over(body, tags):
                     continue
                 self._complain(error)
+                return
+            if self.closed.is_set():
                 return
             yield message
 

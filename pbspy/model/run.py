@@ -176,4 +176,4 @@ def _added(total: Value | None, value: Value) -> Value:
 
 def format_seats(seats: tuple[Seat, ...]) -> str:
     """As `exec_host`."""
-    return "+".join([f"{s.host}/{s.slot}" + ("" if s.ncpus == 1 else f"*{s.ncpus}") for s in seats])
+    return "+".join([f"{s.host}/{s.slot}" if s.ncpus == 1 else f"{s.host}/{s.slot}*{s.ncpus}" for s in seats])

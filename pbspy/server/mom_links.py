@@ -12,6 +12,7 @@ from pbspy.link.channel import Channel
 from pbspy.link.network import sister_address
 from pbspy.model.hook import Effects, Read
 from pbspy.model.orders import (
+    Amend,
     Check,
     Checked,
     Configure,
@@ -28,6 +29,7 @@ from pbspy.model.orders import (
 from pbspy.model.record import replace
 from pbspy.model.software import Capability
 from pbspy.server.core import capabilities, members, moms, setbacks
+from pbspy.server.core.placements import without_original
 from pbspy.server.core.txn import Txn
 from pbspy.server.excerpts import Excerpts
 from pbspy.server.hooking.service import Hooking
@@ -80,6 +82,8 @@ class Link:
     def send(self, order: Order) -> None:
         if isinstance(order, Check) and not self.channel.software.can(Capability.TRIAL_STARTS):
             return
+        if isinstance(order, Start | Amend):
+            order = replace(order, job=without_original(order.job))
         if not self._unsent and not self._needs_script(order) and self._allowance.lasts():
             self.channel.send(order)
             return

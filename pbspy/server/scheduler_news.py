@@ -13,6 +13,7 @@ from pbspy.model.job_attributes import JOB_ATTRIBUTES
 from pbspy.model.record import Record, replace
 from pbspy.model.reservation import Reservation
 from pbspy.model.reservation_attributes import without_secrets
+from pbspy.server.core.placements import without_original
 from pbspy.server.core.setbacks import barred_users
 from pbspy.server.core.state import Ids, State
 from pbspy.server.core.txn import Txn
@@ -28,6 +29,7 @@ class Untold:
 
     def __init__(self) -> None:
         self.changed: defaultdict[str, Ids] = defaultdict(dict)  # by kind
+        self.every_job = False  # in place of all their ids, which take long to gather and to look up
         self.sampled: Ids = {}
         self.ended: list[Job] = []
         self.unstarted: dict[str, Job] = {}  # subjobs that were shown as started, and have no record
@@ -36,7 +38,8 @@ class Untold:
 
     def add_everything(self, state: State) -> None:
         for kind in _KINDS:
-            self.changed[kind] = dict.fromkeys(state.tables[kind])
+            self.changed[kind] = {} if kind == "job" else dict.fromkeys(state.tables[kind])
+        self.every_job = True
         # These two are sent even if nothing was ever set.
         self.changed["scheduler"][""] = self.changed["resource"][""] = None
 
@@ -57,7 +60,7 @@ class Untold:
 
     def has_job(self, job_id: str) -> bool:
         jobs = self.changed.get("job", ())
-        return job_id in jobs or _whole_id(job_id) in jobs
+        return self.every_job or job_id in jobs or _whole_id(job_id) in jobs
 
 
 class Bulletin:
@@ -70,8 +73,9 @@ class Bulletin:
         keys = untold.changed
         self._untold = untold
         self._proposed = proposed
-        self._jobs = list(map(state.jobs.get, keys["job"]))
-        self._sampled = [state.jobs.get(key) for key in untold.sampled if key not in keys["job"]]
+        told = state.jobs if untold.every_job else keys["job"]
+        self._jobs = list(state.jobs.values() if untold.every_job else map(state.jobs.get, told))
+        self._sampled = [state.jobs.get(key) for key in untold.sampled if key not in told]
         self._nodes = list(map(state.nodes.get, keys["node"]))
         # The scheduler forgets a finished job, and finds the subjob's index in its array again.
         self._unstarted = [
@@ -129,6 +133,7 @@ class Bulletin:
 
 
 def bare(job: Job) -> Job:
+    job = without_original(job)
     return replace(JOB_ATTRIBUTES.without_secrets(job), output_path="", error_path="")
 
 

@@ -181,8 +181,8 @@ def releasing_chunks(cluster: rig.Cluster, client: Client, size: int, meter: Met
     until_begun(client, job_id)
     with meter.running():
         client.release_nodes(job_id)
-    client.delete_job(job_id)
-    rig.drain(client)
+        client.delete_job(job_id)
+        rig.drain(client)
 
 
 @scenario("Run: real runs that start and are deleted on one MOM", 1000)

@@ -13,12 +13,14 @@ from pbspy.server.core.placements import by_node
 from pbspy.server.core.txn import Txn
 
 _NEEDS_QUOTES = re.compile(r"""[\s"';]""")
+_ASCII_NEEDING_QUOTES = [chr(code) for code in range(128) if _NEEDS_QUOTES.match(chr(code))]
+_LONG_TEXT = 1000
 
 
 def field(name: str, value: object, *, always_quoted: bool = False) -> str:
     """A user's text can neither end its field nor pass for another record."""
     text = str(value)
-    if not always_quoted and not _NEEDS_QUOTES.search(text):
+    if not always_quoted and not _needs_quotes(text):
         return f"{name}={text}"
     if not text.isprintable():
         text = text.translate({ord(c): f"%{ord(c) & 0xFF:02X}" for c in set(text) if not c.isprintable()})
@@ -26,6 +28,13 @@ def field(name: str, value: object, *, always_quoted: bool = False) -> str:
     if '"' in text and "'" not in text:
         return f"{name}='{text}'"
     return name + '="' + text.replace('"', "%22") + '"'
+
+
+def _needs_quotes(text: str) -> bool:
+    if len(text) > _LONG_TEXT and text.isascii():
+        # An `exec_vnode` may have megabytes, and this is ten times as quick.
+        return any(character in text for character in _ASCII_NEEDING_QUOTES)
+    return bool(_NEEDS_QUOTES.search(text))
 
 
 def resource_fields(prefix: str, resources: Resources) -> list[str]:

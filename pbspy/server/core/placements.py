@@ -1,11 +1,13 @@
 """A placement may have 100,000 chunks, most of them like the one before (benchmark: limits, "Chunks")."""
 
 from collections.abc import Iterable, Iterator
-from itertools import groupby
+from itertools import chain, groupby
 
 import msgspec
 
 from pbspy.model.chunks import Chunk, Placement, Share, format_placement
+from pbspy.model.job import Job
+from pbspy.model.record import replace
 from pbspy.model.values import Resources, plus
 
 CHUNKS_IN_A_MESSAGE = 100
@@ -31,10 +33,16 @@ def compact(placement: Placement) -> Placement:
     if len(placement) == 1:
         return placement
     chunks: list[tuple[Share, ...]] = []
-    for _, repeats in groupby(placement, msgspec.msgpack.encode):
-        equal = list(repeats)
+    identical = (list(repeats) for _, repeats in groupby(placement, id))
+    for _, lists in groupby(identical, lambda same: msgspec.msgpack.encode(same[0])):
+        equal = list(chain.from_iterable(lists))
         chunks += [equal[0]] * len(equal)
     return tuple(chunks)
+
+
+def without_original(job: Job) -> Job:
+    """For the scheduler or a MOM. What a run had before it released nodes is only for the accounting."""
+    return replace(job, run=replace(job.run, original=None)) if job.run and job.run.original else job
 
 
 def abridged(placement: Placement) -> str:

@@ -12,6 +12,7 @@ from pbspy.model.chunks import Placement
 from pbspy.model.job import Job
 from pbspy.model.node import Node
 from pbspy.model.values import LAST_TIME, amount
+from pbspy.server.core.placements import alike
 from pbspy.server.core.state import State
 from pbspy.server.pace import Pace
 from pbspy.server.requests.web.metrics import condition
@@ -130,7 +131,11 @@ def _job_bar(
 
 
 def _shares(placement: Placement) -> Shares:
-    return [(each.node, amount(each.resources.get("ncpus"))) for chunk in placement for each in chunk]
+    return [
+        (share.node, count * amount(share.resources.get("ncpus")))
+        for chunk, count in alike(placement)
+        for share in chunk
+    ]
 
 
 def _seats(state: State, shares: Shares, sharing: str, lanes: Lanes) -> list[tuple[int, float]]:
