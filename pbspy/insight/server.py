@@ -1,7 +1,6 @@
 """What the commands share on the way in: their options, and calls to the server."""
 
 import argparse
-import json
 from typing import Any
 
 from pbspy.ifl import Client, Outage, PbsError, errors
@@ -22,15 +21,6 @@ def positive(text: str) -> int:
     if not (text.isascii() and text.isdigit() and 0 < len(text) < 10 and int(text)):
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to 999999999")
     return int(text)
-
-
-def ask(client: Client, call: str, **payload: object) -> Json:
-    try:
-        return dict(json.loads(client.call(call, json.dumps(payload))))
-    except Outage:
-        raise
-    except PbsError as error:
-        raise failure(error.text, error.code) from None
 
 
 def answer_to(client: Client, call: NamedCall[AskedT, AnswerT], asked: AskedT) -> AnswerT:

@@ -5,7 +5,10 @@ import time
 from collections.abc import Iterator, Mapping
 
 from pbspy.ifl import Client, connect, protocol
-from pbspy.insight.server import Json, ask, parser_for
+from pbspy.ifl.calls.admin import HEALTH
+from pbspy.ifl.calls.insight import AboutJob
+from pbspy.ifl.calls.why import DRY_RUN, WHY, WhyAnswer, WhyCause, WhyNodeGroup, WhyObstacle
+from pbspy.insight.server import answer_to, parser_for
 from pbspy.insight.text import moment, paint, print_json, printable, span
 
 _SCRIPT_CHUNK = 65536  # a shorter one is the last
@@ -25,26 +28,26 @@ def main(argv: list[str]) -> int:
     parser.add_argument("job", metavar="JOB")
     options = parser.parse_args(argv)
     with connect() as client:
-        _show(ask(client, "why", job=options.job), options.json)
+        _show(answer_to(client, WHY, AboutJob(job=options.job)), options.json)
     return 0
 
 
 def dry_run(client: Client, attributes: Mapping[str, str], script: bytes, queue: str, as_json: bool) -> int:
     """Submit a job but for its Commit. Refusals are raised; the status is 1 if it could never run."""
     settings = [(*key.partition(".")[::2], value, protocol.OP_SET) for key, value in attributes.items()]
-    client.call("health")  # OpenPBS is refused before it hears of the job
+    HEALTH.make(client, None)  # OpenPBS is refused before it hears of the job
     client.connection.ask(protocol.QUEUE_JOB, ("", queue, settings))
     for number, start in enumerate(range(0, len(script) + 1, _SCRIPT_CHUNK)):
         chunk = script[start : start + _SCRIPT_CHUNK]
         client.connection.ask(protocol.JOB_SCRIPT, (number, 0, len(chunk), "", chunk))
-    report = ask(client, "dry_run")
+    report = answer_to(client, DRY_RUN, None)
     for remedy in report["remedies"]:
         remedy["commands"] = [_before_submission(command, report["job"]) for command in remedy["commands"]]
     _show(report | {"job": None, "state": None}, as_json)
     return 1 if report["verdict"] == "never" else 0
 
 
-def _before_submission(command: str, job_id: str) -> str:
+def _before_submission(command: str, job_id: str | None) -> str:
     """The job's number is never used. What qalter or qmove would do, options of qsub can."""
     match shlex.split(command):
         case ["qalter", *options, _]:
@@ -55,7 +58,7 @@ def _before_submission(command: str, job_id: str) -> str:
             return shlex.join("JOB" if word == job_id else word for word in words)
 
 
-def _show(report: Json, as_json: bool) -> None:
+def _show(report: WhyAnswer, as_json: bool) -> None:
     if as_json:
         print_json(report)
         return
@@ -77,15 +80,15 @@ def _show(report: Json, as_json: bool) -> None:
             print(" ", paint(f"{'' if at else label:13}", "bold"), printable(line))
 
 
-def _cause(cause: Json) -> str:
-    return f"{cause['text']}: {cause['culprit']}" if cause["culprit"] else str(cause["text"])
+def _cause(cause: WhyCause) -> str:
+    return f"{cause['text']}: {cause['culprit']}" if cause["culprit"] else cause["text"]
 
 
 def _when(seconds: int) -> str:
     return f"{moment(seconds)} (in {span(seconds - time.time())})"
 
 
-def _obstacles(obstacles: list[Json]) -> Iterator[str]:
+def _obstacles(obstacles: list[WhyObstacle]) -> Iterator[str]:
     for each in obstacles[:_OBSTACLES_SHOWN]:
         who = (
             f"{each['kind']} {each['id']} of {each['user']}"
@@ -104,14 +107,14 @@ def _obstacles(obstacles: list[Json]) -> Iterator[str]:
         yield "and more"
 
 
-def _nodes(groups: list[Json]) -> Iterator[str]:
+def _nodes(groups: list[WhyNodeGroup]) -> Iterator[str]:
     digits = max((len(str(group["count"])) for group in groups), default=0)
     for group in groups:
         more = ", ..." if group["count"] > len(group["names"]) else ""
         yield f"{group['count']:{digits}}  {group['reason']} ({', '.join(group['names'])}{more})"
 
 
-def _start(report: Json) -> str:
+def _start(report: WhyAnswer) -> str:
     if report["start"]:
         return f"about {_when(report['start'])}"
     if report["start_after"]:
@@ -120,7 +123,7 @@ def _start(report: Json) -> str:
     return "unknown, as jobs in its way have no walltime" if endless else "unknown"
 
 
-def _remedies(report: Json) -> Iterator[str]:
+def _remedies(report: WhyAnswer) -> Iterator[str]:
     for at, remedy in enumerate(report["remedies"]):
         line = " && ".join(remedy["commands"]) + _ROLE_NOTES[remedy["role"]]
         yield line if at == 0 else f"or {line}"

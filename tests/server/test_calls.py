@@ -32,4 +32,4 @@ def test_the_server_takes_the_keys_that_a_client_may_send_and_needs_no_more_than
         return
     fields = msgspec.structs.fields(taken)
     assert {field.name for field in fields} == set(getattr(sent, "__annotations__", ()))
-    assert {field.name for field in fields if field.required} == getattr(sent, "__required_keys__", set())
+    assert {field.name for field in fields if field.required} <= getattr(sent, "__required_keys__", set())

@@ -11,8 +11,8 @@ MAX_PAYLOAD = 1 << 16
 
 # The answers are not written by msgspec: a job's variables may hold bytes that are not UTF-8.
 SERVED = (
-    ServedCall(WHY, JsonPayload(why.Request, MAX_PAYLOAD), why.why, json.dumps),
-    ServedCall(DRY_RUN, JsonPayload(why.DryRun, MAX_PAYLOAD), why.dry_run, json.dumps),
+    served(WHY, JsonPayload(why.WhyPayload, MAX_PAYLOAD), why.why, json.dumps),
+    served(DRY_RUN, JsonPayload(why.NoPayload, MAX_PAYLOAD), why.dry_run, json.dumps),
     served(insight.HISTORY, JsonPayload(history.HistoryPayload, MAX_PAYLOAD), history.page, json.dumps),
     served(insight.SUMMARY, JsonPayload(history.SummaryPayload, MAX_PAYLOAD), history.summary, json.dumps),
     served(insight.OUTPUT, JsonPayload(output.OutputPayload, MAX_PAYLOAD), output.excerpt, json.dumps),

@@ -1,7 +1,5 @@
 """The jobs that a call may be about."""
 
-from typing import Any
-
 import msgspec
 
 from pbspy.ifl import errors
@@ -14,8 +12,6 @@ from pbspy.server.core.state import State
 from pbspy.server.session import Session
 from pbspy.server.status import listing
 from pbspy.server.status.job_view import is_owner
-
-Json = dict[str, Any]
 
 
 class Payload(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

@@ -3,9 +3,8 @@
 import time
 from shlex import join
 
-from msgspec.structs import asdict
-
 from pbspy.ifl import errors
+from pbspy.ifl.calls.why import WhyAnswer, WhyCause, WhyNodeGroup, WhyObstacle, WhyRemedy, WhyVerdict
 from pbspy.ifl.errors import PbsError
 from pbspy.model.attributes import Role
 from pbspy.model.decisions import Question, QuestionKind
@@ -17,7 +16,7 @@ from pbspy.server.core.lookup import by_number, recorded_subjobs
 from pbspy.server.requests.dependencies import looked_up
 from pbspy.server.requests.insight import barriers, variants
 from pbspy.server.requests.insight.barriers import Cleared, RemedyStep, WaitCause
-from pbspy.server.requests.insight.finding import Json, Payload, visible_job
+from pbspy.server.requests.insight.finding import Payload, visible_job
 from pbspy.server.requests.insight.variants import Variant
 from pbspy.server.scheduler_news import bare
 from pbspy.server.session import Session
@@ -28,15 +27,15 @@ MAX_NODES_NAMED = 100
 PATIENCE = 40
 
 
-class Request(Payload, frozen=True):
+class WhyPayload(Payload, frozen=True):
     job: str
 
 
-class DryRun(Payload, frozen=True):
+class NoPayload(Payload, frozen=True):
     pass
 
 
-async def why(session: Session, asked: Request) -> Json:
+async def why(session: Session, asked: WhyPayload) -> WhyAnswer:
     job = await visible_job(session, asked.job)
     state = session.state
     if job.index is not None and job.id not in state.jobs and not job.finished and not job.dependent:
@@ -50,7 +49,7 @@ async def why(session: Session, asked: Request) -> Json:
     return await _explain(session, job)
 
 
-async def dry_run(session: Session, _: DryRun) -> Json:
+async def dry_run(session: Session, _: NoPayload) -> WhyAnswer:
     """In place of Commit, after QueueJob and JobScript. The draft is dropped."""
     draft, session.draft, state, now = session.draft, None, session.state, int(time.time())
     if not draft or not draft.filtered:
@@ -69,13 +68,13 @@ async def dry_run(session: Session, _: DryRun) -> Json:
     return report | {"advice": session.advise() if session.advise else []}
 
 
-def _report(job: Job, verdict: str, causes: list[WaitCause]) -> Json:
+def _report(job: Job, verdict: WhyVerdict, causes: list[WaitCause]) -> WhyAnswer:
     return {
         "job": job.id,
         "state": job.state,
         "queue": job.queue,
         "verdict": verdict,
-        "causes": [cause._asdict() for cause in causes],
+        "causes": [WhyCause(kind=cause.kind, text=cause.text, culprit=cause.culprit) for cause in causes],
         "obstacles": [],
         "nodes": [],
         "position": None,
@@ -88,7 +87,7 @@ def _report(job: Job, verdict: str, causes: list[WaitCause]) -> Json:
     }
 
 
-async def _explain(session: Session, job: Job) -> Json:
+async def _explain(session: Session, job: Job) -> WhyAnswer:
     cleared = barriers.clear(session.state, job, int(time.time()))
     if silence := session.services.scheduler.silence:
         causes = [*cleared.causes, WaitCause("scheduling", silence[0].upper() + silence[1:])]
@@ -106,18 +105,21 @@ async def _explain(session: Session, job: Job) -> Json:
     if not causes and (not findings.nodes_now or refusal is not None):
         culprit = refusal or job.comment or ""
         return _report(job, "waiting", [WaitCause("refused", "The server refused to start it", culprit)])
-    verdict = "waiting" if causes else "starts"
+    verdict: WhyVerdict = "waiting" if causes else "starts"
     if findings.never:
         verdict = "never"
     return _report(job, verdict, causes) | {
         "queue": queue.name if queue and not cleared.causes else job.queue,
         "obstacles": [_obstacle(session, each) for each in findings.obstacles],
-        "nodes": [asdict(group) for group in findings.tally],
+        "nodes": [
+            WhyNodeGroup(reason=group.reason, count=group.count, names=list(group.names))
+            for group in findings.tally
+        ],
         "position": findings.position,
         "waiting": findings.waiting,
         "start": findings.start,
         "start_after": findings.start_after,
-        "placement": findings.nodes_now[:MAX_NODES_NAMED],
+        "placement": list(findings.nodes_now[:MAX_NODES_NAMED]),
         "remedies": _remedies(cleared, ladders, findings) if cleared.curable else [],
         "complete": findings.cures.complete,
     }
@@ -150,22 +152,26 @@ async def _ask(session: Session, cleared: Cleared) -> tuple[list[list[Variant]],
     return ladders, findings if has_all else replace(findings, cures=replace(findings.cures, complete=False))
 
 
-def _obstacle(session: Session, obstacle: Obstacle) -> Json:
+def _obstacle(session: Session, obstacle: Obstacle) -> WhyObstacle:
     state = session.state
     job, reservation = state.jobs.get(obstacle.id), state.reservations.get(obstacle.id)
     if reservation:
-        return asdict(obstacle) | {"user": reservation.owner}
+        return _shown(obstacle, obstacle.id, reservation.owner)
     if job and obstacle.kind == "running job":
         # It ends with its reservation, whatever its walltime.
         around = state.reservations.get(state.queues[job.queue].reservation or "")
         if around and (obstacle.end is None or around.schedule.first.end < obstacle.end):
             obstacle = replace(obstacle, end=around.schedule.first.end)
     if job and listing.may_see(session.site, session.caller, job):
-        return asdict(obstacle) | {"user": job.owner}
-    return asdict(obstacle) | {"id": None, "user": None}
+        return _shown(obstacle, obstacle.id, job.owner)
+    return _shown(obstacle, None, None)
 
 
-def _remedies(cleared: Cleared, ladders: list[list[Variant]], findings: Findings) -> list[Json]:
+def _shown(obstacle: Obstacle, its_id: str | None, user: str | None) -> WhyObstacle:
+    return WhyObstacle(kind=obstacle.kind, id=its_id, start=obstacle.start, end=obstacle.end, user=user)
+
+
+def _remedies(cleared: Cleared, ladders: list[list[Variant]], findings: Findings) -> list[WhyRemedy]:
     """The smallest first. Each is all that it takes."""
     cures, options = findings.cures, list[list[RemedyStep]]()
     if findings.nodes_now and cleared.steps:
