@@ -37,7 +37,6 @@ class Query(Message, frozen=True):
 
     problems: tuple[str, ...] = ()  # mistakes in the configuration, for `pbspy status`
     set_aside: tuple[SetAside, ...] = ()
-    takes_portions: bool = False  # it understands `Changes.more`
     leaving: bool = False  # it is about to hang up on purpose, and wants no answer
 
 
@@ -89,6 +88,7 @@ class Changes(Message, frozen=True):
     more: bool = False  # this portion has only lists of records, and the next message adds to them
     # By MOM, for those that may have changed: the users whose jobs cannot start there, and why.
     barred: dict[str, dict[str, str]] = {}
+    lacking: dict[str, tuple[str, ...]] = {}  # likewise: which of the `Job.needs` it cannot meet
 
 
 class StartJob(Message, frozen=True):

@@ -125,6 +125,7 @@ class Job(Record, frozen=True, kw_only=True):
     executable: str | None = None
 
     interactive: int | None = None  # the port of `qsub -I` on `owner_host`
+    needs: tuple[str, ...] = ()  # capabilities of its MOMs; filled in only for the scheduler
     block: int | None = None  # the port of a blocking qsub; 0 if it waits on its connection
     release_nodes_on_stageout: bool | None = None
     create_resv_from_job: bool | None = None

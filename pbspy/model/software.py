@@ -4,6 +4,7 @@ A daemon sends a message, or an enum value, that an earlier release lacks only t
 """
 
 import re
+from collections.abc import Collection
 from enum import StrEnum
 from typing import Annotated
 
@@ -32,6 +33,10 @@ class Capability(StrEnum):
     SUPERVISOR_COUNTS = "supervisor-counts"  # it understands `Supervising`
 
 
+# Those without which some jobs cannot run on a MOM, each with the words for their comment.
+NEEDED_FOR = {Capability.ENCRYPTED_SESSIONS.value: "an encrypted interactive session"}
+
+
 class Software(Record, frozen=True):
     release: ReleaseNumber = _FIRST_RELEASE
     oldest_peer: ReleaseNumber = _FIRST_RELEASE  # the oldest release that it works with
@@ -43,6 +48,11 @@ class Software(Record, frozen=True):
 
 
 THIS_SOFTWARE = Software(RELEASE, PREVIOUS_RELEASE, frozenset(each.value for each in Capability))
+
+
+def words_for_lack(capability: str, moms: Collection[str]) -> str:
+    where = min(moms) if len(moms) == 1 else f"{min(moms)} and {len(moms) - 1} more"
+    return f"pbspy on {where} must be upgraded for {NEEDED_FOR.get(capability, capability)}"
 
 
 def release_order(release: str) -> tuple[int, ...]:

@@ -94,6 +94,9 @@ class Core:
         if mirror.steering.apply(changes.barred, mirror.now):
             mirror.stamps.settings_changed()
             self._has_cause = True
+        if mirror.lacks.apply(changes.lacking):
+            mirror.stamps.settings_changed()
+            self._has_cause = True
         self._take_config()
         news = known_jobs.news
         known_jobs.undo_provisional()
@@ -232,6 +235,7 @@ class Core:
         failures = self._policies.failures
         fields = set(self._policies.joined("job_fields", self.view))
         fields.update(self.mirror.steering.job_fields(self.mirror.now))
+        fields.update(self.mirror.lacks.job_fields())
         if unknown := fields.difference(Job.__struct_fields__):
             self._policies.failed(
                 "a policy failed in job_fields", LookupError(f"jobs have no {min(unknown)}")

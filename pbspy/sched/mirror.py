@@ -16,6 +16,7 @@ from pbspy.sched.api import FOREVER
 from pbspy.sched.bookings import Booking, Bookings
 from pbspy.sched.demand import pool_name, pool_takes, pools_of
 from pbspy.sched.faults import Culprits
+from pbspy.sched.lacks import Lacks
 from pbspy.sched.ledger import Length, NodeCalendar
 from pbspy.sched.levels import ALL_SLOTS, POOL, SLOTS, Take
 from pbspy.sched.nodes import NodeTable, same_layout
@@ -51,6 +52,7 @@ class Mirror:
         self.known_jobs = KnownJobs(self.queues, notify, faults, self.stamps)
         self.bookings = Bookings(faults)
         self.steering = Steering()
+        self.lacks = Lacks()
         self.table = NodeTable((), self.catalog, None)
         self.calendar = NodeCalendar(self.table.capacity, 0, 0)
         self.holdings: dict[str, HeldResources] = {}

@@ -28,6 +28,8 @@ _decode = msgspec.msgpack.Decoder(Changes).decode
 async def whole_changes(channel: Channel, faults: Culprits) -> AsyncIterator[Changes]:
     earlier: defaultdict[str, list[Any]] = defaultdict(list)
     async for body in channel.messages(msgspec.Raw):
+        if channel.pass_over(body, [Changes.__name__]):
+            continue
         changes = read(body, faults)
         if changes.more or earlier:
             for field in _LISTS:

@@ -57,6 +57,7 @@ class Candidate:
             return  # What policies exclude goes by the present, which says nothing of its time.
         self.exclusions = view.policies.answers("exclude_nodes", shape, view)
         self.exclusions += mirror.steering.exclusions(self.job.user, mirror.table)
+        self.exclusions += mirror.lacks.exclusions(self.job, mirror.table)
         if self.demand.pinned is not None:
             # A suspended job has its nodes already: only what other jobs do there can keep it off them.
             self.exclusions = [each for each in self.exclusions if each.preemption_helps]

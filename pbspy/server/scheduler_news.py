@@ -13,6 +13,7 @@ from pbspy.model.job_attributes import JOB_ATTRIBUTES
 from pbspy.model.record import Record, replace
 from pbspy.model.reservation import Reservation
 from pbspy.model.reservation_attributes import without_secrets
+from pbspy.server.core.capabilities import lacks_of, needs_of
 from pbspy.server.core.placements import without_original
 from pbspy.server.core.setbacks import barred_users
 from pbspy.server.core.state import Ids, State
@@ -94,6 +95,7 @@ class Bulletin:
             questions=tuple(untold.questions.values()),
             refused=untold.refused,
             barred={mom: barred_users(state.moms.get(mom)) for mom in keys["mom"]},
+            lacking={mom: lacks_of(state.moms.get(mom)) for mom in keys["mom"]},
         )
 
     def messages(self, *, in_portions: bool) -> Iterator[Changes]:
@@ -134,7 +136,7 @@ class Bulletin:
 
 def bare(job: Job) -> Job:
     job = without_original(job)
-    return replace(JOB_ATTRIBUTES.without_secrets(job), output_path="", error_path="")
+    return replace(JOB_ATTRIBUTES.without_secrets(job), output_path="", error_path="", needs=needs_of(job))
 
 
 def _whole_id(job_id: str) -> str:

@@ -2,6 +2,7 @@
 
 import socket
 import tomllib
+from contextlib import closing
 from pathlib import Path
 
 import msgspec
@@ -31,10 +32,7 @@ class Player:
         header = self.file.read(4)
         return msgspec.msgpack.decode(self.file.read(int.from_bytes(header))) if header else None
 
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
+    def close(self):
         self.file.close()
         self.connection.close()
 
@@ -43,7 +41,7 @@ def call(cluster, greeting):
     connection = socket.socket(socket.AF_UNIX)
     connection.connect(server_address(cluster.home))
     connection.sendall(f"{greeting}\n".encode())
-    return Player(connection)
+    return closing(Player(connection))
 
 
 @pytest.fixture(scope="module")
@@ -101,13 +99,22 @@ def test_a_senseless_introduction_ends_the_link(lone_server, software):
         assert mom.receive() is None
 
 
-def test_a_mom_and_a_scheduler_name_a_mismatch_with_their_server(cluster):
+def test_a_mom_and_a_scheduler_pass_over_the_unknown_and_name_a_mismatch(cluster):
     previous.stop(cluster, "server")
     Path(server_address(cluster.home)).unlink(missing_ok=True)
     with socket.create_server(server_address(cluster.home), family=socket.AF_UNIX) as listener:
         listener.settimeout(60)
+        linked = [Player(listener.accept()[0]) for _ in range(2)]
+        for daemon in linked:
+            daemon.send(type="Weather", wind=7, software=NEXT)
+            daemon.send(type="Tide")
+        for name in "node1", "scheduler":
+            until(lambda name=name: "unknown message 'Tide' from the server" in cluster.log(name), name)
+        for daemon in linked:
+            daemon.close()
+
         for _ in range(2):
-            with Player(listener.accept()[0]) as daemon:
+            with closing(Player(listener.accept()[0])) as daemon:
                 assert daemon.file.readline() in (b"pbspy1 mom\n", b"pbspy1 sched\n")
                 assert daemon.receive()["software"]["release"] == RELEASE
                 daemon.send(type="Verdict", epoch=0, refusal=TOO_FAR, software=FAR_AHEAD)

@@ -14,6 +14,7 @@ from pbspy.model.stages.job import with_run
 from pbspy.model.stages.run import awaiting_provisioning
 from pbspy.model.values import Resources, amount
 from pbspy.server.core import accounting, arrays, lifecycle, runs
+from pbspy.server.core.capabilities import require_capable
 from pbspy.server.core.dependencies import holds
 from pbspy.server.core.ledger import Claim, claim_of
 from pbspy.server.core.lookup import by_number, find_job
@@ -49,6 +50,7 @@ def propose(state: State, job: Job, placement: Placement, walltime: int | None, 
         if name not in state.nodes:
             raise PbsError(errors.UNKNOWN_NODE, hint=f"there is no node {name}").about(abridged(placement))
     phases = {state.nodes[shares[0].node].mom: Phase.ORDERED for _, shares, _ in groups}
+    require_capable(state, job, phases)
     run = Run(job.attempts + 1, now, placement, _seats(state, groups), phases)
     if any(_needs_provisioning(state, shares, chunk) for chunk, shares, _ in groups):
         run = awaiting_provisioning(run)
