@@ -80,6 +80,5 @@ class Mom(Record, frozen=True):
     spool_id: str = ""
     recorded_down: bool = False  # the accounting log says so
     limits: str = ""  # how it enforces them: "cgroup" or "polling"
-    version: int = 1  # of the messages that it understands
     software: Software = Software()  # as it last said
     setbacks: dict[str, Setback] = {}  # by user; under "" if not even a trial of its own can start

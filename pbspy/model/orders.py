@@ -17,9 +17,6 @@ from pbspy.model.run import Fault, Phase, RunId, Usage
 from pbspy.model.software import ReleaseNumber
 from pbspy.model.values import Resources
 
-# What `Hello.version` says. A MOM of version 1 closes the link at `ScriptPart` and `Check`.
-VERSION = 2
-
 
 class Report(Message, frozen=True):
     """Sent when a run's phase rises, and at least every 10 s while it runs."""
@@ -48,7 +45,6 @@ class Hello(Message, frozen=True):
     resources: Resources  # what the machine has: ncpus, mem, arch
     runs: tuple[Report, ...]
     limits: str = "polling"  # how limits are enforced here: "cgroup" or "polling"
-    version: int = 1
 
 
 class Welcome(Message, frozen=True):

@@ -95,9 +95,7 @@ class MomDaemon:
         reports = tuple(run.report() for run in self.runs.values() if not run.forgotten)
         resources = machine.resources(len(context.gpus))
         limits = "cgroup" if context.cgroup_limits else "polling"
-        return orders.Hello(
-            context.name, address, self._identity.spool_id, resources, reports, limits, orders.VERSION
-        )
+        return orders.Hello(context.name, address, self._identity.spool_id, resources, reports, limits)
 
     def _accept(self, welcome: orders.Welcome) -> bool:
         seen = self._identity.epoch

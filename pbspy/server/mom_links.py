@@ -28,7 +28,7 @@ from pbspy.model.orders import (
 )
 from pbspy.model.record import replace
 from pbspy.model.software import Capability
-from pbspy.server.core import capabilities, members, moms, setbacks
+from pbspy.server.core import members, moms, setbacks
 from pbspy.server.core.placements import without_original
 from pbspy.server.core.txn import Txn
 from pbspy.server.excerpts import Excerpts
@@ -212,7 +212,7 @@ class MomLinks:
         if self._newest.get(hello.name) is not channel or channel.closed.is_set():
             return False
         try:
-            reunion = site.apply(capabilities.on_hello, hello, channel.software)
+            reunion = site.apply(moms.on_hello, hello, channel.software)
         except PbsError:
             log.warning("refused the MOM %s: no node names it; add one with qmgr's create node", hello.name)
             return False

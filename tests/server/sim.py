@@ -37,7 +37,6 @@ class Mom:
     def __init__(self, site, name):
         self.site, self.name = site, name
         self.spool = 0
-        self.version = orders.VERSION
         self.broken = {}  # why jobs cannot start, by user; under "" for all
         self.runs = {}
         self.connected = False
@@ -46,9 +45,7 @@ class Mom:
     def connect(self):
         self.disconnect()
         self.connected = True
-        hello = orders.Hello(
-            self.name, "", str(self.spool), {}, tuple(self.runs.values()), version=self.version
-        )
+        hello = orders.Hello(self.name, "", str(self.spool), {}, tuple(self.runs.values()))
         reunion = self.site.apply(moms.on_hello, hello)
         while reunion:
             reunion = self.site.apply(moms.reconcile, reunion)

@@ -42,9 +42,7 @@ class PretendMom:
         self._link = socket.socket(socket.AF_UNIX)
         self._link.connect(os.fspath(self._path))
         self._link.sendall(b"pbspy1 mom\n")
-        self._send(
-            orders.Hello(self.name, "", "spool", {}, tuple(self.runs.values()), version=orders.VERSION)
-        )
+        self._send(orders.Hello(self.name, "", "spool", {}, tuple(self.runs.values())))
         self._thread = threading.Thread(target=self._obey, args=[self._link.makefile("rb")], daemon=True)
         self._thread.start()
 

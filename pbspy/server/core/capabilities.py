@@ -7,18 +7,8 @@ from pbspy.ifl.errors import PbsError
 from pbspy.model.environment import find_variable
 from pbspy.model.job import Job
 from pbspy.model.node import Mom
-from pbspy.model.orders import Hello
-from pbspy.model.record import replace
-from pbspy.model.software import NEEDED_FOR, Capability, Software, words_for_lack
-from pbspy.server.core import moms
+from pbspy.model.software import NEEDED_FOR, Capability, words_for_lack
 from pbspy.server.core.state import State
-from pbspy.server.core.txn import Txn
-
-
-def on_hello(txn: Txn, hello: Hello, software: Software) -> moms.Reunion | None:
-    reunion = moms.on_hello(txn, hello)
-    txn.put(replace(txn.state.moms[hello.name], software=software))
-    return reunion
 
 
 def needs_of(job: Job) -> tuple[str, ...]:

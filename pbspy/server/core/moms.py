@@ -12,6 +12,7 @@ from pbspy.model.orders import Amend, Hello, Report
 from pbspy.model.record import replace
 from pbspy.model.resources import by_name
 from pbspy.model.run import Phase, RunId
+from pbspy.model.software import THIS_SOFTWARE, Software
 from pbspy.model.stages.run import ENDED, RunStage, run_stage, with_phase, without_first_mom
 from pbspy.server.core import conditions, quarantine, runs
 from pbspy.server.core.arrears import Testimony
@@ -36,7 +37,7 @@ class Reunion(NamedTuple):
     testimonies: deque[Testimony]
 
 
-def on_hello(txn: Txn, hello: Hello) -> Reunion | None:
+def on_hello(txn: Txn, hello: Hello, software: Software = THIS_SOFTWARE) -> Reunion | None:
     """If something is left, go on with `reconcile` before hearing any more from this MOM."""
     state, name = txn.state, hello.name
     if name not in state.nodes_of_mom:
@@ -44,7 +45,7 @@ def on_hello(txn: Txn, hello: Hello) -> Reunion | None:
     known = state.moms.get(name) or Mom(name, spool_id=hello.spool_id)
     remembers = known.spool_id == hello.spool_id
     txn.put(
-        replace(known, address=hello.address, limits=hello.limits, version=hello.version, recorded_down=False)
+        replace(known, address=hello.address, limits=hello.limits, software=software, recorded_down=False)
     )
     if known.recorded_down:
         txn.account("N", name, "state=up")

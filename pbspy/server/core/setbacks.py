@@ -11,6 +11,7 @@ from pbspy.model.node import Mom, Setback
 from pbspy.model.orders import Check, Checked
 from pbspy.model.record import replace
 from pbspy.model.run import Fault
+from pbspy.model.software import Capability
 from pbspy.server.core import conditions, quarantine
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Txn
@@ -49,7 +50,7 @@ def note_failure(txn: Txn, name: str, job: Job, fault: Fault, cause: str) -> Non
     )
     if fault == "node":
         setback = replace(setback, evidence=(old.evidence if old else "") or "suspected")
-    if mom.version > 1:
+    if mom.software.can(Capability.TRIAL_STARTS):
         setback = _checked(txn, name, job.user, setback)
     _store(txn, mom, mom.setbacks | {job.user: setback})
 
@@ -141,7 +142,8 @@ def _reviewed(txn: Txn, mom: Mom, user: str, setback: Setback) -> Setback | None
         return setback
     if setback.check_at is None:
         return _aged(txn, setback) if setback.barring and not setback.by_hook else None
-    if mom.version < 2 or (user and txn.now >= setback.since + LIFETIME):
+    makes_trials = mom.software.can(Capability.TRIAL_STARTS)
+    if not makes_trials or (user and txn.now >= setback.since + LIFETIME):
         return replace(setback, barring=False, check_at=None) if user else None
     return _checked(txn, mom.name, user, setback)
 
