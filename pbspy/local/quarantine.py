@@ -4,7 +4,7 @@ import argparse
 import json
 import time
 
-from pbspy.ifl import Client, connect
+from pbspy.ifl import Client, Outage, PbsError, connect
 
 
 def _parse(argv: list[str]) -> argparse.Namespace:
@@ -38,16 +38,26 @@ def _list(client: Client) -> None:
         print("Nothing is set aside.")
 
 
+def _settle(client: Client, options: argparse.Namespace) -> None:
+    choice = {"kind": options.kind, "key": options.key}
+    if options.verb == "release":
+        name = client.call("release_quarantined", json.dumps(choice | {"next_number": options.next}))
+        print(f"Released {name}.")
+    else:
+        print(f"Removed {client.call('remove_quarantined', json.dumps(choice))}.")
+
+
 def main(argv: list[str]) -> int:
     options = _parse(argv)
     with connect() as client:
         if options.verb is None:
             _list(client)
             return 0
-        choice = {"kind": options.kind, "key": options.key}
-        if options.verb == "release":
-            name = client.call("release_quarantined", json.dumps(choice | {"next_number": options.next}))
-            print(f"Released {name}.")
-        else:
-            print(f"Removed {client.call('remove_quarantined', json.dumps(choice))}.")
+        try:
+            _settle(client, options)
+        except Outage:
+            raise
+        except PbsError as error:
+            error.hint = error.hint or "; ".join(client.hints())
+            raise
     return 0

@@ -33,6 +33,7 @@ def test_damaged_rows_are_named_and_cleared_away_with_the_commands(cluster):
 
     cluster.qmgr("delete hook guard")
     cluster.run("qdel", "-W", "force", lost)
+    assert "lists what is" in cluster.run("pbspy", "quarantine", "remove", "queue", "q", check=False).stderr
     cluster.run("pbspy", "quarantine", "remove", "history", "0")
 
     assert cluster.wait_for(dependant)["Exit_status"] == "0"
