@@ -14,7 +14,7 @@ import msgspec
 from pbspy.link.shares import on_behalf_of
 from pbspy.model.job import Job
 from pbspy.server.store import NO_INDEX, JobKey, Store
-from pbspy.server.store.search import Cursor, Search
+from pbspy.server.store.interface import Cursor, Search
 from pbspy.server.store_thread import StoreThread
 
 PAGE = 500

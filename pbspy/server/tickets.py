@@ -13,7 +13,7 @@ from pbspy.ifl.errors import BadValue
 from pbspy.link.shares import FairSemaphore
 from pbspy.server.connection import Connection
 from pbspy.server.site import Site
-from pbspy.server.store.search import Search
+from pbspy.server.store.interface import Search
 
 TICKETS = range(1, 1 << 63)
 # The clock may have been set back, or be another server's.

@@ -15,7 +15,7 @@ from pbspy.server import loading
 from pbspy.server.site import Site
 from pbspy.server.status import unshowable
 from pbspy.server.store import open_store
-from pbspy.server.store.search import Search
+from pbspy.server.store.interface import Search
 
 
 @pytest.fixture

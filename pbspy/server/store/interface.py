@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple, Protocol
-
-if TYPE_CHECKING:
-    from pbspy.server.store.search import Cursor, Search
+from typing import Literal, NamedTuple, Protocol
 
 # A job's number and its subjob index, or NO_INDEX. Arrays therefore sort before their subjobs.
 JobKey = tuple[int, int]
 NO_INDEX = -1
+# When a job ended, its number, and its subjob index.
+Cursor = tuple[int, int, int]
 
 
 class StoreError(Exception):
@@ -31,6 +30,16 @@ class Finished(NamedTuple):
     ended: int
     exit_status: int | None
     body: bytes
+
+
+class Search(NamedTuple):
+    since: int
+    before: Cursor
+    owner: str | None = None
+    project: str | None = None
+    queue: str | None = None
+    failed: bool = False
+    kinds: Literal["jobs", "all"] = "jobs"  # "all" has subjobs too
 
 
 @dataclass
@@ -89,7 +98,7 @@ class Store(Protocol):
         A short page is not the last: only an empty one is.
         """
 
-    def search(self, wanted: "Search", rows: int) -> list[tuple["Cursor", bytes | None]]:
+    def search(self, wanted: Search, rows: int) -> list[tuple[Cursor, bytes | None]]:
         """See `search.search`."""
 
     def close(self) -> None: ...

@@ -1,25 +1,11 @@
 """Reading the history backwards in time, a bounded stretch of one index at a time."""
 
-from typing import Literal, NamedTuple
-
 from pbspy.server.store.bodies import body_columns, one_page, with_bodies
 from pbspy.server.store.columns import name_column
 from pbspy.server.store.database import Database
-
-# When a job ended, its number, and its subjob index.
-Cursor = tuple[int, int, int]
+from pbspy.server.store.interface import Cursor, Search
 
 _KINDS = {"jobs": "subjob = -1", "all": "1 = 1"}
-
-
-class Search(NamedTuple):
-    since: int
-    before: Cursor
-    owner: str | None = None
-    project: str | None = None
-    queue: str | None = None
-    failed: bool = False
-    kinds: Literal["jobs", "all"] = "jobs"  # "all" has subjobs too
 
 
 def search(database: Database, wanted: Search, rows: int) -> list[tuple[Cursor, bytes | None]]:
@@ -29,7 +15,8 @@ def search(database: Database, wanted: Search, rows: int) -> list[tuple[Cursor, 
     """
     named = [(name, value) for name in ("owner", "project", "queue") if (value := getattr(wanted, name))]
     filters = [f"{name} = ?" for name, _ in named[1:]] + [_KINDS[wanted.kinds]]
-    filters += ["(exit_status IS NULL OR exit_status <> 0)"] * wanted.failed
+    if wanted.failed:
+        filters.append("(exit_status IS NULL OR exit_status <> 0)")
     index = "".join(f"{name} = ? AND " for name, _ in named[:1])
     statement = f"""
         SELECT ended, number, subjob, {body_columns(" AND ".join(filters))} FROM history

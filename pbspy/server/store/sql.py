@@ -12,9 +12,9 @@ from pbspy.server.store.accounting import AccountingFiles, Entry, lines_by_day
 from pbspy.server.store.bodies import body_columns, one_page, with_bodies
 from pbspy.server.store.columns import name_column, number_column
 from pbspy.server.store.database import PIECE_BYTES, Database, Row
-from pbspy.server.store.interface import NO_INDEX, Batch, JobKey, StoreError
+from pbspy.server.store.interface import NO_INDEX, Batch, Cursor, JobKey, Search, StoreError
 from pbspy.server.store.schema import NEWEST_FORMAT, apply_missing_steps, migrate, stored_format
-from pbspy.server.store.search import Cursor, Search, search
+from pbspy.server.store.search import search
 
 # How long accounting lines stay in the outbox, waiting for one fsync to cover them all.
 SETTLE_SECONDS = 1.0
@@ -292,7 +292,8 @@ class SqlStore:
             where = "number = ? AND subjob > ?" + ("" if subjobs else " AND subjob = -1")
             return self._page(where, [number, after[1] if after[0] == number else NO_INDEX - 1], limit)
         if not subjobs:
-            return self._page("subjob = -1 AND number >= ?", [after[0] + (after[1] >= NO_INDEX)], limit)
+            first = after[0] if after[1] < NO_INDEX else after[0] + 1
+            return self._page("subjob = -1 AND number >= ?", [first], limit)
         return self._page("(number, subjob) > (?, ?)", after, limit)
 
     def search(self, wanted: Search, rows: int) -> list[tuple[Cursor, bytes | None]]:

@@ -8,7 +8,7 @@ import pytest
 
 from pbspy.server.store import NO_INDEX, Batch, Finished, StoreError, bodies, connect, open_store, sql
 from pbspy.server.store.copy import copy_store
-from pbspy.server.store.search import Search
+from pbspy.server.store.interface import Search
 
 LONG = "".join(map(chr, random.Random(1).choices(range(0x4E00, 0x9FFF), k=1000)))
 NEWEST = (1 << 62, 0, 0)

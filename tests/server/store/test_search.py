@@ -2,7 +2,7 @@ import random
 from contextlib import closing
 
 from pbspy.server.store import NO_INDEX, Batch, Finished, open_store
-from pbspy.server.store.search import Search
+from pbspy.server.store.interface import Search
 
 
 def test_pages_together_are_what_a_plain_filter_finds(tmp_path, database_url):

@@ -18,7 +18,7 @@ from pbspy.server.core.lookup import recorded_subjobs
 from pbspy.server.requests.insight.finding import Payload, sees_all_jobs, visible_job
 from pbspy.server.requests.vnodes import vnodes_of
 from pbspy.server.session import Session
-from pbspy.server.store.search import Cursor, Search
+from pbspy.server.store.interface import Cursor, Search
 
 ROWS_PER_TURN = 10  # of the event loop: see `benchmarks/history.py`
 SPANS_PER_TURN = 1000
