@@ -9,6 +9,7 @@ from functools import cached_property
 from itertools import chain, groupby
 from operator import attrgetter
 
+from pbspy.ifl.hosts import same_host
 from pbspy.link.daemon import DailyLog
 from pbspy.link.network import has_many_hosts
 from pbspy.model.chunks import sum_of
@@ -257,18 +258,10 @@ class PathResolver:
         shared_host = "" if has_many_hosts(context.conf) else job.server
         names = {"", "localhost", "127.0.0.1", os.uname().nodename, context.name, shared_host}
         names |= {seat.host for seat in run_of(job).seats if seat.mom == context.name}
-        return set(map(str.lower, names))
-
-    @cached_property
-    def _short_names(self) -> set[str]:
-        return {name.partition(".")[0] for name in self._own_names}
+        return names
 
     def is_here(self, host: str) -> bool:
-        """A short name matches the same name with a domain; two different domains do not match."""
-        host = host.lower()
-        return (
-            host in self._own_names or host.partition(".")[0] in self._own_names or host in self._short_names
-        )
+        return any(same_host(host, name) for name in self._own_names)
 
     def remote(self, text: str) -> Remote:
         host, path = ("", text) if text.startswith("/") or ":" not in text else text.split(":", 1)
