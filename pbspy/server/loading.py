@@ -10,9 +10,8 @@ import msgspec
 from pbspy.model.job import Job
 from pbspy.model.resources import BUILT_IN
 from pbspy.model.values import Resources
-from pbspy.server.core import admit, damage, depend, manage, moms
+from pbspy.server.core import damage
 from pbspy.server.core.state import KINDS, State, key_of
-from pbspy.server.core.txn import Txn
 from pbspy.server.store.columns import name_column
 
 # Each is by kind and key.
@@ -43,19 +42,6 @@ def load_state(
     damage.check_numbers(state, last_finished)
     state.last_rank = max((job.rank for job in state.jobs.values()), default=0)
     return state
-
-
-def on_start(txn: Txn) -> None:
-    state = txn.state
-    if not state.tables["server"]:
-        txn.put(manage.new_server(state.server.name))
-    damage.set_damage_aside(txn)
-    damage.hold_unfit_jobs(txn)
-    for mom in list(state.nodes_of_mom):
-        moms.expect(txn, mom)
-    depend.on_start(txn)
-    if any(map(admit.has_limits, [state.server, *state.queues.values()])):
-        state.tally.catch_up()
 
 
 def _decode(rows: Iterable[tuple[str, str, bytes]]) -> tuple[Records, Errors]:

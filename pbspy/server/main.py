@@ -22,7 +22,7 @@ from pbspy.link.acceptor import Acceptor
 from pbspy.server import housekeeping, job_log, loading
 from pbspy.server.accounts import Accounts, user_name
 from pbspy.server.clients import Clients
-from pbspy.server.core import earlier_format, members, submit
+from pbspy.server.core import earlier_format, members, startup, submit
 from pbspy.server.endings import Endings
 from pbspy.server.halt import halt
 from pbspy.server.hooking.service import Hooking
@@ -166,7 +166,7 @@ async def _lead(
     site.on_durable.append(partial(job_log.write_events, handler))
     if site.committer.keeps_earlier_format:
         site.apply(earlier_format.on_start)
-    site.apply(loading.on_start)
+    site.apply(startup.on_start)
     if is_new and gate:
         site.apply(members.set_up_cluster)
     await site.durable()

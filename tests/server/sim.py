@@ -12,7 +12,7 @@ from pbspy.model.chunks import Share, counted
 from pbspy.model.run import Exit, Phase, Usage
 from pbspy.model.values import amount
 from pbspy.server import housekeeping, loading
-from pbspy.server.core import alter, delete, manage, moms, nodes, setbacks, start, submit, suspend
+from pbspy.server.core import alter, delete, manage, moms, nodes, setbacks, start, startup, submit, suspend
 from pbspy.server.core.access import Caller
 from pbspy.server.core.dependencies.targets import Targets
 from pbspy.server.core.lookup import find_job
@@ -112,7 +112,7 @@ class Site:
         self.steps_taken = set()  # from one stage to another
         self.moms = {f"n{n}": Mom(self, f"n{n}") for n in range(1, node_count + 1)}
         self.state = loading.load_state([], "head", "root")
-        self.apply(loading.on_start)
+        self.apply(startup.on_start)
         self.add_queue("workq")
         self.set_server("default_queue=workq")
         for name, mom in self.moms.items():
@@ -147,7 +147,7 @@ class Site:
             mom.connected = False
             mom.disconnect()
         self.state = self.reloaded()
-        self.apply(loading.on_start)
+        self.apply(startup.on_start)
         for mom in self.moms.values() if reconnect else ():
             mom.connect()
         self.settle()

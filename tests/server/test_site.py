@@ -12,6 +12,7 @@ from pbspy.model.job import Job
 from pbspy.model.node import Node
 from pbspy.model.values import Size
 from pbspy.server import loading
+from pbspy.server.core import startup
 from pbspy.server.site import Site
 from pbspy.server.status import unshowable
 from pbspy.server.store import open_store
@@ -25,7 +26,7 @@ def with_site(tmp_path):
         site = Site(
             tmp_path, loading.load_state([], "head", "root"), open_store(tmp_path / "server_priv", None)
         )
-        site.apply(loading.on_start)
+        site.apply(startup.on_start)
         try:
             await test(site)
         finally:

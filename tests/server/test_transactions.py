@@ -22,7 +22,7 @@ MUTATORS |= {"setdefault", "update"}
 # These build the state, before its first rule.
 BUILDERS = {"loading.py": "*", "main.py": "_lead", "core/damage.py": "stand_in check_numbers"}
 CACHES = {"settled"}
-RULES_OUTSIDE = ("hooking/manage.py", "loading.py")
+RULES_OUTSIDE = ("hooking/manage.py",)
 
 
 class RehearsingWorld(World):

@@ -4,8 +4,8 @@ from collections import Counter, deque
 from importlib import import_module
 
 from pbspy.model.run import Exit, Phase, Usage
-from pbspy.server import housekeeping, loading
-from pbspy.server.core import definitions, nodes
+from pbspy.server import housekeeping
+from pbspy.server.core import definitions, nodes, startup
 from pbspy.server.core.access import identify
 from tests.server.reservations import scheduled
 from tests.server.sim import ROOT, changes
@@ -92,7 +92,7 @@ class World(scheduled.Site):
             mom.connected = False
             mom.disconnect()
         self.state = self.reloaded()
-        self.apply(loading.on_start)
+        self.apply(startup.on_start)
         self.restart_scheduler()
         self.work_left = self.touched = True
 
