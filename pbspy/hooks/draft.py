@@ -6,20 +6,13 @@ from contextlib import suppress
 from typing import Literal
 
 from pbspy.hooks import tables
-from pbspy.hooks.calls import (
-    AS_USER_EVENTS,
-    MODIFY_EVENTS,
-    MOM_EVENTS,
-    SUBMIT_EVENTS,
-    Call,
-    HookVerdict,
-    Launch,
-)
+from pbspy.hooks.calls import Call, HookVerdict, Launch
 from pbspy.hooks.protocol import HookContext, Log
 from pbspy.ifl.errors import BadValue, PbsError
 from pbspy.model.attributes import SET, UNSET, Change
 from pbspy.model.environment import format_variables, parse_variables
 from pbspy.model.hook import Found, Hook, Read
+from pbspy.model.hook_events import AS_USER_EVENTS, MODIFY_EVENTS, MOM_EVENTS, SUBMIT_EVENTS
 from pbspy.model.job import Job
 from pbspy.model.job_attributes import JOB_ATTRIBUTES
 from pbspy.model.record import replace

@@ -14,9 +14,9 @@ from typing import Any
 import pluggy
 
 from pbspy.hooks import specs
-from pbspy.hooks.calls import AS_USER_EVENTS, EVENTS, FAIL_ACTIONS, PERIODIC_EVENTS
 from pbspy.hooks.settings import Settings, SettingsError, read_settings
 from pbspy.model.hook import Hook
+from pbspy.model.hook_events import AS_USER_EVENTS, EVENTS, FAIL_ACTIONS, PERIODIC_EVENTS
 from pbspy.model.record import replace
 
 Functions = dict[str, Callable[..., object]]  # by event; each takes `event`

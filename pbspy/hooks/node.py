@@ -10,13 +10,14 @@ from pathlib import Path
 
 import msgspec
 
-from pbspy.hooks.calls import FAIL_ACTIONS, Call, Change, HookVerdict, Launch, raw
+from pbspy.hooks.calls import Call, Change, HookVerdict, Launch, raw
 from pbspy.hooks.runner import HookRunner
 from pbspy.hooks.timer import Timers
 from pbspy.ifl.errors import PbsError
 from pbspy.link.replies import AwaitedReplies
 from pbspy.model.attributes import Role
 from pbspy.model.hook import Effects, Found, Hook, JobEffect, Read
+from pbspy.model.hook_events import FAIL_ACTIONS
 from pbspy.model.job import Job
 from pbspy.model.job_attributes import JOB_ATTRIBUTES
 from pbspy.model.record import Message, Record, replace

@@ -14,7 +14,7 @@ import pluggy
 
 from pbspy.hooks import specs
 from pbspy.hooks.api import hookimpl
-from pbspy.hooks.calls import EVENTS, MOM_EVENTS, HookVerdict
+from pbspy.hooks.calls import HookVerdict
 from pbspy.hooks.compat.script import load_script
 from pbspy.hooks.draft import MAX_LINE, Rejected, VerdictDraft
 from pbspy.hooks.events import Event
@@ -22,6 +22,7 @@ from pbspy.hooks.loading import Functions, NotLoaded, describe_failure, load_plu
 from pbspy.hooks.outcome import after_failure, in_order, summary
 from pbspy.hooks.protocol import HookContext, HookStep, Loaded, Log, RunRequest
 from pbspy.model.hook import Found, Hook, Read, Tally
+from pbspy.model.hook_events import EVENTS, MOM_EVENTS
 from pbspy.model.record import replace
 from pbspy.model.resources import BUILT_IN
 

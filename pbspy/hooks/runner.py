@@ -9,7 +9,7 @@ from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
 
-from pbspy.hooks.calls import AS_USER_EVENTS, MOM_EVENTS, Call, HookVerdict
+from pbspy.hooks.calls import Call, HookVerdict
 from pbspy.hooks.discovery import find_plugins
 from pbspy.hooks.nursery import HostProcess
 from pbspy.hooks.outcome import after_failure, in_order
@@ -17,6 +17,7 @@ from pbspy.hooks.protocol import HookContext, HookStep, RunRequest
 from pbspy.hooks.turns import ConcurrencyLimit
 from pbspy.hooks.worker import Source, WorkerHandle, WorkerLost
 from pbspy.model.hook import Found, Hook, Read, Tally
+from pbspy.model.hook_events import AS_USER_EVENTS, MOM_EVENTS
 from pbspy.model.record import replace
 from pbspy.model.resources import Resource
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from pbspy.hooks import tables
 from pbspy.hooks.answers import answer
-from pbspy.hooks.calls import MODIFY_EVENTS, MOM_EVENTS, Call, HookVerdict, Launch, ManagerRequest
+from pbspy.hooks.calls import Call, HookVerdict, Launch, ManagerRequest
 from pbspy.hooks.discovery import GROUP
 from pbspy.hooks.draft import VerdictDraft
 from pbspy.hooks.protocol import HookContext, Log
@@ -21,6 +21,7 @@ from pbspy.model.attributes import SET, Change, Role, View
 from pbspy.model.chunks import Chunk, Share, counted, sum_of
 from pbspy.model.environment import parse_variables
 from pbspy.model.hook import Found, Hook, Read
+from pbspy.model.hook_events import MODIFY_EVENTS, MOM_EVENTS
 from pbspy.model.job import Job, Substate
 from pbspy.model.job_attributes import JOB_ATTRIBUTES
 from pbspy.model.node import Node

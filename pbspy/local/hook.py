@@ -14,7 +14,7 @@ from pbspy.cli import command as cli
 from pbspy.cli.job_options import Origin
 from pbspy.cli.options import UsageError
 from pbspy.cli.submission import prepare, read_script
-from pbspy.hooks.calls import EVENTS, SUBMIT_EVENTS, Call
+from pbspy.hooks.calls import Call
 from pbspy.hooks.pipeline import Pipeline
 from pbspy.hooks.protocol import HookStep, Log, RunRequest
 from pbspy.hooks.runner import HookRunner
@@ -22,6 +22,7 @@ from pbspy.hooks.trial import SERVER, HookResult, MadeUpSite, as_changes, hook_f
 from pbspy.local.home import add_home_option, find_home
 from pbspy.local.main import Failure
 from pbspy.model.hook import Found, Hook, Read
+from pbspy.model.hook_events import EVENTS, SUBMIT_EVENTS
 from pbspy.model.record import replace
 from pbspy.model.resources import format_resource
 

@@ -10,8 +10,8 @@ from datetime import datetime, timedelta
 
 import pytest
 
-from pbspy.hooks.calls import EVENTS
 from pbspy.ifl import PbsError, protocol
+from pbspy.model.hook_events import EVENTS
 from tests.support.cluster import SCRIPTS
 from tests.support.machine import unavailable
 from tests.support.waiting import until

@@ -7,13 +7,13 @@ import shlex
 from pathlib import Path
 
 from pbspy.hooks import api, events
-from pbspy.hooks.calls import EVENTS
 from pbspy.hooks.compat.event import MEMBERS
 from pbspy.hooks.compat.module import PbsModule
 from pbspy.hooks.pipeline import Pipeline
 from pbspy.hooks.protocol import HookContext
 from pbspy.hooks.trial import hook_from
 from pbspy.local.hook import main
+from pbspy.model.hook_events import EVENTS
 
 DOCS = Path(__file__).parents[2] / "docs"
 GUIDE, CLASSIC, SHIPPED = ((DOCS / f"hooks{page}.md").read_text() for page in ("", "-pbs", "-shipped"))

@@ -8,10 +8,9 @@ from pbspy.model.hook import Read
 from pbspy.model.job import Job
 from pbspy.model.node import Node
 from pbspy.server.core.access import Caller
-from pbspy.server.core.hooks import effects
+from pbspy.server.core.hooks import effects, manage
 from pbspy.server.core.state import State
 from pbspy.server.core.transact import transact
-from pbspy.server.hooking import manage
 from pbspy.server.hooking.reads import PAGE, Reads
 
 OFFLINE = [("state", "", "offline", SET)]

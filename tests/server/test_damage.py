@@ -10,7 +10,7 @@ from pbspy.model.record import replace
 from pbspy.model.values import amount
 from pbspy.server.core import definitions, recovery, tokens
 from pbspy.server.core.access import identify
-from pbspy.server.hooking import manage as hooks
+from pbspy.server.core.hooks import manage as hooks
 from tests.server.reservations import scheduled
 from tests.server.sim import ALICE, ROOT, changes, refusal
 

@@ -22,7 +22,6 @@ MUTATORS |= {"setdefault", "update"}
 # These build the state, before its first rule.
 BUILDERS = {"loading.py": "*", "main.py": "_lead", "core/damage.py": "stand_in check_numbers"}
 CACHES = {"settled"}
-RULES_OUTSIDE = ("hooking/manage.py",)
 
 
 class RehearsingWorld(World):
@@ -99,5 +98,4 @@ def _acts_on_transactions(tree):
 
 def test_outside_core_a_transaction_is_only_read():
     shell = [(module, tree) for module, tree in _modules() if not module.startswith("core/")]
-    shell = [(module, tree) for module, tree in shell if module not in RULES_OUTSIDE]
     assert [f"{module}: {act}" for module, tree in shell for act in _acts_on_transactions(tree)] == []

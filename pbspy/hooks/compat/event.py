@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
-from pbspy.hooks.calls import MODIFY_EVENTS, MOM_EVENTS, SUBMIT_EVENTS, Launch, node_state
+from pbspy.hooks.calls import Launch, node_state
 from pbspy.hooks.compat import entities
 from pbspy.hooks.compat.attributes import Texts, writing
 from pbspy.hooks.compat.constants import EVENT_TYPES, NUMBERS
@@ -21,6 +21,7 @@ from pbspy.ifl.errors import PbsError
 from pbspy.model.attributes import ADD, REMOVE, SET, Change, Role
 from pbspy.model.environment import format_variables, parse_variables
 from pbspy.model.hook import Read
+from pbspy.model.hook_events import MODIFY_EVENTS, MOM_EVENTS, SUBMIT_EVENTS
 from pbspy.model.job import Job
 from pbspy.model.job_attributes import JOB_ATTRIBUTES
 from pbspy.model.node import Node

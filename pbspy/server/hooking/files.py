@@ -12,8 +12,8 @@ from typing import IO, NamedTuple
 
 from pbspy.model.attributes import Change
 from pbspy.model.hook import Hook
+from pbspy.server.core.hooks.manage import refusal
 from pbspy.server.hooking import content_check
-from pbspy.server.hooking.manage import refusal
 
 MAX_CONTENT = 2 << 20
 CHECK_SECONDS = 120

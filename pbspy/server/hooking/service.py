@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pbspy.hooks.calls import MODIFY_EVENTS, MOM_EVENTS, Call, HookVerdict, ManagerRequest, from_raw
+from pbspy.hooks.calls import Call, HookVerdict, ManagerRequest, from_raw
 from pbspy.hooks.outcome import in_order
 from pbspy.hooks.runner import HookRunner
 from pbspy.hooks.timer import Timers
@@ -18,10 +18,11 @@ from pbspy.ifl.errors import PbsError
 from pbspy.link.channel import Channel
 from pbspy.model.attributes import UNSET, Change
 from pbspy.model.hook import Effects, Found, Hook, Read
+from pbspy.model.hook_events import MODIFY_EVENTS, MOM_EVENTS
 from pbspy.server.core.access import Caller
-from pbspy.server.core.hooks import effects
+from pbspy.server.core.hooks import effects, manage
 from pbspy.server.core.txn import Txn
-from pbspy.server.hooking import files, manage
+from pbspy.server.hooking import files
 from pbspy.server.hooking.listing import row_of
 from pbspy.server.hooking.node_states import NodeStates
 from pbspy.server.hooking.provision import Provisioning

@@ -4,11 +4,11 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pbspy.hooks.calls import AS_USER_EVENTS, EVENTS, FAIL_ACTIONS, PERIODIC_EVENTS
 from pbspy.ifl import errors
 from pbspy.ifl.errors import PbsError
 from pbspy.model.attributes import ADD, REMOVE, SET, UNSET, Change
 from pbspy.model.hook import Hook
+from pbspy.model.hook_events import AS_USER_EVENTS, EVENTS, FAIL_ACTIONS, PERIODIC_EVENTS
 from pbspy.model.record import replace
 from pbspy.model.values import parse_boolean
 from pbspy.server.core.access import Caller, owns_server
