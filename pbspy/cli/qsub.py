@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import sys
 
-from pbspy.cli.command import Command, exit_status, run
+from pbspy.cli.command import Command, run
 from pbspy.cli.job_options import Origin
 from pbspy.cli.options import UsageError
 from pbspy.cli.qsub_options import parse_words
-from pbspy.cli.submission import Submission, file_hints, prepare
-from pbspy.ifl import Client, Outage, PbsError, errors
+from pbspy.cli.submission import Submission, file_hints
+from pbspy.cli.submitter import prepare_job, report_refusal
+from pbspy.ifl import Client, Outage, PbsError
 
 MANUAL = """\
 usage: qsub [options] [script [argument...] | - | -- program [argument...]]
@@ -54,31 +55,6 @@ From Torque:
   -d DIR, -w DIR     start in DIR; -w also makes it PBS_O_WORKDIR
   -F "ARGUMENTS"     arguments for the script
 """
-
-
-def _environment() -> dict[str, str]:
-    """The bytes that qsub was given. os.environ may differ: Python sets LC_CTYPE, and decodes by locale."""
-    with open("/proc/self/environ", "rb") as file:
-        entries = file.read().decode("utf-8", "surrogateescape").split("\0")
-    return {
-        name: value for name, equals, value in (entry.partition("=") for entry in entries) if name and equals
-    }
-
-
-def _default_arguments(client: Client) -> str:
-    return client.status_server(["default_qsub_arguments"]).as_dict().get("default_qsub_arguments", "")
-
-
-def report_refusal(command: Command, job: Submission, error: PbsError) -> int:
-    if error.code == errors.UNKNOWN_ATTRIBUTE:
-        command.report(PbsError(error.code, f"Error ({error.code}) submitting job", hint=error.text))
-    else:
-        command.report(error)
-    subject = error.text.rpartition(" ")[2]
-    if line := job.lines.get(subject) or job.lines.get(f"Resource_List.{subject}"):
-        command.hint(f"{subject} is set on line {line} of the script")
-    command.hint("\n".join(job.hints))
-    return exit_status(error)
 
 
 def _advise(command: Command, job: Submission, origin: Origin) -> None:
@@ -153,15 +129,6 @@ def _dry_run(command: Command, argv: list[str]) -> int:
         return report_refusal(command, job, error)
     command.hint("\n".join(job.hints + file_hints(job, origin)))
     return status
-
-
-def prepare_job(command: Command, argv: list[str]) -> tuple[Submission, Origin]:
-    try:
-        conf = command.conf
-    except PbsError:
-        conf = {}  # A bad option comes first; connecting raises this again.
-    origin = Origin(_environment(), conf)
-    return prepare(argv, origin, lambda server: _default_arguments(command.connect(server))), origin
 
 
 def qsub(command: Command) -> int:

@@ -10,8 +10,8 @@ from pbspy.cli.command import Command, Failure, execute
 from pbspy.cli.interactive import Listener, Session, as_exit_code
 from pbspy.cli.job_options import MAX_NAME, is_name_character
 from pbspy.cli.options import UsageError
-from pbspy.cli.qsub import prepare_job, report_refusal
 from pbspy.cli.qsub_options import parse_words
+from pbspy.cli.submitter import prepare_job, report_refusal
 from pbspy.ifl import Client, Outage, PbsError
 from pbspy.ifl.calls.insight import SUMMARY, AboutJob
 from pbspy.insight.server import answer_to

@@ -7,8 +7,8 @@ from contextlib import closing
 from pathlib import Path
 
 from pbspy.ifl.conf import find_conf, read_conf
+from pbspy.local.failure import Failure
 from pbspy.local.home import Home, make_folder
-from pbspy.local.main import Failure
 from pbspy.server.store import StoreError, connect
 from pbspy.server.store.copy import copy_store
 from pbspy.server.store.usage import mark_used

@@ -16,8 +16,8 @@ from pbspy.link.network import has_many_hosts, server_hosts
 from pbspy.link.tls import MOM, SERVER, trust_folder
 from pbspy.local import doctor_trust
 from pbspy.local.daemons import Daemon
+from pbspy.local.failure import Failure
 from pbspy.local.home import Home
-from pbspy.local.main import Failure
 from pbspy.server import store
 from pbspy.server.store.schema import stored_format
 from pbspy.trust.layout import lease_seconds, unshared_accounting

@@ -7,8 +7,8 @@ from contextlib import suppress
 
 from pbspy.ifl import Client, Outage, PbsError, protocol
 from pbspy.local.daemons import Daemon, daemons_of
+from pbspy.local.failure import Failure
 from pbspy.local.home import Home, add_home_option, find_home
-from pbspy.local.main import Failure
 from pbspy.local.processes import end, kill_all, look_up
 
 _PATIENCE = 15  # longer than the default kill_delay

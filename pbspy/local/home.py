@@ -13,7 +13,7 @@ from typing import NamedTuple
 from pbspy.ifl import Client, connect
 from pbspy.ifl.conf import find_conf, read_conf
 from pbspy.link.locks import in_turn
-from pbspy.local.main import Failure
+from pbspy.local.failure import Failure
 
 FORMAT = 1
 COMMANDS_GUARD = ".guard"

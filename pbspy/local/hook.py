@@ -19,8 +19,8 @@ from pbspy.hooks.pipeline import Pipeline
 from pbspy.hooks.protocol import HookStep, Log, RunRequest
 from pbspy.hooks.runner import HookRunner
 from pbspy.hooks.trial import SERVER, HookResult, MadeUpSite, as_changes, hook_from
+from pbspy.local.failure import Failure
 from pbspy.local.home import add_home_option, find_home
-from pbspy.local.main import Failure
 from pbspy.model.hook import Found, Hook, Read
 from pbspy.model.hook_events import EVENTS, SUBMIT_EVENTS
 from pbspy.model.record import replace

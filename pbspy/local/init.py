@@ -7,8 +7,8 @@ from pbspy.ifl.conf import DEFAULT_PORT
 from pbspy.link.network import DEFAULT_LINK_PORT, DEFAULT_MOM_PORT
 from pbspy.link.tls import AUTHORITY_FILE, trust_folder
 from pbspy.local import site_host
+from pbspy.local.failure import Failure
 from pbspy.local.home import FORMAT, Home
-from pbspy.local.main import Failure
 from pbspy.local.up import database_url
 from pbspy.server.store import StoreError, connect
 from pbspy.trust import certificates

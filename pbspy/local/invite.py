@@ -9,7 +9,7 @@ from pbspy.cli.hostrange import expand_hosts
 from pbspy.ifl import Outage, PbsError, connect
 from pbspy.link.network import server_addresses, server_hosts
 from pbspy.link.tls import AUTHORITY_FILE, MOM, SERVER, trust_folder
-from pbspy.local.main import Failure
+from pbspy.local.failure import Failure
 from pbspy.local.site_host import site_conf
 from pbspy.model.values import parse_duration
 from pbspy.trust.enrolment import Token, digest_of

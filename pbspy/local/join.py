@@ -8,8 +8,8 @@ from pathlib import Path
 
 from pbspy.link.tls import AUTHORITY_FILE, MOM, trust_folder
 from pbspy.local import site_host
+from pbspy.local.failure import Failure
 from pbspy.local.home import Home, make_folder, replace_file
-from pbspy.local.main import Failure
 from pbspy.trust import certificates, enrolment
 from pbspy.trust.enrolment import Grant, Token
 from pbspy.trust.layout import SHARED_KEYS, unshared_accounting

@@ -5,6 +5,7 @@ import sys
 from importlib import import_module
 
 from pbspy.ifl import Outage, PbsError
+from pbspy.local.failure import Failure
 
 # Name, module and summary. Each module has `main(argv: list[str]) -> int`, and only one is imported.
 COMMANDS = {
@@ -35,10 +36,6 @@ COMMANDS = {
     "token": ("pbspy.local.token", "issue, list or revoke the tokens that `pbspy web` asks for"),
     "hook": ("pbspy.local.hook", "test a site hook, or list the hooks with their timings"),
 }
-
-
-class Failure(Exception):
-    """Ends a command with this message and exit status 1."""
 
 
 def _usage() -> str:

@@ -2,7 +2,7 @@
 
 import socket
 
-from pbspy.local.main import Failure
+from pbspy.local.failure import Failure
 
 
 def reserve_port(address: str, port: int, *, or_any: bool) -> socket.socket:

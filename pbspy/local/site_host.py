@@ -9,8 +9,8 @@ from pathlib import Path
 
 from pbspy.ifl.conf import load_conf, read_conf
 from pbspy.link.network import has_many_hosts
+from pbspy.local.failure import Failure
 from pbspy.local.home import COMMANDS_GUARD, Home, make_folder, replace_file, scripts_folder
-from pbspy.local.main import Failure
 
 DEFAULT_HOME = "/var/spool/pbs"
 UNITS_FOLDER = Path("/etc/systemd/system")

@@ -16,6 +16,7 @@ from pbspy.ifl import Client, Outage, PbsError, errors, protocol
 from pbspy.ifl.calls.admin import FINALISE
 from pbspy.ifl.conf import DEFAULT_PORT, find_conf
 from pbspy.local.daemons import Daemon, daemons_of, last_words, start
+from pbspy.local.failure import Failure
 from pbspy.local.home import (
     FORMAT,
     Home,
@@ -26,7 +27,6 @@ from pbspy.local.home import (
     make_folder,
     scripts_folder,
 )
-from pbspy.local.main import Failure
 from pbspy.local.port import reserve_port
 from pbspy.local.releases import upgrade_advice
 from pbspy.server.store.usage import mark_used, was_used

@@ -7,8 +7,8 @@ import sys
 from importlib.util import find_spec
 
 from pbspy.ifl import load_conf
+from pbspy.local.failure import Failure
 from pbspy.local.home import find_home
-from pbspy.local.main import Failure
 
 DEFAULT_PORT = 8080
 _EXTRA = ("fastapi", "prometheus_client", "uvicorn")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pbspy.local.main import Failure
+from pbspy.local.failure import Failure
 from pbspy.model.chunks import Chunk, Place
 from pbspy.model.values import Size
 

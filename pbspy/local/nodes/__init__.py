@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from pbspy.cli.hostrange import expand_hosts
 from pbspy.ifl import Client, protocol
-from pbspy.local.main import Failure
+from pbspy.local.failure import Failure
 
 HOSTS_HELP = "nodes or hosts, with ranges such as node[01-16]"
 
