@@ -28,7 +28,7 @@ from pbspy.model.resources import BUILT_IN, Resource
 from pbspy.model.run import Phase, Run, Seat
 from pbspy.model.site import Queue, Scheduler, Server
 from pbspy.model.values import Resources, amount, plus
-from pbspy.sched.config import read_config
+from pbspy.sched.config import RESOURCES, read_config
 from pbspy.sched.core import Core
 from pbspy.sched.nodes import UNLIMITED_IF_UNSET
 from pbspy.sched.plugins import load_policies
@@ -282,18 +282,17 @@ class Site:
         """No resource is handed out twice."""
         nodes = {share.node for chunk in placement for share in chunk}
         assert all(self.nodes[name].usable for name in nodes)
-        if "resources:" in self._text:
-            return
         used: dict[tuple[str, str], float] = defaultdict(float)
         for job in self.running():
             for number, chunk in enumerate(_run(job).placement):
                 for share in chunk:
                     for name, value in charged(share.resources, self.catalog, first=number == 0).items():
                         used[share.node, name] += amount(value)
+        listed = self.core.view.config.value(RESOURCES)
         for (name, resource), total in used.items():
-            if name in nodes and (
-                resource in self.nodes[name].available or resource not in UNLIMITED_IF_UNSET
-            ):
+            is_scheduled = listed is None or resource.lower() in listed
+            is_zero_if_unset = is_scheduled and resource not in UNLIMITED_IF_UNSET
+            if name in nodes and (is_zero_if_unset or resource in self.nodes[name].available):
                 assert total <= amount(self.nodes[name].available.get(resource)) + 1e-9, (name, resource)
 
     # What users see
