@@ -9,6 +9,7 @@ from pbspy.model.job import Job, JobName
 from pbspy.model.record import replace
 from pbspy.model.run import Phase, Run, Seat
 from pbspy.model.site import Queue
+from pbspy.model.stages.job import READY
 from pbspy.sched.backlog import Backlog
 from pbspy.sched.faults import Culprits
 from pbspy.sched.stamps import Stamps
@@ -94,7 +95,7 @@ class KnownJobs:
         if job.in_routing_queue or job.id in self._parked:
             return False
         if job.array:
-            return job.state in "QB" and job.id in self._indices
+            return job.state in READY and job.id in self._indices
         if job.run and job.run.holds_nodes:
             return job.state == "S" and job.run.suspended_by == "scheduler" and not job.run.stopping
         return job.state == "Q"

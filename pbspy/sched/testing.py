@@ -27,6 +27,7 @@ from pbspy.model.record import replace
 from pbspy.model.resources import BUILT_IN, Resource
 from pbspy.model.run import Phase, Run, Seat
 from pbspy.model.site import Queue, Scheduler, Server
+from pbspy.model.stages.job import READY
 from pbspy.model.values import Resources, amount, plus
 from pbspy.sched.config import RESOURCES, read_config
 from pbspy.sched.core import Core
@@ -256,7 +257,7 @@ class Site:
     def _start(self, start: StartJob) -> None:
         number, _, rest = start.job_id.partition("[")
         job = self.jobs.get(start.job_id) or self.jobs[f"{number}[].svr"]
-        assert job.version == start.version and job.state in "QB"
+        assert job.version == start.version and job.state in READY
         if job.id in self.refusing:
             self._refused[start.job_id] = "refused"
             self.put(job)

@@ -15,6 +15,7 @@ from pbspy.hooks.api import Duration, Event, Job, Node, Settings, Size, hookimpl
 from pbspy.model.record import replace
 from pbspy.model.reservation import nodes_of
 from pbspy.model.resources import BUILT_IN, Catalog, Resource
+from pbspy.model.stages.job import READY
 from pbspy.model.values import Value
 from pbspy.sched.api import FirstFit
 
@@ -118,7 +119,7 @@ def _needed(jobs: list[Job], nodes: list[Node], lost: list[Node]) -> set[str]:
 def _waiting(jobs: list[Job]) -> Iterable[Job]:
     """An array comes once for each subjob that is ready."""
     for job in jobs:
-        if job.state not in "QB":
+        if job.state not in READY:
             continue
         if job.array:
             yield from repeat(job, min(len(job.array.ready), _JOBS_CONSIDERED))

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pbspy.ifl import errors, protocol
 from pbspy.ifl.calls import admin, submission
 from pbspy.ifl.errors import PbsError
-from pbspy.model.decisions import Question
+from pbspy.model.decisions import Question, QuestionKind
 from pbspy.model.indices import IndexSet
 from pbspy.server.core.lookup import find_job
 from pbspy.server.endings import Outcome
@@ -38,9 +38,9 @@ async def hints(session: Session, _: None) -> list[str]:
                 asyncio.timeout(ADVICE_SECONDS),
                 scheduler.quick_inquiries.turn_of(session.caller.user),
             ):
-                answer = await scheduler.ask(Question(0, "never", job.id, job))
-            reason = answer.text.removeprefix("Can Never Run: ")
-            session.hint(reason and f"no nodes of this cluster can ever meet the request: {reason}")
+                answer = await scheduler.ask(Question(0, QuestionKind.NEVER, job.id, job))
+            if answer.text:
+                session.hint(f"no nodes of this cluster can ever meet the request: {answer.text}")
     lines = session.hints
     session.hints = []
     session.advise = session.submitted = None
