@@ -27,6 +27,8 @@ class Capability(StrEnum):
     SCRIPT_PARTS = "script-parts"  # it understands `ScriptPart`
     TRIAL_STARTS = "trial-starts"  # it answers `Check`
     ENCRYPTED_SESSIONS = "encrypted-sessions"  # it checks the certificate of a waiting `qsub -I`
+    # Of a supervisor:
+    NODE_FILE_REPEATS = "node-file-repeats"  # it understands `repeats` in its terms
     # Of a scheduler:
     CHANGES_IN_PORTIONS = "changes-in-portions"  # it understands `Changes.more`
     # Of a server:

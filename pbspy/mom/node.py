@@ -14,7 +14,7 @@ from pbspy.model.hook import Found
 from pbspy.model.job import Job
 from pbspy.model.record import Message, replace
 from pbspy.model.run import Exit, Phase, RunId, Usage
-from pbspy.model.software import PREVIOUS_RELEASE, Capability
+from pbspy.model.software import RELEASE, Capability
 from pbspy.mom import machine, planning, questions, recovery
 from pbspy.mom.checks import StartChecks
 from pbspy.mom.events import RunHooks
@@ -111,7 +111,8 @@ class MomDaemon:
     def _tell_of_supervisors(self) -> None:
         """The admin must know which installations are still in use."""
         if self._server and self._server.software.can(Capability.SUPERVISOR_COUNTS):
-            earlier = Counter(PREVIOUS_RELEASE for run in self.runs.values() if run.supervisor_link.outdated)
+            earlier = Counter(run.supervisor_link.software.release for run in self.runs.values())
+            del earlier[RELEASE]
             if earlier != self._supervisors_told:
                 self._supervisors_told = dict(earlier)
                 self._server.send(orders.Supervising(self._supervisors_told))

@@ -191,7 +191,7 @@ def make_terms(job: Job, context: MomContext) -> PlanTerms:
 
 
 def without_repeats(terms: PlanTerms) -> PlanTerms:
-    """For a supervisor of version 1."""
+    """For a supervisor of 0.1.0."""
     lines = terms["nodes"].splitlines(keepends=True)
     spelled = terms.copy()
     spelled["nodes"] = "".join(

@@ -8,6 +8,7 @@ import msgspec
 
 from pbspy.model.orders import Start
 from pbspy.model.run import RunId
+from pbspy.model.software import Software
 from pbspy.mom import checks, planning
 from pbspy.mom.home import UnusableHome
 from pbspy.mom.planning import MomContext
@@ -22,7 +23,8 @@ log = logging.getLogger(__name__)
 class _Head(msgspec.Struct):
     format: int = 0
     supervisor: str = ""
-    supervisor_version: int = 1
+    # By its name, because a MOM of 0.1.0 that hires another leaves this as it is.
+    supervisor_software: dict[str, Software] = {}
 
 
 def recorded_runs(context: MomContext) -> Iterator[tuple[SupervisedSoFar, StoredRun]]:
@@ -59,7 +61,10 @@ def _read(path: Path) -> tuple[SupervisedSoFar, StoredRun] | None:
     stored = msgspec.convert(facts, StoredRun)
     if not all(job.run and job.run.seats for job in (stored.order.job, stored.job or stored.order.job)):
         raise ValueError("its job has no nodes")
-    return SupervisedSoFar(progress, head.supervisor, head.supervisor_version), stored
+    if not head.supervisor:
+        return SupervisedSoFar(progress), stored
+    software = head.supervisor_software.get(head.supervisor, Software())
+    return SupervisedSoFar(progress, head.supervisor, software), stored
 
 
 def _stand_in(run: RunId, context: MomContext) -> StoredRun:

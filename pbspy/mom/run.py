@@ -16,6 +16,7 @@ from pbspy.model.job import Job
 from pbspy.model.orders import Report, Start
 from pbspy.model.record import Record, replace
 from pbspy.model.run import Exit, Fault, Phase, Usage
+from pbspy.model.software import Capability
 from pbspy.mom import bulk, planning
 from pbspy.mom.planning import Allotment, MomContext
 from pbspy.mom.supervisor import messages, output, processes, record
@@ -300,7 +301,9 @@ class NodeRun:
             self.supervisor_link.order(order, encoded)
 
     def _as_understood(self, terms: PlanTerms) -> PlanTerms:
-        return planning.without_repeats(terms) if self.supervisor_link.outdated else terms
+        if self.supervisor_link.software.can(Capability.NODE_FILE_REPEATS):
+            return terms
+        return planning.without_repeats(terms)
 
     def as_it_stands(self) -> Job:
         """The job for a hook to see, with what only this node knows yet."""

@@ -8,13 +8,16 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import cast
 
+import msgspec
+
 from pbspy.link.replies import AwaitedReplies
 from pbspy.model.record import Record
+from pbspy.model.software import THIS_SOFTWARE, Software
 from pbspy.mom import bulk
 from pbspy.mom.supervisor import messages, record
 from pbspy.mom.supervisor.asking import AnswerT, TaskQuestion
 from pbspy.mom.supervisor.messages import FromSupervisor, StandingOrder
-from pbspy.mom.supervisor.plan import VERSION, ExecCommand, Progress
+from pbspy.mom.supervisor.plan import ExecCommand, Progress
 from pbspy.mom.supervisors import SupervisorConnection, SupervisorPool
 
 log = logging.getLogger(__name__)
@@ -24,6 +27,7 @@ _LONGEST_PAUSE = 30
 _LOSSES_BEFORE_LAUNCH = 3
 _LOSSES_AFTER_LAUNCH = 10
 _EVICTION_SECONDS = 5
+_AS_JSON = msgspec.to_builtins(THIS_SOFTWARE)
 
 RECORD_LOST = "the node lost its record of the job"
 
@@ -33,7 +37,7 @@ class SupervisedSoFar(Record, frozen=True):
 
     progress: Progress = {}
     supervisor: str = ""  # the name of the last one
-    supervisor_version: int = 1
+    software: Software = THIS_SOFTWARE  # of that one
 
 
 class SupervisorLink:
@@ -47,8 +51,7 @@ class SupervisorLink:
         self.released = False  # the run has no supervisor, and gets no other
         self.last_heard = time.monotonic()
         self.name = so_far.supervisor
-        # Its supervisor has outlived an upgrade.
-        self.outdated = bool(self.name) and so_far.supervisor_version < VERSION
+        self.software = so_far.software  # its supervisor may have outlived an upgrade
         self._job_id = job_id
         self._pool = pool
         self._changed = changed
@@ -161,10 +164,13 @@ class SupervisorLink:
     async def _hire(self, path: str) -> SupervisorConnection:
         supervisor = await self._pool.hire()
         try:
-            record.append(path, {"supervisor": supervisor.name, "supervisor_version": VERSION})
+            record.append(
+                path, {"supervisor": supervisor.name, "supervisor_software": {supervisor.name: _AS_JSON}}
+            )
         except OSError:
             self._pool.release(supervisor)
             raise
+        self.software = THIS_SOFTWARE
         return supervisor
 
     def _hear(self, message: FromSupervisor | None) -> None:
@@ -193,7 +199,7 @@ class SupervisorLink:
             self._cleared_away = True
             self.name = ""  # it is free for another run
             self._pool.release(self._supervisor)
-            if self.outdated:
+            if self.software != THIS_SOFTWARE:
                 self._supervisor.close()
         self._part()
 

@@ -13,9 +13,6 @@ SIGNALLED = 256
 
 SCRIPT_TASK = 1
 
-# A supervisor of version 1 knows neither `repeats` nor `script_file`.
-VERSION = 2
-
 
 class ExecCommand(TypedDict):
     program: str
