@@ -14,7 +14,6 @@ from pbspy.model.attributes import Role
 from pbspy.server.core import recovery
 from pbspy.server.core.access import require
 from pbspy.server.core.state import Quarantine
-from pbspy.server.requests import upgrade
 from pbspy.server.requests.serving import JsonPayload, no_payload, served, verbatim
 from pbspy.server.session import Session
 from pbspy.server.status.listing import may_see
@@ -123,5 +122,4 @@ SERVED = (
     served(admin.QUARANTINED, no_payload, listing),
     served(admin.RELEASE_QUARANTINED, JsonPayload(ChoicePayload), release, verbatim),
     served(admin.REMOVE_QUARANTINED, JsonPayload(ChoicePayload), remove, verbatim),
-    *upgrade.SERVED,
 )
