@@ -105,12 +105,18 @@ def bob_cannot_borrow_root_from_another_host(head, login):
     assert "nauthorized" in list_hooks(login, "bob").stderr.splitlines()[-1]
 
 
-def root_of_another_host_cannot_read_roots_job(head, login):
+def root_of_another_host_does_not_own_roots_job(head, login):
     job_id = head.run("qsub -d / -v WORD=marlin -o /dev/null -e /dev/null -- /bin/false")
     assert finished(head, job_id)["Variable_List"]["WORD"] == "marlin"
     assert "marlin" not in login.run(f"qstat -xf {job_id}")
     for command in "logs", "retry":
         assert "belongs to root@" in login.refusal(f"pbspy {command} {job_id}")
+    held = head.run("qsub -h -- /bin/true")
+    reservation = head.run("pbs_rsub -R 203001010000 -D 60").split()[0]
+    for command in f"qrls {held}", f"qdel {held}", f"pbs_rdel {reservation}":
+        assert "Unauthorized" in login.refusal(command)
+    assert "No such token" in login.refusal(f"pbspy token revoke {head.run('pbspy token').split()[0]}")
+    head.run(f"qdel {held}; pbs_rdel {reservation}")
 
 
 def bob_cannot_make_root_follow_links(network, head):
@@ -175,7 +181,7 @@ def test_accounts_are_kept_apart(make_network):
     bob_cannot_see_or_touch(head, login, job_id)
     bob_cannot_pose(head, login, job_id)
     bob_cannot_borrow_root_from_another_host(head, login)
-    root_of_another_host_cannot_read_roots_job(head, login)
+    root_of_another_host_does_not_own_roots_job(head, login)
     bob_cannot_make_root_follow_links(network, head)
 
     assert [job(head, job_id)[name] for name in ("job_state", "Job_Name", "run_count")] == ["R", "STDIN", 1]

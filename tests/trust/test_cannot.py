@@ -4,7 +4,7 @@ The claims that are not named here have their tests elsewhere, under `tests/`:
 
 Root with the MUNGE key is not root to the server, and runs no job as root
     site/test_users.py: bob_cannot_pose, bob_cannot_borrow_root_from_another_host,
-    root_of_another_host_cannot_read_roots_job
+    root_of_another_host_does_not_own_roots_job
     site/test_five_hosts.py: check_roots
 Root on a node poses as no server, scheduler or other node, and reaches no job that is not on it
     trust/test_gate.py: test_a_node_cannot_*, test_a_sister_answers_only_the_moms_of_the_run

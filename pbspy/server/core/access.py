@@ -7,6 +7,7 @@ from pbspy.ifl import errors
 from pbspy.ifl.errors import PbsError
 from pbspy.model.attributes import Role
 from pbspy.model.job import Job
+from pbspy.model.reservation import Reservation
 from pbspy.server.core.state import State
 
 
@@ -63,13 +64,24 @@ def require(caller: Caller, role: Role) -> None:
         raise PbsError(errors.UNAUTHORIZED, hint=f"only {who} may do that")
 
 
+def is_owner(caller: Caller, record: Job | Reservation) -> bool:
+    """A name means the same user on every host, but each host has a root of its own."""
+    if caller.user == "root" and caller.role == Role.USER and caller.host != record.owner_host:
+        return False
+    return caller.user == record.owner
+
+
 def controls(caller: Caller, job: Job) -> bool:
-    return caller.role > Role.USER or caller.user == job.owner
+    return caller.role > Role.USER or is_owner(caller, job)
 
 
 def require_control(caller: Caller, job: Job) -> None:
     if not controls(caller, job):
-        raise PbsError(errors.UNAUTHORIZED, hint=f"{job.id} belongs to {job.owner}")
+        raise PbsError(errors.UNAUTHORIZED, hint=f"{job.id} belongs to {owner_of(job)}")
+
+
+def owner_of(job: Job) -> str:
+    return f"root@{job.owner_host}" if job.owner == "root" else job.owner
 
 
 def require_holds(caller: Caller, letters: Iterable[str]) -> None:

@@ -46,7 +46,11 @@ def issue(txn: Txn, caller: Caller, token_id: str, secret: str, lifetime: int, l
 def visible(state: State, caller: Caller, now: float) -> list[Token]:
     """A manager sees, and so may revoke, everybody's."""
     tokens: list[Token] = list(state.tables["token"].values())
-    return [t for t in tokens if t.expires > now and (caller.role == Role.MANAGER or t.user == caller.user)]
+    return [t for t in tokens if t.expires > now and (caller.role == Role.MANAGER or _is_own(caller, t))]
+
+
+def _is_own(caller: Caller, token: Token) -> bool:
+    return token.user == caller.user and (caller.user != "root" or token.host == caller.host)
 
 
 def revoke(txn: Txn, caller: Caller, token_id: str) -> None:

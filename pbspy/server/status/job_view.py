@@ -13,7 +13,7 @@ from pbspy.model.reservation import Reservation
 from pbspy.model.run import Phase, Run
 from pbspy.model.stages.run import RunStage, run_stage
 from pbspy.model.wait_reason import WaitReason
-from pbspy.server.core.access import Caller
+from pbspy.server.core.access import Caller, is_owner
 from pbspy.server.core.dependencies import conditions
 from pbspy.server.core.lookup import recorded_subjobs
 from pbspy.server.core.state import State
@@ -33,13 +33,6 @@ def sees_secrets(caller: Caller) -> Callable[[Job | Reservation], bool] | None:
     if caller.role > Role.USER:
         return None
     return partial(is_owner, caller)
-
-
-def is_owner(caller: Caller, record: Job | Reservation) -> bool:
-    """A name means the same user on every host, but each host has a root of its own."""
-    if caller.user == "root" and caller.role == Role.USER and caller.host != record.owner_host:
-        return False
-    return caller.user == record.owner
 
 
 def job_view(state: State, caller: Caller, wanted: Sequence[Change], only: Job | None = None) -> View[Job]:

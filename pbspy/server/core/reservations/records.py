@@ -14,7 +14,7 @@ from pbspy.model.site import Queue
 from pbspy.model.stages.reservation import ReservationStage, reservation_stage
 from pbspy.model.values import plus
 from pbspy.server.core import manage
-from pbspy.server.core.access import Caller
+from pbspy.server.core.access import Caller, is_owner
 from pbspy.server.core.accounting import field, resource_fields
 from pbspy.server.core.reservations import shares
 from pbspy.server.core.state import State
@@ -36,7 +36,7 @@ def find(state: State, text: str) -> Reservation:
 
 def controlled(state: State, caller: Caller, text: str) -> Reservation:
     reservation = find(state, text)
-    if caller.role == Role.USER and caller.user != reservation.owner:
+    if caller.role == Role.USER and not is_owner(caller, reservation):
         raise PbsError(errors.UNAUTHORIZED, hint=f"{reservation.id} belongs to {reservation.owner}")
     return reservation
 

@@ -7,11 +7,10 @@ from pbspy.ifl.errors import PbsError
 from pbspy.model.attributes import Role
 from pbspy.model.indices import IndexSet
 from pbspy.model.job import Job
-from pbspy.server.core.access import Caller
+from pbspy.server.core.access import Caller, is_owner, owner_of
 from pbspy.server.core.state import State
 from pbspy.server.session import Session
 from pbspy.server.status import listing
-from pbspy.server.status.job_view import is_owner
 
 
 class Payload(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -44,6 +43,5 @@ async def own_job(session: Session, text: str) -> Job:
     """For a job's output, script and variables, which not even a manager is given here."""
     job = await visible_job(session, text)
     if not is_owner(session.caller, job):
-        owner = f"root@{job.owner_host}" if job.owner == "root" else job.owner
-        raise PbsError(errors.UNAUTHORIZED, f"{job.id} belongs to {owner}")
+        raise PbsError(errors.UNAUTHORIZED, f"{job.id} belongs to {owner_of(job)}")
     return job
