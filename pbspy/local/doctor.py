@@ -1,16 +1,15 @@
 """`pbspy doctor`: check this host and its cluster, and say what to fix."""
 
 import argparse
-import json
 import os
 import socket
 import time
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 from pbspy.ifl import Outage, PbsError, connect, munge
+from pbspy.ifl.calls.admin import HEALTH, MEMBERS, HealthAnswer, MembersAnswer
 from pbspy.ifl.conf import load_conf
 from pbspy.link.network import has_many_hosts, server_hosts
 from pbspy.link.tls import MOM, SERVER, trust_folder
@@ -40,22 +39,22 @@ class Examination:
         self.is_site = has_many_hosts(conf)
         self.is_server = not self.is_site or (trust_folder(self.home.path) / f"{SERVER}.pem").exists()
         self.is_node = not self.is_site or (trust_folder(self.home.path) / f"{MOM}.pem").exists()
-        self.health: dict[str, Any] = {}
-        self._members: dict[str, Any] = {}
+        self._health: HealthAnswer | None = None
+        self._members: MembersAnswer | None = None
         self._skew = 0.0
 
     def server(self) -> Iterator[str]:
         try:
             with connect(conf=self.conf, timeout=doctor_trust.PATIENCE) as client:
-                self.health = json.loads(client.call("health"))
+                self._health = HEALTH.make(client, None)
                 asked = time.time()
-                self._members = json.loads(client.call("members"))
+                self._members = MEMBERS.make(client, None)
         except Outage as outage:
             yield f"no server answers ({outage.reason}); start it, and see server_logs on its host"
             return
         # The server read its clock at some moment between the question and the answer.
         self._skew = max(asked - self._members["time"], self._members["time"] - time.time(), 0)
-        yield from self.health["problems"]
+        yield from self._health["problems"]
 
     def daemons(self) -> Iterator[str]:
         locks = (
@@ -67,14 +66,14 @@ class Examination:
                 start = f"systemctl start pbspy-{name}" if self.is_site else "pbspy up"
                 yield f"pbs_{name} is not running; see {logs}, and run `{start}`"
 
-    def scheduler(self) -> Iterator[str]:
-        if not self.health["scheduler"]:
+    def scheduler(self, health: HealthAnswer) -> Iterator[str]:
+        if not health["scheduler"]:
             yield "no scheduler is connected; start pbs_sched on a server's host, and see sched_logs there"
-        elif not self.health.get("scheduler_works", True):
+        elif not health.get("scheduler_works", True):
             yield "it hangs or keeps failing, as the server says above"
 
-    def nodes(self) -> Iterator[str]:
-        states = self.health["nodes"]
+    def nodes(self, health: HealthAnswer, members: MembersAnswer) -> Iterator[str]:
+        states = health["nodes"]
         if not states:
             yield "there are no nodes; add some with `pbspy invite` and `pbspy join`"
         if down := [
@@ -82,7 +81,7 @@ class Examination:
         ]:
             yield f"no MOM is connected for {_some(down)}; run `pbspy doctor` there"
         soon = time.time() + EXPIRY_WARNING_SECONDS
-        if stale := [name for name, expires in self._members["expires"].items() if expires < soon]:
+        if stale := [name for name, expires in members["expires"].items() if expires < soon]:
             yield f"the certificates of {_some(stale)} are about to expire, or have; start or join them again"
 
     def clock(self) -> Iterator[str]:
@@ -92,7 +91,8 @@ class Examination:
     def names(self) -> Iterator[str]:
         own = {socket.gethostname().partition(".")[0].lower(), self.conf.get("PBS_MOM_NODE_NAME")}
         unknown, looped = [], []
-        for name in dict.fromkeys([*server_hosts(self.conf), *self._members.get("expires", ())]):
+        nodes = list(self._members["expires"]) if self._members else []
+        for name in dict.fromkeys([*server_hosts(self.conf), *nodes]):
             try:
                 if socket.gethostbyname(name).startswith("127.") and name.partition(".")[0] not in own:
                     looped.append(name)
@@ -139,8 +139,10 @@ class Examination:
         yield "server", self.server()
         if self.is_site:
             yield "names", self.names()
-        if self._members:
-            yield from [("clock", self.clock()), ("scheduler", self.scheduler()), ("nodes", self.nodes())]
+        if self._health and self._members:
+            yield "clock", self.clock()
+            yield "scheduler", self.scheduler(self._health)
+            yield "nodes", self.nodes(self._health, self._members)
 
 
 def main(argv: list[str]) -> int:

@@ -19,6 +19,7 @@ from pbspy.hooks.pipeline import Pipeline
 from pbspy.hooks.protocol import HookStep, Log, RunRequest
 from pbspy.hooks.runner import HookRunner
 from pbspy.hooks.trial import SERVER, HookResult, MadeUpSite, as_changes, hook_from
+from pbspy.ifl.calls.admin import HOOKS, EventTally
 from pbspy.local.failure import Failure
 from pbspy.local.home import add_home_option, find_home
 from pbspy.model.hook import Found, Hook, Read
@@ -27,6 +28,7 @@ from pbspy.model.record import replace
 from pbspy.model.resources import format_resource
 
 _PATIENCE = 10
+_NO_CALLS = EventTally(calls=0, rejections=0, failures=0, seconds=0, longest=0, last_failure="")
 _RESOURCE_TYPES = ("long", "float", "size", "boolean", "string", "string_array")
 
 
@@ -161,18 +163,20 @@ def _test(options: argparse.Namespace, qsub: list[str]) -> int:
 
 def _list(options: argparse.Namespace) -> int:
     with find_home(options.home).connect(_PATIENCE) as client:
-        report = json.loads(client.call("hooks"))
+        report = HOOKS.make(client, None)
     if options.json:
         print(json.dumps(report, indent=2))
         return 0
     rows = [["HOOK", "KIND", "MODE", "EVENT", "CALLS", "REJECTED", "FAILED", "MEAN MS", "MAX MS"]]
     notes = [f"{name}: cannot be loaded: {problem}" for name, problem in report["problems"].items()]
     for hook in report["hooks"]:
-        for event, tally in hook["events"].items() or [("-", {})]:
-            calls, rejected, failed = (tally.get(key, 0) for key in ("calls", "rejections", "failures"))
+        for event, tally in hook["events"].items() or [("-", _NO_CALLS)]:
+            calls = tally["calls"]
+            rejected = tally["rejections"]
+            failed = tally["failures"]
             times = (tally["seconds"] / calls, tally["longest"]) if calls else ()
-            row = [hook["name"], hook["kind"], hook["mode"], event, calls, rejected, failed]
-            rows.append([*map(str, row), *([f"{each * 1000:.2f}" for each in times] or "--")])
+            row = [hook["name"], hook["kind"], hook["mode"], event, str(calls), str(rejected), str(failed)]
+            rows.append([*row, *([f"{each * 1000:.2f}" for each in times] or "--")])
             if failed:
                 notes.append(f"{hook['name']}: last failure at {event}: {tally['last_failure']}")
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

@@ -1,12 +1,13 @@
 """`pbspy invite`: print a token with which the named hosts can join, each once."""
 
 import argparse
-import json
 import sys
 from pathlib import Path
 
 from pbspy.cli.hostrange import expand_hosts
 from pbspy.ifl import Outage, PbsError, connect
+from pbspy.ifl.calls.admin import INVITE, InvitationWish
+from pbspy.ifl.calls.named import AnswerT, AskedT, NamedCall
 from pbspy.link.network import server_addresses, server_hosts
 from pbspy.link.tls import AUTHORITY_FILE, MOM, SERVER, trust_folder
 from pbspy.local.failure import Failure
@@ -24,10 +25,10 @@ def host_names(patterns: list[str]) -> list[str]:
         raise Failure(str(error)) from None
 
 
-def call_server(conf: dict[str, str], name: str, payload: object) -> str:
+def call_server(conf: dict[str, str], call: NamedCall[AskedT, AnswerT], asked: AskedT) -> AnswerT:
     with connect(conf=conf, timeout=PATIENCE) as client:
         try:
-            return client.call(name, json.dumps(payload))
+            return call.make(client, asked)
         except Outage:
             raise
         except PbsError as error:
@@ -58,8 +59,13 @@ def main(argv: list[str]) -> int:
     except PermissionError:
         raise Failure("run this as root on a server's host") from None
     token = Token.new(SERVER if options.server else MOM, server_addresses(conf), authority)
-    asked = {"role": token.role, "names": names, "digest": digest_of(token.secret), "seconds": options.valid}
-    call_server(conf, "invite", asked)
+    wish = InvitationWish(
+        role="server" if options.server else "mom",
+        names=names,
+        digest=digest_of(token.secret),
+        seconds=options.valid,
+    )
+    call_server(conf, INVITE, wish)
     print(token.spelled())
     if sys.stderr.isatty():
         print(

@@ -1,10 +1,10 @@
 """`pbspy quarantine`: list, release and remove what the server has set aside."""
 
 import argparse
-import json
 import time
 
 from pbspy.ifl import Client, Outage, PbsError, connect
+from pbspy.ifl.calls.admin import QUARANTINED, RELEASE_QUARANTINED, REMOVE_QUARANTINED, QuarantinedChoice
 
 
 def _parse(argv: list[str]) -> argparse.Namespace:
@@ -26,7 +26,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
 
 
 def _list(client: Client) -> None:
-    found = json.loads(client.call("quarantined"))
+    found = QUARANTINED.make(client, None)
     for record in found["records"]:
         since = time.strftime("%Y-%m-%d %H:%M", time.localtime(record["since"]))
         print(
@@ -39,12 +39,13 @@ def _list(client: Client) -> None:
 
 
 def _settle(client: Client, options: argparse.Namespace) -> None:
-    choice = {"kind": options.kind, "key": options.key}
+    choice = QuarantinedChoice(kind=options.kind, key=options.key)
     if options.verb == "release":
-        name = client.call("release_quarantined", json.dumps(choice | {"next_number": options.next}))
+        choice["next_number"] = options.next
+        name = RELEASE_QUARANTINED.make(client, choice)
         print(f"Released {name}.")
     else:
-        print(f"Removed {client.call('remove_quarantined', json.dumps(choice))}.")
+        print(f"Removed {REMOVE_QUARANTINED.make(client, choice)}.")
 
 
 def main(argv: list[str]) -> int:

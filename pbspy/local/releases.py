@@ -1,19 +1,17 @@
 """Which release each daemon runs, from the server's health report."""
 
-from typing import Any
-
+from pbspy.ifl.calls.admin import HealthAnswer
 from pbspy.model.software import RELEASE, Software, release_order
 
 
-def releases_in(health: dict[str, Any]) -> dict[str, str]:
+def releases_in(health: HealthAnswer) -> dict[str, str]:
     """By "server", "standby", "scheduler" or a node's name. A node that is down has its last one."""
-    if "nodes" not in health:
-        return {}
     # The first release says nothing of itself or of the others.
     releases = {"server": health.get("release", Software().release)}
-    for name in "standby", "scheduler":
-        if release := health.get(f"{name}_release"):
-            releases[name] = release
+    if standby := health.get("standby_release"):
+        releases["standby"] = standby
+    if scheduler := health.get("scheduler_release"):
+        releases["scheduler"] = scheduler
     for node, release in health.get("node_releases", {}).items():
         supervisors = health["earlier_supervisors"].get(node, {})
         still = [f"{count} job(s) still under {earlier}" for earlier, count in supervisors.items()]
@@ -21,7 +19,7 @@ def releases_in(health: dict[str, Any]) -> dict[str, str]:
     return releases
 
 
-def upgrade_advice(health: dict[str, Any], *, is_site: bool) -> str | None:
+def upgrade_advice(health: HealthAnswer, *, is_site: bool) -> str | None:
     """What is left to do about an upgrade, if one is under way."""
     release = releases_in(health).get("server", RELEASE)
     how = "" if is_site else "; `pbspy down --keep-jobs` and `pbspy up` restart all daemons"

@@ -1,8 +1,8 @@
 """`pbspy revoke`: shut nodes out of the cluster."""
 
 import argparse
-import json
 
+from pbspy.ifl.calls.admin import REVOKE
 from pbspy.local.invite import call_server, host_names
 from pbspy.local.site_host import site_conf
 
@@ -14,7 +14,7 @@ def main(argv: list[str]) -> int:
     )
     parser.add_argument("hosts", nargs="+", metavar="HOST", help="a name, or a range such as node[01-64]")
     names = host_names(parser.parse_args(argv).hosts)
-    jobs = json.loads(call_server(site_conf(), "revoke", names))
+    jobs = call_server(site_conf(), REVOKE, names)
     print(f"Revoked {', '.join(names)}.")
     if jobs:
         print(f"These jobs were running there; end them with qrerun or qdel -W force: {' '.join(jobs)}")

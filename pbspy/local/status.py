@@ -1,11 +1,10 @@
 """`pbspy status`: which daemons run, and what the server says of the cluster."""
 
 import argparse
-import json
 from pathlib import Path
-from typing import Any
 
 from pbspy.ifl import Outage, connect
+from pbspy.ifl.calls.admin import HEALTH, HealthAnswer
 from pbspy.ifl.conf import find_conf, read_conf
 from pbspy.link.network import has_many_hosts, server_hosts
 from pbspy.local.daemons import Daemon, daemons_of, last_words
@@ -35,12 +34,14 @@ def _site_daemons(home: Home, conf: dict[str, str]) -> list[Daemon]:
     ]
 
 
-def _health(conf: dict[str, str]) -> dict[str, Any]:
+def _health(conf: dict[str, str]) -> tuple[HealthAnswer | None, list[str]]:
+    """The server's report, if it answers, and the problems."""
     try:
         with connect(conf.get("PBS_SERVER", ""), conf=conf, timeout=_PATIENCE) as client:
-            return dict(json.loads(client.call("health")))
+            health = HEALTH.make(client, None)
     except Outage as outage:
-        return {"problems": [f"the server does not answer: {outage.reason}"]}
+        return None, [f"the server does not answer: {outage.reason}"]
+    return health, health["problems"]
 
 
 def _describe(home: Home, daemon: Daemon, is_site: bool) -> tuple[str, list[str]]:
@@ -69,34 +70,36 @@ def main(argv: list[str]) -> int:
     else:
         daemons, conf, is_site = daemons_of(home, home.settings().wanted), home.conf(), False
         hosts = [conf.get("PBSPY_LISTEN", "0.0.0.0")]
-    health = _health(conf)
-    nodes: dict[str, str] = health.get("nodes", {})
-    problems: list[str] = health["problems"]
+    health, problems = _health(conf)
+    nodes = health["nodes"] if health else {}
+    lacks_scheduler = health is not None and not health["scheduler"]
     address = ", ".join(f"{host}:{conf.get('PBS_BATCH_SERVICE_PORT')}" for host in hosts)
     rows = {"home": str(home.path), "address": address}
     for daemon in daemons:
         state, own_problems = _describe(home, daemon, is_site)
-        if daemon.name == "scheduler" and not own_problems and health.get("scheduler") is False:
+        if daemon.name == "scheduler" and not own_problems and lacks_scheduler:
             own_problems = [f"the scheduler is not connected to the server; see {daemon.logs}"]
         rows[daemon.name] = f"{state}; {nodes[daemon.name]}" if daemon.name in nodes else state
         problems += own_problems
-    if health.get("scheduler") is False and all(daemon.name != "scheduler" for daemon in daemons):
+    if lacks_scheduler and all(daemon.name != "scheduler" for daemon in daemons):
         problems.append("no scheduler is connected; start pbs_sched on a server's host")
     rows |= {name: state for name, state in nodes.items() if name not in rows}
-    releases = releases_in(health)
+    releases = releases_in(health) if health else {}
     if len(hosts) > 1 and releases:
         # This host's own server and scheduler may be the ones that wait.
         known = {words: releases.pop(name) for name, words in _AT_WORK.items() if name in releases}
         rows["servers"] = "; ".join(f"{words} is pbspy {release}" for words, release in known.items())
     for name, release in releases.items():
         rows[name] = f"{rows.get(name, 'connected')}; pbspy {release}"
-    if "store" in health:
+    if health:
         rows["store"] = health["store"]
         rows["jobs"] = ", ".join(f"{n} {state}" for state, n in health["jobs"].items() if n) or "none"
-    if advice := upgrade_advice(health, is_site=is_site):
-        rows["upgrade"] = advice
-    if stalls := health.get("stalls"):
-        rows["stalls"] = "; ".join(f"{who}: {n}, the longest {longest:.2f} s" for who, n, longest in stalls)
+        if advice := upgrade_advice(health, is_site=is_site):
+            rows["upgrade"] = advice
+        if stalls := health.get("stalls"):
+            rows["stalls"] = "; ".join(
+                f"{who}: {n}, the longest {longest:.2f} s" for who, n, longest in stalls
+            )
     width = max(map(len, rows))
     for name, text in [*rows.items(), *(("problem", problem) for problem in problems)]:
         print(f"{name:{width}}  {text}")

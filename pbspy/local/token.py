@@ -3,9 +3,9 @@
 import argparse
 import json
 import time
-from typing import Any
 
 from pbspy.ifl import Client, PbsError, connect
+from pbspy.ifl.calls.web import ISSUE_TOKEN, LIST_TOKENS, REVOKE_TOKEN, TokenRow, TokenWish
 from pbspy.local.web import add_cluster_option, cluster_conf
 from pbspy.model.values import parse_duration
 
@@ -25,7 +25,7 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _table(tokens: list[dict[str, Any]]) -> str:
+def _table(tokens: list[TokenRow]) -> str:
     rows = [("ID", "USER", "EXPIRES", "LABEL")]
     for token in tokens:
         expires = time.strftime("%Y-%m-%d %H:%M", time.localtime(token["expires"]))
@@ -34,19 +34,22 @@ def _table(tokens: list[dict[str, Any]]) -> str:
     return "\n".join(f"{a:16}  {b:{width}}  {c:16}  {d}".rstrip() for a, b, c, d in rows)
 
 
+def _as_json(answer: object) -> str:
+    return json.dumps(answer, ensure_ascii=False, separators=(",", ":"))
+
+
 def _act(client: Client, options: argparse.Namespace) -> None:
     if options.action == "create":
         lifetime = parse_duration("30d" if options.expires is None else options.expires)
-        wish = {"lifetime": lifetime, "label": options.label or ""}
-        answer = client.call("issue_token", json.dumps(wish))
-        print(answer if options.json else json.loads(answer)["token"])
+        issued = ISSUE_TOKEN.make(client, TokenWish(lifetime=lifetime, label=options.label or ""))
+        print(_as_json(issued) if options.json else issued["token"])
     elif options.action == "list":
-        answer = client.call("list_tokens")
-        print(answer if options.json else _table(json.loads(answer)))
+        tokens = LIST_TOKENS.make(client, None)
+        print(_as_json(tokens) if options.json else _table(tokens))
     else:
         ids = [text.strip().removeprefix("pbspy_").partition("_")[0] for text in options.ids]
         for token_id in ids:
-            client.call("revoke_token", json.dumps(token_id))
+            REVOKE_TOKEN.make(client, token_id)
         if options.json:
             print(json.dumps({"revoked": ids}))
 

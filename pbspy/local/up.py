@@ -1,7 +1,6 @@
 """`pbspy up`: lay out a home, start the daemons that are not running, and wait until they serve."""
 
 import argparse
-import json
 import os
 import shlex
 import socket
@@ -13,7 +12,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from pbspy.ifl import Client, Outage, PbsError, errors, protocol
-from pbspy.ifl.calls.admin import FINALISE
+from pbspy.ifl.calls.admin import FINALISE, HEALTH
 from pbspy.ifl.conf import DEFAULT_PORT, find_conf
 from pbspy.local.daemons import Daemon, daemons_of, last_words, start
 from pbspy.local.failure import Failure
@@ -157,14 +156,14 @@ def _configure(client: Client, wanted: Nodes, created: Nodes | None) -> None:
         _create(client, protocol.OBJECT_QUEUE, "workq", queue)
         client.manage(protocol.VERB_SET, protocol.OBJECT_SERVER, "", {"default_queue": "workq"})
     elif resized := dict(_resources(wanted).items() - _resources(created).items()):
-        for name in json.loads(client.call("health"))["nodes"].keys() & created.names:
+        for name in HEALTH.make(client, None)["nodes"].keys() & created.names:
             client.manage(protocol.VERB_SET, protocol.OBJECT_NODE, name, resized)
     for name in wanted.names[created.number if created else 0 :]:
         _create(client, protocol.OBJECT_NODE, name, _resources(wanted))
 
 
 def _absent(client: Client, daemons: list[Daemon]) -> list[str]:
-    health = json.loads(client.call("health"))
+    health = HEALTH.make(client, None)
     connected = {
         name: not {"down", "state-unknown"} & set(s.split(",")) for name, s in health["nodes"].items()
     }
@@ -242,7 +241,7 @@ def _finalise(home: Home, client: Client, release: str) -> None:
 
 def _go_on_upgrading(home: Home, may_finalise: bool) -> None:
     with home.connect(_PATIENCE) as client:
-        health = json.loads(client.call("health"))
+        health = HEALTH.make(client, None)
         upgrade = health.get("upgrade")
         if upgrade and not upgrade["waits_for"] and may_finalise:
             _finalise(home, client, health["release"])
