@@ -17,11 +17,11 @@ from pathlib import Path
 
 import msgspec
 
-from pbspy.local.home import Home
 from pbspy.model.record import replace
-from pbspy.server.archive import decode_job
+from pbspy.server.commits.archive import decode_job
 from pbspy.server.core.state import Numbers
 from pbspy.server.store import NO_INDEX, Batch, Finished, open_store
+from pbspy.tool.host.home import Home
 
 SPAN = 10 * 86400
 QUERIES = (

@@ -15,7 +15,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from pbspy.ifl import Client, protocol
-from pbspy.local.home import Home
+from pbspy.tool.host.home import Home
 
 TRIVIAL = "import pbs\npbs.event().accept()\n"
 QUIET = {"Output_Path": "localhost:/dev/null", "Join_Path": "oe", "Shell_Path_List": "/bin/sh"}

@@ -28,7 +28,7 @@ from pbspy.link.network import Network, server_addresses
 from pbspy.link.tls import AUTHORITY_FILE, MOM, trust_folder
 from pbspy.model import orders
 from pbspy.model.run import Phase, RunId, Usage
-from pbspy.mom.node import REPORT_INTERVAL
+from pbspy.mom.daemon import REPORT_INTERVAL
 from pbspy.trust import certificates, enrolment
 
 CPUS, HOST = 4, "localhost"

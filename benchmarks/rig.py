@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pbspy.ifl import Client, protocol
-from pbspy.local.daemons import daemons_of
-from pbspy.local.home import Home
+from pbspy.tool.host.daemons import daemons_of
+from pbspy.tool.host.home import Home
 
 HERE = Path(__file__).resolve().parent
 SCRIPTS = Path(sysconfig.get_path("scripts"))

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import rig
 
-from pbspy.local.home import Home
+from pbspy.tool.host.home import Home
 
 
 def submit_many(home: Home, jobs: int) -> None:

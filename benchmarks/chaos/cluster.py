@@ -11,7 +11,7 @@ from signal import SIGCONT, SIGKILL, SIGSTOP
 
 from benchmarks.chaos.workload import LICENCES, NODE_CPUS, NODE_MEGABYTES
 from pbspy.ifl.channel import open_unix
-from pbspy.local.processes import Process, look_up, send
+from pbspy.tool.host.processes import Process, look_up, send
 from tests.site.hosts import PATH, Host, Network
 from tests.support.waiting import until
 

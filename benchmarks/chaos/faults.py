@@ -7,7 +7,7 @@ from signal import SIGKILL
 from typing import NamedTuple
 
 from benchmarks.chaos.cluster import Cluster, children_of
-from pbspy.local.processes import send
+from pbspy.tool.host.processes import send
 from tests.site.hosts import DATABASE_PASSWORD
 from tests.support.postgres import find_binaries
 

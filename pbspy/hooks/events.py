@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NoReturn
 
-from pbspy.hooks.calls import ManagerRequest, node_state
-from pbspy.hooks.draft import Rejected, VerdictDraft
+from pbspy.hooks.changes.draft import Rejected, VerdictDraft
+from pbspy.hooks.messages.calls import ManagerRequest, node_state
 from pbspy.model.attributes import UNSET, Change
 from pbspy.model.chunks import Chunk, format_select
 from pbspy.model.environment import parse_variables

@@ -6,12 +6,12 @@ import signal
 import sys
 from contextlib import suppress
 
-from pbspy.cli.command import Command, Failure, execute
-from pbspy.cli.interactive import Listener, Session, as_exit_code
-from pbspy.cli.job_options import MAX_NAME, is_name_character
-from pbspy.cli.options import UsageError
-from pbspy.cli.qsub_options import parse_words
-from pbspy.cli.submitter import prepare_job, report_refusal
+from pbspy.cli.lib.command import Command, Failure, execute
+from pbspy.cli.lib.options import UsageError
+from pbspy.cli.submit.interactive import Listener, Session, as_exit_code
+from pbspy.cli.submit.job_options import MAX_NAME, is_name_character
+from pbspy.cli.submit.qsub_options import parse_words
+from pbspy.cli.submit.submitter import prepare_job, report_refusal
 from pbspy.ifl import Client, Outage, PbsError
 from pbspy.ifl.calls.insight import SUMMARY, AboutJob
 from pbspy.insight.server import answer_to

@@ -8,7 +8,7 @@ import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from itertools import pairwise
 
-from pbspy.cli.dates import local_time
+from pbspy.cli.lib.dates import local_time
 
 _COLOURS = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33"}
 _UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))

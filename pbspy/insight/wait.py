@@ -9,7 +9,7 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import NoReturn
 
-from pbspy.cli.interactive import as_exit_code
+from pbspy.cli.submit.interactive import as_exit_code
 from pbspy.ifl import Client, Outage, PbsError, errors
 from pbspy.ifl.calls.submission import WAIT
 from pbspy.ifl.conf import load_conf

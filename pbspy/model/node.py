@@ -57,7 +57,7 @@ class Node(Record, frozen=True, kw_only=True):
 
 
 class Setback(Record, frozen=True, kw_only=True):
-    """A user's job could not start on a MOM: see `server.core.setbacks`."""
+    """A user's job could not start on a MOM: see `server.core.runs.setbacks`."""
 
     cause: str
     since: int

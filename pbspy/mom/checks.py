@@ -16,8 +16,8 @@ from pbspy.mom import planning
 from pbspy.mom.planning import MomContext
 from pbspy.mom.run import NodeRun, StoredRun
 from pbspy.mom.supervisor.account import CannotStart, NodeFault
-from pbspy.mom.supervisors import SupervisorPool
-from pbspy.mom.tether import SupervisedSoFar
+from pbspy.mom.supervisor_link import SupervisedSoFar
+from pbspy.mom.supervisor_pool import SupervisorPool
 
 PREFIX = "check."
 PATIENCE = 30

@@ -15,12 +15,13 @@ from pbspy.ifl.errors import PbsError
 from pbspy.link.daemon import hold_lock, run_until_stopped, start_log
 from pbspy.link.network import Network, has_many_hosts
 from pbspy.model.record import replace
-from pbspy.mom import machine, tm_port
+from pbspy.mom import machine
 from pbspy.mom.config import MomConfig, read_config
+from pbspy.mom.daemon import MomDaemon
 from pbspy.mom.home import Identity, MomHome, UnusableHome
-from pbspy.mom.node import MomDaemon
 from pbspy.mom.planning import MomContext
-from pbspy.mom.tm_server import TmServer
+from pbspy.mom.tm import port
+from pbspy.mom.tm.server import TmServer
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +39,7 @@ def _open_tm_port(context: MomContext) -> tuple[Identity, socket.socket]:
     home = context.home
     identity = home.identity()
     in_use = any(home.runs.glob("*.run"))
-    tm_socket = tm_port.bind(identity.tm_port, reserved=has_many_hosts(context.conf), in_use=in_use)
+    tm_socket = port.bind(identity.tm_port, reserved=has_many_hosts(context.conf), in_use=in_use)
     context.tm_port = tm_socket.getsockname()[1]
     if context.tm_port != identity.tm_port:
         if in_use:
@@ -66,7 +67,7 @@ async def _serve(context: MomContext) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     daemon.recover()
     address, for_sisters = await network.listen_for_sisters(context.name, daemon.sisters.serve)
-    listeners = tm_port.TmPort(tm_socket, TmServer(daemon.runs, daemon.sisters).answer), for_sisters
+    listeners = port.TmPort(tm_socket, TmServer(daemon.runs, daemon.sisters).answer), for_sisters
 
     def reconfigure() -> None:
         _configure(context, events)

@@ -15,7 +15,7 @@ from pbspy.mom.planning import MomContext
 from pbspy.mom.run import StoredRun
 from pbspy.mom.supervisor import record
 from pbspy.mom.supervisor.plan import Progress
-from pbspy.mom.tether import SupervisedSoFar
+from pbspy.mom.supervisor_link import SupervisedSoFar
 
 log = logging.getLogger(__name__)
 

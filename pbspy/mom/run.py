@@ -22,8 +22,8 @@ from pbspy.mom.planning import Allotment, MomContext
 from pbspy.mom.supervisor import messages, output, processes, record
 from pbspy.mom.supervisor.account import CannotStart, NodeFault
 from pbspy.mom.supervisor.plan import PlanTerms, Progress
-from pbspy.mom.supervisors import SupervisorPool
-from pbspy.mom.tether import SupervisedSoFar, SupervisorLink
+from pbspy.mom.supervisor_link import SupervisedSoFar, SupervisorLink
+from pbspy.mom.supervisor_pool import SupervisorPool
 
 log = logging.getLogger(__name__)
 

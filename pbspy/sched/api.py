@@ -22,8 +22,8 @@ from pbspy.model.node import Node
 from pbspy.model.resources import Catalog
 from pbspy.model.site import Queue, Scheduler, Server
 from pbspy.model.values import Value
-from pbspy.sched.first_fit import FirstFit
-from pbspy.sched.nodeset import NodeSet
+from pbspy.sched.capacity.nodeset import NodeSet
+from pbspy.sched.fit.first_fit import FirstFit
 
 __all__ = [
     "FOREVER",

@@ -17,18 +17,18 @@ from pbspy.model.decisions import (
 )
 from pbspy.model.job import Job
 from pbspy.sched.api import FOREVER
-from pbspy.sched.config import DISABLED, RESOURCES, SchedConfig
-from pbspy.sched.cycle import Cycle, CycleMemory
+from pbspy.sched.capacity.timeline import Claim
+from pbspy.sched.cycle.backfill_plans import BackfillPlans
+from pbspy.sched.cycle.cycle import Cycle, CycleMemory
+from pbspy.sched.cycle.skip_cache import SkipCache
 from pbspy.sched.effort import Effort
 from pbspy.sched.faults import one_line
-from pbspy.sched.plans import BackfillPlans
-from pbspy.sched.plugins import Policies, PolicyFailed
+from pbspy.sched.mirror.known_jobs import holds_nodes
+from pbspy.sched.policies.config import DISABLED, RESOURCES, SchedConfig
+from pbspy.sched.policies.loader import Policies, PolicyFailed
+from pbspy.sched.policies.view import ClusterView
 from pbspy.sched.questions import answer, make_room
-from pbspy.sched.reservations.desk import Confirmer
-from pbspy.sched.resting import SkipCache
-from pbspy.sched.roster import holds_nodes
-from pbspy.sched.timeline import Claim
-from pbspy.sched.view import ClusterView
+from pbspy.sched.reservations.confirm import Confirmer
 
 _IN_EVERY_SHAPE = frozenset({"queue", "resources", "chunks", "place"})
 _UNHASHABLE = frozenset({"inert", "estimated", "run"})

@@ -30,11 +30,11 @@ from pbspy.model.decisions import (
     StartJob,
 )
 from pbspy.model.reservation import Confirm
-from pbspy.sched.config import DISABLED, SchedConfig, read_config
 from pbspy.sched.core import Core
-from pbspy.sched.cycle import JOINED_AT_ONCE
+from pbspy.sched.cycle.cycle import JOINED_AT_ONCE
 from pbspy.sched.faults import describe
-from pbspy.sched.plugins import Policies, load_policies, site_files
+from pbspy.sched.policies.config import DISABLED, SchedConfig, read_config
+from pbspy.sched.policies.loader import Policies, load_policies, site_files
 from pbspy.sched.reception import whole_changes
 from pbspy.sched.watchdog import Watchdog
 from pbspy.sched.why import answer_inquiries

@@ -5,17 +5,17 @@ from collections.abc import Callable, Generator, Mapping
 from pbspy.model.decisions import Answer, Decision, Question, QuestionKind, StartJob
 from pbspy.model.job import Job, JobName
 from pbspy.model.wait_reason import WaitReason
-from pbspy.sched.backlog import Shape, SharedRequest
-from pbspy.sched.cycle import preempt, refusal_after, start, wait_reason
+from pbspy.sched.capacity.timeline import Claim
+from pbspy.sched.cycle.backfill_plans import BackfillPlans
+from pbspy.sched.cycle.candidate import Candidate
+from pbspy.sched.cycle.cycle import preempt, refusal_after, start, wait_reason
+from pbspy.sched.cycle.preempt import clear_the_way
 from pbspy.sched.effort import Overtime, Stint
-from pbspy.sched.plans import BackfillPlans
-from pbspy.sched.plugins import PolicyFailed
-from pbspy.sched.preempt import clear_the_way
-from pbspy.sched.reservations.desk import try_reservation
-from pbspy.sched.roster import holds_nodes, subjob_of
-from pbspy.sched.timeline import Claim
-from pbspy.sched.trial import Candidate
-from pbspy.sched.view import ClusterView
+from pbspy.sched.mirror.backlog import Shape, SharedRequest
+from pbspy.sched.mirror.known_jobs import holds_nodes, subjob_of
+from pbspy.sched.policies.loader import PolicyFailed
+from pbspy.sched.policies.view import ClusterView
+from pbspy.sched.reservations.confirm import try_reservation
 
 
 def candidate_of(job: Job, view: ClusterView) -> Candidate:

@@ -29,10 +29,10 @@ from pbspy.model.run import Phase, Run, Seat
 from pbspy.model.site import Queue, Scheduler, Server
 from pbspy.model.stages.job import READY
 from pbspy.model.values import Resources, amount, plus
-from pbspy.sched.config import RESOURCES, read_config
+from pbspy.sched.capacity.nodes import UNLIMITED_IF_UNSET
 from pbspy.sched.core import Core
-from pbspy.sched.nodes import UNLIMITED_IF_UNSET
-from pbspy.sched.plugins import load_policies
+from pbspy.sched.policies.config import RESOURCES, read_config
+from pbspy.sched.policies.loader import load_policies
 from pbspy.sched.why import answer_inquiries
 
 NOON = 1_781_092_800  # Wednesday 10 June 2026, UTC

@@ -4,10 +4,13 @@ import asyncio
 import time
 from collections.abc import Callable
 
-from pbspy.server.core import alter, conditions, moms, quarantine, route, runs, setbacks
-from pbspy.server.core.fanouts import working
+from pbspy.server.core import quarantine
+from pbspy.server.core.jobs import alter, route
+from pbspy.server.core.jobs.fanouts import working
 from pbspy.server.core.reservations import periods
-from pbspy.server.faults import name_of
+from pbspy.server.core.runs import progress, reconcile, setbacks
+from pbspy.server.core.site import conditions
+from pbspy.server.health.faults import name_of
 from pbspy.server.site import Site
 
 DEFAULT_HISTORY_SECONDS = 14 * 86400
@@ -19,10 +22,10 @@ TIMED_RULES = (
     alter.wake_waiting,
     route.retry,
     working.carry_on,
-    moms.record_absent,
-    moms.give_up_on_absent,
-    moms.hear_again,
-    runs.go_on_stopping,
+    reconcile.record_absent,
+    reconcile.give_up_on_absent,
+    reconcile.hear_again,
+    progress.go_on_stopping,
     setbacks.review,
     conditions.catch_up,
 )

@@ -19,17 +19,21 @@ from pbspy.ifl.conf import DEFAULT_PORT, load_conf
 from pbspy.ifl.errors import PbsError
 from pbspy.link import channel, daemon, network
 from pbspy.link.acceptor import Acceptor
-from pbspy.server import housekeeping, job_log, loading
-from pbspy.server.accounts import Accounts, user_name
-from pbspy.server.clients import Clients
-from pbspy.server.core import earlier_format, members, startup, submit
-from pbspy.server.endings import Endings
-from pbspy.server.halt import halt
+from pbspy.server import housekeeping
+from pbspy.server.commits import loading
+from pbspy.server.commits.halt import halt
+from pbspy.server.core.jobs import submit
+from pbspy.server.core.site import members
+from pbspy.server.core.stored import earlier_format, startup
 from pbspy.server.hooking.service import Hooking
-from pbspy.server.mail import Mail
-from pbspy.server.mom_links import MomLinks
+from pbspy.server.names.users import Accounts, user_name
+from pbspy.server.notify import job_log
+from pbspy.server.notify.endings import Endings
+from pbspy.server.notify.mail import Mail
+from pbspy.server.peers.mom_links import MomLinks
+from pbspy.server.peers.scheduler_link import SchedulerLink
 from pbspy.server.reservation_news import ReservationNews
-from pbspy.server.scheduler_link import SchedulerLink
+from pbspy.server.serving.clients import Clients
 from pbspy.server.session import Services
 from pbspy.server.site import Site
 from pbspy.server.store import Store, StoreError, open_store
@@ -37,8 +41,8 @@ from pbspy.server.store.usage import mark_used
 from pbspy.server.tickets import Tickets
 
 if TYPE_CHECKING:
-    from pbspy.server.failover import Election
-    from pbspy.server.gate import Gate
+    from pbspy.server.commits.failover import Election
+    from pbspy.server.serving.gate import Gate
 
 STOP_SECONDS = 15
 
@@ -78,7 +82,7 @@ async def _serve(conf: dict[str, str], home: Path) -> None:
         port = stack.enter_context(_hold_port(conf))
         # A cluster on one host does not pay for importing cryptography or psycopg.
         if network.has_many_hosts(conf):
-            from pbspy.server.gate import Gate
+            from pbspy.server.serving.gate import Gate
 
             gate = Gate(conf, home, url)
             renewing = asyncio.create_task(gate.keep_renewed())
@@ -86,7 +90,7 @@ async def _serve(conf: dict[str, str], home: Path) -> None:
             stack.callback(renewing.cancel)
             stack.callback((await gate.listen()).close)
         if conf.get("PBS_SECONDARY"):
-            from pbspy.server.failover import Election
+            from pbspy.server.commits.failover import Election
 
             if not gate:
                 raise StoreError("PBS_SECONDARY is set, but only a cluster from `pbspy init` has a standby")

@@ -5,17 +5,17 @@ Here too a job with `create_resv_from_job` gets its reservation, which the resvs
 
 import logging
 
-from pbspy.hooks.calls import Call
+from pbspy.hooks.messages.calls import Call
 from pbspy.ifl.errors import PbsError
 from pbspy.model.attributes import SET
 from pbspy.model.job import Job
 from pbspy.server.core.access import identify, the_server
-from pbspy.server.core.placements import abridged
+from pbspy.server.core.indexes.placements import abridged
+from pbspy.server.core.indexes.reservations import Notice
+from pbspy.server.core.jobs.submit import Account
 from pbspy.server.core.reservations import conversion
-from pbspy.server.core.reservations.index import Notice
-from pbspy.server.core.submit import Account
 from pbspy.server.core.txn import Txn
-from pbspy.server.mail import Letter
+from pbspy.server.notify.mail import Letter
 from pbspy.server.requests.reservations import book, terms_after_hooks
 from pbspy.server.session import Services
 from pbspy.server.status.reservation_view import reservation_view

@@ -8,16 +8,16 @@ from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
 
 from pbspy.model.attributes import Role
 from pbspy.model.job import Job
-from pbspy.server.accounts import Accounts
-from pbspy.server.connection import Connection
 from pbspy.server.core.access import Caller
-from pbspy.server.core.fanouts import working
+from pbspy.server.core.jobs.fanouts import working
 from pbspy.server.core.txn import Txn
-from pbspy.server.endings import Endings
 from pbspy.server.hooking.service import Hooking
-from pbspy.server.mail import Mail
-from pbspy.server.mom_links import MomLinks
-from pbspy.server.scheduler_link import SchedulerLink
+from pbspy.server.names.users import Accounts
+from pbspy.server.notify.endings import Endings
+from pbspy.server.notify.mail import Mail
+from pbspy.server.peers.mom_links import MomLinks
+from pbspy.server.peers.scheduler_link import SchedulerLink
+from pbspy.server.port.connection import Connection
 from pbspy.server.site import Site
 from pbspy.server.tickets import Tickets
 

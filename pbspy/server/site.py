@@ -7,21 +7,22 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from pbspy.server.archive import Archive
-from pbspy.server.committer import Committer
-from pbspy.server.core import earlier_format, quarantine
-from pbspy.server.core.damage import Misfit, set_misfit_aside
+from pbspy.server.commits.archive import Archive
+from pbspy.server.commits.committer import Committer
+from pbspy.server.commits.disk import Disk
+from pbspy.server.commits.store_watch import StoreWatch
+from pbspy.server.core import quarantine
 from pbspy.server.core.state import State
+from pbspy.server.core.stored import earlier_format
+from pbspy.server.core.stored.damage import Misfit, set_misfit_aside
 from pbspy.server.core.transact import transact
 from pbspy.server.core.txn import Txn
-from pbspy.server.disk import Disk
-from pbspy.server.faults import Faults, name_of
 from pbspy.server.feed import Feed
-from pbspy.server.mismatches import Mismatches
+from pbspy.server.health.faults import Faults, name_of
+from pbspy.server.health.mismatches import Mismatches
+from pbspy.server.health.timings import Timings
 from pbspy.server.pace import Sideline
 from pbspy.server.store import JobKey, Store
-from pbspy.server.store_watch import StoreWatch
-from pbspy.server.timings import Timings
 
 P = ParamSpec("P")
 T = TypeVar("T")

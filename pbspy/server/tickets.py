@@ -11,7 +11,7 @@ from contextlib import contextmanager
 
 from pbspy.ifl.errors import BadValue
 from pbspy.link.shares import FairSemaphore
-from pbspy.server.connection import Connection
+from pbspy.server.port.connection import Connection
 from pbspy.server.site import Site
 from pbspy.server.store.interface import Search
 

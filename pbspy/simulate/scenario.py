@@ -8,9 +8,9 @@ from pbspy.model.chunks import Chunk, Place
 from pbspy.model.node import Node
 from pbspy.model.record import replace
 from pbspy.model.values import amount
-from pbspy.sched.config import read_config
 from pbspy.sched.core import Core
-from pbspy.sched.plugins import load_policies
+from pbspy.sched.policies.config import read_config
+from pbspy.sched.policies.loader import load_policies
 from pbspy.simulate.accounting import RECORD, read_accounting
 from pbspy.simulate.replay import PATIENCE, Replay, ReplayOutcome
 from pbspy.simulate.site import SimulatedSite, read_site

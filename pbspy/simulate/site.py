@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pbspy.cli.qmgr.directive import Directive, Item, Mistake, parse
-from pbspy.cli.qmgr.source import Source
+from pbspy.cli.pbs.qmgr.directive import Directive, Item, Mistake, parse
+from pbspy.cli.pbs.qmgr.source import Source
 from pbspy.ifl.errors import PbsError
 from pbspy.model import site_attributes
 from pbspy.model.attributes import ADD, REMOVE, SET, UNSET, AttributeTable, Role

@@ -6,11 +6,11 @@ from typing import Annotated
 
 from pydantic import Field
 
-from pbspy.cli.command import Failure
-from pbspy.cli.job_options import Origin
-from pbspy.cli.options import UsageError
-from pbspy.cli.submission import Submission, prepare
-from pbspy.cli.variables import variable_list
+from pbspy.cli.lib.command import Failure
+from pbspy.cli.lib.options import UsageError
+from pbspy.cli.submit.job_options import Origin
+from pbspy.cli.submit.submission import Submission, prepare
+from pbspy.cli.submit.variables import variable_list
 from pbspy.ifl import Client, errors
 from pbspy.web.access import bearer_of
 from pbspy.web.attributes import MAX_ENTRIES, Body, Changes, Resources, Settings, Text

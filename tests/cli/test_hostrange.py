@@ -1,6 +1,6 @@
 import pytest
 
-from pbspy.cli.hostrange import expand_hosts
+from pbspy.cli.lib.hostrange import expand_hosts
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,7 @@ def leave(status, leave=os._exit):
     leave(status)
 os._exit = leave
 del sys.argv[0]
-__import__("pbspy.cli." + sys.argv[0], fromlist=["main"]).main()
+__import__("pbspy.cli.pbs." + sys.argv[0], fromlist=["main"]).main()
 """
 
 

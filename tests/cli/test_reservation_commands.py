@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from pbspy.cli.pbs_rstat import short
+from pbspy.cli.pbs.pbs_rstat import short
 from pbspy.ifl.status import Status
 from tests.support.waiting import until
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from pbspy.cli.command import Failure
-from pbspy.cli.job_options import Origin
-from pbspy.cli.options import UsageError
-from pbspy.cli.submission import file_hints, prepare
+from pbspy.cli.lib.command import Failure
+from pbspy.cli.lib.options import UsageError
+from pbspy.cli.submit.job_options import Origin
+from pbspy.cli.submit.submission import file_hints, prepare
 
 CONF = {"PBS_SERVER": "head", "PBS_OUTPUT_HOST_NAME": "here"}
 AWKWARD = "a\"b\", c\\d 'e'\n\udcff"

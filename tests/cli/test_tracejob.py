@@ -2,8 +2,8 @@ import time
 
 import pytest
 
-from pbspy.cli import tracejob
-from pbspy.cli.command import Command, execute
+from pbspy.cli.lib.command import Command, execute
+from pbspy.cli.pbs import tracejob
 
 
 @pytest.fixture

@@ -4,9 +4,9 @@ import time
 
 import pytest
 
-from pbspy.cli.dates import parse_date
-from pbspy.cli.ids import complete_id
-from pbspy.cli.options import UsageError, parse_options
+from pbspy.cli.lib.dates import parse_date
+from pbspy.cli.lib.ids import complete_id
+from pbspy.cli.lib.options import UsageError, parse_options
 
 
 def test_options_cluster_repeat_and_follow_operands():

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from pbspy.local.home import Home
+from pbspy.tool.host.home import Home
 from tests.support.waiting import until
 
 LONG_NAME = "a-head-node-whose-name-is-wider-than-any-column"

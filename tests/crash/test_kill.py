@@ -11,8 +11,8 @@ from contextlib import suppress
 import pytest
 
 from pbspy.ifl import Outage
-from pbspy.local.home import Home
-from pbspy.local.processes import processes_of
+from pbspy.tool.host.home import Home
+from pbspy.tool.host.processes import processes_of
 from tests.support.waiting import alive, until
 
 MEGABYTES, EXIT_STATUS = 40, 7

@@ -22,11 +22,11 @@ from pbspy.ifl.channel import greet, open_tcp, open_unix
 from pbspy.ifl.dis import DisError
 from pbspy.link import channel
 from pbspy.link.daemon import server_address
-from pbspy.local.home import Home
 from pbspy.model import orders
 from pbspy.model.attributes import Role
 from pbspy.model.run import Phase
 from pbspy.model.site_attributes import SCHEDULER_ATTRIBUTES, SERVER_ATTRIBUTES
+from pbspy.tool.host.home import Home
 from tests.fuzz.packets import STATUS_OF, Packets
 from tests.server.sim import Mom
 from tests.support.accounts import acting_as

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from pbspy.hooks.pipeline import Pipeline
-from pbspy.hooks.protocol import RunRequest
-from pbspy.hooks.trial import MadeUpSite
+from pbspy.hooks.messages.protocol import RunRequest
+from pbspy.hooks.testing import MadeUpSite
+from pbspy.hooks.worker.pipeline import Pipeline
 from pbspy.model.attributes import ADD
 from pbspy.model.hook import Hook
 from pbspy.model.job import Job

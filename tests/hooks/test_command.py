@@ -2,8 +2,8 @@
 
 import pytest
 
-from pbspy.local.failure import Failure
-from pbspy.local.hook import main
+from pbspy.tool.admin.hook import main
+from pbspy.tool.failure import Failure
 
 
 def test_it_shows_the_verdict_the_changes_and_the_log(write, capsys):

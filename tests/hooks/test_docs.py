@@ -9,11 +9,11 @@ from pathlib import Path
 from pbspy.hooks import api, events
 from pbspy.hooks.compat.event import MEMBERS
 from pbspy.hooks.compat.module import PbsModule
-from pbspy.hooks.pipeline import Pipeline
-from pbspy.hooks.protocol import HookContext
-from pbspy.hooks.trial import hook_from
-from pbspy.local.hook import main
+from pbspy.hooks.messages.protocol import HookContext
+from pbspy.hooks.testing import hook_from
+from pbspy.hooks.worker.pipeline import Pipeline
 from pbspy.model.hook_events import EVENTS
+from pbspy.tool.admin.hook import main
 
 DOCS = Path(__file__).parents[2] / "docs"
 GUIDE, CLASSIC, SHIPPED = ((DOCS / f"hooks{page}.md").read_text() for page in ("", "-pbs", "-shipped"))

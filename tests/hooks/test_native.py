@@ -2,9 +2,9 @@
 
 import pytest
 
-from pbspy.local.failure import Failure
 from pbspy.model.chunks import Chunk, Place
 from pbspy.model.values import Size
+from pbspy.tool.failure import Failure
 
 
 @pytest.fixture

@@ -13,9 +13,9 @@ from unittest import mock
 
 import pytest
 
-from pbspy.hooks import worker
-from pbspy.hooks.calls import Call
-from pbspy.hooks.runner import HookRunner
+from pbspy.hooks.daemon import worker_handle
+from pbspy.hooks.daemon.runner import HookRunner
+from pbspy.hooks.messages.calls import Call
 from pbspy.model.hook import Hook
 from pbspy.model.job import Job
 from tests.support.waiting import alive, until
@@ -105,7 +105,7 @@ def test_a_hook_that_never_ends_is_killed_and_its_line_is_logged(wait, runner, c
         """The alarm's time passes at once, but only when the hook has begun."""
         event = asyncio.ensure_future(runner.run(doing(f"open('{tmp_path}/begun', 'w')\n{statement}")))
         await asyncio.to_thread(until, (tmp_path / "begun").exists)
-        with mock.patch.object(worker, "monotonic", lambda: time.monotonic() + 90):
+        with mock.patch.object(worker_handle, "monotonic", lambda: time.monotonic() + 90):
             return await event
 
     assert "got an alarm call" in wait(overdue()).rejection
@@ -117,15 +117,15 @@ def test_a_hook_that_never_ends_is_killed_and_its_line_is_logged(wait, runner, c
 def test_a_worker_that_reads_no_more_is_given_up_at_the_alarm(wait, start, monkeypatch):
     runner = start(script("h"))
     os.kill(pid := pid_of_worker(wait, runner), signal.SIGSTOP)
-    monkeypatch.setattr(worker, "_DUMP_SECONDS", 0)
-    monkeypatch.setattr(worker, "monotonic", count(step=90).__next__)
+    monkeypatch.setattr(worker_handle, "_DUMP_SECONDS", 0)
+    monkeypatch.setattr(worker_handle, "monotonic", count(step=90).__next__)
     too_long_for_the_socket = Call("queuejob", job=Job(id="", number=0), script=bytes(10 << 20))
     assert "got an alarm call" in wait(runner.run(too_long_for_the_socket)).rejection
     until(lambda: not alive(pid))
 
 
 def test_a_hook_that_takes_too_much_memory_is_killed(wait, runner, caplog, monkeypatch):
-    monkeypatch.setattr(worker, "MEMORY_LIMIT", 100 << 20)
+    monkeypatch.setattr(worker_handle, "MEMORY_LIMIT", 100 << 20)
     assert wait(runner.run(doing("x = b'x' * (120 << 20); time.sleep(600)"))).failed
     assert "used more than 100 MB" in caplog.text
 
@@ -231,7 +231,7 @@ def test_a_pool_runs_hooks_side_by_side(wait, start, tmp_path):
 def test_a_looping_hook_dies_with_its_daemon(write, tmp_path):
     mark = tmp_path / "pid"
     hook = write(f"import os, time\nopen('{mark}', 'w').write(str(os.getpid()))\ntime.sleep(600)\n")
-    command = [sys.executable, "-c", "from pbspy.local.main import main; main()", "hook", "test", hook]
+    command = [sys.executable, "-c", "from pbspy.tool.main import main; main()", "hook", "test", hook]
     with subprocess.Popen(command, stdin=subprocess.DEVNULL) as daemon:
         pid = int(until(lambda: mark.exists() and mark.read_text()))
         daemon.kill()

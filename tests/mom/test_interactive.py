@@ -14,14 +14,14 @@ from contextlib import suppress
 
 import pytest
 
-from pbspy.cli.interactive import Listener
+from pbspy.cli.submit.interactive import Listener
 from pbspy.model.run import Exit
 from tests.support.accounts import acting_as
 from tests.support.waiting import until
 
 QSUB = """
 import json, sys
-from pbspy.cli.interactive import Listener
+from pbspy.cli.submit.interactive import Listener
 listener = Listener(loopback=True)
 print(json.dumps([listener.port, listener.variables]), file=sys.stderr, flush=True)
 sys.exit(listener.attend(sys.argv[1], lambda: True, lambda: print("deleting")))
@@ -180,7 +180,7 @@ def test_a_node_that_knows_no_tls_proves_itself_with_the_whole_token():
     ("openpbs", "user", "wanted"), [(True, "root", True), (True, "nobody", False), (False, "root", False)]
 )
 def test_a_reserved_port_is_proof_only_of_root_and_only_under_openpbs(monkeypatch, openpbs, user, wanted):
-    monkeypatch.setattr("pbspy.cli.interactive._CHECK_SECONDS", 0.1)
+    monkeypatch.setattr("pbspy.cli.submit.interactive._CHECK_SECONDS", 0.1)
     listener = Listener(loopback=True, openpbs=openpbs)
     with acting_as(user):
         caller = socket.socket()

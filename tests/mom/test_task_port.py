@@ -17,7 +17,7 @@ import uvloop
 from pbspy.ifl import dis, protocol, tm
 from pbspy.model import orders
 from pbspy.model.run import Phase
-from pbspy.mom import tm_port
+from pbspy.mom.tm import port
 from tests.support.accounts import acting_as
 from tests.support.machine import unavailable
 from tests.support.waiting import until
@@ -79,11 +79,11 @@ def test_a_user_on_the_task_port_is_told_nothing_and_the_job_finds_the_moms_new_
 def test_a_sites_mom_takes_a_port_that_no_user_can_once_its_runs_allow():
     if os.getuid():
         unavailable("only root has ports below 1024")
-    with tm_port.bind(0, reserved=False, in_use=False) as listener:
+    with port.bind(0, reserved=False, in_use=False) as listener:
         last = listener.getsockname()[1]
-    with tm_port.bind(last, reserved=True, in_use=False) as listener:
+    with port.bind(last, reserved=True, in_use=False) as listener:
         assert listener.getsockname()[1] < 1024
-    with tm_port.bind(last, reserved=True, in_use=True) as listener:
+    with port.bind(last, reserved=True, in_use=True) as listener:
         assert listener.getsockname()[1] >= 1024
 
 
@@ -127,7 +127,7 @@ def test_a_lease_on_a_sisters_spool_holds_up_nothing(rig):
 @pytest.mark.parametrize("count", [0, 1, 10, 11, 12_345])
 def test_a_run_of_numbers_is_encoded_as_each_alone_would_be(count):
     numbers = b"".join(map(dis.integer, range(count)))
-    assert b"".join(tm_port._portions([b"a", range(count), b"z"])) == protocol.packet(b"a" + numbers + b"z")
+    assert b"".join(port._portions([b"a", range(count), b"z"])) == protocol.packet(b"a" + numbers + b"z")
 
 
 class Door:
@@ -137,7 +137,7 @@ class Door:
         listener = socket.create_server(("127.0.0.1", 0))
         self._stack, self._address = stack, listener.getsockname()
         self.heard = []
-        stack.callback(tm_port.TmPort(listener, self._answer).close)
+        stack.callback(port.TmPort(listener, self._answer).close)
 
     async def _answer(self, connection, request):
         self.heard.append(connection.uid)
@@ -173,7 +173,7 @@ def test_a_users_connections_end_at_the_limit_and_anothers_do_not(monkeypatch):
         assert [await door.serves(door.call("nobody")) for _ in range(4)] == [True, True, True, False]
         assert await door.serves(door.call("daemon"))
 
-    monkeypatch.setattr(tm_port, "MAX_CONNECTIONS", 3)
+    monkeypatch.setattr(port, "MAX_CONNECTIONS", 3)
     at_a_door(story)
 
 

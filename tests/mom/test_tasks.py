@@ -18,7 +18,7 @@ from pbspy.link import channel
 from pbspy.model import orders
 from pbspy.model.record import replace
 from pbspy.model.run import Phase
-from pbspy.mom.sisters import Answer, Ask
+from pbspy.mom.tm.sisters import Answer, Ask
 from tests.support.machine import unavailable
 from tests.support.waiting import until
 

@@ -3,7 +3,7 @@ from importlib import import_module
 import pytest
 
 from pbspy.sched.api import ConfigFile, Mistake
-from pbspy.sched.config import read_config
+from pbspy.sched.policies.config import read_config
 from pbspy.sched.testing import Site
 from pbspy_plugins.backfill import STRICT_ORDERING
 from pbspy_plugins.node_sort import NODE_SORT_KEY, Key

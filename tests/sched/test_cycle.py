@@ -3,7 +3,7 @@ from pbspy.model.decisions import Explain, Question, StartJob
 from pbspy.model.indices import IndexSet
 from pbspy.model.record import replace
 from pbspy.sched.api import Refusal, hookimpl
-from pbspy.sched.bookings import Booking
+from pbspy.sched.mirror.bookings import Booking
 from pbspy.sched.testing import Site
 
 HOUR = 3600

@@ -10,7 +10,7 @@ from pbspy.model.record import replace
 from pbspy.model.reservation import Confirm, Extent, Occurrence, Reservation, Schedule, Terms
 from pbspy.model.values import LARGEST
 from pbspy.sched import reception
-from pbspy.sched.cycle import MAX_BLAMED
+from pbspy.sched.cycle.cycle import MAX_BLAMED
 from pbspy.sched.faults import Culprits
 from pbspy.sched.testing import Site
 

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from pbspy.sched.levels import after, at_least, least, most_on, total_on
+from pbspy.sched.capacity.free_amounts import after, at_least, least, most_on, total_on
 
 NODES = range(90)
 

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from pbspy.sched.api import SortKey
-from pbspy.sched.ordering import TurnOrder
+from pbspy.sched.cycle.ordering import TurnOrder
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from pbspy.sched.api import Closure, Refusal, SortKey, hookimpl
-from pbspy.sched.plugins import load_policies
+from pbspy.sched.policies.loader import load_policies
 from pbspy.sched.testing import NOON, Site
 
 HEAD = "from pbspy.sched.api import *\n@hookimpl\n"

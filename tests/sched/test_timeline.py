@@ -3,9 +3,9 @@ from itertools import islice
 
 import pytest
 
-from pbspy.sched.levels import amount_on
-from pbspy.sched.nodeset import NodeSet, lowest, positions
-from pbspy.sched.timeline import Claim, Timeline
+from pbspy.sched.capacity.free_amounts import amount_on
+from pbspy.sched.capacity.nodeset import NodeSet, lowest, positions
+from pbspy.sched.capacity.timeline import Claim, Timeline
 
 NODES = 5
 

@@ -11,11 +11,15 @@ from pbspy.model.attributes import SET, Role
 from pbspy.model.chunks import Share, counted
 from pbspy.model.run import Exit, Phase, Usage
 from pbspy.model.values import amount
-from pbspy.server import housekeeping, loading
-from pbspy.server.core import alter, delete, manage, moms, nodes, setbacks, start, startup, submit, suspend
+from pbspy.server import housekeeping
+from pbspy.server.commits import loading
 from pbspy.server.core.access import Caller
-from pbspy.server.core.dependencies.targets import Targets
+from pbspy.server.core.jobs import alter, delete, submit
+from pbspy.server.core.jobs.dependencies.targets import Targets
 from pbspy.server.core.lookup import find_job
+from pbspy.server.core.runs import reconcile, setbacks, start, suspend
+from pbspy.server.core.site import manage, nodes
+from pbspy.server.core.stored import startup
 from pbspy.server.core.transact import transact
 from pbspy.server.status.job_view import job_view
 from tests.server.transitions import check_transaction
@@ -46,9 +50,9 @@ class Mom:
         self.disconnect()
         self.connected = True
         hello = orders.Hello(self.name, "", str(self.spool), {}, tuple(self.runs.values()))
-        reunion = self.site.apply(moms.on_hello, hello)
+        reunion = self.site.apply(reconcile.on_hello, hello)
         while reunion:
-            reunion = self.site.apply(moms.reconcile, reunion)
+            reunion = self.site.apply(reconcile.reconcile, reunion)
 
     def disconnect(self):
         """Whatever was on its way is lost."""
@@ -56,7 +60,7 @@ class Mom:
         self.outbox.clear()
         if self.connected:
             self.connected = False
-            self.site.apply(moms.on_disconnect, self.name)
+            self.site.apply(reconcile.on_disconnect, self.name)
 
     def reboot(self, keep_spool=True):
         self.disconnect()
@@ -75,7 +79,7 @@ class Mom:
     def step(self):
         if self.outbox:
             message = self.outbox.popleft()
-            rule = setbacks.on_checked if isinstance(message, orders.Checked) else moms.on_report
+            rule = setbacks.on_checked if isinstance(message, orders.Checked) else reconcile.on_report
             self.site.apply(rule, self.name, message)
         elif self.inbox:
             self.obey(self.inbox.popleft())

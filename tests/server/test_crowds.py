@@ -3,7 +3,7 @@
 import gc
 import weakref
 
-from pbspy.server.crowds import STEP, CrowdFreezer
+from pbspy.server.port.crowds import STEP, CrowdFreezer
 
 
 class Ring:

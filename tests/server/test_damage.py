@@ -8,9 +8,10 @@ import pytest
 from pbspy.ifl import errors
 from pbspy.model.record import replace
 from pbspy.model.values import amount
-from pbspy.server.core import definitions, recovery, tokens
 from pbspy.server.core.access import identify
 from pbspy.server.core.hooks import manage as hooks
+from pbspy.server.core.site import definitions, tokens
+from pbspy.server.core.stored import recovery
 from tests.server.reservations import scheduled
 from tests.server.sim import ALICE, ROOT, changes, refusal
 

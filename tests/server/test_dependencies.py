@@ -1,7 +1,7 @@
 import pytest
 
 from pbspy.ifl import errors
-from pbspy.server.core import alter, arrays
+from pbspy.server.core.jobs import alter, arrays
 from tests.server.sim import ALICE, BOB, ROOT, refusal
 
 ARRAY = "array_indices_submitted=1-3"

@@ -10,10 +10,14 @@ from pbspy.ifl.errors import PbsError
 from pbspy.model.job import Dependency
 from pbspy.model.record import replace
 from pbspy.server import housekeeping
-from pbspy.server.core import alter, delete, manage, recovery, route, runs, start, submit, txn
-from pbspy.server.core.dependencies import conditions, holds
-from pbspy.server.core.dependencies.targets import SHORT_LIST, Targets
-from pbspy.server.core.fanouts import adding, working
+from pbspy.server.core import txn
+from pbspy.server.core.jobs import alter, delete, route, submit
+from pbspy.server.core.jobs.dependencies import conditions, holds
+from pbspy.server.core.jobs.dependencies.targets import SHORT_LIST, Targets
+from pbspy.server.core.jobs.fanouts import adding, working
+from pbspy.server.core.runs import progress, start
+from pbspy.server.core.site import manage
+from pbspy.server.core.stored import recovery
 from pbspy.server.core.transact import transact
 from pbspy.server.core.txn import PORTION
 from tests.server.sim import ALICE, ROOT, Site, changes, refusal
@@ -225,7 +229,7 @@ def random_request(rng, site):
         return lambda site: site.exit(job, status, settle=False)
     if choice < 0.69 and running:
         job = rng.choice(running)
-        return lambda site: site.apply(runs.rerun, ROOT, job, force=False)
+        return lambda site: site.apply(progress.rerun, ROOT, job, force=False)
     job = any_job()
     rule, *arguments = rng.choice(
         [

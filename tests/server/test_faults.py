@@ -8,8 +8,10 @@ import pytest
 
 from pbspy.ifl import errors
 from pbspy.ifl.errors import PbsError
-from pbspy.server.core import alter, delete, nodes, release, runs, suspend
-from pbspy.server.core.explanations import CommentGroup
+from pbspy.server.core.indexes.explanations import CommentGroup
+from pbspy.server.core.jobs import alter, delete
+from pbspy.server.core.runs import progress, release, suspend
+from pbspy.server.core.site import nodes
 from pbspy.server.core.transact import transact
 from tests.server.sim import ALICE, ROOT, Site, changes, refusal
 from tests.server.traces import contents
@@ -223,7 +225,7 @@ def _random_step(site, rng, submitted):
                 lambda: site.restart_server(reconnect=rng.random() < 0.7),
                 lambda: site.advance(rng.choice([1, 20, 400])),
                 lambda: site.apply(delete.delete, ALICE, job.id, force=rng.random() < 0.2),
-                lambda: site.apply(runs.rerun, ROOT, job.id, force=False),
+                lambda: site.apply(progress.rerun, ROOT, job.id, force=False),
                 lambda: site.apply(alter.hold, ALICE, job.id, "u", release=rng.random() < 0.6),
                 lambda: site.apply(suspend.send_signal, ROOT, job.id, rng.choice(["suspend", "resume"])),
                 lambda: site.apply(release.release, ALICE, job.id, []),

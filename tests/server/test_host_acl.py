@@ -4,8 +4,8 @@ import pytest
 
 from pbspy.ifl import PbsError, errors
 from pbspy.model.attributes import Role
-from pbspy.server.core import tokens
 from pbspy.server.core.access import Caller, require_host
+from pbspy.server.core.site import tokens
 from tests.server.sim import Site
 
 

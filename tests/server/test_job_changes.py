@@ -1,7 +1,7 @@
 """Deleting, altering, moving and reordering jobs obey what submitting them does."""
 
 from pbspy.ifl import errors
-from pbspy.server.core import route
+from pbspy.server.core.jobs import route
 from tests.server.sim import ALICE, ROOT, refusal
 from tests.server.test_dependencies import ARRAY, sub
 

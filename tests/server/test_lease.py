@@ -10,7 +10,7 @@ from tests.support.waiting import until
 
 LEAD = """
 import asyncio, pathlib, sys
-from pbspy.server.failover import Election
+from pbspy.server.commits.failover import Election
 
 async def lead():
     election = Election({}, pathlib.Path(sys.argv[1]), sys.argv[2])

@@ -6,8 +6,8 @@ from contextlib import closing
 import msgspec
 import pytest
 
-from pbspy.cli import pbs_rstat
-from pbspy.cli.qstat.values import short_start
+from pbspy.cli.pbs import pbs_rstat
+from pbspy.cli.pbs.qstat.values import short_start
 from pbspy.ifl import PbsError, Status, errors, protocol
 from pbspy.model.job import Job
 from pbspy.model.record import replace

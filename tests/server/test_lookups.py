@@ -9,9 +9,9 @@ import threading
 import pytest
 
 from pbspy.ifl import protocol
-from pbspy.server import host_names
-from pbspy.server.host_names import HostNames
-from pbspy.server.lookups import Lookups
+from pbspy.server.names import host_names
+from pbspy.server.names.host_names import HostNames
+from pbspy.server.names.lookups import Lookups
 from tests.support.accounts import acting_as
 from tests.support.machine import unavailable
 from tests.support.waiting import until

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from pbspy.link.shares import FairSemaphore
-from pbspy.server.loop_shares import SLICE_SECONDS, LoopShares
+from pbspy.server.port.loop_shares import SLICE_SECONDS, LoopShares
 
 
 class Crowd:

@@ -6,8 +6,8 @@ import os
 
 import pytest
 
-from pbspy.server import mailer
-from pbspy.server.mailer import Envelope, Letter, Mailer
+from pbspy.server.notify import mailer
+from pbspy.server.notify.mailer import Envelope, Letter, Mailer
 from tests.support.waiting import until
 
 

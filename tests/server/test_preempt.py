@@ -3,7 +3,7 @@
 import pytest
 
 from pbspy.model.record import replace
-from pbspy.server.core import suspend
+from pbspy.server.core.runs import suspend
 from tests.server.sim import ROOT
 
 

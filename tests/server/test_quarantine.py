@@ -7,8 +7,11 @@ import pytest
 from pbspy.ifl import errors
 from pbspy.model.attributes import SET
 from pbspy.model.record import replace
-from pbspy.server.core import accounting, delete, depend, nodes, quarantine, recovery
+from pbspy.server.core import quarantine
+from pbspy.server.core.jobs import accounting, delete, depend
 from pbspy.server.core.reservations import periods
+from pbspy.server.core.site import nodes
+from pbspy.server.core.stored import recovery
 from pbspy.server.core.txn import PORTION
 from pbspy.server.requests.quarantine import problems
 from pbspy.server.status.reservation_view import reservation_view

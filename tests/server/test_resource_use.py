@@ -4,7 +4,9 @@ import pytest
 
 from pbspy.ifl import errors
 from pbspy.model.chunks import Share
-from pbspy.server.core import definitions, nodes, release, start, submit
+from pbspy.server.core.jobs import submit
+from pbspy.server.core.runs import release, start
+from pbspy.server.core.site import definitions, nodes
 from tests.server.reservations.scheduled import ACCOUNT, HOUR, Site
 from tests.server.sim import ALICE, ROOT, changes, refusal
 

@@ -13,12 +13,13 @@ from pbspy.model.chunks import Share
 from pbspy.model.decisions import Changes, Decisions, Explain, Hurry, Query, Question, SetAside, StartJob
 from pbspy.model.reservation import Confirm
 from pbspy.model.software import Software
-from pbspy.server import inquiries, scheduler_news
-from pbspy.server.core import recovery, start
 from pbspy.server.core.reservations import confirm
+from pbspy.server.core.runs import start
+from pbspy.server.core.stored import recovery
 from pbspy.server.core.txn import PORTION
-from pbspy.server.scheduler_health import MAX_LOSSES, SILENT_SECONDS, STEADY_SECONDS, SchedulerHealth
-from pbspy.server.scheduler_link import MAX_REFUSALS, SchedulerLink
+from pbspy.server.health.scheduler_health import MAX_LOSSES, SILENT_SECONDS, STEADY_SECONDS, SchedulerHealth
+from pbspy.server.peers import inquiries, scheduler_news
+from pbspy.server.peers.scheduler_link import MAX_REFUSALS, SchedulerLink
 from pbspy.server.site import Site
 from pbspy.server.store import open_store
 from tests.server import sim

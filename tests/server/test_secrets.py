@@ -3,17 +3,17 @@
 import msgspec
 import pytest
 
-from pbspy.hooks.calls import HookVerdict
-from pbspy.hooks.outcome import summary
+from pbspy.hooks.messages.calls import HookVerdict
+from pbspy.hooks.messages.outcome import summary
 from pbspy.ifl import errors, protocol
 from pbspy.model.hook import Read
 from pbspy.model.job_attributes import JOB_ATTRIBUTES
 from pbspy.model.reservation_attributes import TERMS
-from pbspy.server.core import definitions
+from pbspy.server.core.site import definitions
 from pbspy.server.hooking.reads import Reads
+from pbspy.server.peers.scheduler_link import bare
 from pbspy.server.requests.insight.history import row_of
 from pbspy.server.requests.web import jobs as web_jobs
-from pbspy.server.scheduler_link import bare
 from pbspy.server.status.reservation_view import reservation_view
 from pbspy.server.status.selection import tests_of as selection
 from tests.server.reservations.scheduled import HOUR, Site

@@ -13,11 +13,11 @@ import pytest
 
 from pbspy.ifl import PbsError, errors, protocol
 from pbspy.ifl.channel import greet, open_unix
-from pbspy.local.home import Home
-from pbspy.server.commons import MIN_MEMORY_PER_USER
-from pbspy.server.connection import MAX_PACKET
 from pbspy.server.core.txn import PORTION
+from pbspy.server.port.commons import MIN_MEMORY_PER_USER
+from pbspy.server.port.connection import MAX_PACKET
 from pbspy.server.requests.payload import MAX_TEXTS, parsed
+from pbspy.tool.host.home import Home
 from tests.support.accounts import acting_as
 from tests.support.waiting import until
 

@@ -11,8 +11,8 @@ import pytest
 from pbspy.model.job import Job
 from pbspy.model.node import Node
 from pbspy.model.values import Size
-from pbspy.server import loading
-from pbspy.server.core import startup
+from pbspy.server.commits import loading
+from pbspy.server.core.stored import startup
 from pbspy.server.site import Site
 from pbspy.server.status import unshowable
 from pbspy.server.store import open_store

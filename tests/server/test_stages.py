@@ -16,7 +16,8 @@ from pbspy.model.record import replace
 from pbspy.model.run import Exit, Phase, Usage
 from pbspy.model.stages.job import with_run
 from pbspy.model.stages.run import run_stage, with_phase
-from pbspy.server.core import alter, decisions, delete, provisioning, release, runs
+from pbspy.server.core.jobs import alter, delete
+from pbspy.server.core.runs import decisions, progress, provisioning, release
 from tests.server.reservations import scheduled
 from tests.server.reservations.scheduled import HOUR
 from tests.server.sim import ALICE, ROOT, Site
@@ -90,7 +91,7 @@ def _while_running(site, rng, job):
         (3, lambda: site.apply(decisions.interrupt, Preempt(job.id, job.attempts, "suspend"))),
         (2, lambda: site.apply(decisions.interrupt, Resume(job.id, job.attempts))),
         (1, lambda: site.signal(job.id, rng.choice(["suspend", "resume", "admin-suspend", "admin-resume"]))),
-        (2, lambda: site.apply(runs.rerun, ROOT, job.id, force=force)),
+        (2, lambda: site.apply(progress.rerun, ROOT, job.id, force=force)),
         (1, lambda: site.apply(delete.delete, ALICE, job.id, force=force)),
         (1, lambda: site.apply(alter.hold, ALICE, job.id, "u")),
         (2, lambda: site.alter(job.id, f"Execution_Time={site.now + 10}")),

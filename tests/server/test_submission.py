@@ -4,8 +4,10 @@ import pytest
 
 from pbspy.ifl import errors
 from pbspy.model.attributes import Role
-from pbspy.server.core import alter, definitions, manage, nodes, route, runs, suspend
 from pbspy.server.core.access import Caller, admits
+from pbspy.server.core.jobs import alter, route
+from pbspy.server.core.runs import progress, suspend
+from pbspy.server.core.site import definitions, manage, nodes
 from tests.server.sim import ALICE, BOB, ROOT, changes, refusal
 
 
@@ -187,7 +189,7 @@ def test_some_things_are_not_for_an_owner(site):
         lambda: site.alter(job, "Hold_Types=s"),
         lambda: site.submit("Hold_Types=o"),
         lambda: site.apply(suspend.send_signal, ALICE, job, "suspend"),
-        lambda: site.apply(runs.rerun, ALICE, job, force=False),
+        lambda: site.apply(progress.rerun, ALICE, job, force=False),
         lambda: site.apply(manage.set_server, ALICE, changes("comment=x")),
     ):
         assert refusal(attempt).code == errors.UNAUTHORIZED

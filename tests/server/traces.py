@@ -7,7 +7,8 @@ from unittest import mock
 from pbspy.ifl.errors import PbsError
 from pbspy.model.record import Record
 from pbspy.model.values import Size
-from pbspy.server.core import quarantine, recount
+from pbspy.server.core import quarantine
+from pbspy.server.core.site import recount
 from pbspy.server.core.transact import transact
 
 # Caches, and counts that only tell a cache to look again or give the next position.

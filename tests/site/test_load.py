@@ -12,7 +12,7 @@ import pytest
 
 from pbspy.ifl import protocol
 from pbspy.ifl.channel import open_unix
-from pbspy.local.home import Home
+from pbspy.tool.host.home import Home
 from tests.support.machine import unavailable
 from tests.support.waiting import alive, until
 

@@ -31,7 +31,7 @@ print(screen.decode())
 """
 # A qsub that has gone. Its port is 40000.
 SUBMIT = """
-from pbspy.cli.interactive import Listener
+from pbspy.cli.submit.interactive import Listener
 from pbspy.ifl import connect
 variables = Listener(loopback=False).variables if {own} else dict(A="b")
 listed = ",".join(map("=".join, variables.items()))
@@ -40,7 +40,7 @@ print(connect().submit(dict(interactive="40000", Hold_Types="u", Variable_List=l
 # Answers as qsub would, with a certificate of its own, and prints all that it is told.
 IMPOSTOR = """
 import socket
-from pbspy.cli.pinned import PinnedTls
+from pbspy.cli.submit.pinned import PinnedTls
 port = socket.create_server(("", 40000))
 print(flush=True)
 node = port.accept()[0]

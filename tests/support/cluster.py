@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pbspy.ifl import protocol
-from pbspy.local.daemons import daemons_of
-from pbspy.local.home import Home
+from pbspy.tool.host.daemons import daemons_of
+from pbspy.tool.host.home import Home
 from tests.support.waiting import alive, until
 
 SCRIPTS = Path(sysconfig.get_path("scripts"))

@@ -9,8 +9,8 @@ import pytest
 
 from pbspy.link import network
 from pbspy.link.tls import AUTHORITY_FILE, MOM, Credentials, trust_folder
-from pbspy.local.home import Home
-from pbspy.local.port import reserve_port
+from pbspy.tool.host.home import Home
+from pbspy.tool.onehost.port import reserve_port
 from pbspy.trust import certificates, enrolment
 from tests.support.cluster import SCRIPTS
 from tests.support.waiting import until

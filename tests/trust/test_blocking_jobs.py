@@ -9,13 +9,13 @@ from contextlib import ExitStack
 
 import pytest
 
-from pbspy.cli.blocking import Waiter
+from pbspy.cli.submit.blocking import Waiter
 from pbspy.ifl import PbsError, Status, errors, protocol
 from pbspy.ifl.channel import Channel
 from pbspy.model.job import Job
-from pbspy.server import callbacks
-from pbspy.server.accounts import Accounts
-from pbspy.server.endings import REMEMBERED, Recent
+from pbspy.server.names.users import Accounts
+from pbspy.server.notify import callbacks
+from pbspy.server.notify.endings import REMEMBERED, Recent
 from tests.support.accounts import acting_as
 
 ME = pwd.getpwuid(os.getuid()).pw_name

@@ -54,10 +54,10 @@ from pbspy.ifl import Client, PbsError, errors, protocol
 from pbspy.ifl.connection import Connection
 from pbspy.link.channel import Distrust
 from pbspy.link.tls import MOM, Peer
-from pbspy.local.home import Home
 from pbspy.model.environment import format_arguments
 from pbspy.model.orders import Hello
 from pbspy.server.requests.calls import CALLS
+from pbspy.tool.host.home import Home
 from tests.support.accounts import acting_as
 from tests.support.waiting import until
 

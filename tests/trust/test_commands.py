@@ -13,7 +13,7 @@ from pbspy.ifl import Outage, PbsError, connect, failover, protocol, verify
 from pbspy.ifl.channel import Channel, greet, open_tcp
 from pbspy.ifl.tunnel import Tunnel
 from pbspy.link.tls import MOM, SERVER, Peer, client_context
-from pbspy.local.home import Home
+from pbspy.tool.host.home import Home
 from pbspy.trust import certificates
 from pbspy.trust.layout import spelled_authority
 from tests.support.accounts import acting_as

@@ -20,8 +20,8 @@ from pbspy.link.network import Verdict
 from pbspy.link.tls import SCHEDULER, SERVER, Credentials, trust_folder
 from pbspy.model.orders import Report
 from pbspy.model.run import Phase, RunId, Usage
-from pbspy.server.core import moms
-from pbspy.server.mom_links import Allowance
+from pbspy.server.core.runs import reconcile
+from pbspy.server.peers.mom_links import Allowance
 from pbspy.trust import certificates
 from tests.server.sim import Site
 
@@ -200,7 +200,7 @@ def test_only_fresh_usage_of_a_running_job_can_wait():
     run = site.job(job).run_id
 
     def can_wait(phase, walltime, run=run, mom="n1"):
-        return moms.can_wait(site.state, mom, Report(run, phase, Usage(walltime=walltime)))
+        return reconcile.can_wait(site.state, mom, Report(run, phase, Usage(walltime=walltime)))
 
     assert can_wait(Phase.RUNNING, 159)
     assert not can_wait(Phase.RUNNING, 160)
@@ -211,7 +211,7 @@ def test_only_fresh_usage_of_a_running_job_can_wait():
 
 def test_the_time_for_usage_is_renewed_at_each_turn_of_the_loop(monkeypatch):
     clock = SimpleNamespace(monotonic=iter([0, 0, 0.9, 1, 5, 5]).__next__)
-    monkeypatch.setattr("pbspy.server.mom_links.time", clock)
+    monkeypatch.setattr("pbspy.server.peers.mom_links.time", clock)
 
     async def story():
         allowance = Allowance(1)

@@ -3,8 +3,8 @@
 import time
 from types import SimpleNamespace
 
-from pbspy.local import doctor, doctor_trust
-from pbspy.local.home import Home
+from pbspy.tool.admin import doctor, doctor_trust
+from pbspy.tool.host.home import Home
 from pbspy.trust import certificates
 
 

@@ -15,7 +15,7 @@ from pbspy.model.decisions import Changes, Query
 from pbspy.model.hook import Found, Read
 from pbspy.model.orders import Forget, Hello, Order, Report, Start, Welcome
 from pbspy.model.run import Phase, RunId
-from pbspy.mom.sisters import Answer, Ask, Sisters
+from pbspy.mom.tm.sisters import Answer, Ask, Sisters
 from pbspy.trust import certificates, enrolment
 from tests.support.waiting import until
 

@@ -10,7 +10,7 @@ import tomllib
 import venv
 from pathlib import Path
 
-from pbspy.local.processes import end, look_up
+from pbspy.tool.host.processes import end, look_up
 
 RELEASE = "0.1.0"
 COMMIT = "c6b1155e37226c089b38dac0db6b64f39e5a1c2b"

@@ -4,12 +4,12 @@ import re
 from contextlib import closing
 
 from pbspy.ifl import protocol
-from pbspy.local.home import Home
 from pbspy.model.software import RELEASE
-from pbspy.server.core.dependencies.conditions import PAGE
+from pbspy.server.core.jobs.dependencies.conditions import PAGE
 from pbspy.server.core.txn import PORTION
 from pbspy.server.store import connect
 from pbspy.server.store.schema import NEWEST_FORMAT, stored_format
+from pbspy.tool.host.home import Home
 from tests.support.waiting import until
 from tests.upgrade import previous
 

@@ -1,6 +1,6 @@
 """No job starts on a MOM that lacks what it needs."""
 
-from pbspy.cli.interactive import Listener
+from pbspy.cli.submit.interactive import Listener
 from tests.support.waiting import until
 from tests.upgrade import previous
 

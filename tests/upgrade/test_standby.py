@@ -10,7 +10,10 @@ from tests.upgrade import previous
 
 SERVER = """
 import asyncio, pathlib, sys
-from pbspy.server.failover import Election
+try:
+    from pbspy.server.commits.failover import Election
+except ModuleNotFoundError:
+    from pbspy.server.failover import Election  # where the previous release has it
 
 async def serve():
     election = Election({"PBSPY_LEASE_SECONDS": "15"}, pathlib.Path(sys.argv[1]), sys.argv[2])

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import httpx
 
 from pbspy.ifl import connect, protocol
-from pbspy.local.home import Home
+from pbspy.tool.host.home import Home
 from tests.support.machine import unavailable
 from tests.support.waiting import until
 

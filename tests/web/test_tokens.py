@@ -116,7 +116,7 @@ def test_jobs_that_qstat_hides_are_hidden_everywhere(web):
 
 
 def test_without_the_extra_the_command_says_how_to_install_it(web):
-    hiding = "import sys; sys.modules['fastapi'] = None; from pbspy.local.main import main; sys.exit(main())"
+    hiding = "import sys; sys.modules['fastapi'] = None; from pbspy.tool.main import main; sys.exit(main())"
     done = web.cluster.run(sys.executable, "-c", hiding, "web", check=False)
     assert (done.returncode, "pip install '.[web]'" in done.stderr) == (1, True)
 

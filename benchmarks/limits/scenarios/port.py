@@ -11,8 +11,8 @@ from benchmarks.limits.measure import Meter, scenario, until_resting
 from benchmarks.limits.scenarios.store import HELD, numbered, stored_jobs, waiting
 from pbspy.ifl import Client, PbsError, dis, protocol
 from pbspy.ifl.channel import Channel, greet, open_tcp, open_unix
-from pbspy.server.commons import MAX_CONNECTIONS_PER_USER
-from pbspy.server.connection import MAX_PACKET
+from pbspy.server.port.commons import MAX_CONNECTIONS_PER_USER
+from pbspy.server.port.connection import MAX_PACKET
 from pbspy.server.requests.calls import CALLS
 
 ROOM = MAX_PACKET - 1000

@@ -9,7 +9,7 @@ from benchmarks.limits.scenarios.store import HELD, import_hook
 from pbspy.ifl import Client, PbsError, protocol
 from pbspy.model.kinds import MAX_LIMIT_ENTRIES
 from pbspy.server.core.hooks.manage import MAX_HOOKS
-from pbspy.server.core.members import MAX_INVITED_AT_ONCE
+from pbspy.server.core.site.members import MAX_INVITED_AT_ONCE
 from pbspy.server.hooking.service import MAX_WAITING_NOTICES
 
 ENTRIES_AT_ONCE = 2500  # about what fits into the 64 KiB of one request

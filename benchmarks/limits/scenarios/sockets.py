@@ -12,7 +12,8 @@ from benchmarks import rig
 from benchmarks.limits.measure import Meter, scenario
 from pbspy.ifl import Client, dis, protocol, tm
 from pbspy.ifl.channel import open_tcp
-from pbspy.mom import tm_port, tm_server
+from pbspy.mom.tm import port as tm_port
+from pbspy.mom.tm import server
 
 SCRIPT = "echo $PBS_MOMPORT $PBS_JOBCOOKIE > {0}.new; mv {0}.new {0}; exec sleep 9999"
 
@@ -87,7 +88,7 @@ def obits(cluster: rig.Cluster, client: Client, size: int, meter: Meter) -> None
         job.hear_all()
 
 
-@scenario("TM: arguments and variables of a task", tm_server.MAX_STRINGS)
+@scenario("TM: arguments and variables of a task", server.MAX_STRINGS)
 def strings(cluster: rig.Cluster, client: Client, size: int, meter: Meter) -> None:
     with running_job(cluster, client) as job, meter.running():
         for _ in range(8):

@@ -14,7 +14,7 @@ from pbspy.ifl import Client, protocol
 from pbspy.model.indices import IndexSet
 from pbspy.model.job import Array, Job
 from pbspy.model.record import replace
-from pbspy.server.archive import decode_job
+from pbspy.server.commits.archive import decode_job
 from pbspy.server.core.state import Numbers
 from pbspy.server.store import NO_INDEX, Batch, Finished, open_store
 

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, ClassVar
 
+from pbspy.hooks.changes.draft import VerdictDraft
 from pbspy.hooks.compat import errors, values
 from pbspy.hooks.compat.schema import RESOURCE_LIST, Schema
-from pbspy.hooks.draft import VerdictDraft
 from pbspy.ifl.errors import UNKNOWN_ATTRIBUTE, UNKNOWN_RESOURCE, BadValue, PbsError
 
 Texts = dict[tuple[str, str], str]  # by attribute and resource

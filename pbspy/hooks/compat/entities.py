@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import Any, NoReturn
 
+from pbspy.hooks.changes.draft import VerdictDraft
 from pbspy.hooks.compat import errors, values
 from pbspy.hooks.compat.attributes import Attributes, Texts, writing
 from pbspy.hooks.compat.constants import NODE_STATES, SHARING
 from pbspy.hooks.compat.schema import JOB, NODE, QUEUE, RESERVATION, RESOURCE_LIST, SERVER
 from pbspy.hooks.compat.variables import pbs_env, plain_variables
-from pbspy.hooks.draft import VerdictDraft
 from pbspy.model.environment import format_variables, parse_variables
 from pbspy.model.grammar import parse_placement
 from pbspy.model.hook import Read

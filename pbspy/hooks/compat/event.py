@@ -7,16 +7,16 @@ from functools import cached_property, partial
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
-from pbspy.hooks.calls import Launch, node_state
+from pbspy.hooks.changes.draft import VerdictDraft
+from pbspy.hooks.changes.tables import NODE_VIEW
 from pbspy.hooks.compat import entities
 from pbspy.hooks.compat.attributes import Texts, writing
 from pbspy.hooks.compat.constants import EVENT_TYPES, NUMBERS
 from pbspy.hooks.compat.entities import _job, _queue, _resv, _vnode
 from pbspy.hooks.compat.errors import BadAttributeValueError, EventIncompatibleError
 from pbspy.hooks.compat.variables import pbs_env, plain_variables
-from pbspy.hooks.draft import VerdictDraft
 from pbspy.hooks.events import overlaid
-from pbspy.hooks.tables import NODE_VIEW
+from pbspy.hooks.messages.calls import Launch, node_state
 from pbspy.ifl.errors import PbsError
 from pbspy.model.attributes import ADD, REMOVE, SET, Change, Role
 from pbspy.model.environment import format_variables, parse_variables

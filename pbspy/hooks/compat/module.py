@@ -6,11 +6,11 @@ import sys
 from types import ModuleType
 from typing import Any, NoReturn
 
+from pbspy.hooks.changes.draft import VerdictDraft
 from pbspy.hooks.compat import constants, entities, errors, values
 from pbspy.hooks.compat.attributes import pbs_resource, writing
 from pbspy.hooks.compat.event import _event
 from pbspy.hooks.compat.variables import pbs_env
-from pbspy.hooks.draft import VerdictDraft
 
 _NUMBERS = constants.NUMBERS
 _LOG_LEVELS = {

@@ -10,11 +10,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import CodeType
 
+from pbspy.hooks.changes.draft import Rejected
 from pbspy.hooks.compat.module import PbsModule
-from pbspy.hooks.draft import Rejected
 from pbspy.hooks.events import Event, ProvisionEvent
 from pbspy.hooks.loading import Functions, compile_hook
-from pbspy.hooks.protocol import HookContext
+from pbspy.hooks.messages.protocol import HookContext
 from pbspy.model.hook import Hook
 from pbspy.model.record import replace
 

@@ -129,7 +129,7 @@ def runs_again(job: Job, run: Run) -> bool:
     return run.exit_status in _LOST and job.rerunnable
 
 
-# The changes. Whoever stores the result passes it through `settled` first, as `core.runs.advance` does.
+# The changes. Whoever stores the result passes it through `settled` first, as `progress.advance` does.
 
 
 def awaiting_provisioning(run: Run) -> Run:

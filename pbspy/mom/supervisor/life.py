@@ -8,9 +8,9 @@ from contextlib import suppress
 
 from pbspy.mom.supervisor import launch, output, processes, workspace
 from pbspy.mom.supervisor.account import CannotStart, JobOwner, NodeFault
-from pbspy.mom.supervisor.errands import SidePrograms
+from pbspy.mom.supervisor.mailbox import Mailbox
 from pbspy.mom.supervisor.plan import NODE_LOST, RETRY, SCRIPT_TASK, SIGNALLED, ExecCommand, Progress, RunPlan
-from pbspy.mom.supervisor.post import Mailbox
+from pbspy.mom.supervisor.side_programs import SidePrograms
 from pbspy.mom.supervisor.staging import Delivery
 from pbspy.mom.supervisor.watch import Forgotten, RunWatch
 

@@ -13,8 +13,8 @@ from pbspy import framing
 from pbspy.framing import BUFFER, DATA, ERRORS, STATUS
 from pbspy.mom.supervisor.account import CannotStart, JobOwner
 from pbspy.mom.supervisor.calling import call
+from pbspy.mom.supervisor.mailbox import Watches
 from pbspy.mom.supervisor.plan import InteractiveCaller
-from pbspy.mom.supervisor.post import Watches
 
 _PATIENCE = 100  # for the caller to take the last output; the MOM replaces a supervisor that is silent longer
 

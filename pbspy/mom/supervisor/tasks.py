@@ -8,10 +8,10 @@ from contextlib import suppress
 from pbspy.mom.supervisor import launch, output, processes
 from pbspy.mom.supervisor.account import JobOwner
 from pbspy.mom.supervisor.cgroup import Cgroup
+from pbspy.mom.supervisor.in_place_writer import InPlaceWriter
 from pbspy.mom.supervisor.meter import UsageMeter
 from pbspy.mom.supervisor.pipes import Pipes
 from pbspy.mom.supervisor.plan import CANNOT_EXECUTE, SCRIPT_TASK, SIGNALLED, ExecCommand, RunPlan
-from pbspy.mom.supervisor.scribe import InPlaceWriter
 from pbspy.mom.supervisor.terminal import Terminal
 
 _MAX_PUBLISHED = 16 << 20

@@ -16,8 +16,8 @@ from pbspy import framing
 from pbspy.framing import BUFFER, DATA, STATUS, WINDOW
 from pbspy.mom.supervisor.account import CannotStart, JobOwner
 from pbspy.mom.supervisor.calling import call
+from pbspy.mom.supervisor.mailbox import Watches
 from pbspy.mom.supervisor.plan import InteractiveCaller
-from pbspy.mom.supervisor.post import Watches
 
 _TEXT_SIZE = 80
 _CONTROLS = (termios.VINTR, termios.VQUIT, termios.VERASE, termios.VKILL, termios.VEOF, termios.VSUSP)

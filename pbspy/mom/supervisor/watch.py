@@ -9,8 +9,8 @@ from typing import assert_never
 
 from pbspy.mom.supervisor import asking, launch, messages, record, workspace
 from pbspy.mom.supervisor.account import JobOwner
+from pbspy.mom.supervisor.mailbox import Mailbox
 from pbspy.mom.supervisor.plan import OVER_LIMIT, ExecCommand, PlanTerms, Progress, RunPlan
-from pbspy.mom.supervisor.post import Mailbox
 from pbspy.mom.supervisor.tasks import Tasks
 
 SAVE_INTERVAL = 5.0

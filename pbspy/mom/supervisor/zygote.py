@@ -15,8 +15,8 @@ import traceback
 from contextlib import suppress
 
 from pbspy.mom.supervisor.life import RunLife
+from pbspy.mom.supervisor.mailbox import Mailbox
 from pbspy.mom.supervisor.messages import SupervisorIdle
-from pbspy.mom.supervisor.post import Mailbox
 
 _PR_SET_CHILD_SUBREAPER = 36
 

@@ -8,12 +8,12 @@ from itertools import groupby
 from pbspy.model.chunks import Chunk, Placement, sum_of
 from pbspy.model.reservation import Extent, Occurrence, Reservation, Schedule, fewer_chunks, nodes_of
 from pbspy.model.values import Resources
-from pbspy.sched.bookings import Booking
-from pbspy.sched.mirror import Mirror
-from pbspy.sched.nodes import NodeTable
-from pbspy.sched.plans import BackfillPlans
+from pbspy.sched.capacity.nodes import NodeTable
+from pbspy.sched.cycle.backfill_plans import BackfillPlans
+from pbspy.sched.mirror.bookings import Booking
+from pbspy.sched.mirror.mirror import Mirror
+from pbspy.sched.policies.view import ClusterView
 from pbspy.sched.reservations.search import NoRoom, ReservationSearch
-from pbspy.sched.view import ClusterView
 
 
 def booking_of(reservation: Reservation, occurrences: list[Occurrence]) -> Booking:

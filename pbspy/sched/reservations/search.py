@@ -11,13 +11,13 @@ from pbspy.model.job import Job
 from pbspy.model.reservation import Extent, Occurrence, Reservation
 from pbspy.model.site import Queue
 from pbspy.model.values import LAST_TIME
-from pbspy.sched import shortage
 from pbspy.sched.api import Closure
-from pbspy.sched.backlog import Shape, SharedRequest
-from pbspy.sched.levels import SLOTS, Free, Take, after, at_least, least
-from pbspy.sched.timeline import Timeline
-from pbspy.sched.trial import MAX_CLOSURES, Candidate
-from pbspy.sched.view import ClusterView
+from pbspy.sched.capacity.free_amounts import SLOTS, Free, Take, after, at_least, least
+from pbspy.sched.capacity.timeline import Timeline
+from pbspy.sched.cycle.candidate import MAX_CLOSURES, Candidate
+from pbspy.sched.fit import shortage
+from pbspy.sched.mirror.backlog import Shape, SharedRequest
+from pbspy.sched.policies.view import ClusterView
 
 MAX_NAMED = 5
 # A reservation is placed like a job of a queue that has no nodes, limits or hours of its own.

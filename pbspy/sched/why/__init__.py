@@ -11,15 +11,15 @@ from pbspy.model.job import Job
 from pbspy.model.record import replace
 from pbspy.sched.api import Refusal
 from pbspy.sched.core import Core
-from pbspy.sched.cycle import LONGEST_COMMENT, UNTRIED, wait_reason
+from pbspy.sched.cycle.cycle import LONGEST_COMMENT, UNTRIED, wait_reason
 from pbspy.sched.faults import one_line
-from pbspy.sched.plugins import PolicyFailed
+from pbspy.sched.policies.loader import PolicyFailed
 from pbspy.sched.questions import candidate_of
 from pbspy.sched.why import obstacles
 from pbspy.sched.why.cures import find_cures
 from pbspy.sched.why.forecast import Forecast, forecast
+from pbspy.sched.why.node_groups import node_groups
 from pbspy.sched.why.rehearsal import CopyFailed, ForkedCopy, nodes_given, rehearse
-from pbspy.sched.why.tally import node_groups
 
 # Whichever policy offers these `job_terms` is the site's fairshare: see docs/policies.md.
 _STANDING_TERMS = "fairshare_perc", "fairshare_tree_usage", "fairshare_factor"

@@ -7,7 +7,7 @@ from pbspy.model.job import Job
 from pbspy.model.record import Record, replace
 from pbspy.sched.api import FOREVER
 from pbspy.sched.core import Core
-from pbspy.sched.plugins import PolicyFailed
+from pbspy.sched.policies.loader import PolicyFailed
 from pbspy.sched.questions import candidate_of
 from pbspy.sched.why.rehearsal import ended, nodes_given
 

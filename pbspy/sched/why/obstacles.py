@@ -7,15 +7,15 @@ from typing import Any
 
 from pbspy.model.inquiry import Obstacle
 from pbspy.model.job import Job
-from pbspy.sched import shortage
 from pbspy.sched.api import Refusal
-from pbspy.sched.backlog import Shape
+from pbspy.sched.capacity.free_amounts import SLOTS, Take, at_least
+from pbspy.sched.capacity.timeline import Claim
 from pbspy.sched.core import Core
-from pbspy.sched.cycle import OUT_OF_ORDER
-from pbspy.sched.levels import SLOTS, Take, at_least
+from pbspy.sched.cycle.candidate import Candidate
+from pbspy.sched.cycle.cycle import OUT_OF_ORDER
+from pbspy.sched.fit import shortage
+from pbspy.sched.mirror.backlog import Shape
 from pbspy.sched.questions import candidate_of
-from pbspy.sched.timeline import Claim
-from pbspy.sched.trial import Candidate
 from pbspy.sched.why.forecast import HORIZON
 
 MAX_OBSTACLES = 20

@@ -3,8 +3,9 @@
 from collections import deque
 
 from pbspy.ifl.errors import PbsError
-from pbspy.server.core import delete, recovery
 from pbspy.server.core.access import Caller
+from pbspy.server.core.jobs import delete
+from pbspy.server.core.stored import recovery
 from pbspy.server.core.txn import PORTION, Txn
 
 

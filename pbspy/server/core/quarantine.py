@@ -1,6 +1,6 @@
 """An error stays with its record: that one is set aside, and everything else goes on.
 
-`core.recovery` has the ways back.
+`core.stored.recovery` has the ways back.
 """
 
 from collections.abc import Iterator
@@ -13,8 +13,8 @@ from pbspy.model.node import Node
 from pbspy.model.record import Record, replace
 from pbspy.model.site import Queue
 from pbspy.model.stages.job import held_by_force
-from pbspy.server.core.fanouts.adding import add_fanout
-from pbspy.server.core.fanouts.index import Recheck
+from pbspy.server.core.indexes.fanouts import Recheck
+from pbspy.server.core.jobs.fanouts.adding import add_fanout
 from pbspy.server.core.lookup import by_number
 from pbspy.server.core.state import Numbers, Quarantine, State
 from pbspy.server.core.txn import Fault, Txn

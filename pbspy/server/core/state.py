@@ -13,13 +13,13 @@ from pbspy.model.reservation import Reservation
 from pbspy.model.resources import BUILT_IN, Catalog, Resource
 from pbspy.model.site import Queue, Scheduler, Server
 from pbspy.model.token import Token
-from pbspy.server.core.arrears import Arrears
-from pbspy.server.core.dependencies.index import ConditionPage, EndedJob, Waits
-from pbspy.server.core.explanations import Explanations
-from pbspy.server.core.fanouts.index import Fanout, FanoutIndex
-from pbspy.server.core.ledger import Ledger
-from pbspy.server.core.reservations.index import ReservationIndex
-from pbspy.server.core.tally import Tally
+from pbspy.server.core.indexes.arrears import Arrears
+from pbspy.server.core.indexes.dependencies import ConditionPage, EndedJob, Waits
+from pbspy.server.core.indexes.explanations import Explanations
+from pbspy.server.core.indexes.fanouts import Fanout, FanoutIndex
+from pbspy.server.core.indexes.ledger import Ledger
+from pbspy.server.core.indexes.queued_counts import Tally
+from pbspy.server.core.indexes.reservations import ReservationIndex
 
 # An ordered set of ids.
 Ids = dict[str, None]

@@ -4,9 +4,12 @@ from collections.abc import Callable
 from itertools import chain
 from typing import Concatenate, ParamSpec, TypeVar
 
-from pbspy.server.core import arrays, depend, quarantine, recount, route, suspend
-from pbspy.server.core.fanouts import working
+from pbspy.server.core import quarantine
+from pbspy.server.core.jobs import arrays, depend, route
+from pbspy.server.core.jobs.fanouts import working
 from pbspy.server.core.reservations import periods
+from pbspy.server.core.runs import suspend
+from pbspy.server.core.site import recount
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Event, Fault, Txn
 

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 from pbspy.model.job import Job
 from pbspy.model.orders import Order
 from pbspy.model.record import Record
-from pbspy.server.core.reservations.index import Notice
+from pbspy.server.core.indexes.reservations import Notice
 from pbspy.server.core.state import KINDS, State, key_of
 
 # How many records one transaction takes on from a long task. Everybody else waits meanwhile.

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from pbspy.hooks.calls import Call
-from pbspy.hooks.calls import node_state as state_words
+from pbspy.hooks.messages.calls import Call
+from pbspy.hooks.messages.calls import node_state as state_words
 from pbspy.model.node import Node
 from pbspy.model.reservation import nodes_of
 from pbspy.model.stages.reservation import ReservationStage, reservation_stage

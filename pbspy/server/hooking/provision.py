@@ -5,11 +5,12 @@ import logging
 from collections import Counter
 from collections.abc import Awaitable, Callable
 
-from pbspy.hooks.calls import Call, HookVerdict
-from pbspy.hooks.runner import HookRunner
+from pbspy.hooks.daemon.runner import HookRunner
+from pbspy.hooks.messages.calls import Call, HookVerdict
 from pbspy.model.job import Job
-from pbspy.server.core import provisioning, quarantine
+from pbspy.server.core import quarantine
 from pbspy.server.core.hooks import effects
+from pbspy.server.core.runs import provisioning
 from pbspy.server.site import Site
 
 RESTART_SECONDS = 1800

@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import count, islice
 from typing import Any
 
-from pbspy.hooks.answers import answer
+from pbspy.hooks.messages.answers import answer
 from pbspy.ifl.errors import PbsError
 from pbspy.model.attributes import Change
 from pbspy.model.hook import Found, Read

@@ -7,10 +7,10 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pbspy.hooks.calls import Call, HookVerdict, ManagerRequest, from_raw
-from pbspy.hooks.outcome import in_order
-from pbspy.hooks.runner import HookRunner
-from pbspy.hooks.timer import Timers
+from pbspy.hooks.daemon.runner import HookRunner
+from pbspy.hooks.daemon.timer import Timers
+from pbspy.hooks.messages.calls import Call, HookVerdict, ManagerRequest, from_raw
+from pbspy.hooks.messages.outcome import in_order
 from pbspy.ifl import errors, protocol
 from pbspy.ifl.calls.admin import HooksAnswer
 from pbspy.ifl.conf import load_conf

@@ -10,8 +10,9 @@ from pbspy.ifl.protocol import VERB_CREATE, VERB_DELETE, VERB_SET, VERB_UNSET
 from pbspy.model.attributes import UNSET, Change, Role
 from pbspy.model.orders import Quit
 from pbspy.server import housekeeping
-from pbspy.server.core import definitions, manage, nodes, runs
 from pbspy.server.core.access import require
+from pbspy.server.core.runs import progress
+from pbspy.server.core.site import definitions, manage, nodes
 from pbspy.server.requests import node_changes, resource_changes
 from pbspy.server.requests.jobs import until_stopped
 from pbspy.server.session import Session
@@ -119,7 +120,7 @@ async def shut_down(session: Session, request: protocol.Request) -> bytes:
         raise PbsError(errors.UNSUPPORTED, "The failover options of qterm are not supported")
     log.info("%s asked the server to stop", session.caller)
     if manner & _MANNER != protocol.SHUTDOWN_QUICK:
-        stopping = session.apply(runs.close_down, sparing=manner & _MANNER == protocol.SHUTDOWN_DELAY)
+        stopping = session.apply(progress.close_down, sparing=manner & _MANNER == protocol.SHUTDOWN_DELAY)
         await until_stopped(session, stopping)
     await session.site.durable()
     if manner & protocol.SHUTDOWN_SCHEDULER:

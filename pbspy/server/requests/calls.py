@@ -10,7 +10,7 @@ from pbspy.ifl.errors import PbsError
 from pbspy.model.decisions import Question, QuestionKind
 from pbspy.model.indices import IndexSet
 from pbspy.server.core.lookup import find_job
-from pbspy.server.endings import Outcome
+from pbspy.server.notify.endings import Outcome
 from pbspy.server.requests import health, insight, members, quarantine, reservations, upgrade, web
 from pbspy.server.requests.serving import JsonPayload, no_payload, served, verbatim
 from pbspy.server.session import Session

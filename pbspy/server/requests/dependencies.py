@@ -4,8 +4,8 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
 from pbspy.model.job import Dependency, Job
-from pbspy.server.core.dependencies import rings
-from pbspy.server.core.dependencies.targets import SHORT_LIST, Targets, name_in
+from pbspy.server.core.jobs.dependencies import rings
+from pbspy.server.core.jobs.dependencies.targets import SHORT_LIST, Targets, name_in
 from pbspy.server.core.lookup import by_number
 from pbspy.server.core.txn import Txn
 from pbspy.server.pace import Pace

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable
 
 from pbspy.ifl.calls.admin import HealthAnswer
 from pbspy.model.software import RELEASE
-from pbspy.server import silent_moms
-from pbspy.server.core import setbacks
+from pbspy.server.core.runs import setbacks
 from pbspy.server.pace import Pace
+from pbspy.server.peers import silent_moms
 from pbspy.server.requests import quarantine, upgrade
 from pbspy.server.session import Session
 from pbspy.server.status.site_view import node_state

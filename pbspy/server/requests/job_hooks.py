@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from pbspy.hooks.calls import Call, HookVerdict
+from pbspy.hooks.messages.calls import Call, HookVerdict
 from pbspy.ifl import errors
 from pbspy.ifl.errors import PbsError
 from pbspy.model.attributes import Change
 from pbspy.model.job import Job
 from pbspy.model.record import replace
-from pbspy.server.core.alter import request_of
-from pbspy.server.core.dependencies import conditions
+from pbspy.server.core.jobs.alter import request_of
+from pbspy.server.core.jobs.dependencies import conditions
 from pbspy.server.core.lookup import job_if_live, subjob_ids
 from pbspy.server.pace import Pace
 from pbspy.server.session import Session

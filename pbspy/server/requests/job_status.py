@@ -9,8 +9,8 @@ from pbspy.ifl.errors import PbsError
 from pbspy.model.attributes import Change
 from pbspy.model.indices import IndexSet
 from pbspy.model.job import Job, JobName
-from pbspy.server.archive import PAGE
-from pbspy.server.core.admit import queue_meant
+from pbspy.server.commits.archive import PAGE
+from pbspy.server.core.jobs.admit import queue_meant
 from pbspy.server.pace import Pace
 from pbspy.server.session import Session
 from pbspy.server.status import listing, unshowable

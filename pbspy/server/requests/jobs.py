@@ -13,17 +13,19 @@ from pbspy.model.attributes import Change, Role
 from pbspy.model.decisions import Question, QuestionKind, StartJob
 from pbspy.model.job import Job
 from pbspy.model.job_attributes import JOB_ATTRIBUTES
-from pbspy.server.core import admit, alter, delete, demand, recovery, release, route, runs, start, suspend
 from pbspy.server.core.access import require, require_control
 from pbspy.server.core.delete_list import delete_each
+from pbspy.server.core.jobs import admit, alter, delete, demand, route
 from pbspy.server.core.lookup import find_job
+from pbspy.server.core.runs import progress, release, start, suspend
+from pbspy.server.core.stored import recovery
 from pbspy.server.core.txn import PORTION
 from pbspy.server.pace import Pace
+from pbspy.server.peers.starting import start_job
 from pbspy.server.requests import job_hooks, statements
 from pbspy.server.requests.dependencies import looked_up
 from pbspy.server.requests.submission import is_long
 from pbspy.server.session import Session
-from pbspy.server.starting import start_job
 from pbspy.server.status import listing
 
 DEFAULT_REQUEUE_TIMEOUT = 45
@@ -201,7 +203,7 @@ async def run(session: Session, request: protocol.Request) -> bytes:
 
 async def rerun(session: Session, request: protocol.Request) -> bytes:
     async with _about(session, request.body[0]):
-        stopping = session.apply(runs.rerun, request.body[0], force="force" in request.extension)
+        stopping = session.apply(progress.rerun, request.body[0], force="force" in request.extension)
     if not await until_stopped(session, stopping):
         session.hint("the job's node has not answered yet; the job will be requeued when it does")
     return protocol.reply_none()

@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncIterator
 
 from pbspy.ifl.calls import admin
-from pbspy.server.core import members
+from pbspy.server.core.site import members
 from pbspy.server.core.txn import PORTION
 from pbspy.server.requests.serving import JsonPayload, no_payload, served, verbatim
 from pbspy.server.session import Session

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from pbspy.model.attributes import Change, Role
-from pbspy.server.core import nodes
 from pbspy.server.core.access import require
+from pbspy.server.core.site import nodes
 from pbspy.server.core.txn import PORTION
 from pbspy.server.session import Session
 

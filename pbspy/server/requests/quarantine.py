@@ -11,9 +11,9 @@ from pbspy.ifl import errors
 from pbspy.ifl.calls import admin
 from pbspy.ifl.errors import PbsError
 from pbspy.model.attributes import Role
-from pbspy.server.core import recovery
 from pbspy.server.core.access import require
 from pbspy.server.core.state import Quarantine
+from pbspy.server.core.stored import recovery
 from pbspy.server.requests.serving import JsonPayload, no_payload, served, verbatim
 from pbspy.server.session import Session
 from pbspy.server.status.listing import may_see

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Sequence
 
-from pbspy.hooks.calls import Call
+from pbspy.hooks.messages.calls import Call
 from pbspy.ifl import errors, protocol
 from pbspy.ifl.calls.submission import ReservationFit, ReservationMisfit
 from pbspy.ifl.errors import BadValue, PbsError
@@ -15,13 +15,13 @@ from pbspy.model.reservation import Reservation, Terms
 from pbspy.model.reservation_attributes import reserved_nodes, without_secrets
 from pbspy.model.site import Queue
 from pbspy.model.values import LAST_TIME
-from pbspy.server.core import recovery
 from pbspy.server.core.access import Caller, the_server
-from pbspy.server.core.admit import require_this_server
+from pbspy.server.core.indexes.reservations import Notice
+from pbspy.server.core.jobs.admit import require_this_server
+from pbspy.server.core.jobs.submit import Account
 from pbspy.server.core.reservations import alter, caps, confirm, maintenance, periods, records, submit
-from pbspy.server.core.reservations.index import Notice
 from pbspy.server.core.state import State
-from pbspy.server.core.submit import Account
+from pbspy.server.core.stored import recovery
 from pbspy.server.core.txn import Txn
 from pbspy.server.requests import statements
 from pbspy.server.requests.site_status import list_objects

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from pbspy.model.attributes import Change
-from pbspy.server.core import definitions
+from pbspy.server.core.site import definitions
 from pbspy.server.core.txn import Txn
 from pbspy.server.pace import Pace
 from pbspy.server.session import Session

@@ -8,8 +8,8 @@ from pbspy.ifl.errors import PbsError
 from pbspy.model.attributes import SET, View
 from pbspy.model.resources import BUILT_IN, Resource, find_resource
 from pbspy.model.site_attributes import SCHEDULER_ATTRIBUTES
-from pbspy.server.core.admit import find_queue
-from pbspy.server.core.nodes import find_nodes
+from pbspy.server.core.jobs.admit import find_queue
+from pbspy.server.core.site.nodes import find_nodes
 from pbspy.server.core.state import key_of
 from pbspy.server.session import Session
 from pbspy.server.status import site_view, unshowable

@@ -8,7 +8,7 @@ from pbspy.model.job import Job
 from pbspy.model.job_attributes import JOB_ATTRIBUTES
 from pbspy.model.site import Queue
 from pbspy.model.values import Resources
-from pbspy.server.core import demand
+from pbspy.server.core.jobs import demand
 from pbspy.server.core.state import State
 from pbspy.server.site import Site
 

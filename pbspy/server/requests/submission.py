@@ -7,17 +7,17 @@ import io
 from collections.abc import Sequence
 from functools import partial
 
-from pbspy.hooks.calls import Call
+from pbspy.hooks.messages.calls import Call
 from pbspy.ifl import errors, protocol
 from pbspy.ifl.errors import PbsError
 from pbspy.model.attributes import Change
 from pbspy.model.job import Job
 from pbspy.model.record import replace
 from pbspy.model.values import amount
-from pbspy.server.core import submit
-from pbspy.server.core.admit import find_queue
-from pbspy.server.core.dependencies.targets import Targets
-from pbspy.server.core.paths import with_paths
+from pbspy.server.core.jobs import submit
+from pbspy.server.core.jobs.admit import find_queue
+from pbspy.server.core.jobs.dependencies.targets import Targets
+from pbspy.server.core.jobs.paths import with_paths
 from pbspy.server.requests import statements
 from pbspy.server.requests.dependencies import looked_up
 from pbspy.server.session import Draft, Session

@@ -14,7 +14,7 @@ from pbspy.model.run import Phase, Run
 from pbspy.model.stages.run import RunStage, run_stage
 from pbspy.model.wait_reason import WaitReason
 from pbspy.server.core.access import Caller, is_owner
-from pbspy.server.core.dependencies import conditions
+from pbspy.server.core.jobs.dependencies import conditions
 from pbspy.server.core.lookup import recorded_subjobs
 from pbspy.server.core.state import State
 

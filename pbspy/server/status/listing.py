@@ -13,9 +13,9 @@ from pbspy.model.indices import IndexSet
 from pbspy.model.job import Job, JobName, Substate
 from pbspy.model.record import replace
 from pbspy.model.stages.job import as_finished_subjob
-from pbspy.server.archive import PAGE
-from pbspy.server.core import arrays
+from pbspy.server.commits.archive import PAGE
 from pbspy.server.core.access import Caller
+from pbspy.server.core.jobs import arrays
 from pbspy.server.core.lookup import by_number, parse_id, pending_subjob
 from pbspy.server.core.state import State
 from pbspy.server.pace import Pace

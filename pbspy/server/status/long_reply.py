@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import TypeVar
 
-from pbspy.server.archive import PAGE
+from pbspy.server.commits.archive import PAGE
 from pbspy.server.pace import Pace
 
 PART_BYTES = 1 << 20

@@ -14,7 +14,7 @@ from pbspy.model.kinds import ByResource
 from pbspy.model.resources import find_resource
 from pbspy.model.values import Size, parse_boolean, parse_words
 from pbspy.server.core.access import Caller, admits
-from pbspy.server.core.admit import queue_meant
+from pbspy.server.core.jobs.admit import queue_meant
 from pbspy.server.core.state import State
 from pbspy.server.status.job_view import hidden_resources, job_view
 

@@ -32,7 +32,7 @@ def _create_tables(database: Database) -> None:
 
 
 def _allow_new_records(_: Database) -> None:
-    """The tables stay. `records` may now hold what 0.1.0 would misread: see `core.earlier_format`."""
+    """The tables stay. `records` may now hold what 0.1.0 would misread: see `core.stored.earlier_format`."""
 
 
 # Step n leads from format n to format n + 1. Append only: a released step never changes.

@@ -10,7 +10,7 @@ from pathlib import Path
 from pbspy.ifl.conf import load_conf
 from pbspy.ifl.errors import PbsError
 from pbspy.model.values import parse_float
-from pbspy.sched.config import SchedConfig, read_config
+from pbspy.sched.policies.config import SchedConfig, read_config
 from pbspy_plugins.fairshare import ledger, settings
 from pbspy_plugins.fairshare.tree import Standings, Vertex
 

@@ -1,6 +1,6 @@
 import json
 
-from pbspy.cli.pbsnodes.hosts import as_host
+from pbspy.cli.pbs.pbsnodes.hosts import as_host
 
 
 def test_a_host_adds_up_its_vnodes():

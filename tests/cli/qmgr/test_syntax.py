@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pbspy.cli.qmgr.directive import Mistake, parse, quote
-from pbspy.cli.qmgr.hook_files import from_base64, to_base64
-from pbspy.cli.qmgr.source import Source
+from pbspy.cli.pbs.qmgr.directive import Mistake, parse, quote
+from pbspy.cli.pbs.qmgr.hook_files import from_base64, to_base64
+from pbspy.cli.pbs.qmgr.source import Source
 
 
 def directives(text):

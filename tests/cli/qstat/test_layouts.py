@@ -5,13 +5,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pbspy.cli.json_text import json_heading, json_scalar
-from pbspy.cli.options import UsageError
-from pbspy.cli.qstat.full import DelimitedListing, TextListing, wrapped
-from pbspy.cli.qstat.job_tables import PlainTable, RequestTable
-from pbspy.cli.qstat.json_listing import JsonListing
-from pbspy.cli.qstat.request import Request
-from pbspy.cli.qstat.values import short_size, short_start
+from pbspy.cli.lib.json_text import json_heading, json_scalar
+from pbspy.cli.lib.options import UsageError
+from pbspy.cli.pbs.qstat.full import DelimitedListing, TextListing, wrapped
+from pbspy.cli.pbs.qstat.job_tables import PlainTable, RequestTable
+from pbspy.cli.pbs.qstat.json_listing import JsonListing
+from pbspy.cli.pbs.qstat.request import Request
+from pbspy.cli.pbs.qstat.values import short_size, short_start
 
 quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)
 any_bytes = st.lists(st.sampled_from([*"\\,\"'=|\n\r\t\x1b 0a.é\u2028\udcff"]), max_size=12).map("".join)

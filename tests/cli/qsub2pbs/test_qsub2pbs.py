@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from pbspy.cli import qsub2pbs
+from pbspy.cli.pbs import qsub2pbs
 
 HEADER = "#!/bin/sh\n#COBALT -n 2 -t 1:30\n#COBALT -A Café --attrs filesystems=home,grand:no_gpu\n"
 REPORT = """\

@@ -25,10 +25,12 @@ from pbspy.model.site_attributes import (
     SCHEDULER_ATTRIBUTES,
     SERVER_ATTRIBUTES,
 )
-from pbspy.server.core import alter, delete, manage, nodes, runs, submit
+from pbspy.server.core.jobs import alter, delete, submit
 from pbspy.server.core.reservations import alter as ralter
 from pbspy.server.core.reservations import periods
 from pbspy.server.core.reservations import submit as rsub
+from pbspy.server.core.runs import progress
+from pbspy.server.core.site import manage, nodes
 from tests.server.bounds.extremes import LONGEST_REQUEST, slots_of
 from tests.server.bounds.whole import Stores, WholeSite
 from tests.server.reservations.scheduled import ACCOUNT, HOUR
@@ -160,7 +162,7 @@ class Trial:
             site.list_the_rest()
             for job in running:
                 if job.number not in rerun and self.rng.random() < 0.3:
-                    self.attempt("rerun", lambda: site.apply(runs.rerun, ROOT, job.id, force=False))  # noqa: B023
+                    self.attempt("rerun", lambda: site.apply(progress.rerun, ROOT, job.id, force=False))  # noqa: B023
                 elif job.id in site.state.jobs:
                     site.exit(job.id, settle=False)
                 rerun.add(job.number)

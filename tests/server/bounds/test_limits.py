@@ -5,8 +5,9 @@ import pytest
 from pbspy.model.attributes import ADD, REMOVE, SET
 from pbspy.model.environment import find_variable, parse_variables
 from pbspy.model.record import replace
-from pbspy.server.core import alter, manage, submit
-from pbspy.server.core.bounds import why_out_of_bounds
+from pbspy.server.core.jobs import alter, submit
+from pbspy.server.core.site import manage
+from pbspy.server.core.stored.bounds import why_out_of_bounds
 from tests.server.sim import ALICE, ROOT, changes, refusal
 
 MIB = 1 << 20

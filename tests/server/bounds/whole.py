@@ -6,10 +6,10 @@ from collections import Counter
 from importlib import import_module
 from types import SimpleNamespace
 
-from pbspy.cli import pbs_rstat
-from pbspy.cli.qstat.full import TextListing
-from pbspy.cli.qstat.job_tables import PlainTable, RequestTable
-from pbspy.cli.qstat.json_listing import JsonListing
+from pbspy.cli.pbs import pbs_rstat
+from pbspy.cli.pbs.qstat.full import TextListing
+from pbspy.cli.pbs.qstat.job_tables import PlainTable, RequestTable
+from pbspy.cli.pbs.qstat.json_listing import JsonListing
 from pbspy.ifl import Status, protocol
 from pbspy.model import orders
 from pbspy.model.attributes import SET
@@ -18,11 +18,12 @@ from pbspy.model.site_attributes import SCHEDULER_ATTRIBUTES
 from pbspy.mom import planning
 from pbspy.mom.config import MomConfig
 from pbspy.mom.home import MomHome
-from pbspy.server import loading, mailer
-from pbspy.server.batches import batch_of
-from pbspy.server.core.bounds import why_out_of_bounds
+from pbspy.server.commits import loading
+from pbspy.server.commits.batches import batch_of
 from pbspy.server.core.state import Numbers
-from pbspy.server.mail import Mail
+from pbspy.server.core.stored.bounds import why_out_of_bounds
+from pbspy.server.notify import mailer
+from pbspy.server.notify.mail import Mail
 from pbspy.server.requests.insight.history import row_of
 from pbspy.server.requests.payload import as_json
 from pbspy.server.requests.web.jobs import summary

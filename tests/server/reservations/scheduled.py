@@ -11,14 +11,15 @@ from pbspy.ifl.errors import PbsError
 from pbspy.model.decisions import Answer, Changes, Estimate, Explain, Question, StartJob
 from pbspy.model.reservation import Confirm
 from pbspy.model.values import amount
-from pbspy.sched.config import read_config
 from pbspy.sched.core import Core
-from pbspy.sched.plugins import load_policies
-from pbspy.server.core import decisions, nodes, start
-from pbspy.server.core.explanations import Explanations
+from pbspy.sched.policies.config import read_config
+from pbspy.sched.policies.loader import load_policies
+from pbspy.server.core.indexes.explanations import Explanations
+from pbspy.server.core.jobs.submit import Account
 from pbspy.server.core.reservations import alter, confirm, periods, submit
-from pbspy.server.core.submit import Account
-from pbspy.server.scheduler_news import Bulletin, Untold
+from pbspy.server.core.runs import decisions, start
+from pbspy.server.core.site import nodes
+from pbspy.server.peers.scheduler_news import Bulletin, Untold
 from pbspy.server.status.reservation_view import reservation_view
 from tests.server import sim
 from tests.server.sim import ALICE, ROOT, changes

@@ -6,8 +6,8 @@ import pytest
 
 from pbspy.ifl import errors
 from pbspy.model.grammar import parse_placement
-from pbspy.server.core import definitions
 from pbspy.server.core.reservations import confirm, shares
+from pbspy.server.core.site import definitions
 from tests.server.reservations.scheduled import DAY, HOUR, Site
 from tests.server.sim import ALICE, BOB, ROOT, changes, refusal
 

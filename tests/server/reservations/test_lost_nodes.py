@@ -1,8 +1,8 @@
 """Degraded reservations, and maintenance."""
 
 from pbspy.ifl import errors
-from pbspy.server.core import nodes
 from pbspy.server.core.reservations import submit
+from pbspy.server.core.site import nodes
 from tests.server.reservations.scheduled import DAY, HOUR
 from tests.server.sim import ALICE, ROOT, refusal
 

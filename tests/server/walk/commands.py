@@ -4,22 +4,13 @@ from pbspy.ifl import errors
 from pbspy.ifl.errors import PbsError
 from pbspy.model.attributes import ADD, REMOVE, SET, UNSET, Role
 from pbspy.model.grammar import parse_placement
-from pbspy.server.core import (
-    alter,
-    definitions,
-    delete,
-    manage,
-    nodes,
-    recovery,
-    release,
-    route,
-    runs,
-    start,
-    suspend,
-)
 from pbspy.server.core.access import require
+from pbspy.server.core.jobs import alter, delete, route
 from pbspy.server.core.lookup import find_job
 from pbspy.server.core.reservations import confirm, periods
+from pbspy.server.core.runs import progress, release, start, suspend
+from pbspy.server.core.site import definitions, manage, nodes
+from pbspy.server.core.stored import recovery
 from tests.server.sim import ROOT, changes
 
 USERS = ("alice", "bob")
@@ -283,7 +274,7 @@ class Commands:
 
     def qrerun(self):
         force = self.pick([False, False, True])
-        stopped = self.world.apply(runs.rerun, self.admin(), self.job("RSB")[0], force=force)
+        stopped = self.world.apply(progress.rerun, self.admin(), self.job("RSB")[0], force=force)
         if force:
             self.auditor.rerunnable |= {job.number for job in stopped}
 
@@ -292,7 +283,7 @@ class Commands:
         world, caller = self.world, self.admin()
         require(caller, Role.OPERATOR)
         world.state.closing = True
-        world.apply(runs.stop_all, caller, sparing=self.pick([False, True]))
+        world.apply(progress.stop_all, caller, sparing=self.pick([False, True]))
         if self.chance(0.8):
             world.settle()
         world.crash_server()

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from pbspy.model.job import JobName
 from pbspy.model.reservation import ENDLESS, nodes_of
 from pbspy.model.values import Size, amount
-from pbspy.server.core.dependencies import conditions
+from pbspy.server.core.jobs.dependencies import conditions
 from pbspy.server.core.reservations.clashes import START_SLACK
 from pbspy.server.core.reservations.records import lacks_nodes
 from pbspy.server.status import site_view

@@ -9,8 +9,10 @@ from pbspy.ifl.errors import PbsError
 from pbspy.model.attributes import UNSET
 from pbspy.model.decisions import Estimate, Explain
 from pbspy.model.run import Exit, Phase, Usage
-from pbspy.server.core import alter, delete, manage, nodes, txn
-from pbspy.server.core.dependencies import conditions
+from pbspy.server.core import txn
+from pbspy.server.core.jobs import alter, delete
+from pbspy.server.core.jobs.dependencies import conditions
+from pbspy.server.core.site import manage, nodes
 from tests.server.sim import ROOT
 from tests.server.walk import commands
 from tests.server.walk.commands import Commands

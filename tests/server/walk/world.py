@@ -5,8 +5,9 @@ from importlib import import_module
 
 from pbspy.model.run import Exit, Phase, Usage
 from pbspy.server import housekeeping
-from pbspy.server.core import definitions, nodes, startup
 from pbspy.server.core.access import identify
+from pbspy.server.core.site import definitions, nodes
+from pbspy.server.core.stored import startup
 from tests.server.reservations import scheduled
 from tests.server.sim import ROOT, changes
 

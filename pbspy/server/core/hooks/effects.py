@@ -9,8 +9,10 @@ from pbspy.model.hook import Effects, JobEffect
 from pbspy.model.job import Job
 from pbspy.model.job_attributes import JOB_ATTRIBUTES
 from pbspy.model.record import replace
-from pbspy.server.core import alter, delete, nodes, runs
 from pbspy.server.core.access import the_server
+from pbspy.server.core.jobs import alter, delete
+from pbspy.server.core.runs import progress
+from pbspy.server.core.site import nodes
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Txn
 
@@ -81,7 +83,7 @@ def affect_run(txn: Txn, mom: str, effect: JobEffect, changes: Sequence[Change])
     if effect.fate == "delete":
         delete.delete(txn, the_server(txn.state)._replace(user="pbs_mom", host=mom), job.id)
     elif effect.fate == "rerun":
-        runs.rerun_for_hook(txn, txn.state.jobs[job.id])
+        progress.rerun_for_hook(txn, txn.state.jobs[job.id])
 
 
 def take_fail_actions(txn: Txn, mom: str, effects: Effects) -> None:

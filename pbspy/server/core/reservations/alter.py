@@ -19,10 +19,10 @@ from pbspy.model.reservation import (
 from pbspy.model.reservation_attributes import TERMS
 from pbspy.model.stages.reservation import ReservationStage, reservation_stage
 from pbspy.server.core.access import Caller, require
+from pbspy.server.core.indexes.reservations import Notice
+from pbspy.server.core.jobs.submit import Account
 from pbspy.server.core.reservations import caps, confirm, maintenance, periods, records, shares, submit
-from pbspy.server.core.reservations.index import Notice
 from pbspy.server.core.state import State
-from pbspy.server.core.submit import Account
 from pbspy.server.core.txn import Txn
 
 _OF_THE_REQUEST = ("start", "end", "duration", "resources", "patience")

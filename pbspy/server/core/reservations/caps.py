@@ -7,8 +7,8 @@ from pbspy.model.reservation import Reservation
 from pbspy.model.resources import format_resource
 from pbspy.model.stages.reservation import ReservationStage, reservation_stage
 from pbspy.model.values import Resources, amount, format_duration
-from pbspy.server.core.placements import by_node
-from pbspy.server.core.reservations.index import hold_of
+from pbspy.server.core.indexes.placements import by_node
+from pbspy.server.core.indexes.reservations import hold_of
 from pbspy.server.core.state import State
 
 # What one user's reservations may have in all. Each start is checked against the occurrences in its way.

@@ -12,10 +12,10 @@ from pbspy.model.job import Job
 from pbspy.model.node import Node
 from pbspy.model.reservation import ENDLESS, Reservation
 from pbspy.model.values import Resources, amount
-from pbspy.server.core.ledger import Claim
-from pbspy.server.core.reservations.index import Footprint, on_server
+from pbspy.server.core.indexes.ledger import Claim
+from pbspy.server.core.indexes.reservations import Footprint, on_server
+from pbspy.server.core.indexes.room import ROUNDING, room_beside
 from pbspy.server.core.reservations.spans import Span, first_excess, within
-from pbspy.server.core.room import ROUNDING, room_beside
 from pbspy.server.core.state import State
 
 # A job starts a moment later than the scheduler reckoned, and may have been cut to fit exactly.

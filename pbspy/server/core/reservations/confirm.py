@@ -12,10 +12,10 @@ from pbspy.model.reservation_attributes import TERMS
 from pbspy.model.stages.reservation import ReservationStage, in_stage, reservation_stage
 from pbspy.model.values import amount
 from pbspy.server.core.access import Caller, require, the_server
-from pbspy.server.core.placements import by_node, compact, matched
+from pbspy.server.core.indexes.placements import by_node, compact, matched
+from pbspy.server.core.indexes.reservations import Notice, on_server
 from pbspy.server.core.quarantine import contained
 from pbspy.server.core.reservations import caps, clashes, conversion, periods, records, shares
-from pbspy.server.core.reservations.index import Notice, on_server
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Txn
 

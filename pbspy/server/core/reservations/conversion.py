@@ -7,8 +7,8 @@ from pbspy.model.record import replace
 from pbspy.model.reservation import Reservation, Terms
 from pbspy.model.stages.job import is_running
 from pbspy.model.stages.reservation import ReservationStage, reservation_stage
-from pbspy.server.core import admit, lifecycle, route
 from pbspy.server.core.access import Caller, require_control
+from pbspy.server.core.jobs import admit, lifecycle, route
 from pbspy.server.core.lookup import find_job
 from pbspy.server.core.reservations import records
 from pbspy.server.core.state import State

@@ -9,12 +9,13 @@ from pbspy.model.orders import Amend
 from pbspy.model.reservation import Reservation
 from pbspy.model.stages.reservation import ReservationStage, reservation_stage
 from pbspy.model.values import Resources, amount
-from pbspy.server.core import delete, lifecycle, runs
 from pbspy.server.core.access import Caller, the_server
-from pbspy.server.core.ledger import Claim
+from pbspy.server.core.indexes.ledger import Claim
+from pbspy.server.core.indexes.reservations import Hold
+from pbspy.server.core.jobs import delete, lifecycle
 from pbspy.server.core.quarantine import contained
 from pbspy.server.core.reservations import shares
-from pbspy.server.core.reservations.index import Hold
+from pbspy.server.core.runs import progress
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Txn
 
@@ -56,7 +57,7 @@ def requeue_suspended(txn: Txn, reservation: Reservation) -> None:
         kept = dict(_in_the_way(state, hold, claim, freed))
         if kept and job.rerunnable and not job.run.stopping:
             with contained(txn, "job", job.id):
-                runs.stop(txn, job, "requeue")
+                progress.stop(txn, job, "requeue")
         if job.rerunnable or job.run.stopping:
             freed.update(kept)
 

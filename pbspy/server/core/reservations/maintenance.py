@@ -7,10 +7,10 @@ from pbspy.ifl import errors
 from pbspy.ifl.errors import BadValue, PbsError
 from pbspy.model.chunks import Placement, Share
 from pbspy.model.reservation import Extent, Occurrence, Reservation, Schedule, nodes_of
-from pbspy.server.core.placements import alike
+from pbspy.server.core.indexes.placements import alike
+from pbspy.server.core.indexes.reservations import Footprint
 from pbspy.server.core.quarantine import contained
 from pbspy.server.core.reservations import clashes, records
-from pbspy.server.core.reservations.index import Footprint
 from pbspy.server.core.reservations.spans import Span, within
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Txn

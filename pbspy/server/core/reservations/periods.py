@@ -13,9 +13,9 @@ from pbspy.model.record import replace
 from pbspy.model.reservation import Reservation, Schedule
 from pbspy.model.stages.reservation import ReservationStage, in_stage, reservation_stage
 from pbspy.server.core.access import Caller, the_server
+from pbspy.server.core.indexes.reservations import Notice
 from pbspy.server.core.quarantine import contained
 from pbspy.server.core.reservations import inside, maintenance, records, shares
-from pbspy.server.core.reservations.index import Notice
 from pbspy.server.core.txn import Txn
 
 

@@ -13,10 +13,10 @@ from pbspy.model.resources import by_name
 from pbspy.model.site import Queue
 from pbspy.model.stages.reservation import ReservationStage, reservation_stage
 from pbspy.model.values import plus
-from pbspy.server.core import manage
 from pbspy.server.core.access import Caller, is_owner
-from pbspy.server.core.accounting import field, resource_fields
+from pbspy.server.core.jobs.accounting import field, resource_fields
 from pbspy.server.core.reservations import shares
+from pbspy.server.core.site import manage
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Txn
 

@@ -12,8 +12,8 @@ from pbspy.model.node import Node
 from pbspy.model.reservation import Reservation
 from pbspy.model.site import Queue
 from pbspy.model.values import Resources, amount, plus
-from pbspy.server.core.ledger import Claim
-from pbspy.server.core.room import first_lacking
+from pbspy.server.core.indexes.ledger import Claim
+from pbspy.server.core.indexes.room import first_lacking
 from pbspy.server.core.state import State
 
 _SHARING = {"excl": 1, "exclhost": 2}

@@ -14,8 +14,8 @@ from pbspy.model.reservation_attributes import TERMS
 from pbspy.model.resources import by_name
 from pbspy.model.site import Queue
 from pbspy.model.values import LAST_TIME, MAX_DURATION, Resources, amount, format_duration
-from pbspy.server.core import demand, submit
 from pbspy.server.core.access import Caller, admits, admits_host, require, the_server
+from pbspy.server.core.jobs import demand, submit
 from pbspy.server.core.reservations import caps, clashes, confirm, conversion, maintenance, records
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Txn

@@ -13,8 +13,8 @@ from pbspy.model.node import Node
 from pbspy.model.record import replace
 from pbspy.model.reservation import Reservation, nodes_of
 from pbspy.model.site import Queue, Server
-from pbspy.server.core import admit
-from pbspy.server.core.dependencies import conditions
+from pbspy.server.core.jobs import admit
+from pbspy.server.core.jobs.dependencies import conditions
 from pbspy.server.core.state import State
 
 _HOLDS = {"u": ("a user", Role.USER), "o": ("an operator", Role.OPERATOR), "s": ("a system", Role.MANAGER)}

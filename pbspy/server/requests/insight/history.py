@@ -13,7 +13,7 @@ from pbspy.ifl.errors import PbsError
 from pbspy.model.indices import IndexSet
 from pbspy.model.job import Job
 from pbspy.model.values import amount
-from pbspy.server.archive import PAGE
+from pbspy.server.commits.archive import PAGE
 from pbspy.server.core.lookup import recorded_subjobs
 from pbspy.server.requests.insight.finding import Payload, sees_all_jobs, visible_job
 from pbspy.server.requests.vnodes import vnodes_of

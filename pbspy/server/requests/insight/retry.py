@@ -13,8 +13,8 @@ from pbspy.model.indices import IndexSet
 from pbspy.model.job import Job
 from pbspy.model.job_attributes import JOB_ATTRIBUTES
 from pbspy.model.record import replace
-from pbspy.server.core.demand import own_resources
-from pbspy.server.core.paths import with_paths
+from pbspy.server.core.jobs.demand import own_resources
+from pbspy.server.core.jobs.paths import with_paths
 from pbspy.server.core.state import State
 from pbspy.server.requests.insight.finding import Payload, own_job
 from pbspy.server.requests.insight.history import outcome_of

@@ -16,9 +16,9 @@ from pbspy.model.record import replace
 from pbspy.model.resources import BUILT_IN, format_resource
 from pbspy.model.site import Queue
 from pbspy.model.values import Resources, Size, Value, amount, format_duration
-from pbspy.server.core import admit, alter
 from pbspy.server.core.access import Caller
-from pbspy.server.core.demand import own_resources
+from pbspy.server.core.jobs import admit, alter
+from pbspy.server.core.jobs.demand import own_resources
 from pbspy.server.core.state import State
 from pbspy.server.pace import Pace
 

@@ -11,14 +11,14 @@ from pbspy.model.decisions import Question, QuestionKind
 from pbspy.model.inquiry import Findings, Inquiry, Obstacle
 from pbspy.model.job import Job
 from pbspy.model.record import replace
-from pbspy.server.core import depend
+from pbspy.server.core.jobs import depend
 from pbspy.server.core.lookup import by_number, recorded_subjobs
+from pbspy.server.peers.scheduler_news import bare
 from pbspy.server.requests.dependencies import looked_up
 from pbspy.server.requests.insight import barriers, variants
 from pbspy.server.requests.insight.barriers import Cleared, RemedyStep, WaitCause
 from pbspy.server.requests.insight.finding import Payload, visible_job
 from pbspy.server.requests.insight.variants import Variant
-from pbspy.server.scheduler_news import bare
 from pbspy.server.session import Session
 from pbspy.server.status import listing
 

@@ -12,7 +12,7 @@ from pbspy.model.chunks import Placement
 from pbspy.model.job import Job
 from pbspy.model.node import Node
 from pbspy.model.values import LAST_TIME, amount
-from pbspy.server.core.placements import alike
+from pbspy.server.core.indexes.placements import alike
 from pbspy.server.core.state import State
 from pbspy.server.pace import Pace
 from pbspy.server.requests.web.metrics import condition

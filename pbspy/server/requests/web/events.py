@@ -3,7 +3,7 @@
 import time
 
 from pbspy.ifl.calls.web import FeedAnswer, FeedEntry, FeedPosition
-from pbspy.server.core.tokens import bearer_of
+from pbspy.server.core.site.tokens import bearer_of
 from pbspy.server.feed import News
 from pbspy.server.requests.insight.finding import sees_all_jobs
 from pbspy.server.requests.payload import parsed

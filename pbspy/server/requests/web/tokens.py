@@ -9,7 +9,7 @@ from pbspy.ifl.calls.web import BearerAnswer, IssuedToken, TokenRow
 from pbspy.ifl.errors import PbsError
 from pbspy.model.record import Record
 from pbspy.model.token import Token
-from pbspy.server.core import tokens
+from pbspy.server.core.site import tokens
 from pbspy.server.session import Session
 
 MAX_TOKEN = 200

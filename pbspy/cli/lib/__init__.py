@@ -1,0 +1,1 @@
+"""What the commands share: options, ids, dates, connections and error lines."""

@@ -1,0 +1,1 @@
+"""The changes that hooks ask for, checked as they are made."""

@@ -1,0 +1,1 @@
+"""A daemon's side of hooks. It runs no site code."""

@@ -1,0 +1,1 @@
+"""What passes between a daemon and its hook processes."""

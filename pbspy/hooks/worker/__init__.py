@@ -1,0 +1,1 @@
+"""The processes that load and run site code."""

@@ -1,1 +1,0 @@
-"""The `pbspy` command, and clusters that live in one folder on one host."""

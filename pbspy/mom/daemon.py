@@ -1,0 +1,301 @@
+"""The MOM: carries out the server's orders, and leads each run through its life."""
+
+import asyncio
+import logging
+from collections import Counter
+from collections.abc import Coroutine
+from typing import Any
+
+from pbspy.link.channel import Channel
+from pbspy.link.network import Network
+from pbspy.model import orders
+from pbspy.model.hook import Found
+from pbspy.model.job import Job
+from pbspy.model.record import Message, replace
+from pbspy.model.run import Exit, Phase, RunId, Usage
+from pbspy.model.software import RELEASE, Capability
+from pbspy.mom import machine, planning, recovery
+from pbspy.mom.checks import StartChecks
+from pbspy.mom.excerpts import send_excerpt
+from pbspy.mom.gpus import assign_gpus
+from pbspy.mom.home import Identity
+from pbspy.mom.hooks.events import RunHooks
+from pbspy.mom.hooks.service import NodeHooks
+from pbspy.mom.planning import MomContext
+from pbspy.mom.run import NodeRun, StageOnNode, StoredRun
+from pbspy.mom.supervisor.account import CannotStart
+from pbspy.mom.supervisor.asking import ForMom
+from pbspy.mom.supervisor_link import RECORD_LOST, SupervisedSoFar
+from pbspy.mom.supervisor_pool import SupervisorPool
+from pbspy.mom.tm import questions
+from pbspy.mom.tm.sisters import OutputRelay, Sisters
+
+log = logging.getLogger(__name__)
+
+REPORT_INTERVAL = 4
+_REPORTS_AT_ONCE = 100
+
+
+class MomDaemon:
+    def __init__(self, context: MomContext, identity: Identity, network: Network) -> None:
+        self.runs: dict[RunId, NodeRun] = {}
+        self.sisters = Sisters(self._answer, self.runs, network)
+        self.hooks = NodeHooks(
+            context.name,
+            context.home.private / "hooks",
+            context.conf,
+            send=self._send,
+            jobs=lambda: [run.as_it_stands() for run in self.runs.values() if not run.exited],
+            add_usage=self._add_usage,
+        )
+        self._events = RunHooks(self.hooks)
+        self._context, self._identity, self._network = context, identity, network
+        self._pool = SupervisorPool(context.home)
+        self._checks = StartChecks(context, self._pool, self._send)
+        self._server: Channel | None = None
+        self._supervisors_told: dict[str, int] = {}
+        self._script_parts: list[bytes] = []  # of the next Start
+        self._attempts: dict[str, list[NodeRun]] = {}  # by job
+        self._resuming = asyncio.Lock()
+        self._relays: dict[RunId, OutputRelay] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def recover(self) -> None:
+        """Pick up the runs that an earlier MOM recorded."""
+        self.hooks.start()
+        for so_far, stored in recovery.recorded_runs(self._context):
+            self._begin(stored, [], so_far)
+        self._pool.remove_sockets_except({run.supervisor_link.name for run in self.runs.values()})
+
+    async def serve(self, own_address: str) -> None:
+        self._in_background(self._keep_time())
+        if credentials := self._network.credentials:
+            from pbspy.trust.enrolment import keep_renewed  # A cluster on one host needs no cryptography.
+
+            self._in_background(keep_renewed(credentials, self._network.servers))
+        async for channel in self._network.server_connections():
+            self._server = channel
+            self._script_parts = []
+            self._supervisors_told = {}
+            channel.send(self._hello(own_address))
+            async for order in channel.messages(orders.Order):
+                if isinstance(order, orders.Quit):
+                    log.info("stopping, as the server asks")
+                    return
+                if isinstance(order, orders.Welcome) and not self._accept(order):
+                    break
+                try:
+                    self._obey(order)
+                except Exception as error:
+                    self._disobeyed(order, error)
+                await asyncio.sleep(0)  # thousands of orders may have come at once
+            self._server = None
+
+    def _hello(self, address: str) -> orders.Hello:
+        context = self._context
+        reports = tuple(run.report() for run in self.runs.values() if not run.forgotten)
+        resources = machine.resources(len(context.gpus))
+        limits = "cgroup" if context.cgroup_limits else "polling"
+        return orders.Hello(context.name, address, self._identity.spool_id, resources, reports, limits)
+
+    def _accept(self, welcome: orders.Welcome) -> bool:
+        seen = self._identity.epoch
+        if welcome.epoch < seen:
+            log.error("refusing %s: its epoch %d is older than %d", welcome.server, welcome.epoch, seen)
+            return False
+        log.info("connected to the server %s", welcome.server)
+        if welcome.epoch > seen:
+            self._identity = replace(self._identity, epoch=welcome.epoch)
+            self._in_background(asyncio.to_thread(self._context.home.save, self._identity))
+        return True
+
+    def _tell_of_supervisors(self) -> None:
+        """The admin must know which installations are still in use."""
+        if self._server and self._server.software.can(Capability.SUPERVISOR_COUNTS):
+            earlier = Counter(run.supervisor_link.software.release for run in self.runs.values())
+            del earlier[RELEASE]
+            if earlier != self._supervisors_told:
+                self._supervisors_told = dict(earlier)
+                self._server.send(orders.Supervising(self._supervisors_told))
+
+    def _send(self, message: Message) -> bool:
+        if self._server:
+            self._server.send(message)
+        return self._server is not None
+
+    def _obey(self, order: orders.Order) -> None:
+        match order:
+            case orders.Quit():
+                pass
+            case orders.Welcome():
+                self._tell_of_supervisors()
+            case orders.Configure():
+                self.hooks.configure(order.hooks, order.resources)
+            case orders.ReadOutput():
+                self._in_background(send_excerpt(self.runs.get(order.run), order, self._send))
+            case Found():
+                self.hooks.answer(order)
+            case orders.Check():
+                self._in_background(self._checks.answer(order))
+            case orders.ScriptPart():
+                self._script_parts.append(order.data)
+            case orders.Start():
+                self._start(order)
+            case orders.Amend():
+                self._amend(order.job)
+            case _ if run := self.runs.get(order.run):
+                self._obey_about(run, order)
+            # The run never began here.
+            case orders.Stop():
+                self._send(orders.Report(order.run, Phase.EXITED, exit_status=Exit.RETRY))
+            case orders.Deliver():
+                self._send(orders.Report(order.run, Phase.DELIVERED, copied=False, note=RECORD_LOST))
+
+    def _disobeyed(self, order: orders.Order, error: Exception) -> None:
+        """An order about a run has failed, so that run ends."""
+        run_id = (
+            order.job.run_id
+            if isinstance(order, orders.Start | orders.Amend)
+            else getattr(order, "run", None)
+        )
+        if run_id in self.runs:
+            self._give_up(self.runs[run_id], error)
+            return
+        log.error("internal error", exc_info=error)
+        if run_id and isinstance(order, orders.Start):
+            note = f"internal error: {type(error).__name__}"
+            self._send(orders.Report(run_id, Phase.DELIVERED, exit_status=Exit.RETRY, note=note, fault="job"))
+
+    def _give_up(self, run: NodeRun, error: Exception) -> None:
+        if not run.abandoned:
+            run.abandoned = True
+            self._in_background(run.abandon(run.as_failure(error)))
+
+    def _start(self, order: orders.Start) -> None:
+        script_parts, self._script_parts = self._script_parts, []
+        if order.job.run_id in self.runs:
+            self._amend(order.job)
+            return
+        stored = StoredRun(order, planning.allot(order.job, self._context), long_script=bool(script_parts))
+        self._begin(stored, script_parts, None)
+
+    def _obey_about(self, run: NodeRun, order: orders.Order) -> None:
+        match order:
+            case orders.Stop() if not run.stopped:
+                run.stopped = True
+                self._in_background(self._for_run(run, self._events.stop(run)))
+            case orders.Signal():
+                run.send_signal(order.name)
+            case orders.Write():
+                run.write(order.streams, order.text)
+            case orders.Deliver():
+                run.deliver(order.final)
+            case orders.Forget():
+                run.forget()
+
+    def _amend(self, job: Job) -> None:
+        run = self.runs.get(job.run_id)
+        # A released sister hears of its release by Stop.
+        if run and job != run.job and self._context.name in planning.run_of(job).moms:
+            was = run.job
+            run.store(job=job)
+            self._in_background(self._for_run(run, self._events.amended(run, was)))
+
+    def _add_usage(self, run_id: RunId, usage: Usage) -> None:
+        if run := self.runs.get(run_id):
+            run.store(hook_usage=run.stored.hook_usage.merged_with(usage))
+
+    def _begin(self, stored: StoredRun, script_parts: list[bytes], so_far: SupervisedSoFar | None) -> None:
+        """`so_far` is None for a run that has no record yet."""
+        run = NodeRun(so_far or SupervisedSoFar(), stored, self._context, self._pool, self._send)
+        self.runs[run.id] = run
+        self._attempts.setdefault(run.id.job_id, []).append(run)
+        self._in_background(self._lead(run, script_parts, recorded=so_far is not None))
+
+    async def _lead(self, run: NodeRun, script_parts: list[bytes], *, recorded: bool) -> None:
+        """Whatever goes wrong, the run is reported as ended, and stays until the server has heard that."""
+        try:
+            if recorded:
+                async with self._resuming:  # one for each turn of the loop, for there may be thousands
+                    await asyncio.sleep(0)
+            else:
+                await run.create_record(script_parts)
+            await self._outlast_earlier_attempts(run)
+            await self._conduct(run)
+        except Exception as error:
+            await run.abandon(run.as_failure(error))
+        await run.until_exited()
+        await self._for_run(run, self._events.ended(run))
+        run.settle()
+        await run.until(lambda: run.forgotten)
+        await self._for_run(run, self._events.end(run))
+        run.dismiss_supervisor()
+        await run.until(lambda: run.supervisor_link.released)
+        self._drop(run)
+
+    async def _outlast_earlier_attempts(self, run: NodeRun) -> None:
+        """They have files of the same names, and must never run beside this one."""
+        for other in list(self._attempts[run.id.job_id]):
+            if other.id.attempt < run.id.attempt:
+                other.forget()
+                await other.gone.wait()
+
+    async def _conduct(self, run: NodeRun) -> None:
+        events, supervisor_link = self._events, run.supervisor_link
+        if run.stored.damaged:
+            raise CannotStart("the node's record of the job is damaged")
+        if run.stage is StageOnNode.RECORDED:
+            await assign_gpus(run, self.runs.values())
+            await events.begin(run)
+        self._in_background(run.supervise(await run.make_plan(events.gate_launch)))
+        await run.until(lambda: run.stage >= StageOnNode.AWAITING_HOOKS)
+        if supervisor_link.proposal is not None:
+            await events.approve(run, supervisor_link.proposal)
+        if not run.first:
+            self._relays[run.id] = OutputRelay(run, self.sisters)
+            await self._relays[run.id].follow()
+
+    def _drop(self, run: NodeRun) -> None:
+        if run.abandoned:
+            run.clear_away()
+        del self.runs[run.id]
+        self._attempts[run.id.job_id].remove(run)
+        if not self._attempts[run.id.job_id]:
+            del self._attempts[run.id.job_id]
+        self._relays.pop(run.id, None)
+        run.gone.set()
+
+    async def _answer(self, run_id: RunId, question: ForMom) -> object:
+        run = self.runs.get(run_id)
+        return await questions.answer(run, question, self._events, self._relays.get(run_id)) if run else None
+
+    async def _keep_time(self) -> None:
+        while True:
+            await asyncio.sleep(REPORT_INTERVAL)
+            self._pool.dismiss_unused()
+            self._tell_of_supervisors()
+            for number, run in enumerate(list(self.runs.values()), 1):
+                try:
+                    run.check_supervisor()
+                    if run.phase < Phase.EXITED:
+                        run.tell()
+                except Exception as error:
+                    self._give_up(run, error)
+                if number % _REPORTS_AT_ONCE == 0:
+                    await asyncio.sleep(0)
+
+    async def _for_run(self, run: NodeRun, work: Coroutine[Any, Any, None]) -> None:
+        try:
+            await work
+        except Exception as error:
+            self._give_up(run, error)
+
+    def _in_background(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._finished)
+
+    def _finished(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            log.error("internal error", exc_info=error)

@@ -1,0 +1,1 @@
+"""TM, the interface through which a job starts tasks on its nodes."""

@@ -1,0 +1,1 @@
+"""Whether a request fits on some nodes, where, and why not."""

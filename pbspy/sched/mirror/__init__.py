@@ -1,0 +1,1 @@
+"""The scheduler's copy of the server's state, with its own decisions assumed until the server answers."""

@@ -1,0 +1,1 @@
+"""Finding, configuring and calling the policies, and what they see."""

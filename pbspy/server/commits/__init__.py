@@ -1,0 +1,1 @@
+"""Between the state and the store: loading, committing, reading the history, and who leads."""

@@ -1,0 +1,104 @@
+"""A node shows the condition of its MOM: down while that is away, and offline while it cannot start jobs.
+
+One MOM may have thousands of nodes, so they follow in portions.
+"""
+
+from collections.abc import Collection
+
+from pbspy.model.node import Mom, Node
+from pbspy.model.record import replace
+from pbspy.server.core import quarantine
+from pbspy.server.core.access import the_server
+from pbspy.server.core.jobs import accounting
+from pbspy.server.core.txn import Txn
+
+# How many users' jobs must fail in a row, so that no one user can take a node offline.
+PROVEN_WITNESSES = 2
+SUSPECTED_WITNESSES = 5
+
+
+def unfitness(mom: Mom) -> str | None:
+    """Why its nodes should be offline, if they should."""
+    if "" in mom.setbacks:
+        return mom.setbacks[""].cause
+    witnesses = [setback for setback in mom.setbacks.values() if setback.barring and setback.evidence]
+    proven = [setback for setback in witnesses if setback.evidence == "proven"]
+    if len(proven) >= PROVEN_WITNESSES or len(witnesses) >= SUSPECTED_WITNESSES:
+        return witnesses[0].cause
+    return None
+
+
+def pass_on(txn: Txn, mom: str) -> None:
+    """After a change in the MOM's condition."""
+    names = txn.state.nodes_of_mom.get(mom, {})
+    txn.set_items(txn.state.arrears.nodes, names)
+    for name in txn.portion(names):
+        align(txn, name)
+
+
+def note_used(txn: Txn, names: Collection[str]) -> None:
+    txn.set_items(txn.state.arrears.used, dict.fromkeys(names, txn.now))
+    for name in txn.portion(names):
+        _date(txn, name)
+
+
+def catch_up(txn: Txn) -> None:
+    arrears = txn.state.arrears
+    for name in list(txn.portion(arrears.nodes)):
+        align(txn, name)
+    for name in list(txn.portion(arrears.used)):
+        _date(txn, name)
+
+
+def align(txn: Txn, name: str) -> None:
+    state = txn.state
+    txn.pop_item(state.arrears.nodes, name)
+    if (old := state.nodes.get(name)) is None:
+        return
+    with quarantine.contained(txn, "node", name):
+        node = replace(old, down=old.mom in state.absent_since)
+        if not state.quarantine_of("node", name):
+            mom = state.moms.get(node.mom)
+            node = _with_fault(txn, node, unfitness(mom) if mom else None)
+        if (node.down, node.offline) != (old.down, old.offline):
+            txn.put(replace(node, state_changed=txn.now))
+
+
+def without_fault(node: Node) -> Node:
+    """Whatever else its comment says stays."""
+    if node.fault is None:
+        return node
+    comment = node.comment
+    if comment and comment.endswith(node.fault):
+        comment = comment.removesuffix(node.fault).removesuffix("; ") or None
+    return replace(node, fault=None, comment=comment)
+
+
+def with_offline_recorded(txn: Txn, node: Node, by: str) -> Node:
+    """For a node that has just gone offline, or come back."""
+    if not node.offline:
+        txn.account("N", node.name, f"state=online requestor={by}")
+        return replace(node, offline_by=None, offline_since=None)
+    reason = f" {accounting.field('reason', node.comment)}" if node.comment else ""
+    txn.account("N", node.name, f"state=offline requestor={by}{reason}")
+    return replace(node, offline_by=by, offline_since=txn.now)
+
+
+def _with_fault(txn: Txn, node: Node, cause: str | None) -> Node:
+    """A node that somebody else took offline is left alone."""
+    if cause is not None and not node.offline:
+        fault = f"cannot start jobs: {cause}"
+        comment = f"{node.comment}; {fault}" if node.comment else fault
+        node = replace(node, offline=True, fault=fault, comment=comment)
+    elif cause is None and node.fault is not None:
+        node = replace(without_fault(node), offline=False)
+    else:
+        return node
+    return with_offline_recorded(txn, node, str(the_server(txn.state)))
+
+
+def _date(txn: Txn, name: str) -> None:
+    moment = txn.pop_item(txn.state.arrears.used, name)
+    node = txn.state.nodes.get(name)
+    if node and moment is not None and node.last_used != moment:
+        txn.put(replace(node, last_used=moment), lazily=True)

@@ -1,0 +1,151 @@
+"""qmgr's changes to the server, the scheduler and queues."""
+
+import re
+from collections.abc import Sequence
+from itertools import chain
+
+from pbspy.ifl import errors
+from pbspy.ifl.errors import BadValue, PbsError
+from pbspy.model.attributes import Change, Role
+from pbspy.model.formula import check_formula
+from pbspy.model.record import replace
+from pbspy.model.resources import find_resource
+from pbspy.model.site import Queue, Rules, Server
+from pbspy.model.site_attributes import QUEUE_ATTRIBUTES, SCHEDULER_ATTRIBUTES, SERVER_ATTRIBUTES
+from pbspy.server.core.access import Caller, owns_server, require
+from pbspy.server.core.indexes.fanouts import Accruing
+from pbspy.server.core.jobs import admit
+from pbspy.server.core.jobs.fanouts.adding import add_fanout
+from pbspy.server.core.state import State
+from pbspy.server.core.txn import Txn
+
+MAX_QUEUE_NAME = 15
+_OF_THE_SERVER = ("scheduling", "scheduler_iteration")
+
+
+def new_server(name: str) -> Server:
+    """With the values that a fresh OpenPBS shows, but for the history."""
+    return Server(
+        name=name,
+        resources_default={"ncpus": 1},
+        default_chunk={"ncpus": 1},
+        max_array_size=10_000,
+        job_history_enable=True,
+        inert={
+            "resend_term_delay": "5",
+            "pbs_license_min": "0",
+            "pbs_license_max": "2147483647",
+            "pbs_license_linger_time": "31536000",
+            "clear_topjob_estimates_enable": "False",
+            "max_job_sequence_id": "9999999",
+        },
+    )
+
+
+def set_server(txn: Txn, caller: Caller, changes: Sequence[Change]) -> None:
+    require(caller, Role.OPERATOR)
+    state, old = txn.state, txn.state.server
+    server = SERVER_ATTRIBUTES.apply(old, changes, caller.role, state.catalog)
+    # Each of these leads to root, which being a manager does not.
+    is_root = owns_server(state, caller.user, caller.host)
+    for name in "acl_roots", "default_qsub_arguments", "mailer", "resvport_hosts":
+        if not is_root and getattr(server, name) != getattr(old, name):
+            raise PbsError(
+                errors.UNAUTHORIZED, hint=f"only {state.owner} on the server's host may set {name}"
+            )
+    if server.default_queue and server.default_queue != old.default_queue:
+        admit.find_queue(state, server.default_queue)
+    if server.job_sort_formula and server.job_sort_formula != old.job_sort_formula:
+        check_formula(server.job_sort_formula, state.catalog)
+    for name in server.restrict_res_to_release_on_suspend:
+        find_resource(state.catalog, name)
+    _check_rules(state, server)
+    txn.put(server)
+    txn.hints += SERVER_ATTRIBUTES.warnings(changes)
+    if server.eligible_time_enable != old.eligible_time_enable:
+        add_fanout(txn, "", Accruing())
+
+
+def set_scheduler(txn: Txn, caller: Caller, changes: Sequence[Change]) -> None:
+    require(caller, Role.OPERATOR)
+    state = txn.state
+    if shared := [change for change in changes if change[0].lower() in _OF_THE_SERVER]:
+        set_server(txn, caller, shared)
+    own = [change for change in changes if change not in shared]
+    scheduler = SCHEDULER_ATTRIBUTES.apply(state.scheduler, own, caller.role, state.catalog)
+    if scheduler.job_sort_formula:
+        check_formula(scheduler.job_sort_formula, state.catalog)
+    txn.put(scheduler)
+    txn.hints += SCHEDULER_ATTRIBUTES.warnings(own)
+
+
+def create_queue(txn: Txn, caller: Caller, name: str, changes: Sequence[Change]) -> None:
+    require(caller, Role.MANAGER)
+    if len(name) > MAX_QUEUE_NAME:
+        raise PbsError(
+            errors.QUEUE_NAME_TOO_LONG, hint=f"a queue's name may have {MAX_QUEUE_NAME} characters"
+        )
+    if not re.fullmatch(r"[A-Za-z][-\w.]*", name, re.ASCII):
+        raise BadValue("a queue's name starts with a letter, and goes on with letters, digits, - and _")
+    if name in txn.state.queues:
+        raise PbsError(errors.QUEUE_EXISTS)
+    txn.put(Queue(name=name, position=next_queue_position(txn.state)))
+    set_queue(txn, caller, name, changes)
+
+
+def next_queue_position(state: State) -> int:
+    return max((queue.position for queue in state.queues.values()), default=-1) + 1
+
+
+def set_queue(txn: Txn, caller: Caller, name: str, changes: Sequence[Change]) -> None:
+    """An empty name means every queue."""
+    require(caller, Role.OPERATOR)
+    state = txn.state
+    chosen = [admit.find_queue(state, name)] if name.partition("@")[0] else list(state.queues.values())
+    for old in chosen:
+        queue = QUEUE_ATTRIBUTES.apply(old, changes, caller.role, state.catalog)
+        if queue.enabled and (not queue.kind or (queue.routes and not queue.route_destinations)):
+            raise PbsError(
+                errors.QUEUE_INCOMPLETE, hint="set queue_type first, and route_destinations for a route"
+            )
+        if queue.kind != old.kind and state.census[old.name].total():
+            raise PbsError(errors.BUSY, hint="a queue that has jobs cannot change its type")
+        if queue.kind == "Execution" and queue.route_destinations:
+            raise PbsError(errors.WRONG_QUEUE_TYPE).about("route_destinations")
+        for destination in queue.route_destinations:
+            admit.require_this_server(state, destination)
+        _check_rules(state, queue)
+        txn.put(queue)
+    txn.hints += QUEUE_ATTRIBUTES.warnings(changes)
+
+
+def delete_queue(txn: Txn, caller: Caller, name: str) -> None:
+    require(caller, Role.MANAGER)
+    state = txn.state
+    if name not in state.queues:
+        raise PbsError(errors.UNKNOWN_QUEUE)
+    queue = state.queues[name]
+    if queue.reservation or state.census[name].total() or any(n.queue == name for n in state.nodes.values()):
+        raise PbsError(errors.BUSY, hint="a job, a node or a reservation still uses the queue")
+    txn.remove(queue)
+    if state.server.default_queue == name:
+        txn.put(replace(state.server, default_queue=None))
+
+
+def _check_rules(state: State, rules: Rules) -> None:
+    for name in rules.default_chunk:
+        if not state.catalog[name].in_chunk:
+            raise PbsError(errors.NOT_A_CHUNK_RESOURCE).about(name, ": ")
+    for name in rules.node_group_key:
+        if not find_resource(state.catalog, name).type.startswith("string"):
+            raise BadValue(f"node_group_key needs string resources, and {name} is not one")
+    for name in chain(
+        rules.max_queued_res, rules.queued_jobs_threshold_res, rules.max_run_res, rules.max_run_res_soft
+    ):
+        if not state.catalog[name].numeric:
+            raise BadValue(f"{name} is not a number, a size or a duration, so it cannot have a limit")
+    if "select" in rules.resources_default or "place" in rules.resources_default:
+        from pbspy.model.grammar import parse_place, parse_select
+
+        parse_select(str(rules.resources_default.get("select", "1")), state.catalog)
+        parse_place(str(rules.resources_default.get("place", "free")), state.catalog)

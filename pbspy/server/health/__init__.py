@@ -1,0 +1,1 @@
+"""What the server knows of how well it and its peers work."""

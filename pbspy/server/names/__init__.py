@@ -1,0 +1,1 @@
+"""Users, groups and hosts, as the system's name services know them."""

@@ -1,0 +1,1 @@
+"""Telling people what became of their jobs, once it is durable."""

@@ -1,0 +1,1 @@
+"""The server's links to the scheduler and the MOMs."""

@@ -1,0 +1,1 @@
+"""Taking calls from clients and daemons, and finding out who calls."""

@@ -1,0 +1,1 @@
+"""A cluster in one folder on one host: `pbspy up` and `pbspy down`."""

@@ -1,0 +1,1 @@
+"""Setting up a cluster of many hosts: `pbspy init`, `invite`, `join` and `revoke`."""
