@@ -124,7 +124,7 @@ class Site:
     async def join(self, count: int) -> None:
         home, names = self.cluster.home, [f"n{number:05}" for number in range(count)]
         authority, conf = (trust_folder(home.path) / AUTHORITY_FILE).read_bytes(), home.conf()
-        token = enrolment.Token.new(MOM, server_addresses(conf), authority)
+        token = enrolment.JoinToken.new(MOM, server_addresses(conf), authority)
         asked = {"role": MOM, "names": names, "digest": enrolment.digest_of(token.secret), "seconds": 3600}
         with self.cluster.connect() as client:
             client.call("invite", json.dumps(asked))

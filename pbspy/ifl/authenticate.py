@@ -7,11 +7,11 @@ import os
 import sys
 
 from pbspy.ifl import errors, protocol
-from pbspy.ifl.channel import Channel, open_reserved, short_reply
+from pbspy.ifl.channel import PacketChannel, open_reserved, short_reply
 from pbspy.ifl.errors import PbsError
 
 
-def _ask(channel: Channel, user: str, method: str, port: int) -> int:
+def _ask(channel: PacketChannel, user: str, method: str, port: int) -> int:
     channel.send(protocol.encode_request(protocol.AUTHENTICATE, user, (method, "", port)))
     reply = short_reply(channel)
     if reply.code:
@@ -31,7 +31,7 @@ def vouch(server: tuple[str, int], client: tuple[str, int], user: str) -> None:
         channel.close()
 
 
-def _run_iff(channel: Channel, conf: dict[str, str]) -> None:
+def _run_iff(channel: PacketChannel, conf: dict[str, str]) -> None:
     import shutil
     import subprocess
 
@@ -69,7 +69,7 @@ def mark_of_elsewhere(authority: str) -> str:
     return f"not-for-{authority[-32:]}"  # the end of the certificate's signature
 
 
-def _show_munge(channel: Channel, user: str, conf: dict[str, str]) -> None:
+def _show_munge(channel: PacketChannel, user: str, conf: dict[str, str]) -> None:
     import grp
 
     from pbspy.ifl import munge
@@ -91,7 +91,7 @@ def _show_munge(channel: Channel, user: str, conf: dict[str, str]) -> None:
         raise PbsError(errors.BAD_CREDENTIAL, os.fsdecode(answer))
 
 
-def authenticate(channel: Channel, user: str, conf: dict[str, str]) -> None:
+def authenticate(channel: PacketChannel, user: str, conf: dict[str, str]) -> None:
     method = conf.get("PBS_AUTH_METHOD", "resvport").lower()
     if method == "munge":
         _show_munge(channel, user, conf)

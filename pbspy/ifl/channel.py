@@ -31,7 +31,7 @@ class Outage(PbsError):
         self.reason = reason
 
 
-class Channel:
+class PacketChannel:
     """Sends and receives whole packets. Failures are OSError, or DisError for bytes that are no packet."""
 
     def __init__(self, socket: _socket.socket) -> None:
@@ -84,12 +84,12 @@ def greeting(user: str) -> bytes:
     return protocol.encode_request(protocol.CONNECT, user, (), "pbspy")
 
 
-def greet(channel: Channel, user: str) -> protocol.Reply:
+def greet(channel: PacketChannel, user: str) -> protocol.Reply:
     channel.send(greeting(user))
     return short_reply(channel)
 
 
-def short_reply(channel: Channel) -> protocol.Reply:
+def short_reply(channel: PacketChannel) -> protocol.Reply:
     """From a server that is not trusted yet."""
     return protocol.decode_reply(channel.receive(_MAX_GREETING)[1])
 
@@ -98,7 +98,7 @@ def unix_peer_uid(socket: _socket.socket) -> int:
     return int.from_bytes(socket.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)[4:8], sys.byteorder)
 
 
-def open_unix(folder: str, name: str, timeout: float | None) -> Channel:
+def open_unix(folder: str, name: str, timeout: float | None) -> PacketChannel:
     # Going through a descriptor lifts the limit of 107 bytes on a socket's path.
     descriptor = os.open(folder, os.O_PATH | os.O_DIRECTORY)
     socket = _socket.socket(_socket.AF_UNIX)
@@ -110,10 +110,12 @@ def open_unix(folder: str, name: str, timeout: float | None) -> Channel:
     finally:
         os.close(descriptor)
     socket.settimeout(timeout)
-    return Channel(socket)
+    return PacketChannel(socket)
 
 
-def _connect_tcp(address: tuple[str, int], source: tuple[str, int] | None, timeout: float | None) -> Channel:
+def _connect_tcp(
+    address: tuple[str, int], source: tuple[str, int] | None, timeout: float | None
+) -> PacketChannel:
     socket = _socket.socket()
     try:
         socket.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_NODELAY, 1)
@@ -130,7 +132,7 @@ def _connect_tcp(address: tuple[str, int], source: tuple[str, int] | None, timeo
         socket.close()
         raise
     socket.settimeout(timeout)
-    return Channel(socket)
+    return PacketChannel(socket)
 
 
 def resolve(host: str) -> str:
@@ -138,11 +140,11 @@ def resolve(host: str) -> str:
     return str(_socket.getaddrinfo(os.fsencode(host), None, _socket.AF_INET, _socket.SOCK_STREAM)[0][4][0])
 
 
-def open_tcp(host: str, port: int, timeout: float | None) -> Channel:
+def open_tcp(host: str, port: int, timeout: float | None) -> PacketChannel:
     return _connect_tcp((resolve(host), port), None, timeout)
 
 
-def open_reserved(address: tuple[str, int], source_host: str) -> Channel:
+def open_reserved(address: tuple[str, int], source_host: str) -> PacketChannel:
     """Connect from a port below 1024, which takes root."""
     import errno
 

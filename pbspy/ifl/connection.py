@@ -7,7 +7,7 @@ import os
 import pwd
 
 from pbspy.ifl import errors, protocol
-from pbspy.ifl.channel import Channel, Outage, greet, open_tcp, open_unix, unix_peer_uid
+from pbspy.ifl.channel import Outage, PacketChannel, greet, open_tcp, open_unix, unix_peer_uid
 from pbspy.ifl.conf import DEFAULT_PORT, read_conf, require_server_account
 from pbspy.ifl.dis import DisError
 from pbspy.ifl.errors import PbsError
@@ -65,7 +65,7 @@ def _is_the_sites(server: str, conf: dict[str, str]) -> bool:
     return (not port or port in ports) and _is_own(host, conf)
 
 
-def _open_channel(server: str, conf: dict[str, str], timeout: float | None) -> tuple[Channel, bool]:
+def _open_channel(server: str, conf: dict[str, str], timeout: float | None) -> tuple[PacketChannel, bool]:
     """A channel to `host[:port]`, and whether it is the server's Unix socket."""
     host, _, port = server.partition(":")
     own_port = conf.get("PBS_BATCH_SERVICE_PORT", str(DEFAULT_PORT))
@@ -96,10 +96,10 @@ class Connection:
         self.user = user_name()
         self.is_pbspy = False
         self._timeout = timeout
-        self._channel: Channel | None = None
+        self._channel: PacketChannel | None = None
         self._awaiting_reply = False
 
-    def open(self) -> Channel:
+    def open(self) -> PacketChannel:
         if self._awaiting_reply:
             # The rest of an abandoned listing would pass for the next reply.
             self.close()
@@ -128,7 +128,7 @@ class Connection:
 
             authenticate(self._channel, self.user, self.conf)
 
-    def _check(self, channel: Channel, local: bool) -> Reply | None:
+    def _check(self, channel: PacketChannel, local: bool) -> Reply | None:
         """Returns the answer to the greeting, which only TCP needs."""
         if local:
             require_server_account(unix_peer_uid(channel.socket), self.conf, "server.sock")
@@ -150,7 +150,7 @@ class Connection:
             return Outage(self.server, error.strerror or str(error), hint=hint)
         return Outage(self.server, f"Unreadable reply: {error}", errors.PROTOCOL)
 
-    def send(self, request_type: int, body: Sequence[object] = (), extension: str = "") -> Channel:
+    def send(self, request_type: int, body: Sequence[object] = (), extension: str = "") -> PacketChannel:
         packet = protocol.encode_request(request_type, self.user, body, extension)
         channel = self.open()
         self._awaiting_reply = request_type not in protocol.UNANSWERED
@@ -166,7 +166,7 @@ class Connection:
             raise self._lost(error) from error
         return channel
 
-    def receive(self, channel: Channel) -> Reply:
+    def receive(self, channel: PacketChannel) -> Reply:
         if channel is not self._channel:
             raise Outage(self.server, "Another request was made before this listing was read to its end")
         try:

@@ -10,7 +10,15 @@ import os
 import select
 import time
 
-from pbspy.ifl.channel import Channel, greeting, open_tcp, open_unix, resolve, short_reply, unix_peer_uid
+from pbspy.ifl.channel import (
+    PacketChannel,
+    greeting,
+    open_tcp,
+    open_unix,
+    resolve,
+    short_reply,
+    unix_peer_uid,
+)
 from pbspy.ifl.conf import require_server_account
 from pbspy.ifl.dis import DisError
 from pbspy.ifl.errors import PbsError
@@ -29,7 +37,7 @@ _FIRST_CHECK_SECONDS = 2
 _THIS_HOST = ""
 
 
-def _is_readable(channel: Channel, seconds: float) -> bool:
+def _is_readable(channel: PacketChannel, seconds: float) -> bool:
     watch = select.poll()
     watch.register(channel.socket.fileno(), select.POLLIN)
     return bool(watch.poll(seconds * 1000))
@@ -42,7 +50,7 @@ class Pair:
         self._patience: dict[str, float] = {}
         self._hosts = [conf.get("PBS_PRIMARY") or conf["PBS_SERVER"], conf["PBS_SECONDARY"]]
 
-    def find_leader(self) -> tuple[Channel, bool, Reply]:
+    def find_leader(self) -> tuple[PacketChannel, bool, Reply]:
         """A channel, whether it is the server's Unix socket, and the answer to its greeting."""
         places = [_THIS_HOST] * os.path.exists(f"{self._home}/server.sock") + self._hosts
         try:
@@ -56,9 +64,9 @@ class Pair:
         self._watch(channel, place)
         return channel, place == _THIS_HOST, reply
 
-    def _first_to_answer(self, places: list[str], seconds: float) -> tuple[str, Channel, Reply]:
+    def _first_to_answer(self, places: list[str], seconds: float) -> tuple[str, PacketChannel, Reply]:
         """A greeting stays open while the others are tried, so a slow leader is not given up."""
-        deadline, greeted = time.monotonic() + seconds, dict[str, Channel]()
+        deadline, greeted = time.monotonic() + seconds, dict[str, PacketChannel]()
         failure: OSError | DisError | PbsError = TimeoutError("timed out")
         try:
             while time.monotonic() < deadline:
@@ -82,12 +90,12 @@ class Pair:
             for channel in greeted.values():
                 channel.close()
 
-    def _open(self, place: str) -> Channel:
+    def _open(self, place: str) -> PacketChannel:
         if place == _THIS_HOST:
             return open_unix(self._home, "server.sock", _CONNECT_SECONDS)
         return open_tcp(place, self._port, _CONNECT_SECONDS)
 
-    def _check(self, place: str, channel: Channel) -> Reply:
+    def _check(self, place: str, channel: PacketChannel) -> Reply:
         """Each try gets twice the time of the last, so that neither a staller nor a busy leader decides."""
         seconds = self._patience.get(place, _FIRST_CHECK_SECONDS)
         self._patience[place] = min(2 * seconds, SEARCH_SECONDS / 2)
@@ -106,7 +114,7 @@ class Pair:
             verify_server(channel, reply, self._user, self._conf, is_the_sites=True)
         return reply
 
-    def _watch(self, channel: Channel, place: str) -> None:
+    def _watch(self, channel: PacketChannel, place: str) -> None:
         """While a reply is awaited, ask now and then whether the other server has taken over."""
 
         def wait_for_reply() -> None:

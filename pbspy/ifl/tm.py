@@ -6,7 +6,7 @@ import os
 import time
 
 from pbspy.ifl import dis, protocol
-from pbspy.ifl.channel import Channel, open_tcp
+from pbspy.ifl.channel import PacketChannel, open_tcp
 from pbspy.ifl.loopback import peer_uid, root_uid
 
 TYPE_CHECKING = False
@@ -57,7 +57,7 @@ def announced_port(aux_folder: str) -> int | None:
         return None
 
 
-class Session:
+class TmSession:
     """Requests are sent at once and return an event number; `results` yields the replies as they come.
 
     If the MOM restarts meanwhile, whatever is safe to ask twice is asked again. Another user who has taken
@@ -67,18 +67,18 @@ class Session:
     def __init__(self, port: int, job_id: str, cookie: str = "", task: int = 0, aux_folder: str = "") -> None:
         self._port, self._task, self._aux_folder = port, task, aux_folder
         self._opening = PREAMBLE + dis.string(job_id) + dis.string(cookie)
-        self._channel: Channel | None = None
+        self._channel: PacketChannel | None = None
         self._events = 0
         self._open: dict[int, tuple[int, bytes]] = {}
         self._lost: list[int] = []
         self._patience = _RESTART_SECONDS if cookie else 0
 
     @staticmethod
-    def inside_job() -> Session:
+    def inside_job() -> TmSession:
         try:
             port, task = int(os.environ["PBS_MOMPORT"]), int(os.environ["PBS_TASKNUM"], 16)
             aux_folder = os.path.dirname(os.environ.get("PBS_NODEFILE", ""))
-            return Session(port, os.environ["PBS_JOBID"], os.environ["PBS_JOBCOOKIE"], task, aux_folder)
+            return TmSession(port, os.environ["PBS_JOBID"], os.environ["PBS_JOBCOOKIE"], task, aux_folder)
         except (KeyError, ValueError):
             raise TmError(BAD_ENVIRONMENT) from None
 
@@ -144,7 +144,7 @@ class Session:
             del self._open[event]
             self._lost.append(event)
 
-    def _connected(self) -> Channel:
+    def _connected(self) -> PacketChannel:
         deadline = time.monotonic() + self._patience
         while self._channel is None:
             try:
@@ -155,7 +155,7 @@ class Session:
                 time.sleep(0.2)
         return self._channel
 
-    def _call(self) -> Channel:
+    def _call(self) -> PacketChannel:
         if self._aux_folder:
             self._port = announced_port(self._aux_folder) or self._port
         channel = open_tcp("127.0.0.1", self._port, None)

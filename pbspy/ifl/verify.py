@@ -15,12 +15,12 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     import ssl
 
-    from pbspy.ifl.channel import Channel
+    from pbspy.ifl.channel import PacketChannel
     from pbspy.ifl.protocol import Reply
 
 
 def verify_server(
-    channel: Channel, greeting: Reply, user: str, conf: dict[str, str], is_the_sites: bool
+    channel: PacketChannel, greeting: Reply, user: str, conf: dict[str, str], is_the_sites: bool
 ) -> None:
     """Raises PbsError for an impostor. `is_the_sites` says that the name which was called is in pbs.conf."""
     if greeting.code:
@@ -84,7 +84,7 @@ def _context(authority: str | None) -> ssl.SSLContext:
     return context
 
 
-def _start_tls(channel: Channel, user: str, context: ssl.SSLContext, place: str) -> str:
+def _start_tls(channel: PacketChannel, user: str, context: ssl.SSLContext, place: str) -> str:
     """Returns the role in the other side's certificate."""
     import ssl
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from pbspy.cli.lib.command import Command, Failure, execute
 from pbspy.cli.lib.options import UsageError
-from pbspy.cli.submit.interactive import Listener, Session, as_exit_code
+from pbspy.cli.submit.interactive import InteractiveSession, Listener, as_exit_code
 from pbspy.cli.submit.job_options import MAX_NAME, is_name_character
 from pbspy.cli.submit.qsub_options import parse_words
 from pbspy.cli.submit.submitter import prepare_job, report_refusal
@@ -100,7 +100,7 @@ def _attend(
     return None, LOST
 
 
-def _join(session: Session, on_terminal: bool) -> int | None:
+def _join(session: InteractiveSession, on_terminal: bool) -> int | None:
     if not on_terminal:
         return join_streams(session.node)
     session.run()

@@ -17,7 +17,7 @@ from pbspy.server.notify.endings import Endings
 from pbspy.server.notify.mail import Mail
 from pbspy.server.peers.mom_links import MomLinks
 from pbspy.server.peers.scheduler_link import SchedulerLink
-from pbspy.server.port.connection import Connection
+from pbspy.server.port.connection import ClientConnection
 from pbspy.server.site import Site
 from pbspy.server.tickets import Tickets
 
@@ -55,7 +55,7 @@ class Draft:
 class Session:
     """One client's conversation."""
 
-    def __init__(self, services: Services, connection: Connection) -> None:
+    def __init__(self, services: Services, connection: ClientConnection) -> None:
         self.services, self.connection = services, connection
         self.site, self.state, self.hooks = services.site, services.site.state, services.hooks
         self.caller = Caller("", "", Role.USER)

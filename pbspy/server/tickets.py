@@ -11,9 +11,9 @@ from contextlib import contextmanager
 
 from pbspy.ifl.errors import BadValue
 from pbspy.link.shares import FairSemaphore
-from pbspy.server.port.connection import Connection
+from pbspy.server.port.connection import ClientConnection
 from pbspy.server.site import Site
-from pbspy.server.store.interface import Search
+from pbspy.server.store.interface import HistorySearch
 
 TICKETS = range(1, 1 << 63)
 # The clock may have been set back, or be another server's.
@@ -27,13 +27,13 @@ JOBS_AT_ONCE = 20_000
 class Tickets:
     def __init__(self, site: Site) -> None:
         self._site = site
-        self._in_hand: dict[tuple[str, int], Connection] = {}
+        self._in_hand: dict[tuple[str, int], ClientConnection] = {}
         # The question can overtake the submission, which came on another connection.
         self._redeemed: defaultdict[str, OrderedDict[int, None]] = defaultdict(OrderedDict)
         self._searches = FairSemaphore(SEARCHES_AT_ONCE, each=1)
 
     @contextmanager
-    def in_hand(self, user: str, ticket: int, connection: Connection) -> Iterator[None]:
+    def in_hand(self, user: str, ticket: int, connection: ClientConnection) -> Iterator[None]:
         if ticket not in TICKETS or (user, ticket) in self._in_hand or ticket in self._redeemed.get(user, ()):
             raise BadValue("each submission needs a ticket of its own, from 1 to 2^63 - 1")
         self._in_hand[user, ticket] = connection
@@ -71,7 +71,7 @@ class Tickets:
     async def _in_history(self, user: str, ticket: int, since: int) -> str:
         await self._site.durable()
         archive, last = self._site.archive, 1 << 62
-        wanted = Search(since, (last, last, last), owner=user)
+        wanted = HistorySearch(since, (last, last, last), owner=user)
         while rows := await archive.search(wanted):
             for _, job in rows:
                 if job and job.ticket == ticket:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pbspy.cli.pbs.qmgr.directive import Directive, Item, Mistake, parse
+from pbspy.cli.pbs.qmgr.directive import Directive, DirectiveError, Item, parse
 from pbspy.cli.pbs.qmgr.source import Source
 from pbspy.ifl.errors import PbsError
 from pbspy.model import site_attributes
@@ -63,7 +63,7 @@ def read_site(path: Path) -> SimulatedSite:
             check_formula(formula, site.catalog)
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror}") from None
-    except Mistake as error:
+    except DirectiveError as error:
         cause = error.cause or str(error).splitlines()[0].removeprefix("qmgr: ")
         raise BadInput(f"{path}, line {source.line}: {cause}") from None
     except PbsError as error:
@@ -74,7 +74,7 @@ def read_site(path: Path) -> SimulatedSite:
 def _obey(directive: Directive, site: SimulatedSite) -> list[str]:
     """Why each setting that was skipped was."""
     if directive.verb in ("active", "delete"):
-        raise Mistake(f"a simulation takes create, set and unset, not {directive.verb}", 1)
+        raise DirectiveError(f"a simulation takes create, set and unset, not {directive.verb}", 1)
     if directive.verb not in ("create", "set", "unset") or "hook" in directive.kind:
         return []
     named = directive.second or directive.verb == "create" or directive.kind not in ("server", "sched")
@@ -110,7 +110,7 @@ def _change(directive: Directive, name: str, item: Item, site: SimulatedSite) ->
     kind = directive.kind
     operation = UNSET if directive.verb == "unset" else _OPERATIONS.get(item.operator)
     if operation is None:
-        raise Mistake(f"{item.name} needs a value", 1)
+        raise DirectiveError(f"{item.name} needs a value", 1)
     if attribute.lower() in _NOT_SIMULATED or (kind == "sched" and name != "default"):
         return
     # OpenPBS prints the entries of one limit as a row of `=` lines.
@@ -134,7 +134,7 @@ def _change(directive: Directive, name: str, item: Item, site: SimulatedSite) ->
     elif name in objects[kind]:
         objects[kind][name] = changed(objects[kind][name])
     else:
-        raise Mistake(f"no earlier line creates the {kind} {name}", 1)
+        raise DirectiveError(f"no earlier line creates the {kind} {name}", 1)
 
 
 def _redefined(resource: Resource, item: Item) -> Resource:
@@ -142,4 +142,4 @@ def _redefined(resource: Resource, item: Item) -> Resource:
         return replace(resource, flags=item.value)
     if item.name.lower() == "type" and item.value.lower() in _TYPES:
         return replace(resource, type=item.value.lower())
-    raise Mistake(f"a resource has a flag and a type, which is one of {', '.join(_TYPES)}", 1)
+    raise DirectiveError(f"a resource has a flag and a type, which is one of {', '.join(_TYPES)}", 1)

@@ -1,5 +1,5 @@
 """How a subcommand gives up."""
 
 
-class Failure(Exception):
+class SubcommandFailure(Exception):
     """Ends a command with this message and exit status 1."""

@@ -5,7 +5,7 @@ import sys
 from importlib import import_module
 
 from pbspy.ifl import Outage, PbsError
-from pbspy.tool.failure import Failure
+from pbspy.tool.failure import SubcommandFailure
 
 # Name, module and summary. Each module has `main(argv: list[str]) -> int`, and only one is imported.
 COMMANDS = {
@@ -81,6 +81,6 @@ def main() -> int:
         return 130
     except BrokenPipeError:
         os._exit(141)  # An ordinary exit would try to flush again, and complain.
-    except (Failure, PbsError, OSError) as error:
+    except (SubcommandFailure, PbsError, OSError) as error:
         print(f"pbspy {name}: {_explain(error)}", file=sys.stderr)
         return 1

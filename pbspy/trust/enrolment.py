@@ -47,7 +47,7 @@ class Grant(Message, frozen=True):
     database_url: str = ""
 
 
-class Token(NamedTuple):
+class JoinToken(NamedTuple):
     """The pin lets a host recognise the server, and the secret lets the server recognise the host."""
 
     role: str
@@ -56,7 +56,7 @@ class Token(NamedTuple):
     secret: str
 
     @classmethod
-    def new(cls, role: str, servers: Sequence[Address], authority: bytes) -> "Token":
+    def new(cls, role: str, servers: Sequence[Address], authority: bytes) -> "JoinToken":
         return cls(role, servers, pin_of(authority), secrets.token_hex(16))
 
     @classmethod
@@ -94,7 +94,7 @@ async def _authority_at(address: Address, pin: str) -> bytes:
     return grant.certificate
 
 
-async def fetch_authority(token: Token) -> bytes:
+async def fetch_authority(token: JoinToken) -> bytes:
     failures = []
     for host, port in token.servers:
         try:
@@ -122,7 +122,7 @@ async def _apply(
     return grant
 
 
-async def join(token: Token, authority: bytes, name: str, public_key: bytes) -> Grant:
+async def join(token: JoinToken, authority: bytes, name: str, public_key: bytes) -> Grant:
     context = client_context()
     context.load_verify_locations(cadata=authority.decode())
     return await _apply(token.servers, context, JOIN, Application(public_key, token.role, name, token.secret))

@@ -12,7 +12,7 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pbspy.ifl import Client, Outage, protocol
 from pbspy.ifl.calls.named import AnswerT, AskedT, NamedCall
 from pbspy.ifl.calls.web import BEARER, BearerAnswer
-from pbspy.ifl.channel import Channel
+from pbspy.ifl.channel import PacketChannel
 from pbspy.ifl.connection import Connection, default_server
 from pbspy.web.refusals import Refusal, explained
 from pbspy.web.sharing import caller_of, shares_of
@@ -30,10 +30,10 @@ class BearerConnection(Connection):
     def __init__(self, conf: dict[str, str], token: str, timeout: float = PATIENCE) -> None:
         super().__init__(default_server(conf), conf, timeout)
         self._token = token
-        self._presented_on: Channel | None = None
+        self._presented_on: PacketChannel | None = None
         self.bearer = BearerAnswer(user="", role="")
 
-    def open(self) -> Channel:
+    def open(self) -> PacketChannel:
         channel = super().open()
         if channel is not self._presented_on:
             self._presented_on = channel

@@ -3,7 +3,7 @@
 import pytest
 
 from pbspy.tool.admin.hook import main
-from pbspy.tool.failure import Failure
+from pbspy.tool.failure import SubcommandFailure
 
 
 def test_it_shows_the_verdict_the_changes_and_the_log(write, capsys):
@@ -36,5 +36,5 @@ def test_it_shows_where_a_hook_failed(write, capsys):
 
 
 def test_a_syntax_error_names_its_line(write):
-    with pytest.raises(Failure, match="line 2"):
+    with pytest.raises(SubcommandFailure, match="line 2"):
         main(["test", str(write("import pbs\nprint 'old'\n"))])

@@ -4,7 +4,7 @@ import pytest
 
 from pbspy.model.chunks import Chunk, Place
 from pbspy.model.values import Size
-from pbspy.tool.failure import Failure
+from pbspy.tool.failure import SubcommandFailure
 
 
 @pytest.fixture
@@ -105,7 +105,7 @@ def test_log_only_reports_and_changes_nothing(run):
     ],
 )
 def test_a_plugin_that_cannot_load_says_where_and_why(pbs_hook, write, source, config, problem):
-    with pytest.raises(Failure, match=problem):
+    with pytest.raises(SubcommandFailure, match=problem):
         pbs_hook(
             write(f"from pbspy.hooks.api import Duration, Settings, hookimpl\n{source}\n"), config=config
         )

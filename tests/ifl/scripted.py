@@ -6,7 +6,7 @@ import threading
 from contextlib import contextmanager, suppress
 
 from pbspy.ifl import protocol
-from pbspy.ifl.channel import Channel
+from pbspy.ifl.channel import PacketChannel
 
 
 @contextmanager
@@ -15,7 +15,7 @@ def serving(address, answer):
 
     class Handler(socketserver.BaseRequestHandler):
         def handle(self):
-            channel = Channel(self.request)
+            channel = PacketChannel(self.request)
             with suppress(OSError):
                 while (reply := answer(protocol.decode_request(channel.receive()[1]), channel)) is not None:
                     channel.send(reply)

@@ -34,7 +34,7 @@ def start(rig, **fields):
 
 
 def session_in(variables):
-    return tm.Session(int(variables["PBS_MOMPORT"]), variables["PBS_JOBID"], variables["PBS_JOBCOOKIE"], 1)
+    return tm.TmSession(int(variables["PBS_MOMPORT"]), variables["PBS_JOBID"], variables["PBS_JOBCOOKIE"], 1)
 
 
 def test_a_cookie_works_for_the_jobs_owner_and_for_no_other_user(public_rig):

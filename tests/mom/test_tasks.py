@@ -80,7 +80,7 @@ def test_tasks_survive_a_restart_of_both_moms(pair):
 def test_a_spawn_that_meets_a_restart_of_the_sister_goes_through(pair):
     job = pair.start("echo $PBS_MOMPORT $PBS_JOBCOOKIE > $PBS_JOBID; exec sleep 100", moms=BOTH)
     port, cookie = written(pair.work / job.id).split()
-    session = tm.Session(int(port), job.id, cookie, 1)
+    session = tm.TmSession(int(port), job.id, cookie, 1)
     session.wait(session.spawn(1, ["true"], {}))
     pair.moms["n2"].send_signal(signal.SIGSTOP)
     lost = session.spawn(1, ["echo", "once"], {})
@@ -127,12 +127,12 @@ def test_tm_needs_the_cookie_and_shrugs_off_bad_input(pair):
     job = pair.start("echo $PBS_MOMPORT $PBS_JOBCOOKIE > door; exec sleep 100", moms=BOTH)
     port, cookie = written(pair.work / "door").split()
     with pytest.raises(tm.TmError, match="no such job"):
-        tm.Session(int(port), job.id, "0" * 32, 1).nodes()
+        tm.TmSession(int(port), job.id, "0" * 32, 1).nodes()
     for junk in b"not a packet at all", protocol.packet(b"+2+2x"), b"PKTV1\0\0\xff\xff\xff\xff":
         with socket.create_connection(("127.0.0.1", int(port))) as caller:
             caller.sendall(junk)
             assert caller.recv(1) == b""
-    session = tm.Session(int(port), job.id, cookie, 1)
+    session = tm.TmSession(int(port), job.id, cookie, 1)
     assert session.nodes() == [0, 1]
     with pytest.raises(tm.TmError):
         session.wait(session.spawn(2, ["true"], {}))

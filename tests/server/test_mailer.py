@@ -7,7 +7,7 @@ import os
 import pytest
 
 from pbspy.server.notify import mailer
-from pbspy.server.notify.mailer import Envelope, Letter, Mailer
+from pbspy.server.notify.mailer import Letter, Mailer, OutgoingMail
 from tests.support.waiting import until
 
 
@@ -26,7 +26,9 @@ class Box:
         (folder / "sent").touch()
 
     def post(self, owner, *recipients, lines=("text",)):
-        self.mailer.post(Envelope(str(self.program), "adm", Letter(owner, recipients, "news", list(lines))))
+        self.mailer.post(
+            OutgoingMail(str(self.program), "adm", Letter(owner, recipients, "news", list(lines)))
+        )
 
     def open(self):
         (self.folder / "opened").touch()

@@ -16,7 +16,7 @@ from pbspy.server.core.stored import startup
 from pbspy.server.site import Site
 from pbspy.server.status import unshowable
 from pbspy.server.store import open_store
-from pbspy.server.store.interface import Search
+from pbspy.server.store.interface import HistorySearch
 
 
 @pytest.fixture
@@ -80,7 +80,7 @@ def test_a_search_of_the_history_holds_up_neither_a_script_nor_a_lookup(with_sit
         await site.durable()
         over = threading.Event()
         site.archive.scans.submit(over.wait)
-        search = asyncio.create_task(site.archive.search(Search(0, (1 << 62, 0, 0))))
+        search = asyncio.create_task(site.archive.search(HistorySearch(0, (1 << 62, 0, 0))))
         try:
             assert await site.archive.script(site.state.jobs["1.head"]) == b"true"
             assert await site.archive.finished([(5, -1)]) == {}

@@ -39,11 +39,11 @@ class Head:
         self.authority.equip("localhost")
 
     def invite(self, *arguments):
-        return enrolment.Token.parse(self.cluster.run("pbspy", "invite", *arguments).stdout)
+        return enrolment.JoinToken.parse(self.cluster.run("pbspy", "invite", *arguments).stdout)
 
     def token_for(self, name):
         """What `invite` does, without the cost of a command."""
-        token = enrolment.Token.new(MOM, self.servers, self.authority.certificate)
+        token = enrolment.JoinToken.new(MOM, self.servers, self.authority.certificate)
         asked = {"role": MOM, "names": [name], "digest": enrolment.digest_of(token.secret), "seconds": 3600}
         with self.cluster.connect() as client:
             client.call("invite", json.dumps(asked))

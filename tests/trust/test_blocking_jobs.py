@@ -11,7 +11,7 @@ import pytest
 
 from pbspy.cli.submit.blocking import Waiter
 from pbspy.ifl import PbsError, Status, errors, protocol
-from pbspy.ifl.channel import Channel
+from pbspy.ifl.channel import PacketChannel
 from pbspy.model.job import Job
 from pbspy.server.names.users import Accounts
 from pbspy.server.notify import callbacks
@@ -40,7 +40,7 @@ def test_stock_qsub_hears_of_the_end(cluster):
     with socket.create_server(("127.0.0.1", 0)) as qsub, cluster.connect() as client:
         job_id = client.submit({"block": str(qsub.getsockname()[1])}, b"exit 3")
         with qsub.accept()[0] as server:
-            assert protocol.decode_block_notice(Channel(server).receive()[1]) == (job_id, "", 3)
+            assert protocol.decode_block_notice(PacketChannel(server).receive()[1]) == (job_id, "", 3)
 
 
 def test_another_user_on_the_port_is_told_nothing():

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from pbspy.ifl import Outage, PbsError, connect, failover, protocol, verify
-from pbspy.ifl.channel import Channel, greet, open_tcp
+from pbspy.ifl.channel import PacketChannel, greet, open_tcp
 from pbspy.ifl.tunnel import Tunnel
 from pbspy.link.tls import MOM, SERVER, Peer, client_context
 from pbspy.tool.host.home import Home
@@ -57,7 +57,7 @@ def impostor(listener, authority="", context=None):
     seen = []
 
     def serve(caller):
-        channel = Channel(caller)
+        channel = PacketChannel(caller)
         while True:
             seen.append(protocol.decode_request(channel.receive()[1]).type)
             is_greeting = seen[-1] == protocol.CONNECT
@@ -77,7 +77,7 @@ def on_free_port(conf):
 @pytest.fixture
 def sent(monkeypatch):
     """All that the client has put on the wire."""
-    sent, real_send = bytearray(), Channel.send
+    sent, real_send = bytearray(), PacketChannel.send
 
     class Tap:
         def __init__(self, real):
@@ -94,7 +94,7 @@ def sent(monkeypatch):
         finally:
             channel.socket = real
 
-    monkeypatch.setattr(Channel, "send", send)
+    monkeypatch.setattr(PacketChannel, "send", send)
     return sent
 
 
@@ -184,7 +184,7 @@ def test_without_an_authority_another_users_port_on_this_host_is_refused(conf):
     with acting_as("nobody"):
         listener, conf = on_free_port(conf)
         caller = open_tcp(*listener.getsockname(), 60)
-        called = Channel(listener.accept()[0])
+        called = PacketChannel(listener.accept()[0])
     called.send(protocol.reply_greeting(""))
     with pytest.raises(PbsError, match="belongs to uid 65534"):
         verify.verify_server(caller, greet(caller, "root"), "root", conf, is_the_sites=True)
@@ -222,7 +222,7 @@ def test_a_credential_that_another_server_was_shown_is_no_good_at_the_sites(head
     (head.cluster.home / "munge.sock").symlink_to(munged)
 
     def steal(caller):
-        channel = Channel(caller)
+        channel = PacketChannel(caller)
         for _ in "connect", "authenticate":
             channel.receive()
             channel.send(protocol.reply_none())

@@ -73,8 +73,8 @@ def test_a_token_survives_being_pasted(head):
     token = head.invite("pasted")
     text = token.spelled()
     for pasted in f"\ufeff{text}\r\n", f"\n\t{text[:50]}\n{text[50:]} ", text.upper():
-        assert enrolment.Token.parse(pasted) == token
-    assert not any(map(enrolment.Token.parse, ["", text[:-1], text + text]))
+        assert enrolment.JoinToken.parse(pasted) == token
+    assert not any(map(enrolment.JoinToken.parse, ["", text[:-1], text + text]))
 
 
 def test_a_node_cannot_pose_as_another_or_as_the_scheduler(head):

@@ -10,7 +10,7 @@ from benchmarks import rig
 from benchmarks.limits.measure import Meter, scenario, until_resting
 from benchmarks.limits.scenarios.store import HELD, numbered, stored_jobs, waiting
 from pbspy.ifl import Client, PbsError, dis, protocol
-from pbspy.ifl.channel import Channel, greet, open_tcp, open_unix
+from pbspy.ifl.channel import PacketChannel, greet, open_tcp, open_unix
 from pbspy.server.port.commons import MAX_CONNECTIONS_PER_USER
 from pbspy.server.port.connection import MAX_PACKET
 from pbspy.server.requests.calls import CALLS
@@ -32,7 +32,7 @@ def allow_many_files() -> None:
 
 
 @contextmanager
-def crowd(cluster: rig.Cluster, size: int) -> Iterator[list[Channel]]:
+def crowd(cluster: rig.Cluster, size: int) -> Iterator[list[PacketChannel]]:
     """Of another user than the bystander, where this account can be one."""
     allow_many_files()
     own = os.geteuid()
@@ -48,7 +48,7 @@ def crowd(cluster: rig.Cluster, size: int) -> Iterator[list[Channel]]:
         yield channels
 
 
-def last_part(channel: Channel) -> None:
+def last_part(channel: PacketChannel) -> None:
     while protocol.decode_reply(channel.receive()[1]).more:
         pass
 

@@ -21,7 +21,7 @@ SCRIPT = "echo $PBS_MOMPORT $PBS_JOBCOOKIE > {0}.new; mv {0}.new {0}; exec sleep
 class RunningJob:
     def __init__(self, job_id: str, port: int, cookie: str) -> None:
         self.id, self.port, self.cookie = job_id, port, cookie
-        self.session = tm.Session(port, job_id, cookie, 1)
+        self.session = tm.TmSession(port, job_id, cookie, 1)
 
     def packet(self, command: int, body: bytes = b"") -> bytes:
         opening = tm.PREAMBLE + dis.string(self.id) + dis.string(self.cookie)

@@ -6,7 +6,7 @@ import os
 import sys
 
 from pbspy.cli.lib.ids import complete_id
-from pbspy.cli.lib.options import Inquiry, UsageError
+from pbspy.cli.lib.options import HelpWanted, UsageError
 from pbspy.ifl.channel import Outage
 from pbspy.ifl.client import Client, connect
 from pbspy.ifl.conf import load_conf
@@ -117,9 +117,9 @@ def _attempt(command: Command, manual: str, body: Callable[[Command], int], outa
     usage = manual.partition("\n\n")[0].rstrip("\n") + "\n"
     try:
         if list(command.argv) in (["--help"], ["--version"]):
-            raise Inquiry(command.argv[0][2:])
+            raise HelpWanted(command.argv[0][2:])
         return body(command)
-    except Inquiry as inquiry:
+    except HelpWanted as inquiry:
         sys.stdout.write(manual if inquiry.args[0] == "help" else f"pbs_version = {PBS_VERSION}\n")
         return 0
     except UsageError as error:

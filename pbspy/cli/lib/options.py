@@ -19,7 +19,7 @@ class UsageError(Exception):
         self.status = status
 
 
-class Inquiry(Exception):
+class HelpWanted(Exception):
     """`--help` or `--version` stood among the options."""
 
 
@@ -55,7 +55,7 @@ def parse_options(
             elif name in long and not equals:
                 options.append((name, ""))
             elif word in ("--help", "--version"):
-                raise Inquiry(name)
+                raise HelpWanted(name)
             else:
                 raise UsageError(f"unrecognized option '{word}'", status=status)
         else:

@@ -7,7 +7,7 @@ import signal
 
 from pbspy.cli.lib.command import Command, Failure, run
 from pbspy.cli.lib.options import UsageError, illegal, parse_options
-from pbspy.ifl.tm import Session, TmError
+from pbspy.ifl.tm import TmError, TmSession
 
 MANUAL = """\
 usage: pbs_attach [-j job] [-m port] -p pid
@@ -42,7 +42,7 @@ def _port(command: Command, given: str | None) -> int:
 def _attach(command: Command, flags: dict[str, str], pids: list[int]) -> None:
     job_id = flags.get("j", os.environ.get("PBS_JOBID", ""))
     aux_folder = "" if "m" in flags else os.path.dirname(os.environ.get("PBS_NODEFILE", ""))
-    session = Session(_port(command, flags.get("m")), job_id, aux_folder=aux_folder)
+    session = TmSession(_port(command, flags.get("m")), job_id, aux_folder=aux_folder)
     for pid in pids:
         try:
             session.attach(pid)

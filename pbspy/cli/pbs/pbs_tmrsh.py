@@ -8,7 +8,7 @@ import pwd
 from pbspy.cli.lib.command import Command, Failure, run
 from pbspy.cli.lib.options import UsageError, parse_options
 from pbspy.ifl.channel import resolve
-from pbspy.ifl.tm import Session, TmError
+from pbspy.ifl.tm import TmError, TmSession
 
 MANUAL = """\
 usage: pbs_tmrsh [-n] [-x] [-l user] host [-n] [-l user] command [argument...]
@@ -64,7 +64,7 @@ def body(command: Command) -> int:
     if user is not None and user != pwd.getpwuid(os.getuid()).pw_name:
         raise Failure(f"cannot run a task as {user}", _ERROR)
     try:
-        session = Session.inside_job()
+        session = TmSession.inside_job()
         with open(os.environ.get("PBS_NODEFILE", "")) as file:
             node = _line_of(operands[0], file.read().split())
         task = session.wait(session.spawn(node, _arguments(words), {})).unsigned()

@@ -6,7 +6,7 @@ import signal
 
 from pbspy.cli.lib.command import Command, Failure, run
 from pbspy.cli.lib.options import UsageError, illegal, parse_options
-from pbspy.ifl.tm import Session, TmError
+from pbspy.ifl.tm import TmError, TmSession
 
 MANUAL = """\
 usage: pbsdsh [-c copies | -n index] [-s] [-v] [-o] -- program [argument...]
@@ -39,7 +39,9 @@ def _number(letter: str, text: str) -> int:
 
 
 class _Tasks:
-    def __init__(self, command: Command, session: Session, program: list[str], flags: dict[str, str]) -> None:
+    def __init__(
+        self, command: Command, session: TmSession, program: list[str], flags: dict[str, str]
+    ) -> None:
         self._command, self._session, self._program = command, session, program
         self._verbose, self._wait = "v" in flags, "o" not in flags
         self._starting: dict[int, tuple[int, int]] = {}  # by event: index and node
@@ -107,7 +109,7 @@ def body(command: Command) -> int:
         raise UsageError(status=1)
     counts = {letter: _number(letter, flags[letter]) for letter in "cn" if letter in flags}
     try:
-        session = Session.inside_job()
+        session = TmSession.inside_job()
         nodes = session.nodes()
         indices = [counts["n"]] if "n" in counts else range(counts.get("c", len(nodes)))
         chosen = [nodes[index % len(nodes)] for index in indices]

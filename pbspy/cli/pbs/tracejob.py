@@ -47,7 +47,7 @@ _RECORD = re.compile(_STAMP + r"()\w;([^;]*);(.*)")
 _MAX_DAYS = 36_500
 
 
-class Entry(NamedTuple):
+class LogLine(NamedTuple):
     year: str
     day: str
     clock: str
@@ -120,7 +120,7 @@ def _log_files(command: Command, options: dict[str, str], days: int) -> Iterator
                 )
 
 
-def _entries(path: str, mark: str, job_id: str, hidden: list[int]) -> Iterator[Entry]:
+def _entries(path: str, mark: str, job_id: str, hidden: list[int]) -> Iterator[LogLine]:
     pattern = _RECORD if mark == "A" else _LOG_LINE
     number = job_id.partition(".")[0]
     with open(path, encoding="utf-8", errors="surrogateescape", newline="\n") as file:
@@ -129,16 +129,16 @@ def _entries(path: str, mark: str, job_id: str, hidden: list[int]) -> Iterator[E
                 day, year, clock, event, subject, message = found.groups()
                 same = subject == job_id or subject.startswith(job_id + ".")
                 if same and not any(int(event or "0", 16) & mask for mask in hidden):
-                    yield Entry(year, day, clock, mark, message)
+                    yield LogLine(year, day, clock, mark, message)
 
 
-def _without_repeats(entries: list[Entry], limit: int) -> list[Entry]:
+def _without_repeats(entries: list[LogLine], limit: int) -> list[LogLine]:
     counts = Counter(entry[3:] for entry in entries)
     last = {entry[3:]: entry for entry in entries}
     return [entry for entry in entries if counts[entry[3:]] < limit or last[entry[3:]] is entry]
 
 
-def _format(entry: Entry, width: int) -> str:
+def _format(entry: LogLine, width: int) -> str:
     label = f"{entry.day}/{entry.year} {entry.clock}  {entry.log}    "
     lines = [visible(entry.message)]
     if len(label) < width < len(label) + len(lines[0]):

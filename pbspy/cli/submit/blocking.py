@@ -7,7 +7,7 @@ import _socket
 import sys
 
 from pbspy.ifl import Outage, PbsError, protocol
-from pbspy.ifl.channel import Channel
+from pbspy.ifl.channel import PacketChannel
 from pbspy.ifl.dis import DisError
 
 TYPE_CHECKING = False
@@ -34,7 +34,7 @@ def _interrupt(number: int, _frame: object) -> None:
 def _hear(listener: _socket.socket, job_id: str) -> tuple[int, str] | None:
     """The exit status and message, if the next caller has a notice about this job."""
     try:
-        channel = Channel(_socket.socket(fileno=listener._accept()[0]))  # type: ignore[attr-defined]
+        channel = PacketChannel(_socket.socket(fileno=listener._accept()[0]))  # type: ignore[attr-defined]
     except OSError:
         return None
     try:

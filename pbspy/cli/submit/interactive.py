@@ -94,14 +94,14 @@ class Listener:
         _say(f"\nqsub: job {job_id} completed")
         return session.exit_code
 
-    def await_node(self, job_id: str, exists: Callable[[], bool]) -> Session | None:
+    def await_node(self, job_id: str, exists: Callable[[], bool]) -> InteractiveSession | None:
         """After an interrupt the port stays ours, for the job may start before it has been deleted."""
         session = self._await_node(job_id, exists)
         for opened in self._socket, *self._callers:
             opened.close()
         return session
 
-    def _await_node(self, job_id: str, exists: Callable[[], bool]) -> Session | None:
+    def _await_node(self, job_id: str, exists: Callable[[], bool]) -> InteractiveSession | None:
         next_check = time.monotonic() + _CHECK_SECONDS
         while True:
             pause = max(0, next_check - time.monotonic())
@@ -129,7 +129,7 @@ class Listener:
         del self._callers[caller]
         caller.close()
 
-    def _hear(self, caller: socket.socket, job_id: str) -> Session | None:
+    def _hear(self, caller: socket.socket, job_id: str) -> InteractiveSession | None:
         try:
             return self._read_opening(caller, self._callers[caller], job_id)
         except BlockingIOError:
@@ -138,7 +138,7 @@ class Listener:
             self._drop(caller)
             return None
 
-    def _read_opening(self, caller: socket.socket, call: _Call, job_id: str) -> Session | None:
+    def _read_opening(self, caller: socket.socket, call: _Call, job_id: str) -> InteractiveSession | None:
         if not (more := caller.recv(_ID_SIZE - len(call.said))):
             raise ConnectionResetError
         call.said += more
@@ -158,7 +158,9 @@ class Listener:
             raise PermissionError
         del self._callers[caller]
         caller.setblocking(True)
-        return Session(self._tls.unwrap(caller) if self._tls and call.encrypted else caller, knows_token)
+        return InteractiveSession(
+            self._tls.unwrap(caller) if self._tls and call.encrypted else caller, knows_token
+        )
 
 
 def _is_roots(caller: socket.socket, call: _Call) -> bool:
@@ -167,7 +169,7 @@ def _is_roots(caller: socket.socket, call: _Call) -> bool:
     return call.port < 1024
 
 
-class Session:
+class InteractiveSession:
     def __init__(self, node: socket.socket, framed: bool) -> None:
         self.node, self._framed = node, framed
         self._unsent, self._inbound = bytearray(), bytearray()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from pbspy.cli.lib.command import Failure
-from pbspy.cli.lib.options import Inquiry, UsageError, parse_options
+from pbspy.cli.lib.options import HelpWanted, UsageError, parse_options
 from pbspy.cli.submit import job_options
 from pbspy.cli.submit.directives import UnmatchedQuote, explain_stray_word, split_words
 
@@ -18,7 +18,7 @@ _COMMA_LISTS = "JlMStuvW"
 _MAX_WORDS = 10_000
 
 
-class Setting:
+class GivenOption:
     """One option, and the line of the script that gave it, or 0."""
 
     __slots__ = ("letter", "line", "value")
@@ -36,12 +36,12 @@ def _continues_list(value: str, word: str, line: int) -> bool:
     return value.endswith(",") or word.startswith(",")
 
 
-def parse_words(words: Sequence[str], line: int = 0) -> tuple[list[Setting], list[str]]:
+def parse_words(words: Sequence[str], line: int = 0) -> tuple[list[GivenOption], list[str]]:
     """The options at the start of `words`, and the operands after them."""
-    settings: list[Setting] = []
+    settings: list[GivenOption] = []
     while True:
         options, operands = parse_options(words, _LETTERS, in_order=True)
-        settings += [Setting(letter, value, line) for letter, value in options]
+        settings += [GivenOption(letter, value, line) for letter, value in options]
         if not options or settings[-1].letter not in _COMMA_LISTS:
             return settings, operands
         pieces = [settings[-1].value]
@@ -58,7 +58,7 @@ def directive_error(text: str, line: int, cause: str, first: str = "") -> Failur
     return Failure(f"{first}\nqsub: {message}" if first else message, hint=f"line {line}: {cause}")
 
 
-def script_settings(directives: list[tuple[range, list[str]]]) -> list[Setting]:
+def script_settings(directives: list[tuple[range, list[str]]]) -> list[GivenOption]:
     settings = []
     for (line, *_), words in directives:
         if len(words) > _MAX_WORDS:
@@ -68,7 +68,7 @@ def script_settings(directives: list[tuple[range, list[str]]]) -> list[Setting]:
         except UsageError as error:
             cause = f"{error.message}; `qsub --help` lists the options"
             raise directive_error(" ".join(words), line, cause, error.message) from None
-        except Inquiry as inquiry:
+        except HelpWanted as inquiry:
             raise directive_error(" ".join(words), line, f"--{inquiry} is for the command line") from None
         if stray:
             raise directive_error(" ".join(words), line, explain_stray_word(stray[0]))
@@ -76,11 +76,11 @@ def script_settings(directives: list[tuple[range, list[str]]]) -> list[Setting]:
     return settings
 
 
-def default_settings(text: str) -> list[Setting]:
+def default_settings(text: str) -> list[GivenOption]:
     """The options in the server's default_qsub_arguments."""
     try:
         settings, stray = parse_words(split_words(text, remarks=False))
-    except (UsageError, Inquiry, UnmatchedQuote):
+    except (UsageError, HelpWanted, UnmatchedQuote):
         stray = [text]
     if stray:
         raise Failure(f"the server's default_qsub_arguments are not options of qsub: {text}")

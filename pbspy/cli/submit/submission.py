@@ -19,7 +19,7 @@ from pbspy.cli.submit.directives import (
 )
 from pbspy.cli.submit.job_options import MAX_NAME, Origin, is_name_character, translate
 from pbspy.cli.submit.qsub_options import (
-    Setting,
+    GivenOption,
     default_settings,
     directive_error,
     parse_words,
@@ -104,13 +104,13 @@ def read_script(path: str) -> bytes:
         ) from None
 
 
-def _winners(settings: list[Setting]) -> list[Setting]:
+def _winners(settings: list[GivenOption]) -> list[GivenOption]:
     keys = ["J" if setting.letter == "t" else setting.letter for setting in settings]
     last = dict(zip(keys, settings, strict=True))
     return [s for key, s in zip(keys, settings, strict=True) if key in _CUMULATIVE or last[key] is s]
 
 
-def _set_attributes(job: Submission, setting: Setting, origin: Origin) -> None:
+def _set_attributes(job: Submission, setting: GivenOption, origin: Origin) -> None:
     for key, value in translate(setting.letter, setting.value, origin):
         if setting.letter == "l":
             if not value:
@@ -126,7 +126,7 @@ def _set_attributes(job: Submission, setting: Setting, origin: Origin) -> None:
         job.lines[key] = setting.line
 
 
-def _set_folder(job: Submission, setting: Setting, origin: Origin) -> None:
+def _set_folder(job: Submission, setting: GivenOption, origin: Origin) -> None:
     if not setting.value:
         raise illegal(setting.letter, f"-{setting.letter}: the path is empty")
     folder = os.path.normpath(origin.absolute(setting.value))
@@ -134,7 +134,7 @@ def _set_folder(job: Submission, setting: Setting, origin: Origin) -> None:
     job.values["init_work_dir"] = job.variables.get("PBS_O_INITDIR", folder)
 
 
-def _apply(job: Submission, setting: Setting, origin: Origin) -> None:
+def _apply(job: Submission, setting: GivenOption, origin: Origin) -> None:
     letter, value = setting.letter, setting.value
     if letter == "q":
         destination = split_destination(value)
@@ -171,7 +171,7 @@ def _is_shared_by_subjobs(output: str) -> bool:
     return not any(word in path for word in _PER_SUBJOB)
 
 
-def _build(settings: list[Setting], origin: Origin) -> Submission:
+def _build(settings: list[GivenOption], origin: Origin) -> Submission:
     """Apply settings, which are in rising order of rank."""
     job = Submission()
     job.variables = origin_variables(origin.environ, origin.workdir)

@@ -15,7 +15,7 @@ from pbspy.link.shares import on_behalf_of
 from pbspy.model.job import Job
 from pbspy.server.commits.store_thread import StoreThread
 from pbspy.server.store import NO_INDEX, JobKey, Store
-from pbspy.server.store.interface import Cursor, Search
+from pbspy.server.store.interface import Cursor, HistorySearch
 
 PAGE = 500
 SCRIPT_CACHE_BYTES = 4 << 20
@@ -69,7 +69,7 @@ class Archive:
                 yield jobs
             after = rows[-1][0]
 
-    async def search(self, wanted: Search) -> list[tuple[Cursor, Job | None]]:
+    async def search(self, wanted: HistorySearch) -> list[tuple[Cursor, Job | None]]:
         """The next rows, newest first, or none at the end. One that does not match has no job."""
 
         def read() -> list[tuple[Cursor, Job | None]]:

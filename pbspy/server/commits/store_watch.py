@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pbspy.ifl import errors, protocol
 from pbspy.ifl.errors import PbsError
 from pbspy.server.commits.store_thread import PATIENCE_SECONDS, StoreThread
-from pbspy.server.port.connection import Connection
+from pbspy.server.port.connection import ClientConnection
 
 _SILENT = "The server's database does not answer"
 REFUSED = f"{_SILENT}, so this request was not carried out"
@@ -23,10 +23,10 @@ class StoreWatch:
         self._writer, self._readers = writer, readers
         self._ticks = 0
         self._was_stuck = False
-        self._in_hand: dict[Connection, tuple[int, int]] = {}  # the request's type, and when it came
+        self._in_hand: dict[ClientConnection, tuple[int, int]] = {}  # the request's type, and when it came
 
     @contextmanager
-    def attending(self, connection: Connection, request: protocol.Request) -> Iterator[None]:
+    def attending(self, connection: ClientConnection, request: protocol.Request) -> Iterator[None]:
         """Around the whole of serving a request. After a refusal from here, close the connection."""
         # Whoever waits for a job expects to wait out any outage.
         if request.type in _NEVER_TOLD or (request.type == protocol.CALL and request.body[0] == "wait"):

@@ -18,7 +18,7 @@ from pbspy.server.core.indexes.dependencies import ConditionPage, EndedJob, Wait
 from pbspy.server.core.indexes.explanations import Explanations
 from pbspy.server.core.indexes.fanouts import Fanout, FanoutIndex
 from pbspy.server.core.indexes.ledger import Ledger
-from pbspy.server.core.indexes.queued_counts import Tally
+from pbspy.server.core.indexes.queued_counts import QueuedCounts
 from pbspy.server.core.indexes.reservations import ReservationIndex
 
 # An ordered set of ids.
@@ -120,7 +120,7 @@ class State:
         self.fanout_index = FanoutIndex()
         self.in_routing: dict[str, Ids] = {}
         self.alarms: list[tuple[int, str]] = []  # a heap of the start times of waiting jobs
-        self.tally = Tally(self.jobs)
+        self.tally = QueuedCounts(self.jobs)
 
         # None of the following survives a restart.
         self.explanations = Explanations()

@@ -11,7 +11,7 @@ from pbspy.server.core.reservations import periods
 from pbspy.server.core.runs import suspend
 from pbspy.server.core.site import recount
 from pbspy.server.core.state import State
-from pbspy.server.core.txn import Event, Fault, Txn
+from pbspy.server.core.txn import Fault, JobNews, Txn
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -44,7 +44,7 @@ def transact(
     return txn, result
 
 
-def _follow(txn: Txn, event: Event) -> None:
+def _follow(txn: Txn, event: JobNews) -> None:
     for follow in _FOLLOWERS:
         # Not `contained`: this is the path of every event, and the blame is not always the event's job's.
         savepoint = txn.savepoint()
@@ -58,7 +58,7 @@ def _follow(txn: Txn, event: Event) -> None:
                 quarantine.set_aside(txn, "job", job_id, f"internal error in following {event.job.id}")
 
 
-def _left_behind(state: State, follow: Callable[[Txn, Event], None], event: Event) -> list[str]:
+def _left_behind(state: State, follow: Callable[[Txn, JobNews], None], event: JobNews) -> list[str]:
     """The other jobs that have missed the news, and would wait for it in silence."""
     job = event.job
     if follow is arrays.follow and job.array_id in state.jobs:

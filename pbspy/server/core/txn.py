@@ -19,7 +19,7 @@ K = TypeVar("K")
 T = TypeVar("T")
 
 
-class Event(NamedTuple):
+class JobNews(NamedTuple):
     """Something that happened to a job, which is given as it was just afterwards.
 
     `skipped` is for an array that lost subjobs which never ran.
@@ -29,7 +29,7 @@ class Event(NamedTuple):
     job: Job
 
 
-class Entry(NamedTuple):
+class AccountingRecord(NamedTuple):
     """An accounting record."""
 
     kind: str
@@ -72,9 +72,9 @@ class Txn:
         self.scripts: dict[int, bytes] = {}
         self.finished: list[Job] = []
         self.erased: list[tuple[int, int]] = []
-        self.entries: list[Entry] = []
+        self.entries: list[AccountingRecord] = []
         self.orders: list[tuple[str, Order]] = []
-        self.events: list[Event] = []
+        self.events: list[JobNews] = []
         self.notices: list[Notice] = []
         self.hints: list[str] = []
         self.faults: list[Fault] = []
@@ -125,7 +125,7 @@ class Txn:
         self._reversals.append((len(self._undo), reverse))
 
     def account(self, kind: str, subject: str, text: str) -> None:
-        self.entries.append(Entry(kind, subject, text))
+        self.entries.append(AccountingRecord(kind, subject, text))
 
     def send(self, mom: str, order: Order) -> None:
         self.orders.append((mom, order))

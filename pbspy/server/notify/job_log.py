@@ -1,7 +1,7 @@
 """The lines that every job gets in the server's log, where `tracejob` finds them."""
 
 from pbspy.link.daemon import DailyLog
-from pbspy.server.core.txn import Event, Txn
+from pbspy.server.core.txn import JobNews, Txn
 
 
 def write_events(log: DailyLog, txn: Txn) -> None:
@@ -10,7 +10,7 @@ def write_events(log: DailyLog, txn: Txn) -> None:
         log.write_about_each(lines, txn.clock)
 
 
-def _line(event: Event) -> str:
+def _line(event: JobNews) -> str:
     what, job = event
     if what == "queued":
         return f"Job Queued at request of {job.owner}@{job.owner_host}, queue = {job.queue}"

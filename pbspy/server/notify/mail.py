@@ -5,8 +5,8 @@ import os
 
 from pbspy.model.job import Job
 from pbspy.model.resources import format_resource
-from pbspy.server.core.txn import Event, Txn
-from pbspy.server.notify.mailer import Envelope, Letter, Mailer
+from pbspy.server.core.txn import JobNews, Txn
+from pbspy.server.notify.mailer import Letter, Mailer, OutgoingMail
 from pbspy.server.site import Site
 
 __all__ = ["Letter", "Mail"]
@@ -30,7 +30,7 @@ class Mail:
                 log.warning("no mail is sent: the mailer %s cannot be run", server.mailer)
             self._missing = server.mailer
             return
-        self._mailer.post(Envelope(server.mailer, server.mail_from, letter))
+        self._mailer.post(OutgoingMail(server.mailer, server.mail_from, letter))
 
     def _on_events(self, txn: Txn) -> None:
         for event in txn.events:
@@ -39,7 +39,7 @@ class Mail:
             except Exception as error:
                 self._site.faults.about_task("writing mail", error)
 
-    def _write_about(self, event: Event) -> None:
+    def _write_about(self, event: JobNews) -> None:
         job = event.job
         if (job.index is None or "j" in job.mail_points) and (news := _news(event)):
             lines = [f"PBS Job Id: {job.id}", f"Job Name:   {job.name}", *news]
@@ -50,7 +50,7 @@ def _address(job: Job) -> str:
     return job.owner if job.owner_host == job.server else f"{job.owner}@{job.owner_host}"
 
 
-def _news(event: Event) -> list[str]:
+def _news(event: JobNews) -> list[str]:
     """What the job's mail points want said of this event, if anything."""
     job, points = event.job, event.job.mail_points
     if event.what == "started":

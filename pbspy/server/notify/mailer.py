@@ -30,7 +30,7 @@ class Letter(NamedTuple):
     lines: list[str]
 
 
-class Envelope(NamedTuple):
+class OutgoingMail(NamedTuple):
     program: str
     sender: str
     letter: Letter
@@ -41,13 +41,13 @@ class Mailer:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._unsent: dict[str, deque[Envelope]] = {}  # by owner, for as long as one is under way
+        self._unsent: dict[str, deque[OutgoingMail]] = {}  # by owner, for as long as one is under way
         self._next_up: deque[str] = deque()
         self._count = 0
         self._threads = 0
         self._losing: set[str] = set()  # the log has said so
 
-    def post(self, envelope: Envelope) -> None:
+    def post(self, envelope: OutgoingMail) -> None:
         """Never waits."""
         owner = envelope.letter.owner
         with self._lock:
@@ -88,7 +88,7 @@ class Mailer:
                 log.warning("could not send %r: %.300r", envelope.letter.subject, error)
             envelope = self._take(envelope.letter.owner)
 
-    def _take(self, served: str | None) -> Envelope | None:
+    def _take(self, served: str | None) -> OutgoingMail | None:
         with self._lock:
             if served is not None and self._unsent[served]:
                 self._next_up.append(served)
@@ -102,7 +102,7 @@ class Mailer:
             return self._unsent[self._next_up.popleft()].popleft()
 
 
-def _send(envelope: Envelope) -> None:
+def _send(envelope: OutgoingMail) -> None:
     program, sender, letter = envelope
     recipients = [each for each in letter.recipients[:MAX_RECIPIENTS] if _is_address(each)]
     if left_out := len(letter.recipients) - len(recipients):

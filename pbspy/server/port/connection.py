@@ -22,8 +22,8 @@ _PORTION = 128 << 10  # what is read ahead, and decrypted in one step
 T = TypeVar("T")
 
 
-class Connection(asyncio.Protocol):
-    def __init__(self, commons: "Commons[Connection]", holder: str) -> None:
+class ClientConnection(asyncio.Protocol):
+    def __init__(self, commons: "Commons[ClientConnection]", holder: str) -> None:
         self._commons = commons
         self.holder = holder  # whose shares it uses
         self._counted_as = holder  # among the connections

@@ -22,11 +22,11 @@ from pbspy.server.port.connection import (
     MAX_PACKET,
     MAX_STRANGERS_PACKET,
     STALL_SECONDS,
-    Connection,
+    ClientConnection,
 )
 from pbspy.server.port.crowds import CrowdFreezer
 from pbspy.server.requests import HANDLERS
-from pbspy.server.serving.identity import Identities, Peer
+from pbspy.server.serving.identity import ClientPeer, Identities
 from pbspy.server.session import Services, Session
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ class Clients:
         self._commons = Commons(state, self._evict)
         here = gate.host if gate else state.server.name
         self._identities = Identities(state, services.accounts, self._commons, conf, here, gate)
-        self._open: dict[Connection, tuple[Peer, asyncio.Task[None]]] = {}
+        self._open: dict[ClientConnection, tuple[ClientPeer, asyncio.Task[None]]] = {}
         self._complaints = 0  # in this second
         self._freezer = CrowdFreezer()
 
@@ -81,24 +81,24 @@ class Clients:
             log.info("closed %d more connection(s)", self._complaints - COMPLAINTS_PER_SECOND)
         self._complaints = 0
 
-    def _evict(self, connection: Connection) -> None:
+    def _evict(self, connection: ClientConnection) -> None:
         self._complain(self._open[connection][0], "another caller needs the room")
         self._drop(connection)
 
-    def _drop(self, connection: Connection) -> None:
+    def _drop(self, connection: ClientConnection) -> None:
         """A user's request runs to its end, but a stranger may only be waiting for a lookup that hangs."""
         peer, task = self._open[connection]
         connection.abort()
         if peer.user is None:
             task.cancel()
 
-    def _complain(self, peer: Peer, reason: str) -> None:
+    def _complain(self, peer: ClientPeer, reason: str) -> None:
         """Within limits, so that no client can fill the disk with the log."""
         self._complaints += 1
         if self._complaints <= COMPLAINTS_PER_SECOND:
             log.info("closing a connection of %s: %s", peer, reason)
 
-    def _forget(self, caller: socket.socket, peer: Peer, _: object) -> None:
+    def _forget(self, caller: socket.socket, peer: ClientPeer, _: object) -> None:
         connection = peer.connection
         connection.abort()
         caller.close()
@@ -107,7 +107,7 @@ class Clients:
         self._commons.memory.release(connection)
         del self._open[connection]
 
-    async def _serve(self, caller: socket.socket, peer: Peer) -> None:
+    async def _serve(self, caller: socket.socket, peer: ClientPeer) -> None:
         connection = peer.connection
         with suppress(OSError):
             await asyncio.get_running_loop().connect_accepted_socket(lambda: connection, handed_over(caller))
@@ -115,7 +115,7 @@ class Clients:
         connection.close()
         await connection.wait_closed()
 
-    async def _converse(self, peer: Peer) -> None:
+    async def _converse(self, peer: ClientPeer) -> None:
         session = Session(self._services, peer.connection)
         try:
             await self._identities.name(peer)
@@ -128,7 +128,7 @@ class Clients:
                 protocol.reply_none(error.code) if bare else protocol.reply_text(error.text, error.code)
             )
 
-    async def _serve_request(self, session: Session, peer: Peer) -> bool:
+    async def _serve_request(self, session: Session, peer: ClientPeer) -> bool:
         """False at the end of the conversation."""
         request = await self._next_request(peer)
         if request is None or request.type == protocol.DISCONNECT:
@@ -139,7 +139,7 @@ class Clients:
             await self._dispatch(session, peer, request)
         return True
 
-    async def _dispatch(self, session: Session, peer: Peer, request: protocol.Request) -> None:
+    async def _dispatch(self, session: Session, peer: ClientPeer, request: protocol.Request) -> None:
         connection = peer.connection
         if request.type == protocol.CONNECT:
             session.caches_settings = request.extension == "qsub-daemon"
@@ -153,7 +153,7 @@ class Clients:
         else:
             await self._answer(session, self._user(peer, request), peer.host, request)
 
-    async def _next_request(self, peer: Peer) -> protocol.Request | None:
+    async def _next_request(self, peer: ClientPeer) -> protocol.Request | None:
         try:
             # `pbs_iff` may vouch for this connection during the wait, which raises its limit.
             packet = await peer.connection.read_packet(
@@ -173,7 +173,7 @@ class Clients:
             return protocol.reply_none()
         return protocol.reply_greeting(self._gate.authority_text if self._gate else "")
 
-    def _user(self, peer: Peer, request: protocol.Request) -> str:
+    def _user(self, peer: ClientPeer, request: protocol.Request) -> str:
         if not peer.user or (peer.address and request.user != peer.user):
             raise PbsError(errors.BAD_CREDENTIAL)
         require_host(self._services.site.state, peer.host)

@@ -21,7 +21,7 @@ from pbspy.server.core.state import State
 from pbspy.server.names.host_names import HostNames
 from pbspy.server.names.users import Accounts
 from pbspy.server.port.commons import OWNER_ARRIVING, Commons
-from pbspy.server.port.connection import MAX_STRANGERS_PACKET, STALL_SECONDS, Connection
+from pbspy.server.port.connection import MAX_STRANGERS_PACKET, STALL_SECONDS, ClientConnection
 
 if TYPE_CHECKING:
     from pbspy.server.serving.gate import Gate
@@ -33,8 +33,8 @@ CREDENTIALS_OF_ONE_HOST = 8
 
 
 @dataclass(eq=False)
-class Peer:
-    connection: Connection
+class ClientPeer:
+    connection: ClientConnection
     address: tuple[str, int] | None  # None on the Unix socket
     host: str  # empty until it has been looked up
     uid: int | None  # of the caller's socket, if the kernel knows it
@@ -50,7 +50,7 @@ class Identities:
         self,
         state: State,
         accounts: Accounts,
-        commons: Commons[Connection],
+        commons: Commons[ClientConnection],
         conf: dict[str, str],
         here: str,
         gate: "Gate | None",
@@ -63,25 +63,27 @@ class Identities:
         self._munge_threads = ThreadPoolExecutor(CREDENTIALS_AT_ONCE, "munge")
         self._munge_turns = FairSemaphore(CREDENTIALS_AT_ONCE, CREDENTIALS_OF_ONE_HOST)
         self._elsewhere = mark_of_elsewhere(gate.authority_text).encode() if gate else None
-        self._on_tcp: dict[tuple[str, int], Peer] = {}
+        self._on_tcp: dict[tuple[str, int], ClientPeer] = {}
 
-    def meet(self, caller: socket.socket) -> Peer:
+    def meet(self, caller: socket.socket) -> ClientPeer:
         """What the kernel says of a new caller. Raises OSError if it has gone already."""
         if caller.family == socket.AF_UNIX:
             uid = unix_peer_uid(caller)
             holder = OWNER_ARRIVING if uid in (0, os.geteuid()) else f"uid {uid}"
-            return Peer(Connection(self._commons, holder), None, self._here, uid, remote=False)
+            return ClientPeer(ClientConnection(self._commons, holder), None, self._here, uid, remote=False)
         caller.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         address = caller.getpeername()
         if not is_local(caller.getsockname(), address):
-            return Peer(Connection(self._commons, f"address {address[0]}"), address, "", None, remote=True)
+            return ClientPeer(
+                ClientConnection(self._commons, f"address {address[0]}"), address, "", None, remote=True
+            )
         # A user of this host can call from any of its addresses, so the address says nothing of who it is.
         owner = peer_uid(caller)
         is_here = address[0].startswith("127.") or address[0] == caller.getsockname()[0]
         host = self._here if is_here else ""
-        return Peer(Connection(self._commons, f"uid {owner}"), address, host, owner, remote=False)
+        return ClientPeer(ClientConnection(self._commons, f"uid {owner}"), address, host, owner, remote=False)
 
-    async def name(self, peer: Peer) -> None:
+    async def name(self, peer: ClientPeer) -> None:
         """Find the name of the host and, on the Unix socket, of the user."""
         if peer.address is None:
             assert peer.uid is not None
@@ -91,11 +93,11 @@ class Identities:
             peer.host = await self._host_names.name_of(peer.address[0])
         self._on_tcp[peer.address] = peer
 
-    def part(self, peer: Peer) -> None:
+    def part(self, peer: ClientPeer) -> None:
         if peer.address and self._on_tcp.get(peer.address) is peer:
             del self._on_tcp[peer.address]
 
-    async def authenticate(self, peer: Peer, request: protocol.Request) -> None:
+    async def authenticate(self, peer: ClientPeer, request: protocol.Request) -> None:
         """Answers the request. After a refusal the connection must be closed."""
         method, encryption, port = request.body
         if method not in self._methods or encryption or method not in ("resvport", "munge"):
@@ -108,7 +110,7 @@ class Identities:
         if method == "munge":
             await self._exchange_credential(peer, challenge)
 
-    async def _vouch(self, address: tuple[str, int], peer: Peer, user: str, port: int) -> None:
+    async def _vouch(self, address: tuple[str, int], peer: ClientPeer, user: str, port: int) -> None:
         """`pbs_iff` calls from a low port, and names the user of another connection from its host."""
         is_here = not peer.remote and peer.host == self._here
         if not is_here and not admits_host(self._state.server.resvport_hosts, peer.host):
@@ -123,12 +125,12 @@ class Identities:
             raise PbsError(errors.BAD_CREDENTIAL, hint=f"the reserved port belongs to uid {peer.uid}")
         _establish(other, user)
 
-    async def _owns_both(self, user: str, peer: Peer, other: Peer) -> bool:
+    async def _owns_both(self, user: str, peer: ClientPeer, other: ClientPeer) -> bool:
         if peer.uid is None or peer.uid != other.uid:
             return False
         return user == await self._accounts.name_of(peer.uid)
 
-    async def _exchange_credential(self, peer: Peer, challenge: int) -> None:
+    async def _exchange_credential(self, peer: ClientPeer, challenge: int) -> None:
         connection = peer.connection
         try:
             packet = await connection.read_packet(lambda: MAX_STRANGERS_PACKET, STALL_SECONDS)
@@ -153,7 +155,7 @@ class Identities:
             raise ConnectionResetError from None
         await connection.send(protocol.packet(b"\0", protocol.PACKET_AUTH_OK))
 
-    async def _read_credential(self, peer: Peer, credential: bytes) -> tuple[int, str, bytes]:
+    async def _read_credential(self, peer: ClientPeer, credential: bytes) -> tuple[int, str, bytes]:
         from pbspy.ifl import munge
 
         holder = peer.connection.holder
@@ -175,7 +177,7 @@ class Identities:
         return uid, user, payload
 
 
-def _establish(peer: Peer, user: str) -> None:
+def _establish(peer: ClientPeer, user: str) -> None:
     """A connection keeps its user. The stock `pbs_iff` vouches for any port that its caller names."""
     if peer.user not in (None, user):
         raise PbsError(errors.BAD_CREDENTIAL, hint="the connection belongs to another user")

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 
-class Entry(NamedTuple):
+class PlacedLines(NamedTuple):
     """Whole lines, and the offset at which they belong in the file of one day."""
 
     day: str
@@ -34,7 +34,7 @@ def _write(descriptor: int, data: bytes) -> None:
         data = data[os.write(descriptor, data) :]
 
 
-def _read(path: Path, entry: Entry) -> bytes:
+def _read(path: Path, entry: PlacedLines) -> bytes:
     with path.open("rb") as file:
         file.seek(entry.start)
         return file.read(len(entry.lines))
@@ -56,27 +56,27 @@ class AccountingFiles:
         self._unsynced.append(os.open(self._folder / day, os.O_RDWR | os.O_CREAT | flags, 0o644))
         return self._unsynced[-1]
 
-    def place(self, day: str, lines: bytes) -> Entry:
+    def place(self, day: str, lines: bytes) -> PlacedLines:
         """Where `lines` will go. An admin may have moved, emptied or removed the file since the last time."""
         try:
             found = os.stat(self._folder / day)
             if day in self._current and self._current[day][1] == found.st_ino:
-                return Entry(day, found.st_size, lines)
+                return PlacedLines(day, found.st_size, lines)
         except FileNotFoundError:
             pass
         descriptor = self._open(day, 0)
         found = os.fstat(descriptor)
         self._current[day] = descriptor, found.st_ino
         ends_mid_line = found.st_size and os.pread(descriptor, 1, found.st_size - 1) != b"\n"
-        return Entry(day, found.st_size, b"\n" + lines if ends_mid_line else lines)
+        return PlacedLines(day, found.st_size, b"\n" + lines if ends_mid_line else lines)
 
-    def append(self, entry: Entry) -> None:
+    def append(self, entry: PlacedLines) -> None:
         """In its place, not at the end: a deposed leader that wakes up here repeats its successor's write."""
         descriptor = self._current[entry.day][0]
         os.lseek(descriptor, min(entry.start, os.fstat(descriptor).st_size), os.SEEK_SET)
         _write(descriptor, entry.lines)
 
-    def repair(self, entry: Entry) -> bool:
+    def repair(self, entry: PlacedLines) -> bool:
         """After a crash, see that `entry` is in its place. False if that place no longer exists."""
         path = self._folder / entry.day
         # A rotated file keeps the day at the front of its name.
@@ -88,7 +88,7 @@ class AccountingFiles:
             return False
         # An entry follows the end of a line, or else supplies it.
         lead = b"\n" if entry.start and not entry.lines.startswith(b"\n") else b""
-        wanted = Entry(entry.day, entry.start - len(lead), lead + entry.lines)
+        wanted = PlacedLines(entry.day, entry.start - len(lead), lead + entry.lines)
         if not _is_damaged_copy(_read(path, wanted), wanted.lines):
             return False
         descriptor = self._open(entry.day, 0)

@@ -32,7 +32,7 @@ class Finished(NamedTuple):
     body: bytes
 
 
-class Search(NamedTuple):
+class HistorySearch(NamedTuple):
     since: int
     before: Cursor
     owner: str | None = None
@@ -98,7 +98,7 @@ class Store(Protocol):
         A short page is not the last: only an empty one is.
         """
 
-    def search(self, wanted: Search, rows: int) -> list[tuple[Cursor, bytes | None]]:
+    def search(self, wanted: HistorySearch, rows: int) -> list[tuple[Cursor, bytes | None]]:
         """See `search.search`."""
 
     def close(self) -> None: ...

@@ -3,12 +3,12 @@
 from pbspy.server.store.bodies import body_columns, one_page, with_bodies
 from pbspy.server.store.columns import name_column
 from pbspy.server.store.database import Database
-from pbspy.server.store.interface import Cursor, Search
+from pbspy.server.store.interface import Cursor, HistorySearch
 
 _KINDS = {"jobs": "subjob = -1", "all": "1 = 1"}
 
 
-def search(database: Database, wanted: Search, rows: int) -> list[tuple[Cursor, bytes | None]]:
+def search(database: Database, wanted: HistorySearch, rows: int) -> list[tuple[Cursor, bytes | None]]:
     """Up to `rows` of the best index, newest first, and none at its end. One that does not match has no body.
 
     Filtering in the WHERE clause could read the whole table for one page, while other users wait for theirs.

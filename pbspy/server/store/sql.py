@@ -8,11 +8,11 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import TypeVar
 
-from pbspy.server.store.accounting import AccountingFiles, Entry, lines_by_day
+from pbspy.server.store.accounting import AccountingFiles, PlacedLines, lines_by_day
 from pbspy.server.store.bodies import body_columns, one_page, with_bodies
 from pbspy.server.store.columns import name_column, number_column
 from pbspy.server.store.database import PIECE_BYTES, Database, Row
-from pbspy.server.store.interface import NO_INDEX, Batch, Cursor, JobKey, Search, StoreError
+from pbspy.server.store.interface import NO_INDEX, Batch, Cursor, HistorySearch, JobKey, StoreError
 from pbspy.server.store.schema import NEWEST_FORMAT, apply_missing_steps, migrate, stored_format
 from pbspy.server.store.search import search
 
@@ -39,7 +39,7 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
-class Reader:
+class ReadingSession:
     """It can be idle for days, and a time-out or a firewall ends such a session. It holds no lock, so
     another will do."""
 
@@ -86,9 +86,9 @@ class SqlStore:
             self.history_counts: dict[str, int] = dict(counts)
             marks = self._writer.run("SELECT key FROM records WHERE kind = ?", [_ERASING])
             self.erasing = frozenset(int(key) for (key,) in marks if key.isdecimal())
-            self._scripts = opened.enter_context(closing(Reader(connect)))
-            self._lookups = opened.enter_context(closing(Reader(connect)))
-            self._scans = opened.enter_context(closing(Reader(connect)))
+            self._scripts = opened.enter_context(closing(ReadingSession(connect)))
+            self._lookups = opened.enter_context(closing(ReadingSession(connect)))
+            self._scans = opened.enter_context(closing(ReadingSession(connect)))
             opened.pop_all()
         self._settler = threading.Thread(target=self._keep_settling, name="accounting", daemon=True)
         self._settler.start()
@@ -108,9 +108,9 @@ class SqlStore:
             raise
 
     @contextmanager
-    def _transaction(self) -> Iterator[list[Entry]]:
+    def _transaction(self) -> Iterator[list[PlacedLines]]:
         """Entries added to the list are committed to the outbox, and then written to their files."""
-        entries: list[Entry] = []
+        entries: list[PlacedLines] = []
         with self._writing, self._fatal():
             self.before_write()
             with self._writer.transaction():
@@ -127,7 +127,7 @@ class SqlStore:
         displaced: dict[str, bytes] = {}
         serials = []
         for serial, *fields in self._writer.run("SELECT * FROM outbox ORDER BY serial"):
-            self._serial, entry = serial, Entry(*fields)
+            self._serial, entry = serial, PlacedLines(*fields)
             if not entry.is_sound:
                 log.error("dropped row %d of the outbox, which is damaged: %.2000r", serial, entry)
                 self._writer.run("DELETE FROM outbox WHERE serial = ?", [serial])
@@ -296,7 +296,7 @@ class SqlStore:
             return self._page("subjob = -1 AND number >= ?", [first], limit)
         return self._page("(number, subjob) > (?, ?)", after, limit)
 
-    def search(self, wanted: Search, rows: int) -> list[tuple[Cursor, bytes | None]]:
+    def search(self, wanted: HistorySearch, rows: int) -> list[tuple[Cursor, bytes | None]]:
         found = self._scans.read(lambda reader: search(reader, wanted, rows))
         return [(place, None if place[1] in self.erasing else body) for place, body in found]
 

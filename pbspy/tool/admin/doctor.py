@@ -16,7 +16,7 @@ from pbspy.link.tls import MOM, SERVER, trust_folder
 from pbspy.server import store
 from pbspy.server.store.schema import stored_format
 from pbspy.tool.admin import doctor_trust
-from pbspy.tool.failure import Failure
+from pbspy.tool.failure import SubcommandFailure
 from pbspy.tool.host.daemons import Daemon
 from pbspy.tool.host.home import Home
 from pbspy.trust.layout import lease_seconds, unshared_accounting
@@ -153,9 +153,9 @@ def main(argv: list[str]) -> int:
     conf, status = load_conf(), 0
     for key in "PBS_HOME", "PBS_SERVER":
         if key not in conf:
-            raise Failure(f"{conf['PBS_CONF_FILE']} does not set {key}")
+            raise SubcommandFailure(f"{conf['PBS_CONF_FILE']} does not set {key}")
     if os.geteuid() not in (0, Path(conf["PBS_CONF_FILE"]).stat().st_uid):
-        raise Failure("run this as the cluster's owner, who can read its private files")
+        raise SubcommandFailure("run this as the cluster's owner, who can read its private files")
     for subject, check in Examination(conf).checks():
         problems: list[str] = []
         try:

@@ -24,7 +24,7 @@ from pbspy.model.hook import Found, Hook, Read
 from pbspy.model.hook_events import EVENTS, SUBMIT_EVENTS
 from pbspy.model.record import replace
 from pbspy.model.resources import format_resource
-from pbspy.tool.failure import Failure
+from pbspy.tool.failure import SubcommandFailure
 from pbspy.tool.host.home import add_home_option, find_home
 
 _PATIENCE = 10
@@ -38,14 +38,14 @@ def _call(
     try:
         job = prepare(qsub, Origin(dict(os.environ), {"PBS_SERVER": SERVER}), read=read)
     except (UsageError, cli.Failure) as error:
-        raise Failure("qsub: " + "; ".join(filter(None, [error.message, error.hint]))) from None
+        raise SubcommandFailure("qsub: " + "; ".join(filter(None, [error.message, error.hint]))) from None
     ports = {name: "1" for name, given in (("interactive", job.interactive), ("block", job.block)) if given}
     return site.call(event, as_changes(job.attributes | ports), job.script, job.queue, as_changes(change))
 
 
 def _event_of(hook: Hook, event: str | None) -> str:
     if event and event not in hook.events:
-        raise Failure(f"{hook.name} has no {event} hook; it has {', '.join(hook.events)}")
+        raise SubcommandFailure(f"{hook.name} has no {event} hook; it has {', '.join(hook.events)}")
     return event or next(name for name in (*SUBMIT_EVENTS, *EVENTS) if name in hook.events)
 
 
@@ -61,12 +61,12 @@ def try_hook(
 ) -> HookResult:
     """The `pbs_hook` fixture. `site` has the fields of a `MadeUpSite`."""
     if event not in (None, *EVENTS):
-        raise Failure(f"there is no event {event!r}")
+        raise SubcommandFailure(f"there is no event {event!r}")
     made_up = MadeUpSite(**site)
     pipeline = Pipeline(made_up.context)
     loaded = pipeline.load(hook_from(hook, event, None if config is None else config.encode()))
     if loaded.problem or not loaded.hook:
-        raise Failure(loaded.problem or f"{hook} is not a site hook")
+        raise SubcommandFailure(loaded.problem or f"{hook} is not a site hook")
     pipeline.register()
     words = shlex.split(qsub) if isinstance(qsub, str) else qsub
     call = _call(
@@ -111,7 +111,9 @@ async def _try_in_worker(options: argparse.Namespace, qsub: list[str]) -> tuple[
         runner.configure([replace(hook, alarm=options.alarm, debug=True)], site.context.resources)
         await runner.ready()
         if runner.problems or not runner.hooks:
-            raise Failure(runner.problems.get(hook.name, f"{options.file} is empty, or not a site hook"))
+            raise SubcommandFailure(
+                runner.problems.get(hook.name, f"{options.file} is empty, or not a site hook")
+            )
         event = _event_of(runner.hooks[0], options.event)
         call = _call(site, event, qsub, _read_script, dict(options.change))
         verdict = await runner.run(call)

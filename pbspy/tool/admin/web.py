@@ -7,7 +7,7 @@ import sys
 from importlib.util import find_spec
 
 from pbspy.ifl import load_conf
-from pbspy.tool.failure import Failure
+from pbspy.tool.failure import SubcommandFailure
 from pbspy.tool.host.home import find_home
 
 DEFAULT_PORT = 8080
@@ -29,7 +29,9 @@ def _listen(address: str, port: int) -> socket.socket:
         family = socket.AF_INET6 if ":" in address else socket.AF_INET
         return socket.create_server((address, port), family=family, backlog=1024)
     except (OSError, OverflowError) as error:
-        raise Failure(f"cannot listen on {address} port {port}: {error}; see --listen and --port") from None
+        raise SubcommandFailure(
+            f"cannot listen on {address} port {port}: {error}; see --listen and --port"
+        ) from None
 
 
 def main(argv: list[str]) -> int:
@@ -45,7 +47,9 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--listen", metavar="ADDRESS", default="127.0.0.1", help="(default: %(default)s)")
     options = parser.parse_args(argv)
     if not all(map(find_spec, _EXTRA)):
-        raise Failure("the extra `web` is not installed; in pbspy's source folder, run: pip install '.[web]'")
+        raise SubcommandFailure(
+            "the extra `web` is not installed; in pbspy's source folder, run: pip install '.[web]'"
+        )
     from pbspy.web.serving import serve
 
     conf = cluster_conf(options.home)

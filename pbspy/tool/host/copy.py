@@ -10,7 +10,7 @@ from pbspy.ifl.conf import find_conf, read_conf
 from pbspy.server.store import StoreError, connect
 from pbspy.server.store.copy import copy_store
 from pbspy.server.store.usage import mark_used
-from pbspy.tool.failure import Failure
+from pbspy.tool.failure import SubcommandFailure
 from pbspy.tool.host.home import Home, make_folder
 
 _LEFT_OUT = shutil.ignore_patterns(
@@ -26,7 +26,7 @@ def _copy_store(source: Home, target: Home, url: str | None) -> None:
         ):
             copy_store(old, new)
     except StoreError as error:
-        raise Failure(str(error)) from error
+        raise SubcommandFailure(str(error)) from error
     if url:
         target.set_database_url(url)
 
@@ -36,7 +36,7 @@ def _conf_file(home: Home) -> Path:
     if home.conf_file.exists():
         return home.conf_file
     if Path(read_conf(find_conf()).get("PBS_HOME", "/")).resolve() != home.path:
-        raise Failure(f"set PBS_CONF_FILE to the pbs.conf of {home.path}")
+        raise SubcommandFailure(f"set PBS_CONF_FILE to the pbs.conf of {home.path}")
     return Path(find_conf())
 
 
@@ -67,11 +67,11 @@ def _sync(paths: list[Path]) -> None:
 def copy_home(source: Home, folder: Path, url: str | None, mode: int) -> None:
     """`folder` appears only once it is complete and durable."""
     if not (source.database_url() or (source.server_priv / "pbspy.db").exists()):
-        raise Failure(f"{source.path} holds no cluster's store")
+        raise SubcommandFailure(f"{source.path} holds no cluster's store")
     if folder.exists() and any(folder.iterdir()):
-        raise Failure(f"{folder} is not empty; name a new folder")
+        raise SubcommandFailure(f"{folder} is not empty; name a new folder")
     if folder.is_relative_to(source.path) and folder.parent != source.backups:
-        raise Failure(f"{folder} is inside {source.path}; name a folder elsewhere")
+        raise SubcommandFailure(f"{folder} is inside {source.path}; name a folder elsewhere")
     make_folder(folder.parent, 0o755)
     draft = Home(Path(tempfile.mkdtemp(prefix=f".{folder.name}.", dir=folder.parent)))
     try:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from pbspy.ifl import Client, connect
 from pbspy.ifl.conf import find_conf, read_conf
 from pbspy.link.locks import in_turn
-from pbspy.tool.failure import Failure
+from pbspy.tool.failure import SubcommandFailure
 
 FORMAT = 1
 COMMANDS_GUARD = ".guard"
@@ -41,7 +41,7 @@ class Nodes(NamedTuple):
         return [f"node{n}" for n in range(1, self.number + 1)]
 
 
-class Settings(NamedTuple):
+class HomeSettings(NamedTuple):
     wanted: Nodes
     # What the server has been told. None until a first `pbspy up` has set up the queue and the nodes.
     created: Nodes | None
@@ -89,7 +89,7 @@ class Home:
     def locked(self) -> Iterator[None]:
         """Make the commands that change this home take turns."""
         if self.path.stat().st_uid != os.geteuid():
-            raise Failure(f"{self.path} belongs to another user; run this command as its owner")
+            raise SubcommandFailure(f"{self.path} belongs to another user; run this command as its owner")
         with in_turn(self.path / COMMANDS_GUARD):
             yield
 
@@ -97,7 +97,9 @@ class Home:
         """The file alone: the environment may describe another cluster."""
         conf = read_conf(str(self.conf_file))
         if (found := conf.get("PBSPY_FORMAT", "1")) not in map(str, range(1, FORMAT + 1)):
-            raise Failure(f"{self.conf_file} was made by a newer pbspy (PBSPY_FORMAT={found}); upgrade")
+            raise SubcommandFailure(
+                f"{self.conf_file} was made by a newer pbspy (PBSPY_FORMAT={found}); upgrade"
+            )
         return conf | {"PBS_CONF_FILE": str(self.conf_file)}
 
     def update_conf(self, values: dict[str, str]) -> None:
@@ -124,19 +126,21 @@ class Home:
     def set_database_url(self, url: str) -> None:
         replace_file(self.server_priv / "db_url", f"{url}\n", 0o600)
 
-    def settings(self) -> Settings:
+    def settings(self) -> HomeSettings:
         try:
             stored = json.loads(self.settings_file.read_bytes())
             if stored["format"] > FORMAT:
-                raise Failure(f"{self.path} was made by a newer pbspy (format {stored['format']}); upgrade")
+                raise SubcommandFailure(
+                    f"{self.path} was made by a newer pbspy (format {stored['format']}); upgrade"
+                )
             created = stored["created"] and Nodes(**stored["created"])
-            return Settings(Nodes(**stored["wanted"]), created, stored["any_port"])
+            return HomeSettings(Nodes(**stored["wanted"]), created, stored["any_port"])
         except FileNotFoundError:
-            raise Failure(f"{self.path} holds no cluster made by `pbspy up`") from None
+            raise SubcommandFailure(f"{self.path} holds no cluster made by `pbspy up`") from None
         except (ValueError, KeyError, TypeError) as error:
-            raise Failure(f"{self.settings_file} is damaged: {error}") from None
+            raise SubcommandFailure(f"{self.settings_file} is damaged: {error}") from None
 
-    def remember(self, settings: Settings) -> None:
+    def remember(self, settings: HomeSettings) -> None:
         stored = {
             "format": FORMAT,
             "wanted": settings.wanted._asdict(),
@@ -154,7 +158,7 @@ def add_home_option(parser: argparse.ArgumentParser) -> None:
 
 def find_home(option: str | None) -> Home:
     if option == "":
-        raise Failure("--home is empty")
+        raise SubcommandFailure("--home is empty")
     if option:
         return Home(Path(os.path.expanduser(option)))
     conf = Path(find_conf())

@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 
 from pbspy.ifl import Client, Outage, PbsError, protocol
-from pbspy.tool.failure import Failure
+from pbspy.tool.failure import SubcommandFailure
 from pbspy.tool.host.daemons import Daemon, daemons_of
 from pbspy.tool.host.home import Home, add_home_option, find_home
 from pbspy.tool.host.processes import end, kill_all, look_up
@@ -69,6 +69,6 @@ def main(argv: list[str]) -> int:
             _clear_nodes(home)
         _stop([server, *moms])
         if not options.keep_jobs and (left := kill_all(home, _PATIENCE)):
-            raise Failure(f"these processes would not die: {' '.join(str(p.pid) for p in left)}")
+            raise SubcommandFailure(f"these processes would not die: {' '.join(str(p.pid) for p in left)}")
     print(f"The cluster in {home.path} is down.")
     return 0

@@ -2,7 +2,7 @@
 
 import socket
 
-from pbspy.tool.failure import Failure
+from pbspy.tool.failure import SubcommandFailure
 
 
 def reserve_port(address: str, port: int, *, or_any: bool) -> socket.socket:
@@ -18,7 +18,7 @@ def reserve_port(address: str, port: int, *, or_any: bool) -> socket.socket:
         holder.close()
         if or_any and port:
             return reserve_port(address, 0, or_any=False)
-        raise Failure(
+        raise SubcommandFailure(
             f"cannot listen on {address} port {port}: {error.strerror}; "
             "choose another with --port, or a free one with --port 0"
         ) from None

@@ -15,13 +15,13 @@ from pbspy.ifl import Client, Outage, PbsError, errors, protocol
 from pbspy.ifl.calls.admin import FINALISE, HEALTH
 from pbspy.ifl.conf import DEFAULT_PORT, find_conf
 from pbspy.server.store.usage import mark_used, was_used
-from pbspy.tool.failure import Failure
+from pbspy.tool.failure import SubcommandFailure
 from pbspy.tool.host.daemons import Daemon, daemons_of, last_words, start
 from pbspy.tool.host.home import (
     FORMAT,
     Home,
+    HomeSettings,
     Nodes,
-    Settings,
     add_home_option,
     find_home,
     make_folder,
@@ -81,27 +81,29 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     return parser.parse_args(argv)
 
 
-def _earlier_settings(home: Home) -> Settings:
+def _earlier_settings(home: Home) -> HomeSettings:
     if home.settings_file.exists() or home.conf_file.exists() or home.server_priv.exists():
         return home.settings()
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return Settings(Nodes(1, len(os.sched_getaffinity(0)), f"{memory >> 10}kb"), None, any_port=False)
+    return HomeSettings(Nodes(1, len(os.sched_getaffinity(0)), f"{memory >> 10}kb"), None, any_port=False)
 
 
-def _merge(home: Home, earlier: Settings, options: argparse.Namespace) -> Settings:
+def _merge(home: Home, earlier: HomeSettings, options: argparse.Namespace) -> HomeSettings:
     old = earlier.wanted
     nodes = Nodes(options.nodes or old.number, options.ncpus or old.ncpus, options.mem or old.mem)
     if earlier.created and nodes.number < old.number:
-        raise Failure(
+        raise SubcommandFailure(
             f"--nodes {nodes.number}: this cluster has {old.number} nodes, and `up` only adds more; "
             "take one out of use with `pbsnodes -o`"
         )
     if earlier.created and options.db and options.db != home.database_url():
-        raise Failure(
+        raise SubcommandFailure(
             "--db: this cluster keeps its jobs in another database; "
             "move them with `pbspy backup` and `pbspy restore --db`"
         )
-    return Settings(nodes, earlier.created, earlier.any_port if options.port is None else options.port == 0)
+    return HomeSettings(
+        nodes, earlier.created, earlier.any_port if options.port is None else options.port == 0
+    )
 
 
 def _write_conf(home: Home, port: int) -> None:
@@ -119,17 +121,19 @@ def _write_conf(home: Home, port: int) -> None:
     home.update_conf(places | {"PBS_BATCH_SERVICE_PORT": str(port)})
 
 
-def _choose_port(home: Home, settings: Settings, asked: int | None, held: ExitStack) -> int:
+def _choose_port(home: Home, settings: HomeSettings, asked: int | None, held: ExitStack) -> int:
     conf = home.conf() if home.conf_file.exists() else {}
     try:
         earlier = _number(1, 65535)(conf["PBS_BATCH_SERVICE_PORT"])
     except KeyError:
         earlier = 0 if settings.any_port else DEFAULT_PORT
     except argparse.ArgumentTypeError as error:
-        raise Failure(f"{home.conf_file}: PBS_BATCH_SERVICE_PORT: {error}") from None
+        raise SubcommandFailure(f"{home.conf_file}: PBS_BATCH_SERVICE_PORT: {error}") from None
     if daemons_of(home, settings.wanted)[0].pid():
         if asked and asked != earlier:
-            raise Failure(f"--port {asked}: the server is running on port {earlier}; run `pbspy down` first")
+            raise SubcommandFailure(
+                f"--port {asked}: the server is running on port {earlier}; run `pbspy down` first"
+            )
         return earlier
     holder = reserve_port(conf.get("PBSPY_LISTEN", _LOOPBACK), asked or earlier, or_any=settings.any_port)
     return int(held.enter_context(holder).getsockname()[1])
@@ -177,10 +181,10 @@ def _check_alive(home: Home, started: Started) -> None:
     for daemon, process in started.items():
         if process.poll() is not None:
             reason = last_words(home, daemon) or f"exit status {process.returncode}; see {daemon.logs}"
-            raise Failure(f"{daemon.name} did not start: {reason}")
+            raise SubcommandFailure(f"{daemon.name} did not start: {reason}")
 
 
-def _await_service(home: Home, settings: Settings, started: Started) -> None:
+def _await_service(home: Home, settings: HomeSettings, started: Started) -> None:
     daemons, absent = daemons_of(home, settings.wanted), ["server"]
     deadline = time.monotonic() + _PATIENCE
     while time.monotonic() < deadline:
@@ -194,10 +198,10 @@ def _await_service(home: Home, settings: Settings, started: Started) -> None:
                 return
         time.sleep(_POLL_INTERVAL)
     logs = next(daemon.logs for daemon in daemons if daemon.name == absent[0])
-    raise Failure(f"no answer from {', '.join(absent)} in {_PATIENCE} s; see {logs}")
+    raise SubcommandFailure(f"no answer from {', '.join(absent)} in {_PATIENCE} s; see {logs}")
 
 
-def _start_missing(home: Home, settings: Settings) -> Started:
+def _start_missing(home: Home, settings: HomeSettings) -> Started:
     started: Started = {}
     try:
         for daemon in daemons_of(home, settings.wanted):
@@ -232,7 +236,7 @@ def _finalise(home: Home, client: Client, release: str) -> None:
     backup = home.backups / f"before-{release}-{time.strftime('%Y%m%d-%H%M%S')}"
     try:
         copy_home(home, backup, None, 0o700)
-    except (Failure, OSError) as error:
+    except (SubcommandFailure, OSError) as error:
         print(f"pbspy up: the upgrade is not finalised, because its backup failed: {error}", file=sys.stderr)
         return
     FINALISE.make(client, {"force": False})
@@ -253,7 +257,7 @@ def main(argv: list[str]) -> int:
     options = _parse(argv)
     home = find_home(options.home)
     if not str(home.path).isprintable():
-        raise Failure(f"pbs.conf cannot hold the path {str(home.path)!r}; choose another --home")
+        raise SubcommandFailure(f"pbs.conf cannot hold the path {str(home.path)!r}; choose another --home")
     make_folder(home.path, 0o755)
     with home.locked(), ExitStack() as held:
         settings = _merge(home, _earlier_settings(home), options)
@@ -267,7 +271,7 @@ def main(argv: list[str]) -> int:
             home.set_database_url(options.db)
         try:
             started = _start_missing(home, settings)
-        except Failure:
+        except SubcommandFailure:
             # A database that never worked must not bind the next attempt.
             if options.db and not was_used(home.server_priv):
                 (home.server_priv / "db_url").unlink()

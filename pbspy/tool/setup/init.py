@@ -7,7 +7,7 @@ from pbspy.ifl.conf import DEFAULT_PORT
 from pbspy.link.network import DEFAULT_LINK_PORT, DEFAULT_MOM_PORT
 from pbspy.link.tls import AUTHORITY_FILE, trust_folder
 from pbspy.server.store import StoreError, connect
-from pbspy.tool.failure import Failure
+from pbspy.tool.failure import SubcommandFailure
 from pbspy.tool.host.home import FORMAT, Home
 from pbspy.tool.onehost.up import database_url
 from pbspy.tool.setup import site_host
@@ -31,23 +31,25 @@ def _parse(argv: list[str]) -> argparse.Namespace:
 def _check(home: Home, options: argparse.Namespace, conf: dict[str, str]) -> None:
     trust = trust_folder(home.path)
     if (trust / AUTHORITY_FILE).exists() and not (trust / certificates.AUTHORITY_KEY_FILE).exists():
-        raise Failure("this host has joined a cluster as a node")
+        raise SubcommandFailure("this host has joined a cluster as a node")
     if options.name in (options.secondary, conf.get("PBS_SECONDARY")):
-        raise Failure(f"{options.name} cannot be both the primary and the standby")
+        raise SubcommandFailure(f"{options.name} cannot be both the primary and the standby")
     if options.secondary and not (options.db or home.database_url()):
-        raise Failure("--secondary needs --db: both servers must reach one PostgreSQL database")
+        raise SubcommandFailure("--secondary needs --db: both servers must reach one PostgreSQL database")
     if options.db:
         if (home.server_priv / "pbspy.db").exists():
-            raise Failure(
+            raise SubcommandFailure(
                 "--db: this cluster's jobs are in SQLite; move them with `pbspy backup` and `restore`"
             )
         try:
             with closing(connect(home.server_priv, options.db)) as database:
                 is_empty = not database.has_table("pbspy")
         except StoreError as error:
-            raise Failure(str(error)) from None
+            raise SubcommandFailure(str(error)) from None
         if is_empty and home.database_url() not in (None, options.db):
-            raise Failure("--db: this cluster's jobs are in another database; move them with `pbspy backup`")
+            raise SubcommandFailure(
+                "--db: this cluster's jobs are in another database; move them with `pbspy backup`"
+            )
 
 
 def main(argv: list[str]) -> int:

@@ -11,9 +11,9 @@ from pbspy.ifl.calls.named import AnswerT, AskedT, NamedCall
 from pbspy.link.network import server_addresses, server_hosts
 from pbspy.link.tls import AUTHORITY_FILE, MOM, SERVER, trust_folder
 from pbspy.model.values import parse_duration
-from pbspy.tool.failure import Failure
+from pbspy.tool.failure import SubcommandFailure
 from pbspy.tool.setup.site_host import site_conf
-from pbspy.trust.enrolment import Token, digest_of
+from pbspy.trust.enrolment import JoinToken, digest_of
 
 PATIENCE = 30
 
@@ -22,7 +22,7 @@ def host_names(patterns: list[str]) -> list[str]:
     try:
         return [name.lower() for name in expand_hosts(",".join(patterns))]
     except ValueError as error:
-        raise Failure(str(error)) from None
+        raise SubcommandFailure(str(error)) from None
 
 
 def call_server(conf: dict[str, str], call: NamedCall[AskedT, AnswerT], asked: AskedT) -> AnswerT:
@@ -32,7 +32,7 @@ def call_server(conf: dict[str, str], call: NamedCall[AskedT, AnswerT], asked: A
         except Outage:
             raise
         except PbsError as error:
-            raise Failure("; ".join(client.hints()) or error.text) from None
+            raise SubcommandFailure("; ".join(client.hints()) or error.text) from None
 
 
 def _seconds(text: str) -> int:
@@ -53,12 +53,14 @@ def main(argv: list[str]) -> int:
     options = parser.parse_args(argv)
     conf, names = site_conf(), host_names(options.hosts)
     if options.server and (strangers := set(names) - set(server_hosts(conf))):
-        raise Failure(f"{min(strangers)} is neither PBS_PRIMARY nor PBS_SECONDARY in {conf['PBS_CONF_FILE']}")
+        raise SubcommandFailure(
+            f"{min(strangers)} is neither PBS_PRIMARY nor PBS_SECONDARY in {conf['PBS_CONF_FILE']}"
+        )
     try:
         authority = (trust_folder(Path(conf["PBS_HOME"])) / AUTHORITY_FILE).read_bytes()
     except PermissionError:
-        raise Failure("run this as root on a server's host") from None
-    token = Token.new(SERVER if options.server else MOM, server_addresses(conf), authority)
+        raise SubcommandFailure("run this as root on a server's host") from None
+    token = JoinToken.new(SERVER if options.server else MOM, server_addresses(conf), authority)
     wish = InvitationWish(
         role="server" if options.server else "mom",
         names=names,

@@ -7,18 +7,18 @@ import sys
 from pathlib import Path
 
 from pbspy.link.tls import AUTHORITY_FILE, MOM, trust_folder
-from pbspy.tool.failure import Failure
+from pbspy.tool.failure import SubcommandFailure
 from pbspy.tool.host.home import Home, make_folder, replace_file
 from pbspy.tool.setup import site_host
 from pbspy.trust import certificates, enrolment
-from pbspy.trust.enrolment import Grant, Token
+from pbspy.trust.enrolment import Grant, JoinToken
 from pbspy.trust.layout import SHARED_KEYS, unshared_accounting
 
 _JOBS_CGROUP = "/sys/fs/cgroup/system.slice/pbspy-jobs.service"
 _LONGEST_TOKEN = 4096
 
 
-def _read_token() -> Token:
+def _read_token() -> JoinToken:
     """Never from the command line, which every user of the host can see."""
     try:
         if sys.stdin.isatty():
@@ -27,8 +27,10 @@ def _read_token() -> Token:
             text = sys.stdin.buffer.read(_LONGEST_TOKEN).decode(errors="replace")
     except EOFError:
         text = ""
-    if not (token := Token.parse(text)):
-        raise Failure("standard input is not a token; give it the one line that `pbspy invite` printed")
+    if not (token := JoinToken.parse(text)):
+        raise SubcommandFailure(
+            "standard input is not a token; give it the one line that `pbspy invite` printed"
+        )
     return token
 
 
@@ -70,7 +72,9 @@ def main(argv: list[str]) -> int:
         authority, key = asyncio.run(enrolment.fetch_authority(token)), certificates.new_key()
         has_key = (trust / certificates.AUTHORITY_KEY_FILE).exists()
         if has_key and (trust / AUTHORITY_FILE).read_bytes() != authority:
-            raise Failure(f"this host is a server of another cluster; if that is over, remove {trust}")
+            raise SubcommandFailure(
+                f"this host is a server of another cluster; if that is over, remove {trust}"
+            )
         grant = asyncio.run(enrolment.join(token, authority, options.name, key.public))
         values = {name: value for name, value in grant.conf.items() if name in SHARED_KEYS}
         site_host.write_conf(

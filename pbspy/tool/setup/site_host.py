@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pbspy.ifl.conf import load_conf, read_conf
 from pbspy.link.network import has_many_hosts
-from pbspy.tool.failure import Failure
+from pbspy.tool.failure import SubcommandFailure
 from pbspy.tool.host.home import COMMANDS_GUARD, Home, make_folder, replace_file, scripts_folder
 
 DEFAULT_HOME = "/var/spool/pbs"
@@ -40,20 +40,22 @@ def _system_conf() -> Path:
 def claim_home(option: str) -> Home:
     """A new home, or one of an earlier `init` or `join`. Anything else is left alone."""
     if os.geteuid() != 0:
-        raise Failure("run this as root; `pbspy up` starts a cluster that needs no root")
+        raise SubcommandFailure("run this as root; `pbspy up` starts a cluster that needs no root")
     home, system = Home(Path(option)), _system_conf()
     for path in home.path, scripts_folder():
         # pbs.conf and the units then need no quoting.
         if not re.fullmatch(r"[-\w./+]+", str(path), re.ASCII):
-            raise Failure(f"the path {str(path)!r} may hold only letters, digits and - _ . / +")
+            raise SubcommandFailure(f"the path {str(path)!r} may hold only letters, digits and - _ . / +")
     is_ours = home.conf_file.exists() and has_many_hosts(home.conf())
     if not is_ours and any((home.path / name).exists() for name in ("pbs.conf", "server_priv", "mom_priv")):
         # The shared accounting folder may have been mounted beforehand.
         found = {path.name for path in [*home.path.iterdir(), *home.server_priv.glob("*")]}
         if found - {"server_priv", "accounting", "lost+found", COMMANDS_GUARD}:
-            raise Failure(f"{home.path} holds another cluster; move it away, or choose another --home")
+            raise SubcommandFailure(
+                f"{home.path} holds another cluster; move it away, or choose another --home"
+            )
     if system.exists() and Home(Path(read_conf(str(system)).get("PBS_HOME", "/"))).path != home.path:
-        raise Failure(f"{system} belongs to another cluster; move it away")
+        raise SubcommandFailure(f"{system} belongs to another cluster; move it away")
     make_folder(home.path, 0o755)
     return home
 
@@ -83,5 +85,5 @@ def how_to_start(has_systemd: bool, *units: str) -> str:
 def site_conf() -> dict[str, str]:
     conf = load_conf()
     if not has_many_hosts(conf):
-        raise Failure(f"{conf['PBS_CONF_FILE']} is not of a cluster that `pbspy init` made")
+        raise SubcommandFailure(f"{conf['PBS_CONF_FILE']} is not of a cluster that `pbspy init` made")
     return conf

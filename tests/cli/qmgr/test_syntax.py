@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pbspy.cli.pbs.qmgr.directive import Mistake, parse, quote
+from pbspy.cli.pbs.qmgr.directive import DirectiveError, parse, quote
 from pbspy.cli.pbs.qmgr.hook_files import from_base64, to_base64
 from pbspy.cli.pbs.qmgr.source import Source
 
@@ -43,7 +43,7 @@ def test_a_comma_inside_a_node_range_does_not_end_the_name():
     ],
 )
 def test_a_syntax_error_points_at_its_place(marked, cause):
-    with pytest.raises(Mistake) as mistake:
+    with pytest.raises(DirectiveError) as mistake:
         parse(marked.replace("^", ""))
     assert str(mistake.value).endswith(f"\n{' ' * marked.index('^')}^")
     assert cause in mistake.value.cause
@@ -57,14 +57,14 @@ def test_comments_semicolons_and_continuations():
 
 
 def test_utf16_is_named_as_the_cause():
-    with pytest.raises(Mistake, match="UTF-16"):
+    with pytest.raises(DirectiveError, match="UTF-16"):
         directives("list server\n".encode("utf-16").decode("utf-8", "surrogateescape"))
 
 
 def test_base64_may_be_padded_line_by_line_as_openpbs_prints_it():
     assert from_base64(b"YQ==\r\nYmM=\nZGVm\n") == b"abcdef"
     assert from_base64(to_base64(bytes(range(256)))) == bytes(range(256))
-    with pytest.raises(Mistake, match="not base64"):
+    with pytest.raises(DirectiveError, match="not base64"):
         from_base64(b"import pbs; pbs.event()")
 
 

@@ -10,7 +10,7 @@ from pbspy.cli.lib.options import UsageError
 from pbspy.cli.pbs.qstat.full import DelimitedListing, TextListing, wrapped
 from pbspy.cli.pbs.qstat.job_tables import PlainTable, RequestTable
 from pbspy.cli.pbs.qstat.json_listing import JsonListing
-from pbspy.cli.pbs.qstat.request import Request
+from pbspy.cli.pbs.qstat.request import QstatRequest
 from pbspy.cli.pbs.qstat.values import short_size, short_start
 
 quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)
@@ -112,5 +112,5 @@ def test_a_long_host_list_breaks_between_hosts():
 @pytest.mark.parametrize("line", ["-Q -B", "-ri", "-1", "-Q -u ann", "-D , -f", "-F xml", "-ap", "-G -M"])
 def test_options_that_cannot_all_be_honoured_are_refused_with_a_cause(line):
     with pytest.raises(UsageError) as refusal:
-        Request(line.split())
+        QstatRequest(line.split())
     assert refusal.value.hint

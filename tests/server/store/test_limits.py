@@ -8,7 +8,7 @@ import pytest
 
 from pbspy.server.store import NO_INDEX, Batch, Finished, StoreError, bodies, connect, open_store, sql
 from pbspy.server.store.copy import copy_store
-from pbspy.server.store.interface import Search
+from pbspy.server.store.interface import HistorySearch
 
 LONG = "".join(map(chr, random.Random(1).choices(range(0x4E00, 0x9FFF), k=1000)))
 NEWEST = (1 << 62, 0, 0)
@@ -28,7 +28,7 @@ def test_any_name_and_any_exit_status_is_stored_and_found(store):
 
     assert len(store.load()) == len(names)
     for number, name in enumerate(names):
-        found = store.search(Search(0, NEWEST, name, name, name, failed=True), 10)
+        found = store.search(HistorySearch(0, NEWEST, name, name, name, failed=True), 10)
         assert [body for _, body in found] == [b"%d" % number]
 
 
@@ -65,7 +65,7 @@ def test_a_page_of_long_jobs_is_short(store, monkeypatch):
     stored = [(key, row.body) for key, row in rows.items()]
 
     assert store.history((-1, NO_INDEX), 500, subjobs=False) == stored[:2]
-    assert [body for _, body in store.search(Search(0, NEWEST), 500)] == [stored[4][1], stored[3][1]]
+    assert [body for _, body in store.search(HistorySearch(0, NEWEST), 500)] == [stored[4][1], stored[3][1]]
     assert store.finished(list(rows)) == dict(stored)
 
 
@@ -76,7 +76,7 @@ def test_a_large_array_is_erased_in_portions_even_across_a_restart(tmp_path, dat
         store.commit(Batch(history=rows | {(8, NO_INDEX): Finished("ann", "p", "q", 100, 0, b"kept")}))
         store.commit(Batch(erased=[(7, NO_INDEX)]))
         assert not store.finished([(7, NO_INDEX)])
-        found = store.search(Search(0, NEWEST, kinds="all"), 500)
+        found = store.search(HistorySearch(0, NEWEST, kinds="all"), 500)
         assert [body for _, body in found if body is not None] == [b"kept"]
     with closing(open_store(tmp_path, database_url)) as store:
         assert store.load() == []
@@ -92,7 +92,7 @@ def test_postgresql_is_given_what_only_sqlite_could_hold(tmp_path, postgres_url)
         source.run("INSERT INTO records VALUES ('job', '2.head', CAST(x'ff00' AS TEXT))")
         copy_store(source, target)
     with closing(open_store(tmp_path, postgres_url)) as store:
-        assert [body for _, body in store.search(Search(0, NEWEST, project=LONG), 10)] == [b"\1"]
+        assert [body for _, body in store.search(HistorySearch(0, NEWEST, project=LONG), 10)] == [b"\1"]
         assert [row[:2] for row in store.load()] == [("job", "2.head")]
 
 

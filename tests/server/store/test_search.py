@@ -2,7 +2,7 @@ import random
 from contextlib import closing
 
 from pbspy.server.store import NO_INDEX, Batch, Finished, open_store
-from pbspy.server.store.interface import Search
+from pbspy.server.store.interface import HistorySearch
 
 
 def test_pages_together_are_what_a_plain_filter_finds(tmp_path, database_url):
@@ -21,7 +21,7 @@ def test_pages_together_are_what_a_plain_filter_finds(tmp_path, database_url):
         store.commit(Batch(history=rows))
         for _ in range(60):
             names = [rng.choice(["a", None]) for _ in range(3)]
-            wanted = Search(
+            wanted = HistorySearch(
                 rng.randrange(3),
                 (rng.randrange(5, 10), -1, -1),
                 *names,

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from pbspy.cli.lib.command import Command, run
 from pbspy.cli.lib.options import parse_options
-from pbspy.cli.pbs.qmgr.directive import Mistake, parse
-from pbspy.cli.pbs.qmgr.session import Session
+from pbspy.cli.pbs.qmgr.directive import DirectiveError, parse
+from pbspy.cli.pbs.qmgr.session import QmgrSession
 from pbspy.cli.pbs.qmgr.source import MAX_DIRECTIVE, Source
 from pbspy.ifl import Outage
 
@@ -63,7 +63,7 @@ def qmgr(command: Command) -> int:
     if not given:
         # Scripts that filter qmgr's output drop this first line.
         print("Max open servers: 49")
-    session = Session(command, servers, complain, check_only="n" in flags)
+    session = QmgrSession(command, servers, complain, check_only="n" in flags)
     status, history = 0, list[str]()
     try:
         directives = Source(iter(given)) if given else stdin
@@ -73,7 +73,7 @@ def qmgr(command: Command) -> int:
                 print(text)
             try:
                 outcome = _obey(text, session, stdin, history)
-            except Mistake as mistake:
+            except DirectiveError as mistake:
                 complain(str(mistake), mistake.cause)
                 outcome = mistake.status
             if outcome is None:
@@ -82,13 +82,13 @@ def qmgr(command: Command) -> int:
                 return outcome if given else _ABORTED
             # As in PBS, a batch exits with the status of its last directive. A check must miss no error.
             status = outcome or (status if "n" in flags else 0)
-    except Mistake as unreadable:
+    except DirectiveError as unreadable:
         complain(str(unreadable), "")
         return unreadable.status
     return status
 
 
-def _obey(text: str, session: Session, stdin: Source, history: list[str]) -> int | None:
+def _obey(text: str, session: QmgrSession, stdin: Source, history: list[str]) -> int | None:
     """The directive's exit status, or None if it ends the session."""
     directive = parse(text)
     if directive.verb in ("quit", "exit"):

@@ -28,7 +28,7 @@ _KINDS = ("server", "queue", "node", "resource", "sched", "hook", "pbshook")
 _QUOTED = re.compile(r""""([^"]*)"|'([^']*)'""")
 
 
-class Mistake(Exception):
+class DirectiveError(Exception):
     """A directive that qmgr itself refuses: PBS's words and exit status, and our cause."""
 
     def __init__(self, message: str, status: int, cause: str = "") -> None:
@@ -54,8 +54,8 @@ class Directive(NamedTuple):
     words: tuple[str, ...] = ()
 
 
-def syntax_error(text: str, column: int, cause: str, status: int = 4) -> Mistake:
-    return Mistake(f"qmgr: Syntax error\n{text}\n{' ' * column}^", status, cause)
+def syntax_error(text: str, column: int, cause: str, status: int = 4) -> DirectiveError:
+    return DirectiveError(f"qmgr: Syntax error\n{text}\n{' ' * column}^", status, cause)
 
 
 def parse(text: str) -> Directive:
@@ -63,14 +63,16 @@ def parse(text: str) -> Directive:
     assert found
     verb = "help" if found[1] == "?" else _complete(found[1], _VERBS)
     if not verb:
-        raise Mistake(f"qmgr: Illegal operation: {found[1]}\nTry 'help' if you are having trouble.", 1)
+        raise DirectiveError(f"qmgr: Illegal operation: {found[1]}\nTry 'help' if you are having trouble.", 1)
     if verb in ("quit", "exit", "help", "history"):
         return Directive(text, verb, words=tuple(text.split()[1:]))
     if not found[2]:
-        raise Mistake("qmgr: No object type given", 2)
+        raise DirectiveError("qmgr: No object type given", 2)
     kind = _complete(found[2], _KINDS) or _complete(found[2].lower().removesuffix("s"), _KINDS)
     if not kind:
-        raise Mistake(f"qmgr: Illegal object type: {found[2]}.", 2, f"the types are {', '.join(_KINDS)}")
+        raise DirectiveError(
+            f"qmgr: Illegal object type: {found[2]}.", 2, f"the types are {', '.join(_KINDS)}"
+        )
     if verb in ("import", "export"):
         words = re.findall(r"""(?:"[^"]*"|'[^']*'|\S)+""", text[found.end() :])
         return Directive(text, verb, kind, words=tuple(map(_unquote, words)))

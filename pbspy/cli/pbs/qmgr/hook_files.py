@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from pbspy.cli.pbs.qmgr.directive import Mistake
+from pbspy.cli.pbs.qmgr.directive import DirectiveError
 from pbspy.ifl import Client, protocol
 
 SCRIPT, CONFIGURATION = "application/x-python", "application/x-config"
@@ -19,9 +19,9 @@ def read_file(path: str) -> bytes:
         with open(path, "rb") as file:
             content = file.read(MAX_BYTES + 1)
     except OSError as error:
-        raise Mistake(f"{path} - {error.strerror}", 1) from None
+        raise DirectiveError(f"{path} - {error.strerror}", 1) from None
     if len(content) > MAX_BYTES:
-        raise Mistake(f"{path} - a hook's file may have 16 MB at most", 1)
+        raise DirectiveError(f"{path} - a hook's file may have 16 MB at most", 1)
     return content
 
 
@@ -30,7 +30,7 @@ def write_file(path: str, content: bytes) -> None:
         with open(path, "wb") as file:
             file.write(content)
     except OSError as error:
-        raise Mistake(f"{path} - {error.strerror}", 1) from None
+        raise DirectiveError(f"{path} - {error.strerror}", 1) from None
 
 
 def to_base64(content: bytes) -> bytes:
@@ -44,7 +44,7 @@ def from_base64(text: bytes) -> bytes:
     try:
         return b"".join(binascii.a2b_base64(run + b"=" * (-len(run) % 4), strict_mode=True) for run in runs)
     except binascii.Error as error:
-        raise Mistake(f"qmgr: the hook's content is not base64: {error}", 1) from None
+        raise DirectiveError(f"qmgr: the hook's content is not base64: {error}", 1) from None
 
 
 @contextmanager
@@ -53,7 +53,7 @@ def _handover(client: Client, suffix: str) -> Iterator[str]:
     path = os.path.join(folder, f"qmgr_hook{os.urandom(8).hex()}{suffix}")
     if not os.access(folder, os.W_OK):
         user = client.connection.user
-        raise Mistake(
+        raise DirectiveError(
             f"qmgr: {user} is unauthorized to access hooks data from server {client.server}",
             1,
             f"hooks pass through {folder}, so run qmgr on the server's host as the server's user",

@@ -6,7 +6,7 @@ from pbspy.cli.pbs.qmgr import display, hook_files
 from pbspy.ifl import Client, Outage, PbsError, Status, errors, protocol
 
 
-class Kind(NamedTuple):
+class ObjectKind(NamedTuple):
     object_type: int
     status_request: int
 
@@ -19,13 +19,13 @@ class Target(NamedTuple):
 
 
 KINDS = {
-    "server": Kind(protocol.OBJECT_SERVER, protocol.STATUS_SERVER),
-    "queue": Kind(protocol.OBJECT_QUEUE, protocol.STATUS_QUEUE),
-    "node": Kind(protocol.OBJECT_NODE, protocol.STATUS_NODE),
-    "resource": Kind(protocol.OBJECT_RESOURCE, protocol.STATUS_RESOURCE),
-    "sched": Kind(protocol.OBJECT_SCHED, protocol.STATUS_SCHED),
-    "hook": Kind(protocol.OBJECT_HOOK, protocol.STATUS_HOOK),
-    "pbshook": Kind(protocol.OBJECT_BUILTIN_HOOK, protocol.STATUS_HOOK),
+    "server": ObjectKind(protocol.OBJECT_SERVER, protocol.STATUS_SERVER),
+    "queue": ObjectKind(protocol.OBJECT_QUEUE, protocol.STATUS_QUEUE),
+    "node": ObjectKind(protocol.OBJECT_NODE, protocol.STATUS_NODE),
+    "resource": ObjectKind(protocol.OBJECT_RESOURCE, protocol.STATUS_RESOURCE),
+    "sched": ObjectKind(protocol.OBJECT_SCHED, protocol.STATUS_SCHED),
+    "hook": ObjectKind(protocol.OBJECT_HOOK, protocol.STATUS_HOOK),
+    "pbshook": ObjectKind(protocol.OBJECT_BUILTIN_HOOK, protocol.STATUS_HOOK),
 }
 HOOKS = ("hook", "pbshook")
 # Asked with extension `p`, the server lists this after the built-in resources and before the site's own.

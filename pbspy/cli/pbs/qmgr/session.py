@@ -7,7 +7,7 @@ from functools import partial
 from pbspy.cli.lib.command import Command, exit_status
 from pbspy.cli.lib.hostrange import expand_hosts
 from pbspy.cli.pbs.qmgr import hook_files, objects
-from pbspy.cli.pbs.qmgr.directive import Directive, Item, Mistake, syntax_error
+from pbspy.cli.pbs.qmgr.directive import Directive, DirectiveError, Item, syntax_error
 from pbspy.cli.pbs.qmgr.display import is_limit
 from pbspy.cli.pbs.qmgr.objects import HOOKS, KINDS, Target
 from pbspy.cli.pbs.qmgr.source import Source
@@ -27,7 +27,7 @@ _BAD_NAME = 3
 Items = tuple[Item, ...]
 
 
-class Session:
+class QmgrSession:
     """`complain` takes PBS's message and our cause. With `check_only`, no server is asked anything."""
 
     def __init__(
@@ -51,7 +51,7 @@ class Session:
         if directive.verb in ("list", "print"):
             return self._show(directive, targets, [item.name for item in attributes])
         if not targets:
-            raise Mistake(_nothing_done(directive.kind), 1, f"name the {directive.kind}")
+            raise DirectiveError(_nothing_done(directive.kind), 1, f"name the {directive.kind}")
         return self._each(targets, partial(_change, directive, attributes))
 
     def _split(self, directive: Directive) -> tuple[Items, Items]:
@@ -147,7 +147,7 @@ class Session:
         try:
             return expand_hosts(name)
         except ValueError as error:
-            raise Mistake(f"qmgr: {error}", _BAD_NAME) from None
+            raise DirectiveError(f"qmgr: {error}", _BAD_NAME) from None
 
     def _activate(self, directive: Directive, names: Items) -> int:
         if names:
@@ -218,7 +218,7 @@ def _change(directive: Directive, items: Items, client: Client, name: str) -> No
     if (directive.verb, directive.kind) == ("create", "queue") and len(name) > _MAX_QUEUE_NAME:
         error = PbsError(errors.QUEUE_NAME_TOO_LONG)
         cause = f"a queue's name has {_MAX_QUEUE_NAME} characters at most"
-        raise Mistake(f"qmgr: Error ({error.code}) returned from server", exit_status(error), cause)
+        raise DirectiveError(f"qmgr: Error ({error.code}) returned from server", exit_status(error), cause)
     # Servers expect the attributes in the reverse of the order typed.
     attributes = [
         (*item.name.partition(".")[::2], item.value, _OPERATORS[item.operator]) for item in reversed(items)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from pbspy.cli.pbs.qmgr.directive import Mistake
+from pbspy.cli.pbs.qmgr.directive import DirectiveError
 
 MAX_DIRECTIVE = 2**20
 # A `#` inside a word is text: OpenPBS prints such values without quotes.
@@ -31,9 +31,9 @@ class Source:
         pending = ""
         for text in self._read():
             if len(pending) + len(text) > MAX_DIRECTIVE:
-                raise Mistake(f"qmgr: line {self.line}: a directive may have 1 MB at most", 1)
+                raise DirectiveError(f"qmgr: line {self.line}: a directive may have 1 MB at most", 1)
             if "\0" in text:
-                raise Mistake(
+                raise DirectiveError(
                     f"qmgr: line {self.line} holds NUL bytes; save the file as UTF-8, not UTF-16", 1
                 )
             text = text.rstrip()

@@ -6,7 +6,7 @@ import sys
 
 from pbspy.cli.lib.command import PBS_VERSION, Command, Failure, run
 from pbspy.cli.lib.ids import split_destination
-from pbspy.cli.pbs.qstat.request import Request
+from pbspy.cli.pbs.qstat.request import QstatRequest
 from pbspy.cli.pbs.qstat.views import FullView, TableView
 from pbspy.ifl import Outage, PbsError, errors, protocol
 
@@ -51,7 +51,7 @@ def main() -> None:
 
 
 def qstat(command: Command) -> int:
-    request = Request(command.argv)
+    request = QstatRequest(command.argv)
     return _show_summaries(command, request) if request.subject else _show_jobs(command, request)
 
 
@@ -79,7 +79,7 @@ def _destination(operand: str) -> tuple[str, str]:
     return found
 
 
-def _full_view(command: Command, request: Request, title: str, section: str) -> FullView:
+def _full_view(command: Command, request: QstatRequest, title: str, section: str) -> FullView:
     from pbspy.cli.pbs.qstat import full
 
     if request.form == "json":
@@ -92,14 +92,14 @@ def _full_view(command: Command, request: Request, title: str, section: str) -> 
     return FullView(full.TextListing(title, wrap=not request.given("w1")))
 
 
-def _table_view(request: Request) -> TableView:
+def _table_view(request: QstatRequest) -> TableView:
     from pbspy.cli.pbs.qstat.job_tables import PlainTable, RequestTable
 
     table = RequestTable if request.shows_requests else PlainTable
     return TableView(table(request.flags), by_start="T" in request.flags)
 
 
-def _filter(request: Request) -> Filter:
+def _filter(request: QstatRequest) -> Filter:
     """A job that is named is shown whatever its state or owner, except as -H and -J say."""
     if not request.given("HJ"):
         return None
@@ -116,7 +116,7 @@ def _id_order(operand: str) -> list[tuple[int, str]]:
     return [(len(number), number) for number in operand.partition(".")[0].rstrip("]").split("[")]
 
 
-def _show_jobs(command: Command, request: Request) -> int:
+def _show_jobs(command: Command, request: QstatRequest) -> int:
     view = _full_view(command, request, "Job Id", "Jobs") if request.full else _table_view(request)
     keep = _filter(request)
 
@@ -155,7 +155,7 @@ def _refused(command: Command, error: PbsError, subject: str) -> int:
     return command.report(error, subject)
 
 
-def _show_summaries(command: Command, request: Request) -> int:
+def _show_summaries(command: Command, request: QstatRequest) -> int:
     from pbspy.cli.pbs.qstat import summaries
 
     title = "Server" if request.subject == "B" else "Queue"
@@ -187,7 +187,7 @@ def _show_summaries(command: Command, request: Request) -> int:
     return status
 
 
-def _fetch_summaries(command: Command, request: Request, operand: str) -> tuple[Client, list[Status]]:
+def _fetch_summaries(command: Command, request: QstatRequest, operand: str) -> tuple[Client, list[Status]]:
     if request.subject == "B":
         client = command.connect(operand.removeprefix("@"))
         return client, client.status(protocol.STATUS_SERVER)

@@ -16,7 +16,7 @@ _STATES = {"i": "EHQTW", "r": "RS", "H": "MFX"}
 _ALLOWED = {"Q": "QfwFD1", "B": "BfwFD1", "q": "qGMw"}
 
 
-class Request:
+class QstatRequest:
     """`flags` holds each option's letter once, and `form` is json, dsv or empty."""
 
     def __init__(self, argv: Sequence[str]) -> None:

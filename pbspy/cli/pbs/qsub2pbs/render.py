@@ -4,12 +4,12 @@ import os
 import shlex
 
 from pbspy.cli.pbs.qsub2pbs.cobalt import Script, Warn
-from pbspy.cli.pbs.qsub2pbs.translate import JOB_NUMBER, Job, quote_with_number
+from pbspy.cli.pbs.qsub2pbs.translate import JOB_NUMBER, CobaltJob, quote_with_number
 
 _BOURNE_SHELLS = ("sh", "bash", "dash", "ksh", "zsh")
 
 
-def command_line(job: Job, program: list[str]) -> str:
+def command_line(job: CobaltJob, program: list[str]) -> str:
     """A command for sh that submits `program` and prints the job's id."""
     late = {} if job.interactive else {f: text for f, text in job.names.items() if JOB_NUMBER.search(text)}
     words = ["qsub", *["-I"] * job.interactive, *["-h"] * (job.held or bool(late))]
@@ -30,7 +30,7 @@ def command_line(job: Job, program: list[str]) -> str:
     return " && ".join([f"job=$({command})", f'qalter {changes} "$job"', *release, 'echo "$job"']) + "\n"
 
 
-def header(job: Job, script: Script | None, arguments: list[str], warn: Warn) -> str:
+def header(job: CobaltJob, script: Script | None, arguments: list[str], warn: Warn) -> str:
     """The lines that replace a shell script's `#!` line and `#COBALT` directives."""
     options = [*[("-I",)] * job.interactive, *[("-h",)] * job.held, *job.options]
     redirections = []

@@ -30,7 +30,7 @@ _NO_COUNTERPART = {
 
 
 @dataclass(frozen=True)
-class Job:
+class CobaltJob:
     """`names` holds -N, -o and -e, whose values may still mention the job's number."""
 
     options: list[tuple[str, ...]]
@@ -45,7 +45,7 @@ def quote_with_number(text: str, number: str) -> str:
     return f'"{number}"'.join(shlex.quote(part) if part else "" for part in JOB_NUMBER.split(text)) or "''"
 
 
-def translate(options: Options, program: str, system: str, warn: Warn) -> Job:
+def translate(options: Options, program: str, system: str, warn: Warn) -> CobaltJob:
     """Later options win, so the command line goes after the header."""
     given = dict(options)
     _check(given, warn)
@@ -67,7 +67,7 @@ def translate(options: Options, program: str, system: str, warn: Warn) -> Job:
     if "-o" in streams and streams["-o"] == streams.get("-e") and not streams["-o"].endswith("/"):
         flags.append(("-j", "oe"))
         del names["-e"]
-    return Job(flags, names, _prelude(given, nodes, ranks, exported), "held" in given, interactive)
+    return CobaltJob(flags, names, _prelude(given, nodes, ranks, exported), "held" in given, interactive)
 
 
 def _check(given: dict[str, str], warn: Warn) -> None:

@@ -18,7 +18,7 @@ from pbspy.server.core.indexes.placements import by_node
 _HOST, _SLOT = attrgetter("host"), attrgetter("slot")
 
 
-class Claim(NamedTuple):
+class HeldResources(NamedTuple):
     queue: str
     array: int | None  # the number of a subjob's
     placement: Placement
@@ -33,7 +33,7 @@ class Claim(NamedTuple):
     whole_hosts: tuple[str, ...]
 
 
-def claim_of(job: Job, nodes: Mapping[str, Node], catalog: Catalog, server: Server) -> Claim:
+def claim_of(job: Job, nodes: Mapping[str, Node], catalog: Catalog, server: Server) -> HeldResources:
     """What the job's run takes, or keeps while suspended."""
     run = job.run
     assert run
@@ -50,7 +50,7 @@ def claim_of(job: Job, nodes: Mapping[str, Node], catalog: Catalog, server: Serv
         on_server = _kept(on_server, server)
     used = [] if run.suspended_by else [nodes[name] for name in on_nodes]
     levels = [(node, node.is_exclusive_for(job.place.sharing)) for node in used]
-    return Claim(
+    return HeldResources(
         job.queue,
         None if job.index is None else job.number,
         run.placement,
@@ -71,7 +71,7 @@ def _kept(resources: Resources, server: Server) -> Resources:
 
 class Ledger:
     def __init__(self) -> None:
-        self.claims: dict[str, Claim] = {}
+        self.claims: dict[str, HeldResources] = {}
         self.suspended: dict[str, None] = {}
         self.subjobs: Counter[int] = Counter()  # how many have a claim, by the array's number
         self.on_server: Resources = {}
@@ -96,7 +96,7 @@ class Ledger:
                 return
         self.enter(job_id, claim_of(job, nodes, catalog, server) if job and run else None)
 
-    def enter(self, job_id: str, claim: Claim | None) -> None:
+    def enter(self, job_id: str, claim: HeldResources | None) -> None:
         """In place of the one that the job had."""
         if job_id in self.claims:
             self.suspended.pop(job_id, None)
@@ -111,7 +111,7 @@ class Ledger:
         for totals in (self.on_server, *self.in_queue.values(), *self.on_node.values()):
             totals.pop(name, None)
 
-    def _book(self, job_id: str, claim: Claim, sign: int) -> None:
+    def _book(self, job_id: str, claim: HeldResources, sign: int) -> None:
         _add(self.on_server, claim.on_server, sign)
         _add(self.in_queue[claim.queue], claim.on_server, sign)
         for node, resources in claim.on_nodes.items():

@@ -29,7 +29,7 @@ def share_of(job: Job, scope: str, entity: str, resource: str, *, waiting_only: 
     return 1 if resource == JOBS else amount(job.resources.get(resource))
 
 
-class Tally:
+class QueuedCounts:
     """Kept only once a limit has needed it."""
 
     def __init__(self, jobs: Mapping[str, Job]) -> None:

@@ -11,7 +11,7 @@ from pbspy.server.core.jobs import accounting, lifecycle
 from pbspy.server.core.jobs.fanouts.adding import add_fanout
 from pbspy.server.core.lookup import by_number
 from pbspy.server.core.quarantine import contained
-from pbspy.server.core.txn import Event, Txn
+from pbspy.server.core.txn import JobNews, Txn
 
 
 def moment(seconds: int) -> str:
@@ -25,7 +25,7 @@ def begin(txn: Txn, subjob: Job) -> None:
         parent = replace(begun(parent, txn.now), comment=f"Job Array Began at {moment(txn.now)}")
         txn.put(parent)
         accounting.started(txn, parent)
-        txn.events.append(Event("started", parent))
+        txn.events.append(JobNews("started", parent))
 
 
 def skip(txn: Txn, parent: Job, indices: IndexSet) -> None:
@@ -41,12 +41,12 @@ def skip(txn: Txn, parent: Job, indices: IndexSet) -> None:
         )
         parent = replace(parent, array=array, modified=txn.now)
         lifecycle.put(txn, parent)
-        txn.events.append(Event("skipped", parent))
+        txn.events.append(JobNews("skipped", parent))
         if txn.state.waits.is_awaited(parent):
             add_fanout(txn, parent.id, Review(indices))
 
 
-def follow(txn: Txn, event: Event) -> None:
+def follow(txn: Txn, event: JobNews) -> None:
     job = event.job
     if event.what == "skipped" or (event.what == "ended" and job.index is not None):
         parent = by_number(txn.state, job.number)

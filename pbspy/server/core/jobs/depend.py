@@ -21,7 +21,7 @@ from pbspy.server.core.jobs.dependencies.targets import SHORT_LIST, Targets
 from pbspy.server.core.jobs.fanouts.adding import add_fanout
 from pbspy.server.core.quarantine import set_aside
 from pbspy.server.core.state import State
-from pbspy.server.core.txn import Event, Txn
+from pbspy.server.core.txn import JobNews, Txn
 
 # A longer search for a ring is made ahead of the rule, in parts: see `requests.dependencies`.
 RING_STEPS = 2000
@@ -70,7 +70,7 @@ def preview(state: State, caller: Caller, job: Job, targets: Targets) -> tuple[J
     return job, targets.unmeetable
 
 
-def follow(txn: Txn, event: Event) -> None:
+def follow(txn: Txn, event: JobNews) -> None:
     waits, job = txn.state.waits, event.job
     if event.what in ("queued", "changed") or not (waits.counts or waits.members or txn.state.fanouts):
         return

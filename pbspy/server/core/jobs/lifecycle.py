@@ -11,7 +11,7 @@ from pbspy.server.core.indexes.fanouts import Accruing
 from pbspy.server.core.jobs.dependencies import conditions
 from pbspy.server.core.lookup import by_number
 from pbspy.server.core.state import State
-from pbspy.server.core.txn import Event, Txn
+from pbspy.server.core.txn import JobNews, Txn
 
 # So much of a large job takes as long to store as an ordinary job does.
 _BYTES_PER_RECORD = 20_000
@@ -25,7 +25,7 @@ def save(txn: Txn, job: Job, /, **changes: Any) -> Job:
     if not job.run:
         job = _waiting(txn, job)
     put(txn, job)
-    txn.events.append(Event("changed", job))
+    txn.events.append(JobNews("changed", job))
     return job
 
 
@@ -53,7 +53,7 @@ def finish(txn: Txn, job: Job, substate: Substate, /, **changes: Any) -> Job:
     if job.index is not None:
         _note_in_array(txn, job)
     txn.finished.append(job)
-    txn.events.append(Event("ended", job))
+    txn.events.append(JobNews("ended", job))
     return job
 
 

@@ -18,7 +18,7 @@ from pbspy.server.core.jobs.fanouts.adding import add_fanout
 from pbspy.server.core.lookup import find_job, subjob_ids
 from pbspy.server.core.quarantine import contained
 from pbspy.server.core.state import State
-from pbspy.server.core.txn import PORTION, Event, Txn
+from pbspy.server.core.txn import PORTION, JobNews, Txn
 
 DEFAULT_RETRY_TIME = 30
 
@@ -97,7 +97,7 @@ def check_routable(state: State, job: Job) -> None:
         _destination(state, job, queue, {queue.name}, [], now=0)
 
 
-def follow(txn: Txn, event: Event) -> None:
+def follow(txn: Txn, event: JobNews) -> None:
     if event.what == "changed" and event.job.in_routing_queue:
         _route(txn, event.job.id)
 

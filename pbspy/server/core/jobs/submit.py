@@ -16,7 +16,7 @@ from pbspy.server.core.jobs.dependencies import conditions, holds
 from pbspy.server.core.jobs.dependencies.targets import Targets
 from pbspy.server.core.jobs.paths import with_paths
 from pbspy.server.core.state import Numbers, State
-from pbspy.server.core.txn import Event, Txn
+from pbspy.server.core.txn import JobNews, Txn
 
 NUMBERS_AT_ONCE = 1000
 _BLANK = Job(id="", number=0)
@@ -119,7 +119,7 @@ def enqueue(txn: Txn, caller: Caller, job: Job, script: bytes, targets: Targets 
     if script:
         txn.scripts[job.number] = script
     accounting.queued(txn, job)
-    txn.events.append(Event("queued", job))
+    txn.events.append(JobNews("queued", job))
     if unmeetable:
         txn.hints.append(f"{job.id} was deleted at once: {unmeetable}")
         delete.abort(txn, state.jobs[job.id], unmeetable, "dependency")

@@ -12,7 +12,7 @@ from pbspy.model.node import Node
 from pbspy.model.reservation import Reservation
 from pbspy.model.site import Queue
 from pbspy.model.values import Resources, amount, plus
-from pbspy.server.core.indexes.ledger import Claim
+from pbspy.server.core.indexes.ledger import HeldResources
 from pbspy.server.core.indexes.room import first_lacking
 from pbspy.server.core.state import State
 
@@ -63,7 +63,7 @@ def check_sharing(state: State, job: Job, queue: Queue) -> None:
         raise PbsError(errors.RESERVATION_MISMATCH, hint=hint)
 
 
-def check_start(state: State, job: Job, claim: Claim) -> None:
+def check_start(state: State, job: Job, claim: HeldResources) -> None:
     """Jobs inside a reservation keep to its share, and all others off it."""
     kept = state.ledger.claims.get(job.id)  # by a suspended job
     if state.queues[job.queue].reservation:
@@ -89,7 +89,7 @@ def takes_time_left(state: State, job: Job) -> bool:
     return "min_walltime" not in job.resources and ("walltime" not in job.resources or given)
 
 
-def _check_inside(state: State, claim: Claim, kept: Claim | None) -> None:
+def _check_inside(state: State, claim: HeldResources, kept: HeldResources | None) -> None:
     queue, hold = claim.queue, state.reserved.holds.get(claim.queue)
     if hold is None:
         raise _unavailable(f"reservation {queue} is not running")
@@ -106,7 +106,7 @@ def _check_inside(state: State, claim: Claim, kept: Claim | None) -> None:
         raise _unavailable(f"reservation {queue} has too little {lacking} free")
 
 
-def _check_outside(state: State, claim: Claim, kept: Claim | None) -> None:
+def _check_outside(state: State, claim: HeldResources, kept: HeldResources | None) -> None:
     index = state.reserved
     whole_nodes, whole_hosts = set(claim.whole_nodes), set(claim.whole_hosts)
     for name, wanted in claim.on_nodes.items():

@@ -13,7 +13,7 @@ from pbspy.model.values import Resources, amount
 from pbspy.model.wait_reason import WaitReason, refused_by_server
 from pbspy.server.core.jobs import accounting, lifecycle
 from pbspy.server.core.runs import setbacks
-from pbspy.server.core.txn import Event, Txn
+from pbspy.server.core.txn import JobNews, Txn
 
 MAX_FAILED_RUNS = 20
 PROMPT_RETRIES = 3
@@ -83,7 +83,7 @@ def _requeue(txn: Txn, job: Job, run: Run) -> None:
     job = replace(job, run=None, stageout_status=None, comment=comment)
     if run.fault or run.exit_status in (*NEVER_BEGAN, Exit.NODE_LOST, Exit.SISTER_LOST):
         job = _after_failure(txn, job, run)
-    txn.events.append(Event("requeued", lifecycle.save(txn, job)))
+    txn.events.append(JobNews("requeued", lifecycle.save(txn, job)))
 
 
 def _with_released_nodes(job: Job, original: Allocation) -> Job:

@@ -26,7 +26,7 @@ RESTART_PATIENCE = 10
 STALE_USAGE_SECONDS = 60
 
 
-class Obstacle(NamedTuple):
+class StuckRun(NamedTuple):
     aside: Quarantine
     stopping: str
 
@@ -119,15 +119,15 @@ def _hear(txn: Txn, mom: str, testimony: Testimony) -> None:
             quarantine.fence(txn, mom, obstacle.aside)
 
 
-def _obstacle(state: State, run: RunId) -> Obstacle | None:
+def _obstacle(state: State, run: RunId) -> StuckRun | None:
     """What keeps news of a run from being acted on. Its job may be one whose row could not be read."""
     aside = state.quarantine_of("job", run.job_id)
     if aside is None:
         return None
     job = state.jobs.get(run.job_id)
     if job is None:
-        return Obstacle(aside, "")
-    return Obstacle(aside, job.run.stopping) if job.run and job.run_id == run else None
+        return StuckRun(aside, "")
+    return StuckRun(aside, job.run.stopping) if job.run and job.run_id == run else None
 
 
 def _current(state: State, run: RunId, mom: str) -> Job | None:

@@ -13,7 +13,7 @@ from pbspy.model.run import Phase, Run, Seat
 from pbspy.model.stages.job import with_run
 from pbspy.model.stages.run import awaiting_provisioning
 from pbspy.model.values import Resources, amount
-from pbspy.server.core.indexes.ledger import Claim, claim_of
+from pbspy.server.core.indexes.ledger import HeldResources, claim_of
 from pbspy.server.core.indexes.placements import abridged, compact, matched
 from pbspy.server.core.indexes.room import first_lacking
 from pbspy.server.core.jobs import accounting, arrays, lifecycle
@@ -24,7 +24,7 @@ from pbspy.server.core.reservations import shares as reserved
 from pbspy.server.core.runs import progress
 from pbspy.server.core.runs.capabilities import require_capable
 from pbspy.server.core.state import State
-from pbspy.server.core.txn import Event, Txn
+from pbspy.server.core.txn import JobNews, Txn
 
 # A part of the select statement, the shares of one of its chunks, and how many in a row have just those.
 Group = tuple[Chunk, tuple[Share, ...], int]
@@ -83,7 +83,7 @@ def start(
     if job.index is not None:
         arrays.begin(txn, job)
     accounting.started(txn, job)
-    txn.events.append(Event("started", job))
+    txn.events.append(JobNews("started", job))
     progress.launch(txn, job)
 
 
@@ -105,7 +105,7 @@ def check_fits(state: State, now: int, job: Job, *, in_maintenance: bool = False
     clashes.check_job(state, now, job, claim)
 
 
-def _check_ledger(state: State, job: Job, claim: Claim, in_maintenance: bool) -> None:
+def _check_ledger(state: State, job: Job, claim: HeldResources, in_maintenance: bool) -> None:
     """A node is not asked for what it does not define."""
     ledger = state.ledger
     kept = ledger.claims.get(job.id)  # by a suspended job

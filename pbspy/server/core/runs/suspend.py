@@ -23,7 +23,7 @@ from pbspy.server.core.jobs import delete
 from pbspy.server.core.lookup import running_jobs
 from pbspy.server.core.runs import progress, start
 from pbspy.server.core.state import State
-from pbspy.server.core.txn import Event, Txn
+from pbspy.server.core.txn import JobNews, Txn
 
 MAX_MESSAGE = 65536
 _STANDARD_ERROR = 2
@@ -95,7 +95,7 @@ def resume(txn: Txn, job: Job) -> None:
     _store(txn, job, run)
 
 
-def follow(txn: Txn, event: Event) -> None:
+def follow(txn: Txn, event: JobNews) -> None:
     if event.what not in ("ended", "requeued"):
         return
     before = txn.before.get(("job", event.job.id))

@@ -23,7 +23,7 @@ from pbspy.server.core.reservations import periods, records
 from pbspy.server.core.site import definitions, manage, nodes
 from pbspy.server.core.site.members import require_root
 from pbspy.server.core.state import Numbers, Quarantine, State
-from pbspy.server.core.txn import Event, Txn
+from pbspy.server.core.txn import JobNews, Txn
 
 MAX_NUMBER = 10**17  # an id has at most 18 digits
 _EVERY_INDEX = IndexSet(((0, MAX_INDEX, 1),))
@@ -188,7 +188,7 @@ def _end_by_force(txn: Txn, caller: Caller, job: Job) -> None:
     )
     txn.remove(job)
     txn.finished.append(ended)
-    txn.events.append(Event("ended", ended))
+    txn.events.append(JobNews("ended", ended))
     parent = by_number(txn.state, job.number)
     if parent and parent.array and job.index is not None:
         with contained(txn, "job", parent.id):

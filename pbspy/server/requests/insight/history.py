@@ -18,7 +18,7 @@ from pbspy.server.core.lookup import recorded_subjobs
 from pbspy.server.requests.insight.finding import Payload, sees_all_jobs, visible_job
 from pbspy.server.requests.vnodes import vnodes_of
 from pbspy.server.session import Session
-from pbspy.server.store.interface import Cursor, Search
+from pbspy.server.store.interface import Cursor, HistorySearch
 
 ROWS_PER_TURN = 10  # of the event loop: see `benchmarks/history.py`
 SPANS_PER_TURN = 1000
@@ -61,7 +61,7 @@ async def page(session: Session, asked: HistoryPayload) -> HistoryAnswer:
     await session.site.durable()
     deadline = time.monotonic() + PAGE_SECONDS
     while cursor and len(rows) < asked.limit and time.monotonic() < deadline:
-        wanted = Search(asked.since, cursor, owner, asked.project, asked.queue, asked.failed, kinds)
+        wanted = HistorySearch(asked.since, cursor, owner, asked.project, asked.queue, asked.failed, kinds)
         found = await archive.search(wanted)
         cursor = found[-1][0] if found else None
         for place, job in found:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from pbspy.cli.lib.hostrange import expand_hosts
 from pbspy.ifl import Client, protocol
-from pbspy.tool.failure import Failure
+from pbspy.tool.failure import SubcommandFailure
 
 HOSTS_HELP = "nodes or hosts, with ranges such as node[01-16]"
 
@@ -24,9 +24,9 @@ def named_nodes(client: Client, patterns: Sequence[str]) -> list[str]:
             for name in ([pattern] if pattern in nodes else expand_hosts(pattern))
         ]
     except ValueError as error:
-        raise Failure(str(error)) from None
+        raise SubcommandFailure(str(error)) from None
     if unknown := [name for name in names if name not in nodes]:
-        raise Failure(f"there is no node {', '.join(unknown[:10])}")
+        raise SubcommandFailure(f"there is no node {', '.join(unknown[:10])}")
     return list(dict.fromkeys(node for name in names or nodes for node in nodes[name]))
 
 

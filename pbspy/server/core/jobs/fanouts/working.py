@@ -13,7 +13,7 @@ from pbspy.server.core.jobs.dependencies import links, pairs, runone
 from pbspy.server.core.lookup import subjob_ids
 from pbspy.server.core.quarantine import contained
 from pbspy.server.core.state import State
-from pbspy.server.core.txn import Event, Txn
+from pbspy.server.core.txn import JobNews, Txn
 
 _SORTED_PER_RECORD = 200
 
@@ -62,7 +62,7 @@ _PROCEDURES: dict[type[steps.Step], Procedure] = {
 }
 
 
-def events(txn: Txn) -> Iterator[Event]:
+def events(txn: Txn) -> Iterator[JobNews]:
     """A transaction's events. Once those are used up, the fanouts that it added are begun, and add more."""
     untried, given = txn.state.fanout_index.untried, 0
     while given < len(txn.events) or untried:
