@@ -32,7 +32,9 @@ from pbspy.model.site import Queue, Server
 from pbspy.model.site_attributes import QUEUE_ATTRIBUTES, SERVER_ATTRIBUTES
 from pbspy.model.values import amount, parse_size
 
-SERVER, QUEUE, NODE = "server", "workq", "node1"
+SERVER = "server"
+QUEUE = "workq"
+NODE = "node1"
 _VIEWS: dict[str, View[Any]] = {
     "server": SERVER_ATTRIBUTES.view(Role.SERVER),
     "queue": QUEUE_ATTRIBUTES.view(Role.SERVER),
@@ -84,7 +86,8 @@ class MadeUpSite:
         return {**BUILT_IN, **{resource.name: resource for resource in self.context.resources}}
 
     def read(self, question: Read) -> Found:
-        kind, within = question.kind, question.within
+        kind = question.kind
+        within = question.within
         everything: dict[str, dict[str, Any]] = {
             "server": {SERVER: Server(name=SERVER, default_queue=QUEUE)},
             "queue": {
@@ -107,7 +110,8 @@ class MadeUpSite:
             tables.check_statement(each, self.catalog)
         if event == "queuejob":
             return replace(call, job=draft, requested=asked, destination=queue)
-        job, node = self._accepted(draft, queue or QUEUE), self.nodes[0]
+        job = self._accepted(draft, queue or QUEUE)
+        node = self.nodes[0]
         if "resv" in event:
             return self._about_reservation(call, job, asked, change)
         match event:

@@ -91,7 +91,8 @@ class Client:
         self, attributes: list[Attribute], script: bytes, destination: str, patience: float
     ) -> str:
         """One round trip. The id comes only with the reply, so a ticket finds the job if that is lost."""
-        ticket, sent = int.from_bytes(os.urandom(7)) + 1, time.monotonic()
+        ticket = int.from_bytes(os.urandom(7)) + 1
+        sent = time.monotonic()
         channel = self.connection.send(protocol.SUBMIT_JOB, (ticket, destination, attributes, script))
         try:
             return str(self.connection.receive(channel).body)

@@ -70,7 +70,8 @@ def _open_channel(server: str, conf: dict[str, str], timeout: float | None) -> t
     host, _, port = server.partition(":")
     own_port = conf.get("PBS_BATCH_SERVICE_PORT", str(DEFAULT_PORT))
     if _is_own(host, conf):
-        home, listen = conf.get("PBS_HOME", ""), conf.get("PBSPY_LISTEN", "0.0.0.0")
+        home = conf.get("PBS_HOME", "")
+        listen = conf.get("PBSPY_LISTEN", "0.0.0.0")
         if port in ("", own_port):
             try:
                 return open_unix(home, "server.sock", timeout), True

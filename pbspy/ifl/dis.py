@@ -101,7 +101,9 @@ class Reader:
         return len(self._data) - self._at
 
     def integer(self) -> int:
-        data, at, width = self._data, self._at, 1
+        data = self._data
+        at = self._at
+        width = 1
         while at < len(data):
             lead = data[at]
             signed = lead in (_PLUS, _MINUS)
@@ -122,14 +124,17 @@ class Reader:
 
     def unsigned(self) -> int:
         # Nearly every number on the wire has one digit or two.
-        data, at = self._data, self._at
+        data = self._data
+        at = self._at
         if at + 4 <= len(data):
-            lead, second = data[at], data[at + 1]
+            lead = data[at]
+            second = data[at + 1]
             if lead == _PLUS and _ZERO <= second <= _NINE:
                 self._at = at + 2
                 return second - _ZERO
             if lead == _TWO and second == _PLUS:
-                tens, ones = data[at + 2] - _ZERO, data[at + 3] - _ZERO
+                tens = data[at + 2] - _ZERO
+                ones = data[at + 3] - _ZERO
                 if 0 <= tens <= 9 and 0 <= ones <= 9:
                     self._at = at + 4
                     return tens * 10 + ones
@@ -168,7 +173,8 @@ class Reader:
 
     def attributes(self, count: int | None = None) -> list[Attribute]:
         """Give the `count` if it has been read already."""
-        unsigned, read = self.unsigned, self.blob
+        unsigned = self.unsigned
+        read = self.blob
         items: list[Attribute] = []
         for _ in range(self.attribute_count() if count is None else count):
             unsigned()  # The size, which only a C reader needs.

@@ -45,7 +45,10 @@ def _is_readable(channel: PacketChannel, seconds: float) -> bool:
 
 class Pair:
     def __init__(self, conf: dict[str, str], port: int, user: str, timeout: float | None) -> None:
-        self._home, self._port, self._user, self._timeout = conf.get("PBS_HOME", ""), port, user, timeout
+        self._home = conf.get("PBS_HOME", "")
+        self._port = port
+        self._user = user
+        self._timeout = timeout
         self._conf = conf
         self._patience: dict[str, float] = {}
         self._hosts = [conf.get("PBS_PRIMARY") or conf["PBS_SERVER"], conf["PBS_SECONDARY"]]
@@ -66,7 +69,8 @@ class Pair:
 
     def _first_to_answer(self, places: list[str], seconds: float) -> tuple[str, PacketChannel, Reply]:
         """A greeting stays open while the others are tried, so a slow leader is not given up."""
-        deadline, greeted = time.monotonic() + seconds, dict[str, PacketChannel]()
+        deadline = time.monotonic() + seconds
+        greeted = dict[str, PacketChannel]()
         failure: OSError | DisError | PbsError = TimeoutError("timed out")
         try:
             while time.monotonic() < deadline:

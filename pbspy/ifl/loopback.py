@@ -12,7 +12,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     Address = tuple[str, int]
 
-_NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _NLM_F_REQUEST, _NLMSG_ERROR = 4, 20, 1, 2
+_NETLINK_SOCK_DIAG = 4
+_SOCK_DIAG_BY_FAMILY = 20
+_NLM_F_REQUEST = 1
+_NLMSG_ERROR = 2
 _HEADER_SIZE = 16
 _LISTEN = 10
 _NOWHERE = "0.0.0.0", 0
@@ -29,7 +32,9 @@ def _look_up(own: Address, other: Address) -> tuple[bool, int] | None:
     """
     ports = own[1].to_bytes(2) + other[1].to_bytes(2)
     hosts = b"".join(_socket.inet_aton(host).ljust(16, b"\0") for host in (own[0], other[0]))
-    any_state, any_interface, no_cookie = b"\xff" * 4, bytes(4), b"\xff" * 8
+    any_state = b"\xff" * 4
+    any_interface = bytes(4)
+    no_cookie = b"\xff" * 8
     body = bytes([_socket.AF_INET, _socket.IPPROTO_TCP, 0, 0]) + any_state
     body += ports + hosts + any_interface + no_cookie
     header = _native(_HEADER_SIZE + len(body), 4) + _native(_SOCK_DIAG_BY_FAMILY, 2)
@@ -83,7 +88,9 @@ def peer_uid(connection: _socket.socket, patience: float = 0) -> int | None:
 
     Raises OSError if the connection has been reset.
     """
-    own, deadline, pause = connection.getsockname(), time.monotonic() + patience, 0.0002
+    own = connection.getsockname()
+    deadline = time.monotonic() + patience
+    pause = 0.0002
     while (uid := caller_uid(connection.getpeername(), own)) is None and time.monotonic() < deadline:
         time.sleep(pause)
         pause = min(2 * pause, 0.1)

@@ -37,7 +37,9 @@ def _check(outcome: int) -> None:
 
 def encode(payload: bytes, socket_path: str = "") -> bytes:
     """A credential that vouches for this process's uid and gid, without a final NUL."""
-    library, context, credential = _library(), _context(socket_path), ctypes.c_void_p()
+    library = _library()
+    context = _context(socket_path)
+    credential = ctypes.c_void_p()
     try:
         _check(library.munge_encode(ctypes.byref(credential), context, payload, len(payload)))
         return ctypes.string_at(credential)
@@ -48,8 +50,12 @@ def encode(payload: bytes, socket_path: str = "") -> bytes:
 
 def decode(credential: bytes, socket_path: str = "") -> tuple[int, int, bytes]:
     """The uid, gid and payload of a credential. A forged, expired or replayed one raises PbsError."""
-    library, context, payload = _library(), _context(socket_path), ctypes.c_void_p()
-    length, uid, gid = ctypes.c_int(), ctypes.c_uint(), ctypes.c_uint()
+    library = _library()
+    context = _context(socket_path)
+    payload = ctypes.c_void_p()
+    length = ctypes.c_int()
+    uid = ctypes.c_uint()
+    gid = ctypes.c_uint()
     try:
         _check(library.munge_decode(credential, context, *map(ctypes.byref, (payload, length, uid, gid))))
         return uid.value, gid.value, ctypes.string_at(payload, length.value) if payload else b""

@@ -390,12 +390,16 @@ def _read_reply_body(reader: Reader, choice: int) -> Any:
 
 def decode_reply(payload: bytes) -> Reply:
     if payload.startswith(_SUCCESS):
-        reader, code, aux = Reader(payload, len(_SUCCESS)), 0, 0
+        reader = Reader(payload, len(_SUCCESS))
+        code = 0
+        aux = 0
     else:
         reader = Reader(payload)
         _read_preamble(reader)
-        code, aux = reader.integer(), reader.integer()
-    choice, more = reader.unsigned(), reader.unsigned()
+        code = reader.integer()
+        aux = reader.integer()
+    choice = reader.unsigned()
+    more = reader.unsigned()
     return Reply(code, aux, choice, bool(more), _read_reply_body(reader, choice))
 
 

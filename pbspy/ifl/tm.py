@@ -15,11 +15,20 @@ if TYPE_CHECKING:
 
 PREAMBLE = dis.integer(2) + dis.integer(2)
 INIT, TASKS, SPAWN, SIGNAL, OBIT, RESOURCES, PUBLISH, SUBSCRIBE = range(100, 108)
-FINALIZE, ATTACH = 112, 113
-OKAY, ERROR = 0, 999
+FINALIZE = 112
+ATTACH = 113
+OKAY = 0
+ERROR = 999
 
-SYSTEM, NOT_CONNECTED, UNKNOWN_COMMAND, BAD_ENVIRONMENT, NOT_FOUND = 17000, 17002, 17003, 17005, 17006
-WRONG_USER, WRONG_OWNER, NO_PROCESS, HOOK = 17009, 17010, 17011, 17012
+SYSTEM = 17000
+NOT_CONNECTED = 17002
+UNKNOWN_COMMAND = 17003
+BAD_ENVIRONMENT = 17005
+NOT_FOUND = 17006
+WRONG_USER = 17009
+WRONG_OWNER = 17010
+NO_PROCESS = 17011
+HOOK = 17012
 
 _WORDS = {
     SYSTEM: "the node could not do it",
@@ -65,7 +74,9 @@ class TmSession:
     """
 
     def __init__(self, port: int, job_id: str, cookie: str = "", task: int = 0, aux_folder: str = "") -> None:
-        self._port, self._task, self._aux_folder = port, task, aux_folder
+        self._port = port
+        self._task = task
+        self._aux_folder = aux_folder
         self._opening = PREAMBLE + dis.string(job_id) + dis.string(cookie)
         self._channel: PacketChannel | None = None
         self._events = 0
@@ -76,7 +87,8 @@ class TmSession:
     @staticmethod
     def inside_job() -> TmSession:
         try:
-            port, task = int(os.environ["PBS_MOMPORT"]), int(os.environ["PBS_TASKNUM"], 16)
+            port = int(os.environ["PBS_MOMPORT"])
+            task = int(os.environ["PBS_TASKNUM"], 16)
             aux_folder = os.path.dirname(os.environ.get("PBS_NODEFILE", ""))
             return TmSession(port, os.environ["PBS_JOBID"], os.environ["PBS_JOBCOOKIE"], task, aux_folder)
         except (KeyError, ValueError):

@@ -90,7 +90,8 @@ def totals(rows: Iterable[Json], by: str) -> list[Json]:
     """The largest first. Memory counts for as long as it was asked for, and only where it was."""
     sums: defaultdict[str | None, Counter[str]] = defaultdict(Counter)
     for row in rows:
-        walltime, asked = row["walltime"] or 0, row["mem_requested"] or 0
+        walltime = row["walltime"] or 0
+        asked = row["mem_requested"] or 0
         sums[row[by]].update(
             jobs=1,
             failed=int(row["outcome"] != "ok"),

@@ -172,7 +172,8 @@ def _print(
             [_cell(row[name], formats[name]) for name in names] for page in pages for row in page
         )
     else:
-        table, count = Table(names, [at for at, name in enumerate(names) if name not in WORDS]), 0
+        table = Table(names, [at for at, name in enumerate(names) if name not in WORDS])
+        count = 0
         for page in pages:
             rows = (
                 ([formats[name](row[name]) for name in names], _COLOURS.get(row.get("outcome", ""), ""))

@@ -12,7 +12,8 @@ from pbspy.ifl.calls.insight import OUTPUT, OutputAnswer, OutputQuery, StreamNam
 from pbspy.insight.server import RETRY_SECONDS, answer_to, failure, parser_for
 from pbspy.insight.text import print_json, printable
 
-SHORTEST_PAUSE, LONGEST_PAUSE = 0.1, 1.0
+SHORTEST_PAUSE = 0.1
+LONGEST_PAUSE = 1.0
 _BLOCK = 1 << 18
 
 
@@ -20,7 +21,9 @@ class _Reader:
     """The job's file will hold what earlier attempts delivered and then the spool; `_shown` counts in it."""
 
     def __init__(self, client: Client, job: str, stream: StreamName, as_json: bool) -> None:
-        self._client, self._job, self._stream = client, job, stream
+        self._client = client
+        self._job = job
+        self._stream = stream
         self._decode = codecs.getincrementaldecoder("utf-8")("replace").decode if as_json else None
         self._attempt = self._shown = 0
         self._spool_begins = 0
@@ -48,7 +51,8 @@ class _Reader:
             self._copy_file(reply)
         else:
             self._shown = 0
-        self._attempt, self._spool_begins = reply["attempt"], self._shown
+        self._attempt = reply["attempt"]
+        self._spool_begins = self._shown
 
     def _finish(self, reply: OutputAnswer) -> None:
         if not reply["attempt"]:
@@ -63,7 +67,8 @@ class _Reader:
 
     def _copy_file(self, reply: OutputAnswer) -> str:
         """Returns the problem, if there is one."""
-        home, path = os.path.expanduser("~"), reply["path"]
+        home = os.path.expanduser("~")
+        path = reply["path"]
         if reply["kept"] and not os.path.exists(path):
             path = os.path.basename(path)
         try:
@@ -113,7 +118,8 @@ def _show_so_far(reader: _Reader) -> None:
 
 
 def _follow(reader: _Reader) -> None:
-    pause, told = SHORTEST_PAUSE, ""
+    pause = SHORTEST_PAUSE
+    told = ""
     while True:
         try:
             reply, more = reader.step()

@@ -120,7 +120,9 @@ class _Queued:
     """Whether the job is still worth waiting for. This is first asked once it has waited a moment."""
 
     def __init__(self, command: Command, client: Client, job_id: str) -> None:
-        self._command, self._client, self._job_id = command, client, job_id
+        self._command = command
+        self._client = client
+        self._job_id = job_id
         self._told = False
 
     def __call__(self) -> bool:

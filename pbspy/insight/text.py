@@ -75,7 +75,8 @@ class Table:
     """Columns widen as rows arrive, so a long listing need not be held in memory."""
 
     def __init__(self, headings: Sequence[str], to_the_right: Collection[int] = ()) -> None:
-        self._headings, self._to_the_right = [heading.upper() for heading in headings], to_the_right
+        self._headings = [heading.upper() for heading in headings]
+        self._to_the_right = to_the_right
         self._widths = list(map(len, headings))
 
     def lines(self, rows: Iterable[tuple[Sequence[object], str]]) -> list[str]:

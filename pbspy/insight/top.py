@@ -31,7 +31,8 @@ NODES_PER_CALL = 2000
 SHARE_SECONDS = 30
 _BAR = 10
 # The alternate screen, without a cursor or wrapping, and back.
-_ENTER, _LEAVE = "\x1b[?1049h\x1b[?25l\x1b[?7l", "\x1b[?7h\x1b[?25h\x1b[?1049l"
+_ENTER = "\x1b[?1049h\x1b[?25l\x1b[?7l"
+_LEAVE = "\x1b[?7h\x1b[?25h\x1b[?1049l"
 
 
 def main(argv: list[str]) -> int:
@@ -91,7 +92,8 @@ def _screens(client: Client) -> Iterator[list[str]]:
         height = shutil.get_terminal_size().lines
         try:
             if time.monotonic() >= due:
-                share, due = _share(client), time.monotonic() + SHARE_SECONDS
+                share = _share(client)
+                due = time.monotonic() + SHARE_SECONDS
             view = answer_to(client, OVERVIEW, OverviewQuery(nodes=min(height, NODES_PER_CALL)))
             yield screen(view, share, height)
         except Outage as outage:
@@ -142,7 +144,8 @@ def _heading(view: OverviewAnswer, share: ShareAnswer) -> Iterator[str]:
     in_use = [f"{name} {_use(use, name)}" for name, use in view["resources"].items() if use["total"]]
     yield f"In use  {', '.join(in_use) or 'nothing'}"
     if fair := share["fairshare"]:
-        due, used = percent(fair["share"]), percent(fair["usage"])
+        due = percent(fair["share"])
+        used = percent(fair["usage"])
         yield printable(
             f"Share   {share['user']} is due {due} and has used {used}; factor {fair['factor']:.2f}"
         )
@@ -157,7 +160,8 @@ def _queues(queues: list[QueueOverview]) -> list[str]:
             faults.append("disabled")
         if not queue["started"]:
             faults.append("stopped")
-        state, jobs = ",".join(faults) or ("routing" if queue["routes"] else "open"), queue["jobs"]
+        state = ",".join(faults) or ("routing" if queue["routes"] else "open")
+        jobs = queue["jobs"]
         counts = jobs["running"], jobs["queued"] + jobs["begun"], jobs["held"] + jobs["waiting"]
         rows.append(((queue["name"], state, *counts, queue["ncpus"]), "yellow" if faults else ""))
     return table.lines(rows)
@@ -183,7 +187,8 @@ def _reservations(reservations: list[ReservationOverview], now: int) -> list[str
 
 
 def _when(reservation: ReservationOverview, now: int) -> str:
-    start, end = reservation["start"], reservation["end"]
+    start = reservation["start"]
+    end = reservation["end"]
     return f"in {span(start - now)}, for {span(end - start)}" if start > now else f"{span(end - now)} left"
 
 

@@ -65,10 +65,12 @@ def main(argv: list[str]) -> int:
 
 def _watch(jobs: list[str], conf: dict[str, str]) -> list[Future[Json]]:
     """Side by side: with the history off, a job that has ended can no longer be asked about."""
-    outcomes, left = [Future[Json]() for _ in jobs], SimpleQueue[tuple[str, Future[Json]]]()
+    outcomes = [Future[Json]() for _ in jobs]
+    left = SimpleQueue[tuple[str, Future[Json]]]()
     for each in zip(jobs, outcomes, strict=True):
         left.put(each)
-    server, untold = default_server(conf), threading.Lock()
+    server = default_server(conf)
+    untold = threading.Lock()
 
     def work() -> None:
         # Not `connect`, which would fail if the server were restarting just now.

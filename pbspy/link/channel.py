@@ -59,7 +59,9 @@ class Channel:
     def __init__(
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, role: str, *, tls: bool
     ) -> None:
-        self._reader, self._writer, self.role = reader, writer, role
+        self._reader = reader
+        self._writer = writer
+        self.role = role
         # None on a Unix socket, whose private folder is all the proof there is.
         self.peer = Peer.of(writer.get_extra_info("peercert")) if tls else None
         self.epoch = 0  # of the server, for its callers over TLS
@@ -310,10 +312,12 @@ def next_pause(pause: float, longest: float, *, timed_out: bool) -> float:
 
 async def repeatedly(call: Callable[[], Awaitable[Channel]], longest_pause: float) -> AsyncGenerator[Channel]:
     """Yield a connection, and a new one each time the last is done with, for ever."""
-    pause, clock = FIRST_PAUSE, asyncio.get_running_loop().time
+    pause = FIRST_PAUSE
+    clock = asyncio.get_running_loop().time
     while True:
         try:
-            channel, opened = await call(), clock()
+            channel = await call()
+            opened = clock()
         except OSError as error:
             pause = next_pause(pause, longest_pause, timed_out=isinstance(error, TimeoutError))
         else:

@@ -17,7 +17,10 @@ import uvloop
 from pbspy.link.locks import take_for_daemon
 
 # PBS's event classes, which `log_events` selects from.
-_ERROR, _ADMIN, _JOB, _DEBUG = 0x1, 0x4, 0x8, 0x800
+_ERROR = 0x1
+_ADMIN = 0x4
+_JOB = 0x8
+_DEBUG = 0x800
 _CONTROL_CHARACTERS = {code: f"\\x{code:02x}" for code in (*range(32), 127)}
 
 
@@ -51,7 +54,9 @@ class DailyLog(logging.Handler):
     def __init__(self, folder: Path, daemon: str) -> None:
         super().__init__()
         self.events = ~_DEBUG
-        self._folder, self._daemon, self._day = folder, daemon, ""
+        self._folder = folder
+        self._daemon = daemon
+        self._day = ""
         self._file: TextIO | None = None
 
     def emit(self, record: logging.LogRecord) -> None:

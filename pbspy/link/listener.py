@@ -28,7 +28,8 @@ class TlsListener:
     def __init__(
         self, address: tuple[str, int], context: ssl.SSLContext, serve: Callable[[Channel], Awaitable[None]]
     ) -> None:
-        self._context, self._serve = context, serve
+        self._context = context
+        self._serve = serve
         self._socket = socket.create_server(address)
         self.address: tuple[str, int] = self._socket.getsockname()
         self._turns = FairSemaphore(HANDSHAKES_AT_ONCE)
@@ -95,7 +96,8 @@ class TlsListener:
 
     async def _shake_hands(self, caller: socket.socket, origin: str) -> Streams:
         """Ends the caller's turn."""
-        loop, reader = asyncio.get_running_loop(), asyncio.StreamReader()
+        loop = asyncio.get_running_loop()
+        reader = asyncio.StreamReader()
         with ExitStack() as handshake, ExitStack() as turn:
             turn.callback(self._turns.release, origin)
             # The more have outlasted their turns, the longer a turn is, so they cannot pile up.
@@ -124,7 +126,8 @@ def _shows(sock: socket.socket, event: int) -> bool:
 
 
 async def _readable(sock: socket.socket) -> None:
-    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+    loop = asyncio.get_running_loop()
+    ready = asyncio.Event()
     loop.add_reader(sock.fileno(), ready.set)
     try:
         await ready.wait()

@@ -42,7 +42,8 @@ def holder(lock: Path) -> int | None:
         with suppress(BlockingIOError):
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
             return None
-        found, text = os.fstat(file.fileno()), file.read().strip()
+        found = os.fstat(file.fileno())
+        text = file.read().strip()
     if not text.isdigit():
         return None
     # Others cannot look into the daemon's process, but neither can they start or stop it.

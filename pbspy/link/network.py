@@ -98,7 +98,9 @@ async def find_leader(addresses: Sequence[Address], context: ssl.SSLContext, pur
 
 class Network:
     def __init__(self, conf: Mapping[str, str], role: str) -> None:
-        self._conf, self._role, self._home = conf, role, Path(conf["PBS_HOME"])
+        self._conf = conf
+        self._role = role
+        self._home = Path(conf["PBS_HOME"])
         self.credentials = Credentials(self._home, role) if has_many_hosts(conf) else None
         self.servers = server_addresses(conf) if self.credentials else []
         self._current: Channel | None = None

@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-SERVER, SCHEDULER, MOM = "server", "sched", "mom"
+SERVER = "server"
+SCHEDULER = "sched"
+MOM = "mom"
 AUTHORITY_FILE = "ca.crt"
 
 
@@ -32,7 +34,8 @@ def trust_folder(home: Path) -> Path:
 def client_context() -> ssl.SSLContext:
     """It trusts nobody yet, and the caller checks the `Peer` in place of a host name."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.minimum_version, context.check_hostname = ssl.TLSVersion.TLSv1_3, False
+    context.minimum_version = ssl.TLSVersion.TLSv1_3
+    context.check_hostname = False
     return context
 
 
@@ -41,8 +44,10 @@ class Credentials:
 
     def __init__(self, home: Path, role: str) -> None:
         self.path = trust_folder(home) / f"{role}.pem"
-        self.calling, self.listening = client_context(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        self.listening.minimum_version, self.listening.num_tickets = ssl.TLSVersion.TLSv1_3, 0
+        self.calling = client_context()
+        self.listening = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        self.listening.minimum_version = ssl.TLSVersion.TLSv1_3
+        self.listening.num_tickets = 0
         # A host that is about to join has no certificate yet.
         self.listening.verify_mode = ssl.CERT_OPTIONAL if role == SERVER else ssl.CERT_REQUIRED
         self._loaded = 0

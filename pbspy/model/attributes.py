@@ -28,7 +28,8 @@ SET, UNSET, ADD, REMOVE = range(4)
 
 # Characters and entries that one request may go through again, by naming an attribute more than once.
 MAX_REPEATED = 250_000
-_REMEMBERED, _LONGEST_REMEMBERED = 1000, 2000
+_REMEMBERED = 1000
+_LONGEST_REMEMBERED = 2000
 
 R = TypeVar("R", bound=Record)
 
@@ -208,7 +209,8 @@ class AttributeTable(Generic[R]):
         return info.default_factory() if callable(info.default_factory) else info.default
 
     def _getter(self, attribute: Attribute) -> Callable[[R], Any]:
-        name, field = attribute.name, attribute.field or attribute.name
+        name = attribute.name
+        field = attribute.field or attribute.name
         if attribute.compute:
             return attribute.compute
         if attribute.stored_as_text:

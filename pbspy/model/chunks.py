@@ -81,7 +81,9 @@ def format_select(chunks: Iterable[Chunk]) -> str:
 
 def format_placement(placement: Placement) -> str:
     """As `exec_vnode`."""
-    spell, texts, last = _speller(), list[str](), None
+    spell = _speller()
+    texts = list[str]()
+    last = None
     for chunk in placement:
         if chunk is last:
             texts.append(texts[-1])

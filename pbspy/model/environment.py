@@ -5,7 +5,8 @@ Either may be megabytes of anything, so whole strings are replaced and split, wi
 
 from collections.abc import Iterable, Mapping
 
-_OPEN, _CLOSE = b"<jsdl-hpcpa:Argument>", b"</jsdl-hpcpa:Argument>"
+_OPEN = b"<jsdl-hpcpa:Argument>"
+_CLOSE = b"</jsdl-hpcpa:Argument>"
 # The five that PBS knows. The ampersand comes last, so that nothing is read twice.
 _ENTITIES = ((b"&lt;", b"<"), (b"&gt;", b">"), (b"&quot;", b'"'), (b"&apos;", b"'"), (b"&amp;", b"&"))
 

@@ -25,7 +25,9 @@ _NODE = re.compile(r"[-\w.\[\]]+")
 _SETTING = re.compile(rf"""{_NAME}[ \t]*=[ \t]*([^:+()"'\s][^:+()"']*|"[^"]*"|'[^']*')""")
 _WORD = re.compile(rf"{_NAME}(?:[ \t]*=[ \t]*{_NAME})?")
 _PIECES = {mark: re.compile(rf"""[{mark}]((?:[^{mark}"']+|"[^"]*"|'[^']*'|["'])*)""") for mark in "+:"}
-_SELECT, _PLACE, _PLACEMENT = "2:ncpus=4:mem=8gb", "scatter:excl", "(node1:ncpus=2)+(node2:ncpus=2)"
+_SELECT = "2:ncpus=4:mem=8gb"
+_PLACE = "scatter:excl"
+_PLACEMENT = "(node1:ncpus=2)+(node2:ncpus=2)"
 
 _ARRANGEMENTS = ("free", "pack", "scatter", "vscatter")
 _SHARINGS = ("excl", "shared", "exclhost")
@@ -47,7 +49,8 @@ def check_syntax(text: str, statement: Literal["select", "place"]) -> None:
 
 
 def parse_select(text: str, catalog: Catalog, default_count: int = 1) -> tuple[Chunk, ...]:
-    parts, settings = _split(text, "+"), _Settings(catalog, _SELECT)
+    parts = _split(text, "+")
+    settings = _Settings(catalog, _SELECT)
     distinct = {}
     try:
         for part in dict.fromkeys(parts):

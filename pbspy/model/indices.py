@@ -37,7 +37,9 @@ class IndexSet(Record, frozen=True):
             match = _PART.fullmatch(part.strip())
             if not match:
                 raise BadValue(f"{part!r} is not an index or a range such as 1-10 or 0-20:5")
-            first, last, step = int(match[1]), int(match[2] or match[1]), int(match[3] or 1)
+            first = int(match[1])
+            last = int(match[2] or match[1])
+            step = int(match[3] or 1)
             if not (first <= last <= MAX_INDEX and step > 0):
                 raise BadValue(f"{part!r} must ascend, in steps of 1 or more, to at most {MAX_INDEX}")
             ranges.append(range(first, last + 1, step))
@@ -135,7 +137,8 @@ def _cut(ranges: list[range], borders: list[int]) -> Iterator[range]:
         while at < len(ranges) and ranges[at].stop <= low:
             at += 1
         if at < len(ranges) and ranges[at].start < high:
-            first, step = ranges[at].start, ranges[at].step
+            first = ranges[at].start
+            step = ranges[at].step
             yield range(low + (first - low) % step, high, step)
         else:
             yield range(0)
@@ -180,7 +183,9 @@ def _packed(ranges: Iterable[range]) -> IndexSet:
     for piece in ranges:
         if not piece:
             continue
-        first, last, step = piece[0], piece[-1], piece.step if len(piece) > 1 else 1
+        first = piece[0]
+        last = piece[-1]
+        step = piece.step if len(piece) > 1 else 1
         if spans:
             before_first, before_last, before_step = spans[-1]
             gap = first - before_last

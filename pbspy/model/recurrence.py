@@ -69,9 +69,11 @@ class _Clock(NamedTuple):
 
 def expand(rule: str, zone: str | None, start: int, duration: int) -> list[int]:
     """The starts of the occurrences from `start` on, which keep their time on the wall clock of `zone`."""
-    clock, parts = _clock(zone), _parse(rule)
+    clock = _clock(zone)
+    parts = _parse(rule)
     _check_duration(parts, duration)
-    count, until = int(parts.pop("COUNT", 0)), _until(parts.pop("UNTIL", ""), clock)
+    count = int(parts.pop("COUNT", 0))
+    until = _until(parts.pop("UNTIL", ""), clock)
     first = clock.reading(start)
     last_year = min(first.year + MAX_YEARS, LAST_YEAR)
     if count > MAX_OCCURRENCES or first.year > last_year:
@@ -104,7 +106,8 @@ def _append(found: list[tuple[int, bool]], moment: int, skipped: bool, duration:
     if not found or found[-1][0] + duration <= moment:
         found.append((moment, skipped))
     elif not skipped:
-        one, other = clock.reading(found[-1][0]), clock.reading(moment)
+        one = clock.reading(found[-1][0])
+        other = clock.reading(moment)
         hint = f"the occurrences of {one} and {other} would overlap: they are {moment - found[-1][0]} s apart"
         raise PbsError(errors.BAD_TIME, hint=hint)
 

@@ -24,7 +24,8 @@ def convert_nodes(text: str, job_wide: Resources, catalog: Catalog) -> tuple[str
             _check_total(name, value, [parts[part] for part in written], catalog)
     nodes = sum([parts[part][0] for part in written])
     divided = {name: _divided(name, value, nodes, catalog) for name, value in job_wide.items()}
-    room, chunks = MAX_SELECT, dict[str, str]()
+    room = MAX_SELECT
+    chunks = dict[str, str]()
     for part in written:
         if part not in chunks:
             chunks[part] = _as_chunk(*parts[part], divided)
@@ -57,9 +58,11 @@ def _read_part(words: list[str], catalog: Catalog) -> tuple[int, int, dict[str, 
     first, *rest = (word.strip() for word in words)
     settings: dict[str, str] = {}
     if not first or "=" in first:
-        rest, first = [first, *rest], "1"
+        rest = [first, *rest]
+        first = "1"
     elif not first.isdecimal():
-        settings["host"], first = first, "1"
+        settings["host"] = first
+        first = "1"
     cpus: dict[str, int] = {}
     for word in rest:
         name, equals, value = word.partition("=")

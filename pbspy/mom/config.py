@@ -132,7 +132,8 @@ def _apply(config: MomConfig, line: str) -> MomConfig:
 
 def read_config(home: Path) -> tuple[MomConfig, list[str]]:
     """The settings, and a message for each line that has no effect."""
-    config, environment = MomConfig(), {}
+    config = MomConfig()
+    environment = {}
     problems: list[str] = []
     path = home / "mom_priv/config"
     for number, line in _lines(path, problems):

@@ -49,7 +49,9 @@ class MomDaemon:
             add_usage=self._add_usage,
         )
         self._events = RunHooks(self.hooks)
-        self._context, self._identity, self._network = context, identity, network
+        self._context = context
+        self._identity = identity
+        self._network = network
         self._pool = SupervisorPool(context.home)
         self._checks = StartChecks(context, self._pool, self._send)
         self._server: Channel | None = None
@@ -172,7 +174,8 @@ class MomDaemon:
             self._in_background(run.abandon(run.as_failure(error)))
 
     def _start(self, order: orders.Start) -> None:
-        script_parts, self._script_parts = self._script_parts, []
+        script_parts = self._script_parts
+        self._script_parts = []
         if order.job.run_id in self.runs:
             self._amend(order.job)
             return
@@ -241,7 +244,8 @@ class MomDaemon:
                 await other.gone.wait()
 
     async def _conduct(self, run: NodeRun) -> None:
-        events, supervisor_link = self._events, run.supervisor_link
+        events = self._events
+        supervisor_link = run.supervisor_link
         if run.stored.damaged:
             raise CannotStart("the node's record of the job is damaged")
         if run.stage is StageOnNode.RECORDED:

@@ -39,7 +39,8 @@ class MomHome:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.private = path / "mom_priv"
-        self.runs, self.supervisors = self.private / "runs", self.private / "supervisors"
+        self.runs = self.private / "runs"
+        self.supervisors = self.private / "supervisors"
         self.logs = path / "mom_logs"
         self.undelivered = path / "undelivered"
 

@@ -99,7 +99,8 @@ def share(job: Job, mom: str) -> Resources:
 
 
 def allot(job: Job, context: MomContext) -> Allotment:
-    config, moms = context.config, run_of(job).moms
+    config = context.config
+    moms = run_of(job).moms
     private = (job.sandbox or "").upper() == "PRIVATE"
     return Allotment(
         cookie=secrets.token_hex(16).upper(),
@@ -116,7 +117,8 @@ def job_variables(job: Job) -> dict[str, str]:
 
 
 def make_plan(order: Start, allotment: Allotment, context: MomContext, gated: bool) -> RunPlan:
-    job, home = order.job, context.home
+    job = order.job
+    home = context.home
     first = run_of(job).first_mom == context.name
     variables = job_variables(job)
     has_script = first and not job.executable and job.interactive is None
@@ -169,7 +171,8 @@ def script_file(job: Job, home: MomHome) -> str:
 
 
 def make_terms(job: Job, context: MomContext) -> PlanTerms:
-    run, resolver = run_of(job), PathResolver(job, context)
+    run = run_of(job)
+    resolver = PathResolver(job, context)
     first = run.first_mom == context.name
     listed = [seat for seat in run.seats if seat.ranks] or [replace(run.seats[0], ranks=1)]
     hosts = [(host, sum(seat.ranks for seat in seats)) for host, seats in groupby(listed, attrgetter("host"))]
@@ -254,7 +257,8 @@ class PathResolver:
 
     @cached_property
     def _own_names(self) -> set[str]:
-        job, context = self._job, self._context
+        job = self._job
+        context = self._context
         shared_host = "" if has_many_hosts(context.conf) else job.server
         names = {"", "localhost", "127.0.0.1", os.uname().nodename, context.name, shared_host}
         names |= {seat.host for seat in run_of(job).seats if seat.mom == context.name}
@@ -291,7 +295,8 @@ def output_streams(job: Job, context: MomContext) -> list[Stream]:
     first = run_of(job).first_mom == context.name
     if first and job.interactive is not None:
         return []
-    streams, resolver = [], PathResolver(job, context)
+    streams = []
+    resolver = PathResolver(job, context)
     for letter, spool in spool_files(job, context.home).items():
         target = resolver.remote(job.output_path if letter == "o" else job.error_path)
         if target["path"].endswith("/"):
@@ -322,7 +327,8 @@ def _caller(job: Job, variables: dict[str, str], context: MomContext) -> Interac
         return None
     here = LOOPBACK_VARIABLE in variables and PathResolver(job, context).is_here(job.owner_host)
     host = "127.0.0.1" if here else job.owner_host
-    token, run = variables.get(TOKEN_VARIABLE, ""), variables.get(RUN_VARIABLE, "")
+    token = variables.get(TOKEN_VARIABLE, "")
+    run = variables.get(RUN_VARIABLE, "")
     allowed = context.config.unproven_interactive
     return InteractiveCaller(host=host, port=job.interactive, token=token, run=run, unproven_allowed=allowed)
 

@@ -74,7 +74,8 @@ class NodeRun:
         pool: SupervisorPool,
         tell: Callable[[Report], object],
     ) -> None:
-        self.stored, self.context = stored, context
+        self.stored = stored
+        self.context = context
         self.id = stored.order.job.run_id
         self.first = planning.run_of(stored.order.job).first_mom == context.name
         self.supervisor_link = SupervisorLink(self.id.job_id, pool, so_far, self.changed)
@@ -84,7 +85,8 @@ class NodeRun:
         self._settled = False
         self._tell = tell
         self._path = context.home.record_of(self.id)
-        self._told, self._logged_note = Phase.ORDERED, ""
+        self._told = Phase.ORDERED
+        self._logged_note = ""
         self._change = asyncio.Event()
         self._amending = asyncio.Lock()
 
@@ -207,7 +209,8 @@ class NodeRun:
 
     def clear_away(self) -> None:
         """For a run that was abandoned. What is in its owner's folders stays."""
-        home, allotment = self.context.home, self.stored.allotment
+        home = self.context.home
+        allotment = self.stored.allotment
         files = [
             planning.node_file(self.job, home),
             planning.script_file(self.job, home),
@@ -226,7 +229,8 @@ class NodeRun:
             record.append_line(self._path, msgspec.json.encode(changes))
 
     def report(self) -> Report:
-        progress, phase = self.progress, self.phase
+        progress = self.progress
+        phase = self.phase
         return Report(
             self.id,
             phase,
@@ -307,10 +311,12 @@ class NodeRun:
 
     def as_it_stands(self) -> Job:
         """The job for a hook to see, with what only this node knows yet."""
-        job, progress = self.job, self.progress
+        job = self.job
+        progress = self.progress
         run = planning.run_of(job)
         usage = run.usage | {self.context.name: self.usage}
-        session, directory = progress.get("session"), progress.get("directory")
+        session = progress.get("session")
+        directory = progress.get("directory")
         return replace(job, run=replace(run, usage=usage, session_id=session, directory=directory))
 
     def output_files(self) -> list[str]:
@@ -378,7 +384,8 @@ class NodeRun:
         return self.usage.walltime + seconds > limit
 
     def _log_phase(self, report: Report) -> None:
-        journal, status = self.context.journal, report.exit_status
+        journal = self.context.journal
+        status = report.exit_status
         if report.phase == Phase.RUNNING:
             text = f"Started, pid = {report.session_id}" if self.first else "Joined"
             journal.write_about(self.id.job_id, text, time.time())

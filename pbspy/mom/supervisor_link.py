@@ -154,7 +154,8 @@ class SupervisorLink:
                 supervisor.close()
             elif supervisor.alive:
                 self._ended.clear()
-                self._supervisor, supervisor.listener = supervisor, self._hear
+                self._supervisor = supervisor
+                supervisor.listener = self._hear
                 # In one message, so that a run that has been stopped already cannot slip into starting.
                 supervisor.send(messages.encode_take(plan, self._standing.values()))
                 await self._ended.wait()

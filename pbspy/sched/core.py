@@ -49,7 +49,8 @@ class Core:
         cpu_clock: Callable[[], float] = lambda: 0,
     ) -> None:
         self.view = ClusterView(policies, config, folder, Effort(cpu_clock))
-        self.mirror, self._policies = self.view.mirror, policies
+        self.mirror = self.view.mirror
+        self._policies = policies
         self.plans = BackfillPlans(self.mirror)
         self._skip_cache = SkipCache(self.view)
         self._confirmer = Confirmer(self.view, self.plans)
@@ -88,7 +89,8 @@ class Core:
             self._policies.answers("configured", self.view)
 
     def apply(self, changes: Changes, now: int) -> None:
-        mirror, known_jobs = self.mirror, self.mirror.known_jobs
+        mirror = self.mirror
+        known_jobs = self.mirror.known_jobs
         self._set_time(now)
         mirror.apply_site(changes)
         if mirror.steering.apply(changes.barred, mirror.now):
@@ -130,7 +132,8 @@ class Core:
 
     def _unconfirmed(self, changes: Changes) -> list[str]:
         """The starts and resumptions that did not happen."""
-        asked, self._asked = self._asked, {}
+        asked = self._asked
+        self._asked = {}
         refused = list(changes.refused)
         if not asked:
             return refused
@@ -151,7 +154,8 @@ class Core:
 
     def cycle(self, now: int, out_of_time: Callable[[], bool] = lambda: False) -> Iterator[Decision]:
         """Decides nothing if nothing has happened and no timer is due."""
-        mirror, view = self.mirror, self.view
+        mirror = self.mirror
+        view = self.view
         self._set_time(now)
         self._take_config()
         if mirror.now >= self._timed_cycle:
@@ -179,7 +183,8 @@ class Core:
                 mirror.stop_keeping(self._kept_clear.pop())
 
     def _decide(self, out_of_time: Callable[[], bool]) -> Iterator[Decision]:
-        mirror, view = self.mirror, self.view
+        mirror = self.mirror
+        view = self.view
         prime = self._policies.first("is_prime", view) is not False
         if prime != view.prime:
             view.prime = prime
@@ -187,8 +192,10 @@ class Core:
         self._confirmer.update_bookings()
         if self._needs_the_timeline():
             mirror.settle()
-        questions, self._questions = self._questions, []
-        forced, self._forced = self._forced, []
+        questions = self._questions
+        self._questions = []
+        forced = self._forced
+        self._forced = []
         for question, until in forced:
             yield from self._force(question, until)
         for question in questions:
@@ -294,7 +301,8 @@ class Core:
 
     def run_background(self) -> bool:
         """Do the pending work here and now, as a simulation must. Whether there was any."""
-        pending, self.view.background = self.view.background, []
+        pending = self.view.background
+        self.view.background = []
         for work, done in pending:
             self.finish_background(work, done)
         return bool(pending)

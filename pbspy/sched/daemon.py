@@ -53,7 +53,9 @@ log = logging.getLogger(__name__)
 
 class SchedulerDaemon:
     def __init__(self, home: Path, network: Network, daily_log: DailyLog) -> None:
-        self._network, self._folder, self._log = network, home / "sched_priv", daily_log
+        self._network = network
+        self._folder = home / "sched_priv"
+        self._log = daily_log
         self._config: SchedConfig | None = None
         self._channel: Channel | None = None
         self._quit = False
@@ -140,7 +142,8 @@ class SchedulerDaemon:
             self._channel.send(Hurry())
 
     async def _serve(self, channel: Channel) -> None:
-        core, timer = self._core, None
+        core = self._core
+        timer = None
         channel.send(self._query())
         try:
             async for changes in whole_changes(channel, core.view.faults):
@@ -246,7 +249,8 @@ class SchedulerDaemon:
 def serve() -> int:
     try:
         conf = load_conf()
-        home, network = Path(conf["PBS_HOME"]), Network(conf, "sched")
+        home = Path(conf["PBS_HOME"])
+        network = Network(conf, "sched")
         (home / "sched_priv").mkdir(0o750, exist_ok=True)
         hold_lock(home / "sched_priv" / "sched.lock")
         daily_log = start_log(home / "sched_logs", "pbs_sched")

@@ -55,7 +55,8 @@ def make_room(
     question: Question, view: ClusterView, plans: BackfillPlans, immune: set[str]
 ) -> Generator[Decision, None, Claim | None]:
     """Preempt for `qrun`. While victims have yet to go, returns what must be kept clear for the job."""
-    job, mirror = _find(question, view), view.mirror
+    job = _find(question, view)
+    mirror = view.mirror
     if job is None or job.array or job.state == "S" or holds_nodes(job):
         return None
     plans.withdraw_all()

@@ -60,14 +60,18 @@ class Site:
         folder: Path | None = None,
         now: int = NOON,
     ) -> None:
-        self.now, self.folder = now, folder
-        self.catalog, self.server, self.scheduler = dict(BUILT_IN), Server(name="svr"), Scheduler()
+        self.now = now
+        self.folder = folder
+        self.catalog = dict(BUILT_IN)
+        self.server = Server(name="svr")
+        self.scheduler = Scheduler()
         self.queues: dict[str, Queue] = {}
         self.nodes: dict[str, Node] = {}
         self.jobs: dict[str, Job] = {}
         self.decisions: list[Decision] = []
         self.refusing: set[str] = set()  # jobs that the server will not start, preempt or resume
-        self._numbers, self._text = count(1), config
+        self._numbers = count(1)
+        self._text = config
         self._comments: dict[int, str] = {}
         self._groups: dict[str, int] = {}
         self._answers: dict[int, Answer] = {}
@@ -93,7 +97,8 @@ class Site:
             "scheduler": self.scheduler,
             "resources": tuple(self.catalog.values()),
         }
-        self._queues, self._nodes = dict(self.queues), dict(self.nodes)
+        self._queues = dict(self.queues)
+        self._nodes = dict(self.nodes)
         self._jobs = {job.id: job for job in self.jobs.values() if not job.finished}
 
     # What a manager does
@@ -222,8 +227,12 @@ class Site:
             questions=tuple(self._questions),
             refused=self._refused,
         )
-        self._site, self._queues, self._nodes, self._jobs = {}, {}, {}, {}
-        self._questions, self._refused = [], {}
+        self._site = {}
+        self._queues = {}
+        self._nodes = {}
+        self._jobs = {}
+        self._questions = []
+        self._refused = {}
         return changes
 
     # The server's part

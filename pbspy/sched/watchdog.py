@@ -48,7 +48,8 @@ class Watchdog:
         seen = reported = None
         while True:
             time.sleep(LOOK_SECONDS)
-            before, seen = seen, self._call_into_a_policy()
+            before = seen
+            seen = self._call_into_a_policy()
             if seen and seen == before and seen != reported:
                 reported = seen
                 policy, frame = seen

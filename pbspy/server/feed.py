@@ -58,7 +58,9 @@ class Feed:
 
 
 def _news_of(txn: Txn) -> list[News]:
-    now, tables, news = txn.now, txn.state.tables, []
+    now = txn.now
+    tables = txn.state.tables
+    news = []
     jobs = [(str(what), job) for what, job in txn.events if what not in ("changed", "skipped")]
     told = {job.id for _, job in jobs}
     for (kind, key), old in txn.before.items():

@@ -59,7 +59,8 @@ async def keep_in_touch(site: Site) -> None:
 
 
 async def keep_history_short(site: Site) -> None:
-    store, waited = site.archive.store, 0
+    store = site.archive.store
+    waited = 0
     while True:
         await asyncio.sleep(1)
         waited += 1

@@ -102,10 +102,8 @@ async def _serve(conf: dict[str, str], home: Path) -> None:
 
 def _hold_port(conf: dict[str, str]) -> socket.socket:
     """Bound but not listening: a standby refuses commands, and no user of its host can answer them."""
-    host, port = (
-        conf.get("PBSPY_LISTEN", "0.0.0.0"),
-        network.port_in(conf, "PBS_BATCH_SERVICE_PORT", DEFAULT_PORT),
-    )
+    host = conf.get("PBSPY_LISTEN", "0.0.0.0")
+    port = network.port_in(conf, "PBS_BATCH_SERVICE_PORT", DEFAULT_PORT)
     holder = socket.socket()
     holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     try:
@@ -152,7 +150,8 @@ async def _lead(
     if election:
         site.spawn(election.lead(store)).add_done_callback(_halt_if_failed)
     hooks = Hooking(site)
-    moms, scheduler = MomLinks(site, hooks), SchedulerLink(site, hooks)
+    moms = MomLinks(site, hooks)
+    scheduler = SchedulerLink(site, hooks)
     accounts = Accounts()
     services = Services(
         site,

@@ -38,7 +38,9 @@ log = logging.getLogger(__name__)
 
 class ReservationNews:
     def __init__(self, services: Services) -> None:
-        self._services, self._site, self._state = services, services.site, services.site.state
+        self._services = services
+        self._site = services.site
+        self._state = services.site.state
 
     def start(self) -> None:
         self._site.on_durable.append(self._on_stored)
@@ -53,7 +55,8 @@ class ReservationNews:
                 self._consider(job)
 
     def _tell(self, notice: Notice) -> None:
-        reservation, hooks = notice.reservation, self._services.hooks
+        reservation = notice.reservation
+        hooks = self._services.hooks
         event, point, words = _NEWS[notice.what]
         nodes = abridged(tuple(filter(None, reservation.schedule.first.placement)))
         line = words.format(nodes=nodes, text=notice.text)
@@ -64,7 +67,8 @@ class ReservationNews:
             hooks.notify(
                 Call(event, server.user, server.host, reservation=shown, reservation_id=reservation.id)
             )
-        owner, terms = f"{reservation.owner}@{reservation.owner_host}", reservation.terms
+        owner = f"{reservation.owner}@{reservation.owner_host}"
+        terms = reservation.terms
         if point in (terms.mail_points or DEFAULT_MAIL_POINTS) and notice.text != owner:
             address = owner.removesuffix(f"@{self._state.server.name}")
             lines = [f"PBS Reservation Id: {reservation.id}", f"Reservation Name:   {terms.name}", line]

@@ -56,8 +56,11 @@ class Session:
     """One client's conversation."""
 
     def __init__(self, services: Services, connection: ClientConnection) -> None:
-        self.services, self.connection = services, connection
-        self.site, self.state, self.hooks = services.site, services.site.state, services.hooks
+        self.services = services
+        self.connection = connection
+        self.site = services.site
+        self.state = services.site.state
+        self.hooks = services.hooks
         self.caller = Caller("", "", Role.USER)
         self.bearer: str | None = None  # a token, which then says who the caller is
         self.draft: Draft | None = None

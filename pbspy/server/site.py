@@ -39,7 +39,8 @@ class Site:
         self.committer = Committer(store, state, self._announce, self._on_misfit)
         self.store_watch = StoreWatch(self.committer.writer, [self.archive.lookups, self.archive.scans])
         self.durable = self.committer.durable
-        self.feed, self.timings = Feed(), Timings()
+        self.feed = Feed()
+        self.timings = Timings()
         # Told of each transaction: these at once, and so must reveal nothing of it yet,
         self.on_change: list[Callable[[Txn], None]] = [self.feed.note, self.timings.note]
         # and these once it is stored.

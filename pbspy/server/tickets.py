@@ -70,7 +70,8 @@ class Tickets:
 
     async def _in_history(self, user: str, ticket: int, since: int) -> str:
         await self._site.durable()
-        archive, last = self._site.archive, 1 << 62
+        archive = self._site.archive
+        last = 1 << 62
         wanted = HistorySearch(since, (last, last, last), owner=user)
         while rows := await archive.search(wanted):
             for _, job in rows:

@@ -76,7 +76,8 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: list[str]) -> int:
-    options, messages = _parser().parse_args(argv), Messages()
+    options = _parser().parse_args(argv)
+    messages = Messages()
     # The scheduler's warnings come as notes; an error is a plugin's traceback, which its author needs.
     logging.basicConfig(level=logging.ERROR, format=f"{_NAME}: %(message)s")
     try:

@@ -9,8 +9,13 @@ from pbspy.simulate.results import PolicyResult
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00")  # distinct to the colour-blind too
 _DASHES = ("none", "none", "7 3", "2 3", "9 3 2 3")
-_GRID, _INK = "#dddddd", "#222222"
-_WIDTH, _LEFT, _RIGHT, _ROW, _CURVE_HEIGHT = 900, 110, 30, 24, 260
+_GRID = "#dddddd"
+_INK = "#222222"
+_WIDTH = 900
+_LEFT = 110
+_RIGHT = 30
+_ROW = 24
+_CURVE_HEIGHT = 260
 _UNITS = ((86400, "d"), (3600, "h"), (60, "min"), (1, "s"))
 _TICKS = (1, 10, 60, 600, 3600, 6 * 3600, 86400, 7 * 86400, 30 * 86400, 365 * 86400)
 
@@ -52,13 +57,15 @@ def _bars(results: Sequence[PolicyResult], top: int) -> Iterator[str]:
         largest = 1 if name == "utilisation" else max(result.figures[name] for result in results) or 1
         yield _text(left, top - 12, heading, 'font-weight="bold"')
         for row, result in enumerate(results):
-            y, length = top + row * _ROW, max(1, (width - 70) * result.figures[name] / largest)
+            y = top + row * _ROW
+            length = max(1, (width - 70) * result.figures[name] / largest)
             yield f'<rect x="{left:.1f}" y="{y}" width="{length:.1f}" height="17" fill="{_COLOURS[row]}"/>'
             yield _text(left + length + 5, y + 13, spell(result.figures[name]))
 
 
 def _curves(results: Sequence[PolicyResult], top: int) -> Iterator[str]:
-    width, bottom = _WIDTH - _LEFT - _RIGHT, top + _CURVE_HEIGHT
+    width = _WIDTH - _LEFT - _RIGHT
+    bottom = top + _CURVE_HEIGHT
     longest = max(60, *(result.waits[-1] for result in results))
     yield _text(_LEFT, top - 14, "Jobs that waited no longer than a given time", 'font-weight="bold"')
     for percent in range(0, 101, 25):
@@ -79,7 +86,8 @@ def _curves(results: Sequence[PolicyResult], top: int) -> Iterator[str]:
         ]
         yield _line(" ".join(points), row)
     for row, result in enumerate(results):
-        x, y = _LEFT + width - 130, bottom - 18 * (len(results) - row)
+        x = _LEFT + width - 130
+        y = bottom - 18 * (len(results) - row)
         yield _line(f"{x},{y} {x + 28},{y}", row)
         yield _text(x + 34, y + 4, result.policy)
 

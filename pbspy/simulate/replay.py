@@ -56,7 +56,8 @@ class Replay:
     """`report_usage` tells the scheduler what running jobs have used, which only a site's policies read."""
 
     def __init__(self, core: Core, site: SimulatedSite, *, report_usage: bool) -> None:
-        self._core, self._site = core, site
+        self._core = core
+        self._site = site
         self._outcome = ReplayOutcome()
         self._live: dict[str, _LiveJob] = {}
         self._running: dict[str, _LiveJob] = {}
@@ -118,7 +119,8 @@ class Replay:
         changes = Changes(
             jobs=tuple(self._changed.values()), ended_jobs=tuple(self._ended), usage_changed=usage
         )
-        self._changed, self._ended = {}, []
+        self._changed = {}
+        self._ended = []
         self._core.apply(changes, self._now)
         while True:
             for decision in list(self._core.cycle(self._now)):
@@ -151,7 +153,8 @@ class Replay:
         self._changed[job.id] = job
 
     def _start(self, live: _LiveJob, start: StartJob) -> None:
-        job, node = live.job, start.placement[0][0].node
+        job = live.job
+        node = start.placement[0][0].node
         seat = Seat(node, node, 0, int(amount(job.resources["ncpus"])), 1, 1)
         run = Run(job.attempts + 1, self._now, start.placement, (seat,), {node: Phase.RUNNING})
         resources = job.resources if start.walltime is None else job.resources | {"walltime": start.walltime}
@@ -171,7 +174,8 @@ class Replay:
         job = self._with_usage(live)
         assert job.run and live.end is not None
         del self._running[job.id]
-        live.left, live.end = live.end - self._now, None
+        live.left = live.end - self._now
+        live.end = None
         if how == "delete":
             del self._live[job.id]
             self._ended.append(replace(job, state="F"))
@@ -191,7 +195,8 @@ class Replay:
         self._outcome.served.append(Served(job.queued, self._now, live.runtime, ncpus))
 
     def _with_usage(self, live: _LiveJob) -> Job:
-        run, submission = live.job.run, live.submission
+        run = live.job.run
+        submission = live.submission
         assert run and live.end is not None
         walltime = live.runtime - (live.end - self._now)
         usage = Usage(walltime, submission.cput * walltime // submission.runtime)

@@ -118,7 +118,9 @@ def simulate(scenario: Scenario, policy: str, note: Note, progress: Callable[[in
 def _site_under(policy: str, scenario: Scenario) -> tuple[SimulatedSite, str]:
     """With the lines that go after the site's own sched_config."""
     site = scenario.site
-    server, queues, lines = site.server, site.queues, ""
+    server = site.server
+    queues = site.queues
+    lines = ""
     if policy != SITE_POLICY:
         backfill, depth = _TEXTBOOK[policy]
         server = replace(server, backfill_depth=depth)

@@ -51,7 +51,8 @@ def _take(fields: list[int], epoch: int, workload: Workload) -> None:
         if not known:
             workload.dropped[f"with no {name}"] += 1
             return
-    number, runtime = len(workload.submissions) + 1, min(runtime, walltime)
+    number = len(workload.submissions) + 1
+    runtime = min(runtime, walltime)
     job = Job(
         id=f"{number}.sim",
         number=number,

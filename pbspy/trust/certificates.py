@@ -108,7 +108,8 @@ class Authority:
     """The cluster's own certificate authority, which the servers' hosts keep."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._certificate = folder, _load(folder / AUTHORITY_FILE)
+        self._folder = folder
+        self._certificate = _load(folder / AUTHORITY_FILE)
         self.certificate = (folder / AUTHORITY_FILE).read_bytes()
         self.private_key = (folder / AUTHORITY_KEY_FILE).read_bytes()
         try:

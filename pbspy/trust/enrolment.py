@@ -18,7 +18,9 @@ from pbspy.model.record import Message
 from pbspy.trust import certificates
 
 # What a caller's greeting asks for.
-SHOW_AUTHORITY, JOIN, RENEW = "authority", "join", "renew"
+SHOW_AUTHORITY = "authority"
+JOIN = "join"
+RENEW = "renew"
 PATIENCE = 30
 RENEWAL_CHECK_SECONDS = 3600
 

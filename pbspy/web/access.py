@@ -90,7 +90,8 @@ Opened = Annotated[BearerConnection, Depends(_opened)]
 
 
 async def _with_worker(request: Request, connection: Opened) -> AsyncIterator[BearerConnection]:
-    shares, user = shares_of(request), connection.bearer["user"]
+    shares = shares_of(request)
+    user = connection.bearer["user"]
     with caller_of(request).counted(shares.requests, user, connection.hang_up, "requests"):
         async with shares.worker(f"user {user}"):
             yield connection

@@ -67,7 +67,8 @@ def create_app(conf: Mapping[str, str]) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False},
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.conf, app.state.streams = dict(conf), set()
+    app.state.conf = dict(conf)
+    app.state.streams = set()
     app.state.shares = WebShares()
     handle_refusals(app)
     for router in jobs.router, insight.router, site.router, events.router:

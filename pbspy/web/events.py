@@ -25,7 +25,8 @@ LastId = Annotated[
 
 
 async def _connection(request: Request, connection: Opened) -> AsyncIterator[BearerConnection]:
-    caller, streams = caller_of(request), request.app.state.streams
+    caller = caller_of(request)
+    streams = request.app.state.streams
     # The caller is hung up on, and not the server, because a stream may be waiting for its reader.
     with caller.counted(
         shares_of(request).streams, connection.bearer["user"], caller.hang_up, "event streams"
@@ -60,7 +61,8 @@ async def _follow(connection: BearerConnection, epoch: int, number: int) -> Asyn
             yield _messages(batch)
             if batch["number"] - number < 100:
                 await anyio.sleep(PAUSE)
-            epoch, number = batch["epoch"], batch["number"]
+            epoch = batch["epoch"]
+            number = batch["number"]
 
 
 @router.get(

@@ -121,7 +121,8 @@ def show_job(pbs: Pbs, id: JobId) -> Any:
 @router.patch("/{id}")
 def alter_job(pbs: Pbs, id: JobId, alteration: Alteration) -> Accepted:
     """As qalter: all of the changes are made, or none."""
-    job_id, changes = JOB_SUMMARY.make(pbs, id)["id"], alteration.changes()
+    job_id = JOB_SUMMARY.make(pbs, id)["id"]
+    changes = alteration.changes()
     with explained(pbs, changes.fields):
         pbs.alter_job(job_id, changes.on_the_wire())
     return Accepted(id=job_id, warnings=advice(pbs))

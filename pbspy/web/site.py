@@ -128,7 +128,8 @@ def change_server(pbs: Pbs, change: Change) -> Changed:
 
 def _serve(word: str, request: int, cheap: str, kind: int | None = None, changing: str = "") -> None:
     """Adds the routes that list and show a `word`, and with a `kind` for qmgr, the one that changes it."""
-    path, tag = f"/{word}s", f"{word}s"
+    path = f"/{word}s"
+    tag = f"{word}s"
 
     @router.get(path, tags=[tag], name=f"list_{word}s")
     def list_all(pbs: Pbs, paging: Annotated[Paging, Query()]) -> Page:

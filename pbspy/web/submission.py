@@ -112,7 +112,8 @@ def _as_qsub_reads(client: Client, wish: NewJob) -> Submission:
 
 def drafted(client: Client, wish: NewJob) -> tuple[Submission, Changes]:
     """The job with its script and queue, and all of its attributes."""
-    job, changes = _as_qsub_reads(client, wish), wish.changes()
+    job = _as_qsub_reads(client, wish)
+    changes = wish.changes()
     for key in changes.values:
         if key.lower() in (*_NEED_QSUB, "variable_list"):
             advice = "needs qsub" if key.lower() in _NEED_QSUB else "is made from `environment`"

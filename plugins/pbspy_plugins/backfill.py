@@ -30,7 +30,8 @@ def backfill(cluster: Cluster) -> Backfill | None:
         return None
     if not cluster.setting(BACKFILL):
         return Backfill(depth=0)
-    policy, depth = cluster.setting(POLICY), cluster.server.backfill_depth
+    policy = cluster.setting(POLICY)
+    depth = cluster.server.backfill_depth
     if depth is None:
         depth = CONSERVATIVE_DEPTH if policy == "conservative" else 1
     queue_depths = {q.name: q.backfill_depth for q in cluster.queues.values() if q.backfill_depth is not None}

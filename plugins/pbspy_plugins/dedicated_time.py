@@ -30,7 +30,8 @@ def _parse_period(number: int, text: str) -> tuple[int, int] | None:
     if not any(fields):  # PBS's way to say that there is none
         return None
     try:
-        start, end = _local_time(*fields[:5]), _local_time(*fields[5:])
+        start = _local_time(*fields[:5])
+        end = _local_time(*fields[5:])
     except (ValueError, OverflowError) as error:
         raise Mistake(number, f"{error}; a time is MM/DD/YYYY HH:MM") from None
     if end <= start:
@@ -75,7 +76,8 @@ class DedicatedTime:
             end = edges[next_start] if next_start < len(edges) else FOREVER
         elif passed < len(edges):
             first = passed - 1 if is_inside else passed
-            start, end = edges[first], edges[first + 1]
+            start = edges[first]
+            end = edges[first + 1]
         else:
             return None
         crossing = "Job would cross dedicated time boundary"

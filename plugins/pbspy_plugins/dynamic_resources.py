@@ -78,7 +78,8 @@ class Program:
 
 
 def _read_line(pipe: int, deadline: float) -> str:
-    data, poll = b"", select.poll()
+    data = b""
+    poll = select.poll()
     poll.register(pipe, select.POLLIN)
     while b"\n" not in data and len(data) < LONGEST_LINE:
         ready = poll.poll(1000 * max(0, deadline - time.monotonic()))
@@ -167,7 +168,8 @@ class DynamicResources:
 
 
 def _start_reading(gauge: Gauge, resource: Resource, cluster: Cluster) -> None:
-    gauge.reading, gauge.due = True, False
+    gauge.reading = True
+    gauge.due = False
     started = gauge.started
     alarm = min(cluster.scheduler.server_dyn_res_alarm, LONGEST_ALARM)
     if alarm == 0:  # As in PBS, that switches the alarm off.
@@ -184,14 +186,17 @@ def _start_reading(gauge: Gauge, resource: Resource, cluster: Cluster) -> None:
 
     def keep(result: tuple[Value | None, str]) -> None:
         gauge.value, gauge.failure = result
-        gauge.reading, gauge.started_before_reading, gauge.expires = False, started, expires
+        gauge.reading = False
+        gauge.started_before_reading = started
+        gauge.expires = expires
 
     cluster.in_background(read, keep)
 
 
 def _lack(resource: Resource, asked: Value, gauge: Gauge) -> str:
     """What stands in the job's way, if anything."""
-    name, value = resource.name, gauge.value
+    name = resource.name
+    value = gauge.value
     if resource.numeric and not amount(asked):
         return ""
     request = format_resource(name, asked)

@@ -15,7 +15,8 @@ _FIELDS = {
     "eligible_time": ("accrued", "accruing_since"),
     "accrue_type": ("accruing_since",),
 }
-_INELIGIBLE, _ELIGIBLE = 1, 2
+_INELIGIBLE = 1
+_ELIGIBLE = 2
 
 
 def _parse_sort_key(text: str) -> tuple[str, int]:
@@ -84,7 +85,8 @@ class JobOrder:
             for subject in self._problems | self._reported:
                 problem = self._problems.get(subject)
                 cluster.report(subject, problem and f"{subject}: {problem}")
-        self._reported, self._problems = self._problems, {}
+        self._reported = self._problems
+        self._problems = {}
 
     def _scorer(self, formula: Formula, cluster: Cluster) -> Reader:
         readers = {name: self._reader(name, cluster, "job_sort_formula") for name in formula.names}

@@ -58,7 +58,9 @@ class NodeSort:
     @hookimpl
     def order_nodes(self, shape: JobShape, cluster: Cluster) -> Sequence[NodeSet] | None:
         if cluster.layout != self._layout:
-            self._layout, self._totals, self._fixed = cluster.layout, {}, {}
+            self._layout = cluster.layout
+            self._totals = {}
+            self._fixed = {}
         keys = tuple(cluster.settings(NODE_SORT_KEY)) or (NODE_SORT_KEY.default,)
         tiers = self._fixed.get(keys) or self._tiers(keys, cluster)
         if all(key.measure == "total" for key in keys):

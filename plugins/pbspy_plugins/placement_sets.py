@@ -21,7 +21,8 @@ class PlacementSets:
         if not keys:
             return None
         if cluster.layout != self._layout:
-            self._layout, self._known = cluster.layout, {}
+            self._layout = cluster.layout
+            self._known = {}
         wanted = keys, bool(cluster.scheduler.only_explicit_psets)
         if wanted not in self._known:
             self._known[wanted] = list(_sets(*wanted, cluster))

@@ -12,7 +12,9 @@ from pbspy.sched.api import Cluster, JobShape, Setting, SortKey, Stage, Victim, 
 PREEMPTIVE = Setting("preemptive_sched", parse_boolean, True)
 MIN_RUN_TIME = Setting("preempt_min_run_time", parse_duration, 0)
 
-EXPRESS, NORMAL, FAIRSHARE = "express_queue", "normal_jobs", "fairshare"
+EXPRESS = "express_queue"
+NORMAL = "normal_jobs"
+FAIRSHARE = "fairshare"
 SOFT_LIMITS = frozenset({"server_softlimits", "queue_softlimits"})
 
 

@@ -46,7 +46,9 @@ class PrimeCalendar:
 
 
 def _parse_calendar(lines: Sequence[tuple[int, str]]) -> PrimeCalendar:
-    year, week, holidays = None, [_PRIME_DAY] * 7, set()
+    year = None
+    week = [_PRIME_DAY] * 7
+    holidays = set()
     entries = [(number, text) for number, text in lines if not text.upper().startswith(("*", "HOLIDAYFILE_"))]
     for number, text in entries:
         match text.partition("#")[0].lower().split():
@@ -70,12 +72,14 @@ def _parse_calendar(lines: Sequence[tuple[int, str]]) -> PrimeCalendar:
 def _parse_day(number: int, prime: str, non_prime: str) -> Day:
     if {prime, non_prime} <= {"all", "none"}:
         return _NON_PRIME_DAY if (prime, non_prime) == ("none", "all") else _PRIME_DAY
-    first, second = _CLOCK.fullmatch(prime), _CLOCK.fullmatch(non_prime)
+    first = _CLOCK.fullmatch(prime)
+    second = _CLOCK.fullmatch(non_prime)
     if not (first and second):
         raise Mistake(
             number, "give when prime and non-prime time start: `0600 1730`, `all none` or `none all`"
         )
-    start, end = time(int(first[1]), int(first[2])), time(int(second[1]), int(second[2]))
+    start = time(int(first[1]), int(first[2]))
+    end = time(int(second[1]), int(second[2]))
     if start == end:
         raise Mistake(number, "prime and non-prime time cannot start together")
     return tuple(sorted({time(): end < start, start: True, end: False}.items()))
@@ -93,7 +97,9 @@ _NAMES = {True: "primetime", False: "nonprimetime"}
 class PrimeTime:
     def __init__(self) -> None:
         self._period_at = lru_cache(maxsize=256)(PrimeCalendar().period_at)
-        self._prime, self._since, self._until = True, 0, 0
+        self._prime = True
+        self._since = 0
+        self._until = 0
         self._prefixes: dict[str, bool] = {}
 
     @hookimpl

@@ -91,7 +91,8 @@ class RunLimits:
         }
 
     def _read_rules(self, cluster: Cluster) -> None:
-        self._hard, self._soft = {}, {}
+        self._hard = {}
+        self._soft = {}
         places: dict[str, Rules] = {SERVER: cluster.server, **cluster.queues}
         rules = [rule for queue, source in places.items() for rule in _rules(queue, source)]
         for rule in rules:

@@ -19,7 +19,8 @@ class Plugin(Settings, frozen=True):
 
     @hookimpl
     def execjob_begin(self, event: ExecEvent) -> None:
-        path, owner = self._path(event), pwd.getpwnam(event.job.user)
+        path = self._path(event)
+        owner = pwd.getpwnam(event.job.user)
         path.parent.mkdir(mode=0o755, parents=True, exist_ok=True)
         with suppress(FileExistsError):  # a MOM that restarts may run this hook again
             path.mkdir(mode=0o700)

@@ -57,7 +57,9 @@ class Torus:
         if axis == len(box):
             yield corner, room
             return
-        before, side, length = self._before[axis], self._sides[axis], box[axis]
+        before = self._before[axis]
+        side = self._sides[axis]
+        length = box[axis]
         for start in range(side if length < side else 1):
             slab = (before[min(start + length, side)] - before[start]) | before[max(0, start + length - side)]
             yield from self._corners(box, room & slab, (*corner, start + self._origin[axis]))
@@ -94,7 +96,8 @@ class Topology:
         if self._built_for == (kind, resources, cluster.layout):
             return
         self._built_for = kind, resources, cluster.layout
-        self._blocks, self._torus = [], None
+        self._blocks = []
+        self._torus = None
         try:
             self._build(kind, resources, cluster)
             cluster.report("topology", None)

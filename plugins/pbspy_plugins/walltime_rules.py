@@ -30,7 +30,8 @@ class Plugin(WalltimeRule, frozen=True):
 
     @hookimpl
     def job_modify(self, event: ModifyEvent) -> None:
-        old, new = _asked(event.before), _asked(event.job)
+        old = _asked(event.before)
+        new = _asked(event.job)
         if old == new or event.requestor in (self.may_extend or ()):
             return
         if self.may_extend is not None and old is not None and (new is None or new > old):
@@ -43,7 +44,8 @@ class Plugin(WalltimeRule, frozen=True):
             self._check(event, event.destination)
 
     def _enforce(self, event: JobEvent, queue: str) -> None:
-        default, resources = self._rule_for(queue).default, event.job.resources
+        default = self._rule_for(queue).default
+        resources = event.job.resources
         if _asked(event.job) is None and default is not None:
             event.set_resource("walltime", default)
         longest = self._check(event, queue)
@@ -53,9 +55,12 @@ class Plugin(WalltimeRule, frozen=True):
     def _check(self, event: JobEvent, queue: str) -> int | None:
         """Returns the limit that applies."""
         rule = self._rule_for(queue)
-        asked, longest, kind = _asked(event.job), rule.longest, "a job"
+        asked = _asked(event.job)
+        longest = rule.longest
+        kind = "a job"
         if event.job.interactive is not None and rule.longest_interactive is not None:
-            longest, kind = rule.longest_interactive, "an interactive job"
+            longest = rule.longest_interactive
+            kind = "an interactive job"
         if asked is None:
             # A job without a walltime could run for longer than any limit.
             if rule.required or longest is not None:

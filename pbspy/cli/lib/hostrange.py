@@ -13,7 +13,9 @@ def expand_hosts(text: str) -> list[str]:
 
 
 def _split_outside_brackets(text: str) -> list[str]:
-    patterns, start, inside = [], 0, False
+    patterns = []
+    start = 0
+    inside = False
     for position, character in enumerate(text):
         if character in "[]":
             if inside == (character == "["):

@@ -29,7 +29,8 @@ def complete_id(text: str, default_server: str, prefixes: str = "") -> tuple[str
     # qstat's tables cut a long id short, with or without a star, and people paste it back.
     cut_short = suffix.endswith("*") and name.startswith(suffix[:-1])
     if not dot or cut_short or (suffix and (name + ".").startswith(suffix.rstrip(".") + ".")):
-        suffix, server = name, home
+        suffix = name
+        server = home
     if not suffix or not _NAME_CHARACTERS.issuperset(suffix + server):
         return None
     return f"{sequence}.{suffix.partition(':')[0]}", server or suffix

@@ -25,7 +25,9 @@ def parse_boolean(text: str) -> bool:
 
 def split_commas(text: str) -> list[str]:
     """Split at the commas outside quotes, and drop blanks around the items."""
-    items, start, quote = [], 0, ""
+    items = []
+    start = 0
+    quote = ""
     for at, character in enumerate(text):
         if quote:
             quote = "" if character == quote else quote

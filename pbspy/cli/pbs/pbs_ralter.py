@@ -33,7 +33,8 @@ def pbs_ralter(command: Command) -> int:
     options, operands = parse_options(command.argv, "D:E:G:H:I:M:N:R:U:W:l:m:", ["skip"])
     if len(operands) != 1 or not options:
         raise UsageError()
-    skip, force = ("skip", "") in options, ("W", "force") in options
+    skip = ("skip", "") in options
+    force = ("W", "force") in options
     if skip and len(options) > 1:
         raise UsageError("--skip takes no other option")
     attributes = _attributes([each for each in options if each not in (("skip", ""), ("W", "force"))])
@@ -59,7 +60,8 @@ def pbs_ralter(command: Command) -> int:
 
 
 def _attributes(options: list[Option]) -> dict[str, str]:
-    now, attributes = int(time.time()), dict[str, str]()
+    now = int(time.time())
+    attributes = dict[str, str]()
     for letter, text in options:
         attributes |= {"reserve_duration": text} if letter == "D" else settings(letter, text, now)
     return attributes

@@ -20,7 +20,8 @@ def pbs_rdel(command: Command) -> int:
     options, names = parse_options(command.argv, "q:")
     if not names:
         raise UsageError()
-    server, status = dict(options).get("q", "").rpartition("@")[2], 0
+    server = dict(options).get("q", "").rpartition("@")[2]
+    status = 0
     for text in names:
         found = reservation_id(command, f"{text}@{server}" if server and "@" not in text else text)
         if found is None:

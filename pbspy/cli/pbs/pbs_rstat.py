@@ -43,7 +43,8 @@ def pbs_rstat(command: Command) -> int:
     options, names = parse_options(command.argv, "BFSf", status=1)
     layout = options[-1][0].upper() if options else "S"
     wanted = {"S": _SHORT, "B": ("queue",), "F": ()}[layout]
-    status, headed = 0, layout != "S"
+    status = 0
+    headed = layout != "S"
     for text in names or [""]:
         found = reservation_id(command, text) if names else ("", "")
         if found is None:
@@ -93,7 +94,8 @@ def _near_date(epoch: str, now: float) -> str:
     """At most 17 characters. The nearer it is, the less needs saying."""
     if not epoch:
         return "--"
-    then, today = local_time(int(epoch)), time.localtime(now)
+    then = local_time(int(epoch))
+    today = time.localtime(now)
     if then.tm_year != today.tm_year:
         return time.strftime("%b %d %Y %H:%M", then)
     if then.tm_yday == today.tm_yday:

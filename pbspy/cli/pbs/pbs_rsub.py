@@ -61,7 +61,8 @@ def pbs_rsub(command: Command) -> int:
     for name in {"qmove", "reserve_job"} & attributes.keys():
         if not (found := command.job_id(attributes[name])):
             return 2
-        attributes[name], server = found[0], server or found[1]
+        attributes[name] = found[0]
+        server = server or found[1]
     client = command.connect(server)
     if "qmove" in attributes and (problem := _why_not_movable(client, attributes["qmove"])):
         sys.stderr.write(f"{problem}\n")
@@ -80,7 +81,8 @@ def pbs_rsub(command: Command) -> int:
 
 
 def _attributes(options: list[Option]) -> dict[str, str]:
-    now, attributes = int(time.time()), {}
+    now = int(time.time())
+    attributes = {}
     for letter, text in options:
         if letter == "D":
             attributes["Resource_List.walltime"] = text

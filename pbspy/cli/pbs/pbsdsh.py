@@ -42,8 +42,11 @@ class _Tasks:
     def __init__(
         self, command: Command, session: TmSession, program: list[str], flags: dict[str, str]
     ) -> None:
-        self._command, self._session, self._program = command, session, program
-        self._verbose, self._wait = "v" in flags, "o" not in flags
+        self._command = command
+        self._session = session
+        self._program = program
+        self._verbose = "v" in flags
+        self._wait = "o" not in flags
         self._starting: dict[int, tuple[int, int]] = {}  # by event: index and node
         self._running: dict[int, tuple[int, int, int]] = {}  # by event: index, node and task
         self.failed = False

@@ -64,7 +64,8 @@ def tracejob(command: Command) -> int:
     options = dict(found)
     if not operands:
         raise UsageError(status=1)
-    days, repeats = min(_number(options, "n", 1), _MAX_DAYS), _number(options, "c", 15)
+    days = min(_number(options, "n", 1), _MAX_DAYS)
+    repeats = _number(options, "c", 15)
     width = _number(options, "w", os.get_terminal_size().columns if os.isatty(1) else 0)
     hidden = [_event_class(value) for letter, value in found if letter == "f"]
     logs = list(_log_files(command, options, days))

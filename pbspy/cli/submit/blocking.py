@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from pbspy.ifl import Client
 
 _NOTICE_TIMEOUT = 10
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 5
+_FIRST_PAUSE = 0.05
+_LONGEST_PAUSE = 5
 _MAX_NOTICE = 1 << 16
 _SIGNALS = (_signal.SIGHUP, _signal.SIGINT, _signal.SIGQUIT, _signal.SIGTERM)
 

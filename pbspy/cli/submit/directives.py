@@ -39,7 +39,8 @@ def split_words(line: str, following: Iterator[str] | None = None, *, remarks: b
     """Split as a shell does, but expand nothing. A final backslash goes on in `following`."""
     words: list[str] = []
     word: list[str] | None = None
-    quote, at = "", 0
+    quote = ""
+    at = 0
     while at < len(line):
         character = line[at]
         at += 1
@@ -50,7 +51,8 @@ def split_words(line: str, following: Iterator[str] | None = None, *, remarks: b
         elif character == "#" and word is None and remarks:
             break
         elif character == "\\" and following is not None and (at == len(line) or _is_blank(line, at)):
-            line, at = next(following, ""), 0
+            line = next(following, "")
+            at = 0
         else:
             word = [] if word is None else word
             if character == quote:
@@ -85,7 +87,8 @@ class _Lines:
     def __next__(self) -> str:
         if self.offset >= len(self.script):
             raise StopIteration
-        start, end = self.offset, self.script.find(b"\n", self.offset)
+        start = self.offset
+        end = self.script.find(b"\n", self.offset)
         self.offset = len(self.script) if end < 0 else end + 1
         self.number += 1
         return self.script[start : self.offset].decode("utf-8", "surrogateescape").rstrip("\r\n")

@@ -30,7 +30,8 @@ if TYPE_CHECKING:
 
     from pbspy.cli.submit.pinned import PinnedTls
 
-_ID_SIZE, _TEXT_SIZE = 276, 80
+_ID_SIZE = 276
+_TEXT_SIZE = 80
 _CONTROLS = (termios.VINTR, termios.VQUIT, termios.VERASE, termios.VKILL, termios.VEOF, termios.VSUSP)
 _CHECK_SECONDS = 2
 _MAX_CALLERS = 64
@@ -49,7 +50,8 @@ class _Call:
     """One that has yet to prove itself."""
 
     def __init__(self, host: str, port: int) -> None:
-        self.host, self.port = host, port
+        self.host = host
+        self.port = port
         self.said = b""
         self.encrypted = False
 
@@ -171,8 +173,10 @@ def _is_roots(caller: socket.socket, call: _Call) -> bool:
 
 class InteractiveSession:
     def __init__(self, node: socket.socket, framed: bool) -> None:
-        self.node, self._framed = node, framed
-        self._unsent, self._inbound = bytearray(), bytearray()
+        self.node = node
+        self._framed = framed
+        self._unsent = bytearray()
+        self._inbound = bytearray()
         # With frames, a connection that ends without a status means that the node was lost.
         self.exit_code = 1 if framed else 0
         self.status: int | None = None

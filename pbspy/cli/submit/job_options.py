@@ -195,7 +195,8 @@ def _output_path(text: str, origin: Origin) -> str:
     host, colon, path = text.partition(":")
     # Other colons belong to the file's name, as in logs/a:b or 12:30:00.log.
     if not colon or "/" in host or ":" in path.partition("/")[0]:
-        host, path = "", text
+        host = ""
+        path = text
     if not path.strip():
         raise ValueError("the path is empty")
     if host:

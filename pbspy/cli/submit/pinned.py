@@ -23,9 +23,11 @@ class PinnedTls:
         key = ec.generate_private_key(ec.SECP256R1())
         name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "qsub")])
         # The node checks nothing but the fingerprint.
-        first, last = datetime(2000, 1, 1), datetime(9999, 1, 1)
+        first = datetime(2000, 1, 1)
+        last = datetime(9999, 1, 1)
         draft = x509.CertificateBuilder(name, name, key.public_key(), 1, first, last)
-        certificate, pem = draft.sign(key, hashes.SHA256()), serialization.Encoding.PEM
+        certificate = draft.sign(key, hashes.SHA256())
+        pem = serialization.Encoding.PEM
         self.fingerprint = hashlib.sha256(certificate.public_bytes(serialization.Encoding.DER)).hexdigest()
         self._context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self._context.minimum_version = ssl.TLSVersion.TLSv1_3

@@ -77,7 +77,8 @@ def _argument_list(words: Sequence[str]) -> str:
 
 
 def _read_all(descriptor: int) -> bytes:
-    chunks, size = [], 0
+    chunks = []
+    size = 0
     while chunk := os.read(descriptor, 1 << 16):
         chunks.append(chunk)
         size += len(chunk)
@@ -135,7 +136,8 @@ def _set_folder(job: Submission, setting: GivenOption, origin: Origin) -> None:
 
 
 def _apply(job: Submission, setting: GivenOption, origin: Origin) -> None:
-    letter, value = setting.letter, setting.value
+    letter = setting.letter
+    value = setting.value
     if letter == "q":
         destination = split_destination(value)
         if destination is None:
@@ -210,9 +212,11 @@ def _check_combination(job: Submission) -> None:
 
 
 def _finish(job: Submission, argv: Sequence[str], operands: list[str], script: bytes) -> None:
-    path, arguments = operands[0], operands[1:]
+    path = operands[0]
+    arguments = operands[1:]
     if path == "--":
-        path, job.values["executable"] = "-", arguments.pop(0)
+        path = "-"
+        job.values["executable"] = arguments.pop(0)
     elif arguments and arguments[0].startswith("-"):
         job.hints.append(
             f"{arguments[0]} goes to the script; qsub's own options come before the script's name"

@@ -40,8 +40,12 @@ class VerdictDraft:
         ask: Callable[[Read], Found],
         write: Callable[[Log], None],
     ) -> None:
-        self.call, self.verdict, self.context, self.catalog = call, so_far, context, catalog
-        self._ask, self._write = ask, write
+        self.call = call
+        self.verdict = so_far
+        self.context = context
+        self.catalog = catalog
+        self._ask = ask
+        self._write = write
         self._applied: tuple[tuple[Change, ...], Job] | None = None
         self.begin(_NO_HOOK)
 
@@ -143,7 +147,8 @@ class VerdictDraft:
         self.verdict = replace(self.verdict, node_changes=self.verdict.node_changes | {node: changes})
 
     def set_usage(self, name: str, text: str | None, job_id: str | None = None) -> None:
-        job, resource = self._job_on_node(job_id), find_resource(self.catalog, name)
+        job = self._job_on_node(job_id)
+        resource = find_resource(self.catalog, name)
         if resource.name in ("walltime", "ncpus"):
             raise BadValue(f"resources_used.{resource.name} is worked out by the server, and cannot be set")
         usage = {

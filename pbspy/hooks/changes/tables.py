@@ -34,7 +34,8 @@ def with_chunks(job: Job, catalog: Catalog) -> Job:
     """With `chunks` and `place` as asked for, whether by select, nodes=, procs= or job-wide amounts."""
     asked = {name: value for name, value in job.resources.items() if name not in job.derived}
     job_wide: Resources = {name: v for name, v in asked.items() if name in catalog and catalog[name].in_chunk}
-    select, place = "", ""
+    select = ""
+    place = ""
     # A bad request is for the server to refuse, in its own words.
     with suppress(PbsError):
         if "select" in asked:

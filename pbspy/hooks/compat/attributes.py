@@ -53,7 +53,10 @@ class Attributes:
     def __init__(
         self, draft: VerdictDraft, name: str, load: Callable[[], Texts], write: Write = _read_only
     ) -> None:
-        self._draft, self._name, self._load, self._write = draft, name, load, write
+        self._draft = draft
+        self._name = name
+        self._load = load
+        self._write = write
         self._written: Texts = {}
 
     @cached_property
@@ -104,10 +107,12 @@ class pbs_resource:
     """A name is `in` it if the resource is defined; `keys` lists those that are set."""
 
     def __init__(self, owner: Attributes, attribute: str) -> None:
-        self._owner, self._attribute = owner, attribute
+        self._owner = owner
+        self._attribute = attribute
 
     def _defined(self, name: object) -> str | None:
-        catalog, text = self._owner._draft.catalog, str(name)
+        catalog = self._owner._draft.catalog
+        text = str(name)
         return text if text in catalog else next((n for n in catalog if n.lower() == text.lower()), None)
 
     def __getitem__(self, name: str) -> Any:

@@ -3,7 +3,8 @@
 
 def _table(text: str) -> dict[str, int]:
     """Words count up from 0, or from the last `=number`."""
-    table, number = {}, 0
+    table = {}
+    number = 0
     for word in text.split():
         name, _, given = word.partition("=")
         table[name] = number = int(given) if given else number

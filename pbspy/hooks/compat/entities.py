@@ -112,7 +112,8 @@ class _job(Entity):
         return path if path and self._name == self._draft.call.job_id else None
 
     # Private in PBS, but published hooks read them.
-    _stdout_file, _stderr_file = property(stdout_file), property(stderr_file)
+    _stdout_file = property(stdout_file)
+    _stderr_file = property(stderr_file)
 
     def release_nodes(self, keep_select: object = None) -> NoReturn:
         raise NotImplementedError(

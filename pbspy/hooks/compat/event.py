@@ -61,7 +61,8 @@ class _Facts(SimpleNamespace):
 
 class _event:
     def __init__(self, draft: VerdictDraft) -> None:
-        call, hook = draft.call, draft.hook
+        call = draft.call
+        hook = draft.hook
         self.__dict__.update(
             _draft=draft,
             _members=_Members(draft),
@@ -108,7 +109,8 @@ class _Members:
     """Each is made when the script first asks for it."""
 
     def __init__(self, draft: VerdictDraft) -> None:
-        self._draft, self._call = draft, draft.call
+        self._draft = draft
+        self._call = draft.call
 
     def finish(self) -> None:
         """Keep what the script has changed of the program, whose arguments are a plain list."""
@@ -142,7 +144,9 @@ class _Members:
 
     @cached_property
     def job(self) -> _job:
-        call, verdict, job = self._call, self._draft.verdict, self._draft.given_job()
+        call = self._call
+        verdict = self._draft.verdict
+        job = self._draft.given_job()
         queue = verdict.destination or call.destination.partition("@")[0]
         changes = [*verdict.changes, *self._used(job), *([("queue", "", queue, SET)] if queue else [])]
         # At these events PBS shows only what the client has sent.
@@ -236,7 +240,9 @@ class _Members:
 
     @cached_property
     def vnode_list(self) -> dict[str, _vnode]:
-        draft, job, here = self._draft, self._call.job, self._draft.context.node
+        draft = self._draft
+        job = self._call.job
+        here = self._draft.context.node
         if self._call.event == "periodic":
             return {vnode.name: vnode for vnode in entities._server(draft).vnodes()}
         names = (

@@ -22,7 +22,8 @@ _CONFIG_VARIABLE = "PBS_HOOK_CONFIG_FILE"
 
 
 def load_script(hook: Hook, context: HookContext) -> tuple[Hook, Functions]:
-    code, pbs = compile_hook(hook), PbsModule.installed()
+    code = compile_hook(hook)
+    pbs = PbsModule.installed()
     _import_ahead(code)
     # A script's `json.load` would choke on the mark that some editors put first.
     hook = replace(hook, config=hook.config.removeprefix(codecs.BOM_UTF8))
@@ -42,7 +43,8 @@ def load_script(hook: Hook, context: HookContext) -> tuple[Hook, Functions]:
 
 
 def _execute(code: CodeType, pbs: PbsModule, event: Event, config_file: str | None) -> None:
-    classic, folders = pbs._begin(event._draft, config_file), len(sys.path)
+    classic = pbs._begin(event._draft, config_file)
+    folders = len(sys.path)
     try:
         with suppress(SystemExit):
             # With no `__name__` of its own, the script finds "builtins", as in PBS.

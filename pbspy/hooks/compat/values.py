@@ -73,8 +73,10 @@ class size:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, size | int) and self._size.bytes == _bytes(other)
 
-    __lt__, __le__ = _comparison(operator.lt), _comparison(operator.le)
-    __gt__, __ge__ = _comparison(operator.gt), _comparison(operator.ge)
+    __lt__ = _comparison(operator.lt)
+    __le__ = _comparison(operator.le)
+    __gt__ = _comparison(operator.gt)
+    __ge__ = _comparison(operator.ge)
 
     def __add__(self, other: object) -> "size":
         return self._combined(other, 1)

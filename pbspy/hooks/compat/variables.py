@@ -27,9 +27,13 @@ class pbs_env(dict[str, Any]):
         super().__setitem__(name, None if value is None else str(value))
         self._changed(self)
 
-    __delitem__, __ior__ = _reported(dict.__delitem__), _reported(dict.__ior__)
-    pop, popitem, clear = _reported(dict.pop), _reported(dict.popitem), _reported(dict.clear)
-    update, setdefault = _reported(dict.update), _reported(dict.setdefault)
+    __delitem__ = _reported(dict.__delitem__)
+    __ior__ = _reported(dict.__ior__)
+    pop = _reported(dict.pop)
+    popitem = _reported(dict.popitem)
+    clear = _reported(dict.clear)
+    update = _reported(dict.update)
+    setdefault = _reported(dict.setdefault)
 
     def __str__(self) -> str:
         return ",".join(f"{name}={value}" for name, value in self.items() if value is not None)

@@ -71,7 +71,8 @@ class HookRunner:
         """Read the plugins again, in a new host, so that the libraries that they import are read too."""
         if self._closed:
             return
-        self._must_search, self._unknown = True, self._plugin_folder is not None
+        self._must_search = True
+        self._unknown = self._plugin_folder is not None
         self._load_soon()
 
     def configure(self, hooks: Iterable[Hook], resources: Iterable[Resource] = ()) -> None:
@@ -83,7 +84,8 @@ class HookRunner:
                 if path := context.config_file(name):
                     with suppress(OSError):
                         os.unlink(path)
-            self._given, self._context = given, context
+            self._given = given
+            self._context = context
             self._index([*self.plugins, *given])
             self._load_soon()
 
@@ -154,12 +156,15 @@ class HookRunner:
             log.error("cannot start the hook host: %s", error, exc_info=not isinstance(error, OSError))
             asyncio.get_running_loop().call_later(_RETRY_SECONDS, self.reload)
         finally:
-            self._loading, self._unknown = None, False
+            self._loading = None
+            self._unknown = False
 
     async def _load_once(self) -> None:
         self._retire()
-        plugins, problems = self.plugins, dict(self.problems)
-        searching, self._must_search = self._must_search, False
+        plugins = self.plugins
+        problems = dict(self.problems)
+        searching = self._must_search
+        self._must_search = False
         if searching:
             self._host.close()
         if searching and self._plugin_folder:
@@ -188,7 +193,8 @@ class HookRunner:
             self._host.close()
 
     def _index(self, hooks: list[Hook]) -> None:
-        self.hooks, self._by_event = in_order(hooks), {}
+        self.hooks = in_order(hooks)
+        self._by_event = {}
         for hook in self.hooks:
             if not hook.enabled:
                 continue
@@ -197,7 +203,8 @@ class HookRunner:
 
     async def _run(self, call: Call, only: str | None) -> HookVerdict:
         """A change of user, or a worker lost to a hook that may fail, makes another round."""
-        verdict, done = HookVerdict(), set[str]()
+        verdict = HookVerdict()
+        done = set[str]()
         while verdict.rejection is None:
             worker = await self._warm_worker(call.event)
             left = [h for h in self.hooks_for(call.event) if h.name not in done and only in (None, h.name)]
@@ -233,7 +240,9 @@ class HookRunner:
         self, worker: WorkerHandle | None, call: Call, hooks: list[Hook], so_far: HookVerdict, done: set[str]
     ) -> HookVerdict:
         run = RunRequest(call, tuple(hook.name for hook in hooks), so_far, _as_user(hooks[0], call))
-        hook, began, generation = hooks[0], time.monotonic(), self._generation
+        hook = hooks[0]
+        began = time.monotonic()
+        generation = self._generation
         spoilt = False  # a hook that has raised may have left its process in any state
         try:
             if worker is None:

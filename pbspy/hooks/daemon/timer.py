@@ -11,7 +11,8 @@ log = logging.getLogger(__name__)
 
 class Timers:
     def __init__(self, run: Callable[[str], Awaitable[None]], at_once: bool) -> None:
-        self._run, self._at_once = run, at_once
+        self._run = run
+        self._at_once = at_once
         self._tasks: dict[str, tuple[Hook, asyncio.Task[None]]] = {}
 
     def follow(self, hooks: Iterable[Hook]) -> None:

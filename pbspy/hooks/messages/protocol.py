@@ -25,7 +25,8 @@ from pbspy.model.record import Message, Record
 from pbspy.model.resources import Resource
 
 # Requests to the host. Each comes with the descriptors of a new connection.
-LOAD, FORK = b"l", b"f"
+LOAD = b"l"
+FORK = b"f"
 MAX_FRAME = 1 << 28
 SCRIPT_PART = 1 << 20
 MEMORY_LIMIT = 1 << 30

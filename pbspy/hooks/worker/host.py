@@ -209,11 +209,13 @@ def main() -> None:
     requests = socket.socket(fileno=int(sys.argv[1]))
     requests.set_inheritable(False)
     signal.signal(DUMP_SIGNAL, signal.SIG_DFL)
-    pipeline, prepared = Pipeline(HookContext()), False
+    pipeline = Pipeline(HookContext())
+    prepared = False
     while True:
         request, descriptors, _, _ = socket.recv_fds(requests, 1, 3)
         if request == LOAD:
-            pipeline, prepared = _load(_DaemonConnection(*descriptors), pipeline), False
+            pipeline = _load(_DaemonConnection(*descriptors), pipeline)
+            prepared = False
         elif request == FORK:
             if not prepared:
                 _prepare_for_workers(pipeline)

@@ -78,7 +78,8 @@ class Pipeline:
     def run(
         self, run: RunRequest, ask: Callable[[Read], Found], tell: Callable[[Log | HookStep], None]
     ) -> HookVerdict:
-        self._names, self._tell = run.names, tell
+        self._names = run.names
+        self._tell = tell
         draft = VerdictDraft(run.call, run.so_far, self._context, self._catalog, ask, tell)
         getattr(self._manager.hook, run.call.event)(event=_EVENT_CLASSES[run.call.event](draft))
         return draft.verdict
@@ -101,7 +102,9 @@ def _fail(problem: str, event: Event) -> None:
 def _attempt(hook: Hook, function: Callable[..., object], event: Event, output: "_Output") -> HookStep:
     draft = event._draft
     draft.begin(hook)
-    before, began, failure = draft.verdict, time.monotonic(), ""
+    before = draft.verdict
+    began = time.monotonic()
+    failure = ""
     try:
         _call(function, event, output.to(draft))
     except Rejected as rejected:
@@ -139,7 +142,8 @@ def _fit_to_show(message: str, event: str) -> str:
 
 
 def _call(function: Callable[..., object], event: Event, output: TextIO) -> None:
-    pid, streams = os.getpid(), (sys.stdout, sys.stderr)
+    pid = os.getpid()
+    streams = (sys.stdout, sys.stderr)
     sys.stdout = sys.stderr = output
     try:
         function(event)

@@ -76,7 +76,8 @@ class RunHooks:
 
     async def amended(self, run: NodeRun, was: Job) -> None:
         """Pass a change on to the supervisor, between the hooks that come before and after it."""
-        old, new = planning.run_of(was), planning.run_of(run.job)
+        old = planning.run_of(was)
+        new = planning.run_of(run.job)
         if old.suspended_by and not new.suspended_by and self.wants("execjob_preresume"):
             await self._call(run, "execjob_preresume")
         await run.send_terms()
@@ -123,7 +124,8 @@ class RunHooks:
     async def _call(
         self, run: NodeRun, event: str, launch: Launch | None = None, pid: int = 0, for_task: bool = False
     ) -> NodeHookOutcome:
-        job, files = run.job, run.output_files()
+        job = run.job
+        files = run.output_files()
         outcome = await self._hooks.run(
             event,
             run.as_it_stands(),

@@ -68,8 +68,11 @@ class NodeHooks:
         jobs: Callable[[], Iterable[Job]],
         add_usage: Callable[[RunId, Usage], None],
     ) -> None:
-        self._name, self._file = name, folder / "hooks.msgpack"
-        self._send, self._jobs, self._add_usage = send, jobs, add_usage
+        self._name = name
+        self._file = folder / "hooks.msgpack"
+        self._send = send
+        self._jobs = jobs
+        self._add_usage = add_usage
         self._runner = HookRunner(None, config_folder=folder, node=name, conf=conf, source=self._ask)
         self._timers = Timers(self._periodic, at_once=True)
         self._saved = _Saved(1)

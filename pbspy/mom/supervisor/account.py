@@ -48,8 +48,10 @@ class JobOwner:
         except KeyError:
             # A name service that is down gives the same answer.
             raise NodeFault(f"this node knows no user {user}") from None
-        self.name, self.uid = user, entry.pw_uid
-        self.home, self.shell = entry.pw_dir, entry.pw_shell or "/bin/sh"
+        self.name = user
+        self.uid = entry.pw_uid
+        self.home = entry.pw_dir
+        self.shell = entry.pw_shell or "/bin/sh"
         if os.getuid() not in (0, self.uid):
             raise CannotStart(f"pbs_mom does not run as root, so it cannot run jobs for {user}")
         self.gid = _group_id(group, entry) if group else entry.pw_gid
@@ -69,7 +71,8 @@ class JobOwner:
         if not self.foreign:
             yield
             return
-        gid, groups = os.getegid(), os.getgroups()
+        gid = os.getegid()
+        groups = os.getgroups()
         os.setgroups(self.groups)
         os.setegid(self.gid)
         os.seteuid(self.uid)

@@ -21,7 +21,9 @@ class RunLife:
     def __init__(self, mailbox: Mailbox, plan: RunPlan) -> None:
         self._watch = RunWatch(mailbox, plan)
         self._side_programs = SidePrograms(self._watch)
-        self._plan, self._tasks, self._progress = plan, self._watch.tasks, self._watch.progress
+        self._plan = plan
+        self._tasks = self._watch.tasks
+        self._progress = self._watch.progress
 
     def live(self) -> None:
         """Carry on from wherever the run's record says that it is, and return once it is forgotten."""
@@ -80,7 +82,8 @@ class RunLife:
             self._watch.verdict |= Progress(status=failure.status, note=str(failure), fault=failure.fault)
 
     def _prepare(self, owner: JobOwner) -> None:
-        plan, watch = self._plan, self._watch
+        plan = self._plan
+        watch = self._watch
         self._progress["directory"] = workspace.job_directory(plan, owner)
         workspace.create(plan, owner)
         if self._tasks.cgroup:
@@ -106,7 +109,9 @@ class RunLife:
         watch.note(Progress(prepared=True, directory=directory, stagein_folders=copier.folders))
 
     def _launch(self, owner: JobOwner) -> None:
-        plan, watch, terminal = self._plan, self._watch, self._tasks.terminal
+        plan = self._plan
+        watch = self._watch
+        terminal = self._tasks.terminal
         variables = launch.environment(plan, owner, self._progress["directory"])
         command = launch.job_command(plan, variables | ({"TERM": terminal.kind} if terminal else {}))
         if plan["gated"]:
@@ -148,7 +153,8 @@ class RunLife:
             self._watch.note(Progress(session=session, session_started=leader.started))
 
     def _supervise(self) -> None:
-        watch, tasks = self._watch, self._tasks
+        watch = self._watch
+        tasks = self._tasks
 
         def hung_up() -> bool:
             return tasks.terminal is not None and tasks.terminal.hung_up
@@ -177,7 +183,9 @@ class RunLife:
 
     def _take_over(self) -> None:
         """The run's first supervisor is gone, and with it any knowledge of how the script ended."""
-        plan, watch, progress = self._plan, self._watch, self._progress
+        plan = self._plan
+        watch = self._watch
+        progress = self._progress
         rebooted = progress["boot"] != processes.boot_id()
         if not rebooted:
             if self._tasks.cgroup:
@@ -209,13 +217,16 @@ class RunLife:
         self._watch.tell()
 
     def _deliver(self) -> None:
-        watch, progress, files = self._watch, self._progress, self._plan["terms"]["files"]
+        watch = self._watch
+        progress = self._progress
+        files = self._plan["terms"]["files"]
         spooled = output.due(progress, [stream["spool"] for stream in files["streams"]])
         watch.note(Progress(deliveries=progress.get("deliveries", 0) + 1, spooled=spooled))
         watch.write()
         notes = [progress.get("note", ""), self._close_spools()]
         if watch.owner and progress["deliveries"] <= _MAX_DELIVERIES:
-            final, succeeded = bool(watch.delivery_is_final), progress["status"] == 0
+            final = bool(watch.delivery_is_final)
+            succeeded = progress["status"] == 0
             delivery = Delivery(final, succeeded, self._plan["umask"], spooled, self._discard, watch.turn)
             result = self._side_programs.copier(watch.owner).deliver(delivery)
             if not progress.get("prepared"):
@@ -228,7 +239,8 @@ class RunLife:
 
     def _close_spools(self) -> str:
         """Returns a warning about what they hold."""
-        owner, warning = self._watch.owner, ""
+        owner = self._watch.owner
+        warning = ""
         for descriptor, spool in self._tasks.spools.items():
             assert owner
             with suppress(OSError):
@@ -246,7 +258,8 @@ class RunLife:
             os.unlink(spool)
 
     def _clear_away(self) -> None:
-        plan, owner = self._plan, self._watch.owner
+        plan = self._plan
+        owner = self._watch.owner
         self._kill_all()
         self._watch.active = False
         self._tasks.hang_up(SIGNALLED + signal.SIGKILL, logged_out=False)

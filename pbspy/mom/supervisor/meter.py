@@ -42,7 +42,8 @@ class UsageMeter:
         outside = {p.pid: p for p in members if (p.pid, p.started) in attached}
         for root in outside.values():
             if root.parent not in outside:
-                key, cpu = (root.pid, root.started), sum(p.cpu for p in descendants([root], members))
+                key = (root.pid, root.started)
+                cpu = sum(p.cpu for p in descendants([root], members))
                 self._attached_cpu[key] = max(self._attached_cpu.get(key, 0), cpu)
         self._cpu = max(self._cpu, self._reaped_cpu + sum(p.cpu for p in members if p.pid not in outside))
         self._vmem = max(self._vmem, sum(p.vmem for p in members))
@@ -56,7 +57,8 @@ class UsageMeter:
             self._mem = max(self._mem, sum(map(_proportional_memory, members)))
 
     def used(self) -> Used:
-        walltime, mem = self.walltime, self._mem or self._unseen_mem
+        walltime = self.walltime
+        mem = self._mem or self._unseen_mem
         cpu = max(self._cpu + sum(self._attached_cpu.values()), self._cgroup.cpu if self._cgroup else 0)
         return Used(
             walltime=int(walltime),

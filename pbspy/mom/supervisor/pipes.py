@@ -26,7 +26,9 @@ class Pipes:
 
     def __init__(self, caller: InteractiveCaller, job_id: str, owner: JobOwner) -> None:
         self.hung_up = False
-        self._inbound, self._typed, self._shown = bytearray(), bytearray(), bytearray()
+        self._inbound = bytearray()
+        self._typed = bytearray()
+        self._shown = bytearray()
         self._input_ended = False
         try:
             self._socket = call(caller, job_id, owner)

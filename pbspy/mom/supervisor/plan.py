@@ -6,7 +6,9 @@ A supervisor outlives an upgrade of its MOM, so keys may be added here but never
 from typing import NotRequired, TypedDict
 
 # The values of `model.run.Exit` that a supervisor gives.
-FAILED_TO_START, RETRY, NODE_LOST = -1, -3, -4
+FAILED_TO_START = -1
+RETRY = -3
+NODE_LOST = -4
 OVER_LIMIT = {"vmem": -26, "mem": -27, "pmem": -27, "cput": -28, "walltime": -29}
 CANNOT_EXECUTE = 254
 SIGNALLED = 256

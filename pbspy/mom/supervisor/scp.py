@@ -33,7 +33,8 @@ def _spell(remote: Remote, usage: Callable[[], str], *, is_source: bool) -> tupl
         is_home = special.start() == 0 and special[0] == "~"
         return special[0] if is_home or (is_source and special[0] in _WILDCARDS) else "\\" + special[0]
 
-    host, path = remote["host"], remote["path"]
+    host = remote["host"]
+    path = remote["path"]
     # With backslashes, because scp compares the names that arrive with this one, and knows no other quoting.
     quoted = _SPECIAL.sub(quote, path)
     if quoted == path or not _OFFERS_SFTP.search(usage()):

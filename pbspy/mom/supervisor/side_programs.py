@@ -30,7 +30,8 @@ class SidePrograms:
         program, job, user, group, name, limits, queue, account = self._plan["epilogue"]
         spent = f"cpupercent={used['cpupercent']},cput={_clock(used['cput'])},mem={used['mem'] >> 10}kb"
         spent += f",vmem={used['vmem'] >> 10}kb,walltime={_clock(used['walltime'])}"
-        session, status = str(progress.get("session", 0)), str(progress["status"])
+        session = str(progress.get("session", 0))
+        status = str(progress["status"])
         self._site_script([program, job, user, group, name, session, limits, spent, queue, account, status])
 
     def copier(self, owner: JobOwner) -> FileCopier:
@@ -61,7 +62,8 @@ class SidePrograms:
                 pid = spawn(command, owner, (nothing.fileno(), said.fileno(), said.fileno()))
             except OSError as error:
                 return f"cannot execute {command['program']}: {error.strerror}"
-            limit, began = self._plan.get("copy_timeout", float("inf")), time.monotonic()
+            limit = self._plan.get("copy_timeout", float("inf"))
+            began = time.monotonic()
             status = self._wait_for(pid, limit)
             if status is None and time.monotonic() >= began + limit:
                 return f"{command['program']} took over {limit} s, the node's $stagealarm"
@@ -70,7 +72,8 @@ class SidePrograms:
 
     def _wait_for(self, pid: int, seconds: float) -> int | None:
         """A status, or None if the program was killed for taking too long or because the run was stopped."""
-        watch, deadline = self._watch, time.monotonic() + seconds
+        watch = self._watch
+        deadline = time.monotonic() + seconds
         while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
             cancelled = watch.stopping and "status" not in self._progress and not watch.forgotten
             if cancelled or time.monotonic() >= deadline:

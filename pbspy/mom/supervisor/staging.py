@@ -27,7 +27,10 @@ class FileCopier:
     def __init__(
         self, owner: JobOwner, files: Files, directory: str, run: RunTool, folders: list[str]
     ) -> None:
-        self._owner, self._files, self._directory, self._run = owner, files, directory, run
+        self._owner = owner
+        self._files = files
+        self._directory = directory
+        self._run = run
         # The stage-in targets that were folders already, so that the copies went inside them.
         self.folders = folders
 
@@ -43,7 +46,8 @@ class FileCopier:
         return ""
 
     def deliver(self, delivery: Delivery) -> Progress:
-        complaints, streams = [], self._files["streams"]
+        complaints = []
+        streams = self._files["streams"]
         wanted = [
             s for s in streams if not (delivery.final and delivery.succeeded and s["remove_on_success"])
         ]
@@ -95,7 +99,8 @@ class FileCopier:
         return ""
 
     def _stage_out(self, stage: StagedFile) -> str:
-        sources, target = self._matches(self._local(stage)), self._spell(stage["remote"])
+        sources = self._matches(self._local(stage))
+        target = self._spell(stage["remote"])
         if not stage["remote"]["host"]:
             sources = [source for source in sources if not self._is_at(source, target)]
         if complaint := self._copy_out(sources, stage["remote"]):
@@ -107,7 +112,8 @@ class FileCopier:
         """Remove staged-in copies: never an original, a folder that they were put in, or a result."""
         results = [self._spell(s["remote"]) for s in self._files["stageout"] if not s["remote"]["host"]]
         for stage in stages:
-            remote, local = stage["remote"], self._local(stage)
+            remote = stage["remote"]
+            local = self._local(stage)
             originals = [] if remote["host"] else self._matches(self._spell(remote))
             copies = [local]
             if stage["local"] in self.folders:

@@ -45,7 +45,8 @@ class Tasks:
         self._relayed: dict[tuple[str, int], int] = {}
 
     def open_output(self, owner: JobOwner) -> None:
-        plan, files = self._plan, self._plan["terms"]["files"]
+        plan = self._plan
+        files = self._plan["terms"]["files"]
         if plan["caller"]:
             kind = Pipes if plan["caller"].get("run") == "pipes" else Terminal
             self.terminal = kind(plan["caller"], plan["job_id"], owner)
@@ -171,7 +172,8 @@ class Tasks:
             if (known.pid, known.started) == (pid, process.started):
                 return task  # so a job has no more tasks running than it has processes
         task = self.new_number()
-        self._attached[task], self.statuses[task] = process, None
+        self._attached[task] = process
+        self.statuses[task] = None
         if pid not in {member.pid for member in self.tree.members()}:
             self.tree.attach(process)
         return task
@@ -193,7 +195,8 @@ class Tasks:
             size += len(name) + 100
         if size > _MAX_PUBLISHED:
             return None
-        self._published[task, name], self._published_size = data, size
+        self._published[task, name] = data
+        self._published_size = size
         return True
 
     def published(self, task: int, name: str) -> str | None:

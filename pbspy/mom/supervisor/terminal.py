@@ -29,7 +29,9 @@ class Terminal:
     def __init__(self, caller: InteractiveCaller, job_id: str, owner: JobOwner) -> None:
         self.hung_up = False
         self._framed = bool(caller["token"])
-        self._inbound, self._typed, self._shown = bytearray(), bytearray(), bytearray()
+        self._inbound = bytearray()
+        self._typed = bytearray()
+        self._shown = bytearray()
         try:
             self._socket = call(caller, job_id, owner)
             self.kind = os.fsdecode(self._field(_TEXT_SIZE, b"TERM="))

@@ -26,7 +26,8 @@ class Forgotten(Exception):
 
 class RunWatch:
     def __init__(self, mailbox: Mailbox, plan: RunPlan) -> None:
-        self.plan, self.tasks = plan, Tasks(plan)
+        self.plan = plan
+        self.tasks = Tasks(plan)
         self.progress = record.progress_in(record.read(plan["record"]))
         self.owner: JobOwner | None = None
         self.active = False  # between the launch and the death of the last process
@@ -84,7 +85,8 @@ class RunWatch:
         return True
 
     def turn(self, seconds: float = 0) -> None:
-        tasks, now = self.tasks, time.monotonic()
+        tasks = self.tasks
+        now = time.monotonic()
         seconds = min(seconds, self._next_save - now)
         if self.active:
             seconds = min(seconds, self._next_sample - now, self._walltime_left())
@@ -199,7 +201,8 @@ class RunWatch:
         self._mailbox.send(messages.QuestionReply(number=order["number"], answer=answer))
 
     def _amend(self, terms: PlanTerms) -> None:
-        old, self.plan["terms"] = self.plan["terms"], terms
+        old = self.plan["terms"]
+        self.plan["terms"] = terms
         if not self.progress.get("prepared") or self.progress.get("exited"):
             return
         with suppress(OSError):

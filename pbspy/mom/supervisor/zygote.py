@@ -46,7 +46,8 @@ def main() -> None:
     for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ, signal.SIGKILL, signal.SIGSTOP}:
         signal.signal(number, signal.SIG_DFL)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    libc, mom = ctypes.CDLL(None, use_errno=True), socket.socket(fileno=os.dup(0))
+    libc = ctypes.CDLL(None, use_errno=True)
+    mom = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     gc.freeze()
     while True:

@@ -65,7 +65,9 @@ class UserShare:
         self.connections: dict[TmConnection, None] = {}  # oldest first
         self.kept = 0
         self._in_hand = 0
-        self._turns, self._door, self._room = asyncio.Lock(), asyncio.Lock(), asyncio.Event()
+        self._turns = asyncio.Lock()
+        self._door = asyncio.Lock()
+        self._room = asyncio.Event()
         # The loop would wake all the readers in one turn, however many there are.
         self._poller = select.epoll()
         self._readers: dict[int, asyncio.Future[None]] = {}
@@ -114,10 +116,12 @@ class TmConnection:
     """Each request is answered once: by `send`, or by `dismiss` if it wants no reply."""
 
     def __init__(self, sock: socket.socket, uid: int, share: UserShare, answer: Answerer) -> None:
-        self.uid, self.share = uid, share
+        self.uid = uid
+        self.share = share
         self.closed = False
         self.on_close: list[Callable[[], object]] = []
-        self._socket, self._answer = sock, answer
+        self._socket = sock
+        self._answer = answer
         self._received = bytearray()
         self._replies: deque[Reply] = deque()
         self._open_requests = self._kept = 0
@@ -241,7 +245,8 @@ def _portions(reply: Reply) -> Iterator[bytes]:
 
 class TmPort:
     def __init__(self, listener: socket.socket, answer: Answerer) -> None:
-        self._listener, self._answer = listener, answer
+        self._listener = listener
+        self._answer = answer
         self._shares: dict[int, UserShare] = {}  # of those who have a connection
         # The other half of the MOM's descriptors are for its runs.
         self._free = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2

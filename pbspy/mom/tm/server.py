@@ -113,7 +113,8 @@ class _Obituaries:
 
 class TmServer:
     def __init__(self, runs: Mapping[RunId, NodeRun], sisters: Sisters) -> None:
-        self._runs, self._sisters = runs, sisters
+        self._runs = runs
+        self._sisters = sisters
         self._obituaries = _Obituaries(sisters)
         self._owners: WeakKeyDictionary[NodeRun, int] = WeakKeyDictionary()
         self._numbers: WeakKeyDictionary[NodeRun, _NodeNumbers] = WeakKeyDictionary()
@@ -123,8 +124,11 @@ class TmServer:
         if request.integer() != 2:
             raise dis.DisError("not TM")
         request.integer()
-        job_id, cookie = request.string(), request.blob()
-        command, event, task = request.integer(), request.integer(), request.unsigned()
+        job_id = request.string()
+        cookie = request.blob()
+        command = request.integer()
+        event = request.integer()
+        task = request.unsigned()
         if command == tm.FINALIZE:
             connection.dismiss()
             return
@@ -186,7 +190,8 @@ class TmServer:
             count = self._numbers_of(run).count
             return [dis.integer(count), range(count), dis.string("none") + _integers([-1, 0])]
         if command == tm.PUBLISH:
-            name, data = request.string(), request.blob().decode("latin-1")
+            name = request.string()
+            data = request.blob().decode("latin-1")
             _granted(await self._ask_here(run, asking.PublishData(task, name, data)), tm.SYSTEM)
             return []
         if not tm.TASKS <= command <= tm.SUBSCRIBE:
@@ -196,7 +201,8 @@ class TmServer:
     async def _perform_on(
         self, run: NodeRun, node: int, command: int, request: dis.Reader, share: UserShare
     ) -> Reply:
-        job, chunk = run.job, self._numbers_of(run).chunk_of(node)
+        job = run.job
+        chunk = self._numbers_of(run).chunk_of(node)
         seat = planning.run_of(job).seats[chunk]
 
         async def ask(question: TaskQuestion[AnswerT]) -> AnswerT:
@@ -226,7 +232,8 @@ class TmServer:
 
     async def _attach(self, caller: int, job_id: str, request: dis.Reader) -> Reply:
         """There is no cookie, and the uid in the request is only a claim."""
-        _, pid = request.unsigned(), request.unsigned()
+        _ = request.unsigned()
+        pid = request.unsigned()
         owner = _granted(processes.figure(pid, "status", b"Uid"), tm.NO_PROCESS)
         if caller not in (0, owner):
             raise TmError(tm.WRONG_OWNER)

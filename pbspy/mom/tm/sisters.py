@@ -47,7 +47,8 @@ Answerer = Callable[[RunId, ForMom], Awaitable[object]]
 
 class _Peer:
     def __init__(self, address: str, network: Network) -> None:
-        self._address, self._network = address, network
+        self._address = address
+        self._network = network
         self._channel: Channel | None = None
         self._connecting = asyncio.Lock()
         self._listening: asyncio.Task[None] | None = None
@@ -80,7 +81,9 @@ class _Peer:
 
 class Sisters:
     def __init__(self, answer: Answerer, runs: Mapping[RunId, NodeRun], network: Network) -> None:
-        self._answer_now, self._runs, self._network = answer, runs, network
+        self._answer_now = answer
+        self._runs = runs
+        self._network = network
         self._peers: dict[str, _Peer] = {}
         self._places: WeakValueDictionary[tuple[RunId, int], asyncio.Semaphore] = WeakValueDictionary()
 
@@ -150,7 +153,8 @@ class OutputRelay:
     """Carries what a sister's tasks have spooled to the job's own output, each byte once."""
 
     def __init__(self, run: NodeRun, sisters: Sisters) -> None:
-        self._run, self._sisters = run, sisters
+        self._run = run
+        self._sisters = sisters
         self._spools = list(planning.spool_files(run.job, run.context.home).values())
         self._offsets = [0] * len(self._spools)
         self._busy = asyncio.Lock()

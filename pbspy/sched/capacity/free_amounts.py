@@ -26,9 +26,11 @@ ALL_SLOTS = 1 << 29
 
 
 # Up to so many amounts, or so many searches, a scan costs less than an index.
-_FEW_LEVELS, _FEW_SEARCHES = 16, 2
+_FEW_LEVELS = 16
+_FEW_SEARCHES = 2
 # An index is kept until so many nodes have changed, or it has been corrected for them so often.
-_FEW_MOVED, _FEW_CORRECTIONS = 48, 64
+_FEW_MOVED = 48
+_FEW_CORRECTIONS = 64
 _FEW_TAKES = 16
 _MANY_TAKES = 64
 
@@ -61,7 +63,9 @@ class _Many(dict[int, int]):
         if self.index is None and self.searches <= _FEW_SEARCHES:
             return _scan(self, amount)
         if self.index is None or (self.moved and self.searches > _FEW_CORRECTIONS):
-            self.index, self.moved, self.recent = _Index(self), 0, {}
+            self.index = _Index(self)
+            self.moved = 0
+            self.recent = {}
         nodes = self.index.at_least(amount)
         return nodes & ~self.moved | _scan(self.recent, amount) if self.moved else nodes
 
@@ -82,7 +86,9 @@ class _Many(dict[int, int]):
         result[level] ^= node
         result[level + change] = result.get(level + change, 0) | node
         if self.index is not None and len(self.recent) < _FEW_MOVED:
-            result.index, result.moved, result.recent = self.index, self.moved | node, dict(self.recent)
+            result.index = self.index
+            result.moved = self.moved | node
+            result.recent = dict(self.recent)
             if node & self.moved:
                 result.recent[level] ^= node
             result.recent[level + change] = result.recent.get(level + change, 0) | node

@@ -71,7 +71,8 @@ def lowest(bits: int, count: int) -> int:
         return bits & -bits if count == 1 else 0
     if bits.bit_count() <= count:
         return bits
-    low, high = count, bits.bit_length()
+    low = count
+    high = bits.bit_length()
     while low < high:
         middle = (low + high) // 2
         if (bits & ((1 << middle) - 1)).bit_count() < count:

@@ -127,9 +127,12 @@ class Timeline:
         Whatever can start at all can start at one of these. Do not change the timeline meanwhile.
         Times at which there is not `enough` free may be left out.
         """
-        claims, starts = self._by_end, self.starts
-        time, state = since, self.at(since)
-        ending, starting = bisect_right(claims, time, key=_end), bisect_right(starts, time)
+        claims = self._by_end
+        starts = self.starts
+        time = since
+        state = self.at(since)
+        ending = bisect_right(claims, time, key=_end)
+        starting = bisect_right(starts, time)
         retry = 0
         while True:
             yield time, state
@@ -143,7 +146,8 @@ class Timeline:
             time = claims[ending].end
             counted = 0
             while starting < len(starts) and starts[starting] <= time:
-                state, counted = self._states[starting], starts[starting]
+                state = self._states[starting]
+                counted = starts[starting]
                 starting += 1
             while ending < len(claims) and claims[ending].end == time:
                 if time > counted:
@@ -162,5 +166,6 @@ class Timeline:
                 later = after(state, [take for claim in claims[ending:upto] for take in claim.takes], 1)
                 if enough(later):
                     break
-                ending, state = upto, later
+                ending = upto
+                state = later
         return ending, state

@@ -70,7 +70,8 @@ class BackfillPlans:
         """Whether the job has a plan that still stands."""
         if not self._unconfirmed:
             return False
-        job_id, mirror = candidate.job.id, self._mirror
+        job_id = candidate.job.id
+        mirror = self._mirror
         plan = self.plans.get(job_id)
         if (
             plan

@@ -35,7 +35,9 @@ class Candidate:
     """
 
     def __init__(self, shape: Shape, view: ClusterView, *, for_reservation: bool = False) -> None:
-        self.shape, self.job, self._view = shape, shape.job, view
+        self.shape = shape
+        self.job = shape.job
+        self._view = view
         mirror = self._mirror = view.mirror
         self.calendar = mirror.calendar_for(self.job.queue)
         self.demand = self._demand()
@@ -61,7 +63,8 @@ class Candidate:
         if self.demand.pinned is not None:
             # A suspended job has its nodes already: only what other jobs do there can keep it off them.
             self.exclusions = [each for each in self.exclusions if each.preemption_helps]
-            self.permitted, self.nodes = mirror.table.all, mirror.table.usable
+            self.permitted = mirror.table.all
+            self.nodes = mirror.table.usable
         for exclusion in self.exclusions:
             self.nodes &= ~exclusion.nodes.bits
         if self.demand.pinned is not None and self.job.run:
@@ -72,7 +75,9 @@ class Candidate:
             self.longest = max(0, *bounds)
 
     def _demand(self) -> Demand:
-        mirror, request, job = self._mirror, self.shape.request, self.job
+        mirror = self._mirror
+        request = self.shape.request
+        job = self.job
         if request.demand is None or request.demand[0] != mirror.stamps.demands:
             pinned = None
             if job.state == "S" and job.run:
@@ -123,7 +128,8 @@ class Candidate:
 
     def hopeless(self) -> Refusal | None:
         """Why no job's end could make room for it. Ask this before anything else."""
-        request, mirror = self.shape.request, self._mirror
+        request = self.shape.request
+        mirror = self._mirror
         circumstances = mirror.stamps.hopeless, self.nodes
         if request.hopeless is None or request.hopeless[0] != circumstances:
             refusal = self.never() or self._lacks_nodes()
@@ -147,7 +153,8 @@ class Candidate:
         return None
 
     def _lacks_nodes(self) -> Refusal | None:
-        capacity, usable = self.calendar.planned.capacity, self._mirror.table.usable
+        capacity = self.calendar.planned.capacity
+        usable = self._mirror.table.usable
         nodes = self.nodes_after_preemption
         if (nodes == self.permitted and self.demand.pinned is None) or self.place(capacity, nodes):
             return None
@@ -190,7 +197,8 @@ class Candidate:
         return present is self._too_little
 
     def now(self) -> Slot | None:
-        now, length = self._mirror.now, self.length
+        now = self._mirror.now
+        length = self.length
         found = self.place_best(self.calendar.free_for(now, length))
         if found and self.longest is not None:
             length = self._stretched(self.longest)
@@ -198,7 +206,8 @@ class Candidate:
         return Slot(now, length, found) if found else None
 
     def _stretched(self, longest: int) -> Length:
-        now, low = self._mirror.now, self.length.limit
+        now = self._mirror.now
+        low = self.length.limit
         for closure in self._view.policies.answers("next_closure", self.shape, now, self._view):
             if closure.start > now:
                 longest = min(longest, closure.start + closure.spill - now)
@@ -207,7 +216,8 @@ class Candidate:
             *(t - now for t in self.calendar.planned.starts if low < t - now < longest),
             max(low, longest),
         ]
-        fits, fails = 0, len(choices)
+        fits = 0
+        fails = len(choices)
         while fails - fits > 1:
             middle = (fits + fails) // 2
             if self.place(self.calendar.free_for(now, Length(choices[middle], choices[middle]))):
@@ -218,7 +228,9 @@ class Candidate:
 
     def earliest(self) -> Slot | None:
         """The first time after now at which it fits."""
-        since, blocked, timeline = self._mirror.now + 1, -1, self.calendar.planned
+        since = self._mirror.now + 1
+        blocked = -1
+        timeline = self.calendar.planned
         for _ in range(MAX_CLOSURES):
             for start, state in timeline.openings(since, self.place):
                 if start <= blocked:
@@ -254,7 +266,8 @@ class Candidate:
 
     def misfit(self) -> Refusal:
         """Why `now` found nothing."""
-        timeline, demand = self.calendar.planned, self.demand
+        timeline = self.calendar.planned
+        demand = self.demand
         present = timeline.present
         if timeline.starts and not self.lacks_room() and self.place(present):
             return Refusal(shortage.CONFLICT)

@@ -55,8 +55,12 @@ class Cycle:
     def __init__(
         self, view: ClusterView, plans: BackfillPlans, skip_cache: SkipCache, memory: CycleMemory
     ) -> None:
-        self._view, self._mirror, self._policies = view, view.mirror, view.policies
-        self._plans, self._skip_cache, self._memory = plans, skip_cache, memory
+        self._view = view
+        self._mirror = view.mirror
+        self._policies = view.policies
+        self._plans = plans
+        self._skip_cache = skip_cache
+        self._memory = memory
         self._backfill: Backfill | None = view.policies.first("backfill", view)
         self._shapes = [shape for shape in view.mirror.known_jobs.backlog.shapes.values() if shape.seek(0)]
         keys = sorted(view.policies.joined("sort_keys", view), key=lambda each: each.stage)
@@ -113,12 +117,15 @@ class Cycle:
 
     def _next(self) -> Shape | None:
         if self._look_now or self._vain_turns * _LOOKS_PER_TURN > len(self._turns):
-            self._look_now, self._vain_turns = False, 0
+            self._look_now = False
+            self._vain_turns = 0
             self._skip_those_that_cannot_start()
         return self._turns.pop()
 
     def _skip_those_that_cannot_start(self) -> None:
-        backfill, plans, queues = self._backfill, self._plans, self._mirror.queues
+        backfill = self._backfill
+        plans = self._plans
+        queues = self._mirror.queues
         if backfill and any(backfill.queue_depths.get(name, backfill.depth) == 0 for name in queues):
             return  # Each comment then depends on the order.
         self._open_queues = {
@@ -135,7 +142,8 @@ class Cycle:
             return False  # Its turn reports that.
 
     def _explain_skipped(self) -> None:
-        explain, barred = self._skip_cache.explain, self._barred
+        explain = self._skip_cache.explain
+        barred = self._barred
         for shape in self._skipped:
             try:
                 explain(shape, barred)
@@ -143,7 +151,9 @@ class Cycle:
                 self._failed(shape, error)
 
     def _timed_turn(self, shape: Shape) -> Iterator[Decision]:
-        effort, now, request = self._view.effort, self._mirror.now, shape.request
+        effort = self._view.effort
+        now = self._mirror.now
+        request = shape.request
         if request.given_up is not None and 0 <= now - request.given_up < _GIVEN_UP_SECONDS:
             shape.verdict = _TOO_LARGE
             return
@@ -164,7 +174,8 @@ class Cycle:
 
     def _pass_paused_owners(self, shape: Shape) -> bool:
         """Whether a job is left whose owner has a share of the time to spend. A top job keeps its turn."""
-        effort, now = self._view.effort, self._mirror.now
+        effort = self._view.effort
+        now = self._mirror.now
         while (until := effort.paused_until(shape.job.owner, now)) is not None:
             if shape.job.id in self._plans.plans:
                 break
@@ -205,7 +216,8 @@ class Cycle:
             self._wait(candidate)
 
     def _barred(self, shape: Shape) -> Refusal | None:
-        job, mirror = shape.job, self._mirror
+        job = shape.job
+        mirror = self._mirror
         queue = mirror.queues.get(job.queue)
         if queue is None or not (queue.started or job.state == "S"):
             return _NOT_STARTED
@@ -241,13 +253,15 @@ class Cycle:
         return job.state == "S" and bool(self._mirror.scheduler.sched_preempt_enforce_resumption)
 
     def _may_plan(self, candidate: Candidate) -> bool:
-        job, backfill = candidate.job, self._backfill
+        job = candidate.job
+        backfill = self._backfill
         if candidate.calendar is not self._mirror.calendar or job.topjob_ineligible:
             return False
         return self._must_resume(job) or (backfill is not None and self._plans.has_room(job.queue, backfill))
 
     def _wait(self, candidate: Candidate) -> None:
-        backfill, shape = self._backfill, candidate.shape
+        backfill = self._backfill
+        shape = candidate.shape
         if self._may_plan(candidate):
             if slot := candidate.earliest():
                 self._plans.add(candidate, slot)
@@ -256,7 +270,8 @@ class Cycle:
             self._halted = backfill.queue_depths.get(shape.job.queue, backfill.depth) == 0
 
     def _planned(self, candidate: Candidate) -> None:
-        backfill, shape = self._backfill, candidate.shape
+        backfill = self._backfill
+        shape = candidate.shape
         if backfill is None or self._must_resume(candidate.job):
             return
         self._plans.count(candidate.job.queue, backfill)
@@ -300,13 +315,15 @@ class Cycle:
 
 def start(mirror: Mirror, candidate: Candidate, slot: Slot) -> StartJob | Resume:
     """Decide to start a job, and assume from now on that it runs."""
-    job, known_jobs = candidate.job, mirror.known_jobs
+    job = candidate.job
+    known_jobs = mirror.known_jobs
     if job.state == "S" and job.run:
         known_jobs.put(replace(job, state="R", run=job.run.resumed(mirror.now)))
         mirror.claim(job.id)
         return Resume(job.id, job.run.attempt)
     # Whatever can fail comes before anything is assumed.
-    placement, takes = slot.fit.placement(), slot.fit.takes()
+    placement = slot.fit.placement()
+    takes = slot.fit.takes()
     walltime = None if candidate.longest is None else min(slot.length.limit, candidate.longest)
     if job.array:
         job = known_jobs.next_subjob(job)

@@ -34,7 +34,8 @@ class TurnOrder:
     """
 
     def __init__(self, shapes: Iterable[Shape], keys: list[SortKey], policies: Policies) -> None:
-        self._keys, self._policies = [each.key for each in keys], policies
+        self._keys = [each.key for each in keys]
+        self._policies = policies
         self._shared_by = [(each.key, each.shared_by) for each in keys if each.shared_by]
         self._unshared: list[int] = []  # positions in `_keys`
         self._behind: dict[int, Lane] = {}  # by the first of each lane
@@ -51,7 +52,9 @@ class TurnOrder:
         return [key(shape) for key in self._keys], shape.group, self._starts
 
     def _sort(self) -> None:
-        self._heap, self._behind, self._sorted = [], {}, True
+        self._heap = []
+        self._behind = {}
+        self._sorted = True
         if shared := {key: by for key, by in self._shared_by if key in self._keys}:
             self._form_lanes(shared)
         else:
@@ -72,7 +75,8 @@ class TurnOrder:
 
     def _admit_first(self, lane: Lane) -> None:
         (keys, _, starts), rows = lane
-        row, keys = rows.pop(), keys.copy()
+        row = rows.pop()
+        keys = keys.copy()
         for at, value in zip(self._unshared, row, strict=False):
             keys[at] = value
         if rows:

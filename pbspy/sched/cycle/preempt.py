@@ -59,7 +59,8 @@ def clear_the_way(candidate: Candidate, offered: list[Victim], mirror: Mirror) -
 class _Room:
     def __init__(self, candidate: Candidate, mirror: Mirror) -> None:
         self.evicted: dict[str, tuple[Victim, HeldResources, Claim]] = {}
-        self._candidate, self._mirror = candidate, mirror
+        self._candidate = candidate
+        self._mirror = mirror
         self._nodes = candidate.nodes_after_preemption
         # Nodes that are ruled out until all of their jobs have gone.
         self._crowded = self._nodes & ~candidate.nodes
@@ -70,7 +71,8 @@ class _Room:
 
     def evict(self, victim: Victim) -> bool:
         """Unless that could not help. Jobs in reservations are on another calendar, and so are safe."""
-        job, calendar = victim.job, self._candidate.calendar
+        job = victim.job
+        calendar = self._candidate.calendar
         holding = self._mirror.holdings.get(job.id)
         if not holding or holding.calendar is not calendar or job.id in self.evicted:
             return False

@@ -51,7 +51,9 @@ class Demand:
     def __init__(
         self, job: Job, table: NodeTable, server: Server, queue: Queue, pinned: tuple[Take, ...] | None = None
     ) -> None:
-        self.table, self.place, self.pinned = table, job.place, pinned
+        self.table = table
+        self.place = job.place
+        self.pinned = pinned
         self.needs = list(_needs(job.chunks, table))
         self.pools = pool_takes(job, table, server, queue) if pinned is None else []
         self.mismatch = next(_mismatches(job, table, server, queue), "")
@@ -110,7 +112,8 @@ def _needs(chunks: tuple[Chunk, ...], table: NodeTable) -> Iterator[Need]:
 def _need(chunk: Chunk, table: NodeTable, first: bool) -> Need:
     share = counted(chunk.resources, table.catalog)
     used_up = charged(share, table.catalog, first=first)
-    amounts, filters = [], []
+    amounts = []
+    filters = []
     suitable = table.all
     for name, value in chunk.resources.items():
         resource = table.catalog.get(name)
@@ -150,10 +153,12 @@ def _mismatches(job: Job, table: NodeTable, server: Server, queue: Queue) -> Ite
     """What a server or queue has that is only compared with the request."""
     for kind, owner in ("queue", queue), ("server", server):
         for name, value in owner.resources_available.items():
-            resource, wanted = table.scheduled.get(name), job.resources.get(name)
+            resource = table.scheduled.get(name)
+            wanted = job.resources.get(name)
             if resource is None or wanted is None or (resource.counted_on_server and resource.numeric):
                 continue
-            asked, offered = format_resource(name, wanted), format_resource(name, value)
+            asked = format_resource(name, wanted)
+            offered = format_resource(name, value)
             if resource.numeric and amount(wanted) > max(amount(value), 0):
                 yield f"Insufficient amount of {kind} resource: {name} (R: {asked} A: {offered} T: {offered})"
             elif not resource.numeric and set(words_of(wanted)).isdisjoint(words_of(value)):

@@ -52,7 +52,8 @@ class Fit:
         demand = self.demand
         if demand.pinned is not None:
             return demand.pinned
-        takes, nodes = list(demand.pools), 0
+        takes = list(demand.pools)
+        nodes = 0
         for need, pieces in zip(demand.needs, self.pieces, strict=True):
             takes += _takes(need, pieces)
             for piece in pieces:
@@ -137,7 +138,9 @@ class _Backtracking:
     """For unlike chunks that first fit cannot place: backtracking over the kinds of node, within a budget."""
 
     def __init__(self, demand: Demand, order: Sequence[int], arrangement: str) -> None:
-        self._demand, self._order, self._arrangement = demand, order, arrangement
+        self._demand = demand
+        self._order = order
+        self._arrangement = arrangement
         self._steps_left = SEARCH_STEPS
 
     def run(self, sequence: list[int], free: Free, nodes: int) -> Fit | None:
@@ -167,7 +170,8 @@ class _Backtracking:
     def _choose(self, chunks: list[int], free: Free, nodes: int) -> list[int] | None:
         if not chunks:
             return []
-        need, table = self._demand.needs[chunks[0]], self._demand.table
+        need = self._demand.needs[chunks[0]]
+        table = self._demand.table
         for node in self._one_of_each_kind(need.room(free, nodes), free):
             self._steps_left -= 1
             if self._steps_left < 0:
@@ -179,7 +183,8 @@ class _Backtracking:
         return None
 
     def _one_of_each_kind(self, room: int, free: Free) -> Iterator[int]:
-        needs, seen = self._demand.needs, 0
+        needs = self._demand.needs
+        seen = 0
         for tier in _tiers(room, self._order):
             while tier := tier & ~seen:
                 node = tier & -tier
@@ -240,7 +245,8 @@ def _hosts(table: NodeTable, nodes: int, order: Sequence[int]) -> Iterator[int]:
 
 
 def _one_each(need: Need, free: Free, nodes: int, order: Sequence[int]) -> list[Piece] | None:
-    room, left = need.room(free, nodes), need.count
+    room = need.room(free, nodes)
+    left = need.count
     if not room or (left > 1 and room.bit_count() < left):
         return None
     pieces: list[Piece] = []
@@ -265,7 +271,8 @@ def _copies(need: Need, free: Free, room: int) -> Levels:
 
 
 def _fill(need: Need, free: Free, nodes: int, order: Sequence[int]) -> list[Piece] | None:
-    room, left = need.room(free, nodes), need.count
+    room = need.room(free, nodes)
+    left = need.count
     if not room:
         return None
     holds = _copies(need, free, room)
@@ -316,7 +323,8 @@ def _one_on_host(need: Need, spare: dict[int, dict[str, int]]) -> Piece | None:
             for name, wanted in need.amounts:
                 has[name] -= wanted
             return Stack(node, 1)
-    takes, nodes = [], 0
+    takes = []
+    nodes = 0
     for name, missing in need.amounts:
         for node, has in spare.items():
             # Sizes are handed out in whole kilobytes.

@@ -22,7 +22,8 @@ def pool_shortage(demand: Demand, free: Free, capacity: Free) -> str:
         if not at_least(free[name], wanted):
             resource, _, queue = name.partition("@")
             had = _had(demand.table, resource, most_on(free[name], POOL), most_on(capacity[name], POOL))
-            asked, owner = _shown(demand.table, resource, wanted), "queue" if queue else "server"
+            asked = _shown(demand.table, resource, wanted)
+            owner = "queue" if queue else "server"
             return f"Insufficient amount of {owner} resource: {resource} (R: {asked}{had}"
     return ""
 
@@ -40,7 +41,8 @@ class Supply:
     """What is `free` on `nodes`. It keeps its sums, which thousands of waiting jobs may ask for."""
 
     def __init__(self, free: Free, capacity: Free, nodes: int) -> None:
-        self._free, self._capacity = free, capacity
+        self._free = free
+        self._capacity = capacity
         # The nodes that pbsnodes shows as free.
         self._open = nodes & at_least(free[SLOTS], 1)
         if self._open and "ncpus" in free:

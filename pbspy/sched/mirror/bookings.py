@@ -64,7 +64,8 @@ class Bookings:
         """Begin and end what is due. Yields the queues whose calendar has changed."""
         now = calendar.planned.now
         if now >= self.next_change:
-            before, self._open = self._open, dict(self._due(calendar, now))
+            before = self._open
+            self._open = dict(self._due(calendar, now))
             for queue in {*before, *self._open}:
                 if before.get(queue) is not self._open.get(queue):
                     self.calendars.pop(queue, None)

@@ -183,7 +183,8 @@ class KnownJobs:
             self.backlog.discard(job.id)
 
     def unpark(self) -> None:
-        parked, self._parked = self._parked, {}
+        parked = self._parked
+        self._parked = {}
         for job_id in parked:
             self.put(self.by_id[job_id])
 

@@ -100,7 +100,8 @@ def read_config(
     try:
         lines = [*_read(folder, "sched_config"), *_numbered(text)]
     except OSError as error:
-        lines, mistakes = [], [f"sched_config: {error.strerror}"]
+        lines = []
+        mistakes = [f"sched_config: {error.strerror}"]
     for number, line in lines:
         try:
             if remark := _take(number, line, settings, config):

@@ -27,7 +27,9 @@ log = logging.getLogger(__name__)
 
 class ClusterView:
     def __init__(self, policies: Policies, config: SchedConfig, folder: Path | None, effort: Effort) -> None:
-        self.policies, self.config, self.folder = policies, config, folder
+        self.policies = policies
+        self.config = config
+        self.folder = folder
         self.effort = effort
         self.faults = Culprits()
         self.mirror = Mirror(self._notify, self._expected, self.faults)

@@ -19,7 +19,9 @@ class Confirmer:
     """A verdict is assumed to hold until the server sends the reservation again, as it always does."""
 
     def __init__(self, view: ClusterView, plans: BackfillPlans) -> None:
-        self._view, self._mirror, self._plans = view, view.mirror, plans
+        self._view = view
+        self._mirror = view.mirror
+        self._plans = plans
         self._news: dict[str, Reservation | None] = {}
         self._booked: dict[str, tuple[Schedule, object]] = {}
         self._waiting: dict[str, tuple[tuple[bool, int], Reservation]] = {}  # each with its place in line
@@ -31,7 +33,8 @@ class Confirmer:
         return bool(changes.reservations or changes.gone_reservations)
 
     def update_bookings(self) -> None:
-        news, self._news = self._news, {}
+        news = self._news
+        self._news = {}
         for name, reservation in news.items():
             self._waiting.pop(name, None)
             try:
@@ -65,7 +68,8 @@ class Confirmer:
                 self._view.faults.blame("reservation", reservation.id, error)
 
     def _not_before(self, reservation: Reservation) -> int | None:
-        now, retry_at = self._view.now, reservation.retry_at
+        now = self._view.now
+        retry_at = reservation.retry_at
         if not reservation.alteration and retry_at is not None and retry_at > now:
             return retry_at
         return self._view.effort.paused_until(reservation.owner, now)

@@ -23,10 +23,8 @@ def booking_of(reservation: Reservation, occurrences: list[Occurrence]) -> Booki
 
 def for_request(view: ClusterView, plans: BackfillPlans, reservation: Reservation) -> Schedule:
     """All of its occurrences or none."""
-    search, occurrences = (
-        ReservationSearch(view, reservation, reservation.extent),
-        reservation.schedule.occurrences(),
-    )
+    search = ReservationSearch(view, reservation, reservation.extent)
+    occurrences = reservation.schedule.occurrences()
     if job_id := reservation.terms.queued_job:
         if job_id in plans.plans:
             plans.withdraw(job_id)
@@ -38,9 +36,12 @@ def for_request(view: ClusterView, plans: BackfillPlans, reservation: Reservatio
 
 def for_alteration(view: ClusterView, reservation: Reservation) -> Schedule:
     """It stays on its nodes if it can, and must while it has running jobs."""
-    change, old, mirror = reservation.alteration, reservation.schedule.first, view.mirror
+    change = reservation.alteration
+    old = reservation.schedule.first
+    mirror = view.mirror
     assert change
-    search, in_use = ReservationSearch(view, reservation, change.extent), _in_use(mirror, reservation)
+    search = ReservationSearch(view, reservation, change.extent)
+    in_use = _in_use(mirror, reservation)
 
     def staying() -> Placement:
         kept = fewer_chunks(reservation.extent, old.placement, change.extent, in_use)
@@ -73,7 +74,8 @@ def for_alteration(view: ClusterView, reservation: Reservation) -> Schedule:
 
 def for_repair(view: ClusterView, reservation: Reservation) -> Schedule:
     """Only lost chunks move, and not those that a job is on. Each occurrence is repaired if it can be."""
-    table, occurrences = view.mirror.table, reservation.schedule.occurrences()
+    table = view.mirror.table
+    occurrences = reservation.schedule.occurrences()
     busy = _in_use(view.mirror, reservation)
     repairs: dict[tuple[int, bool], _Repair] = {}
     for at, (start, end, placement) in enumerate(occurrences):
@@ -100,10 +102,12 @@ class _Repair:
         placement: Placement,
         lost: list[int],
     ) -> None:
-        self._placement, self._lost = placement, lost
+        self._placement = placement
+        self._lost = lost
         self._mended: tuple[Placement, Placement] = (), placement  # the last new chunks, and the whole
         if lost:
-            wanted, gone = extent.each_chunk(), set(lost)
+            wanted = extent.each_chunk()
+            gone = set(lost)
             runs = [list(alike) for _, alike in groupby(wanted[at] for at in lost)]
             # What the server counts is still booked.
             missing = Extent({}, tuple(Chunk(len(alike), alike[0]) for alike in runs))

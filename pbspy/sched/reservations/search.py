@@ -58,8 +58,11 @@ class ReservationSearch:
     """Running jobs count by their hard walltime, and waiting jobs not at all."""
 
     def __init__(self, view: ClusterView, reservation: Reservation, extent: Extent) -> None:
-        self._view, self._calendar, self._table = view, view.mirror.calendar, view.mirror.table
-        self._id, self._sharing = reservation.id, reservation.place.sharing
+        self._view = view
+        self._calendar = view.mirror.calendar
+        self._table = view.mirror.table
+        self._id = reservation.id
+        self._sharing = reservation.place.sharing
         job = Job(
             id=reservation.id,
             number=0,
@@ -164,7 +167,8 @@ class ReservationSearch:
         return nodes
 
     def _obstacles(self, start: int, end: int, nodes: int) -> str:
-        firm, candidate = self._calendar.firm, self._candidate
+        firm = self._calendar.firm
+        candidate = self._candidate
         if not candidate.place(firm.capacity):
             return "too many of the nodes that it needs are down or offline"
         pools = shortage.pool_shortage(candidate.demand, firm.during(start, end), firm.capacity)
@@ -175,13 +179,15 @@ class ReservationSearch:
             if claim.owner != self._id
             and (any(take[0] in wanted for take in claim.takes) if pools else _nodes_in(claim.takes) & nodes)
         }
-        named, when = self._listed(owners), f"from {_moment(start)} to {_moment(end)}"
+        named = self._listed(owners)
+        when = f"from {_moment(start)} to {_moment(end)}"
         text = f"{pools or 'Too few nodes are free'} {when}"
         return f"{text}; in the way: {named}" if named else text
 
     def _listed(self, ids: Collection[str]) -> str:
         """Reservations first. The text is mailed to the owner, whoever asked, and so goes by its rights."""
-        mirror, reader = self._view.mirror, self._candidate.job.owner
+        mirror = self._view.mirror
+        reader = self._candidate.job.owner
         jobs = [mirror.known_jobs.by_id[each] for each in ids if each in mirror.known_jobs.by_id]
         shown = [job for job in jobs if mirror.server.query_other_jobs or job.owner == reader]
         names = [f"reservation {each}" for each in ids if each not in mirror.known_jobs.by_id]

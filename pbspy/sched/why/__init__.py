@@ -27,7 +27,8 @@ _OFFERED_WHILE_SHARING = "fairshare_over"
 
 
 def _why(core: Core, question: Question) -> Answer:
-    job, inquiry = question.job, question.inquiry or Inquiry()
+    job = question.job
+    inquiry = question.inquiry or Inquiry()
     assert job
     assumed = Changes(server=inquiry.server, queues=inquiry.queues, nodes=inquiry.nodes, jobs=(job,))
     if nodes := nodes_given(core, job, assumed):

@@ -17,7 +17,8 @@ SEARCH_SECONDS = 15
 
 class _CureSearch:
     def __init__(self, core: Core, job: Job) -> None:
-        self._core, self._job = core, job
+        self._core = core
+        self._job = job
         self._deadline = time.monotonic() + SEARCH_SECONDS
         self.complete = True
 
@@ -61,7 +62,8 @@ def _nodes_to_resume(core: Core, search: _CureSearch) -> tuple[str, ...]:
 
 
 def _jobs_to_end(core: Core, job: Job, findings: Findings, search: _CureSearch) -> tuple[str, ...]:
-    running, now = core.mirror.known_jobs.running, core.mirror.now
+    running = core.mirror.known_jobs.running
+    now = core.mirror.now
     holders = [running[each.id] for each in findings.obstacles if each.id in running]
     own = [ended(other, now) for other in holders if other.owner == job.owner and other.number != job.number]
     own.sort(key=lambda other: other.run.started if other.run else 0, reverse=True)

@@ -25,7 +25,8 @@ class Forecast(Record, frozen=True):
 def forecast(core: Core, job: Job, eligible_at: int) -> Forecast:
     """Leaves `core` in the future, so call it in a copy."""
     mirror = core.mirror
-    horizon, deadline = mirror.now + HORIZON, time.process_time() + CPU_SECONDS
+    horizon = mirror.now + HORIZON
+    deadline = time.process_time() + CPU_SECONDS
     latest = time.monotonic() + WALL_SECONDS
     if eligible_at > mirror.now:
         core.apply(Changes(jobs=(replace(job, state="W"),)), mirror.now)

@@ -28,7 +28,8 @@ def node_groups(core: Core, job: Job) -> tuple[NodeGroup, ...]:
     table = candidate.demand.table
     if candidate.demand.pinned is not None:
         return ()
-    left, groups = table.all, dict[str, int]()
+    left = table.all
+    groups = dict[str, int]()
     for reason, nodes in (*_faults(candidate, core.mirror.now), ("has room for a chunk", table.all)):
         if nodes := nodes & left:
             groups[reason] = groups.get(reason, 0) | nodes
@@ -44,8 +45,10 @@ def node_groups(core: Core, job: Job) -> tuple[NodeGroup, ...]:
 
 
 def _faults(candidate: Candidate, now: int) -> Iterator[Fault]:
-    demand, timeline = candidate.demand, candidate.calendar.planned
-    table, owner = demand.table, "reservation" if candidate.shape.queue.reservation else "queue"
+    demand = candidate.demand
+    timeline = candidate.calendar.planned
+    table = demand.table
+    owner = "reservation" if candidate.shape.queue.reservation else "queue"
     yield f"not among the nodes of {owner} {candidate.job.queue}", table.all & ~candidate.permitted
     unsuitable = table.all
     for need in demand.needs:
@@ -68,7 +71,8 @@ def _faults(candidate: Candidate, now: int) -> Iterator[Fault]:
 
 def _lacking(candidate: Candidate, free: Free, wording: str) -> Iterator[Fault]:
     """The nodes that have room for none of the job's chunks."""
-    needs, table = candidate.demand.needs, candidate.demand.table
+    needs = candidate.demand.needs
+    table = candidate.demand.table
     useless = table.all
     for need in needs:
         useless &= ~need.room(free, table.all)

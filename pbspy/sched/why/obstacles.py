@@ -34,7 +34,8 @@ def _sort_key(core: Core) -> Callable[[Shape, int], Any]:
 
 def place_in_line(core: Core, job: Job) -> tuple[int | None, int]:
     """And how many jobs could start. An array counts as one."""
-    backlog, key = core.mirror.known_jobs.backlog, _sort_key(core)
+    backlog = core.mirror.known_jobs.backlog
+    key = _sort_key(core)
     own = backlog.jobs[job.id][1]
     try:
         mine = key(own, [each.id for each in own.jobs].index(job.id))
@@ -45,7 +46,8 @@ def place_in_line(core: Core, job: Job) -> tuple[int | None, int]:
 
 
 def in_the_way(core: Core, job: Job, verdict: Refusal, last_to_end: Sequence[str]) -> tuple[Obstacle, ...]:
-    mirror, candidate = core.mirror, candidate_of(job, core.view)
+    mirror = core.mirror
+    candidate = candidate_of(job, core.view)
     if candidate.hopeless() or verdict.never or candidate.closure(mirror.now, candidate.length.limit):
         return ()
     if verdict == OUT_OF_ORDER:

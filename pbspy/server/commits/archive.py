@@ -47,7 +47,8 @@ class Archive:
             rows = self.store.finished(some)
             return {key: job for key, body in rows.items() if (job := self._decode(key, body))}
 
-        wanted, found = list(keys), dict[JobKey, Job]()
+        wanted = list(keys)
+        found = dict[JobKey, Job]()
         for at in range(0, len(wanted), PAGE):
             found |= await self._in_turn(self.lookups, partial(read, wanted[at : at + PAGE]))
         return found

@@ -14,7 +14,8 @@ _encode = msgspec.msgpack.Encoder().encode
 
 
 def batch_of(records: Records, txns: list[Txn], *, with_history: bool) -> tuple[Batch, list[Misfit]]:
-    batch, misfits = Batch(), list[Misfit]()
+    batch = Batch()
+    misfits = list[Misfit]()
 
     def body_of(kind: str, key: str, record: Record) -> bytes:
         try:

@@ -22,7 +22,8 @@ from pbspy.server.store.schema import NEWEST_FORMAT
 LAZY_SECONDS = 1
 # A commit first waits for the loop to turn this often with nothing new, but no longer than this. Clients
 # that were just answered then share the next commit: see `benchmarks/submit.py`.
-QUIET_TURNS, GATHER_SECONDS = 3, 0.004
+QUIET_TURNS = 3
+GATHER_SECONDS = 0.004
 ANNOUNCING_SECONDS = 0.02  # in one turn of the loop
 USUAL_RECORD_BYTES = 1024
 
@@ -145,7 +146,8 @@ class Committer:
         self._records = {}
         self._raises_format = False
         self._script_bytes = 0
-        self._writing, self._waiting = self._waiting, []
+        self._writing = self._waiting
+        self._waiting = []
         try:
             self.writer.submit(write, size)
         except RuntimeError as error:  # its thread cannot be started
@@ -171,7 +173,8 @@ class Committer:
                 self._loop.call_soon(self._announce, txns)
                 return
             self._on_durable(txns.popleft())
-        waiters, self._writing = self._writing or [], None
+        waiters = self._writing or []
+        self._writing = None
         for future in waiters:
             if not future.done():
                 future.set_result(None)

@@ -14,7 +14,8 @@ RESERVE = 16 << 20
 
 class Disk:
     def __init__(self, folder: Path) -> None:
-        self._folder, self._reserve = str(folder), folder / "reserve"
+        self._folder = str(folder)
+        self._reserve = folder / "reserve"
         self._reserved = self._reserve.exists()
 
     def require_room(self, script_bytes: int = 0) -> None:

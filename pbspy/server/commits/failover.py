@@ -55,7 +55,9 @@ class Election:
             raise StoreError("PBS_SECONDARY is set, but a standby needs PostgreSQL")
         if problem := unshared_accounting(server_priv):
             raise StoreError(problem)
-        self._server_priv, self._url, self._lease = server_priv, url, lease_seconds(conf)
+        self._server_priv = server_priv
+        self._url = url
+        self._lease = lease_seconds(conf)
         with suppress(psycopg.Error):  # Connecting says what is wrong, without quoting the password.
             self._url = make_conninfo(url, tcp_user_timeout=STUCK_SECONDS * 1000, keepalives_idle=5)
         self._confirmed = self._loop_seen = 0.0

@@ -20,7 +20,8 @@ log = logging.getLogger(__name__)
 
 class StoreWatch:
     def __init__(self, writer: StoreThread, readers: Sequence[StoreThread]) -> None:
-        self._writer, self._readers = writer, readers
+        self._writer = writer
+        self._readers = readers
         self._ticks = 0
         self._was_stuck = False
         self._in_hand: dict[ClientConnection, tuple[int, int]] = {}  # the request's type, and when it came

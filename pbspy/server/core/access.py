@@ -105,5 +105,6 @@ def admits_host(acl: Iterable[str], host: str) -> bool:
 
 
 def _host_matches(pattern: str, host: str) -> bool:
-    pattern, host = pattern.lower(), host.lower()
+    pattern = pattern.lower()
+    host = host.lower()
     return host.endswith(pattern[1:]) if pattern.startswith("*") else host == pattern

@@ -13,7 +13,8 @@ from pbspy.server.core.state import State
 
 def parse_id(state: State, text: str) -> JobName:
     """The server may be left out, given in full, or cut short as qstat prints it."""
-    name, ours = JobName.parse(text), state.server.name
+    name = JobName.parse(text)
+    ours = state.server.name
     if name:
         given = name.server.rstrip("*")
         if ours.startswith(given) or given.startswith(ours + ".") or given == "localhost":

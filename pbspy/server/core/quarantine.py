@@ -136,7 +136,8 @@ def require_numbers(state: State) -> None:
 
 
 def _review(txn: Txn, aside: Quarantine) -> None:
-    record, old = record_of(txn.state, aside), txn.before[aside.kind, aside.key]
+    record = record_of(txn.state, aside)
+    old = txn.before[aside.kind, aside.key]
     if record is None:
         txn.remove(aside)
     elif aside.unreadable and aside.kind == "hook":

@@ -17,7 +17,8 @@ from pbspy.server.hooking import content_check
 
 MAX_CONTENT = 2 << 20
 CHECK_SECONDS = 120
-_SCRIPT, _CONFIG = "application/x-python", "application/x-config"
+_SCRIPT = "application/x-python"
+_CONFIG = "application/x-config"
 
 
 class Transfer(NamedTuple):

@@ -26,7 +26,8 @@ class NodeStates:
         for name in sorted(self._touched(txn)):
             used = self._uses.pop(name, ())
             if new := state.nodes.get(name):
-                old, use = txn.before.get(("node", name), new), self._uses.setdefault(name, self._use(new))
+                old = txn.before.get(("node", name), new)
+                use = self._uses.setdefault(name, self._use(new))
                 if old and state_words(old, used) != state_words(new, use):
                     yield Call(
                         "modifyvnode",
@@ -47,7 +48,8 @@ class NodeStates:
             yield from state.nodes_of_host[host]
 
     def _touched(self, txn: Txn) -> set[str]:
-        state, names = self._state, set()
+        state = self._state
+        names = set()
         for kind, key in txn.urgent:
             if kind == "node":
                 names.add(key)

@@ -21,7 +21,9 @@ log = logging.getLogger(__name__)
 
 class Provisioning:
     def __init__(self, site: Site, runner: HookRunner, run: Callable[[Call], Awaitable[HookVerdict]]) -> None:
-        self._site, self._runner, self._run = site, runner, run
+        self._site = site
+        self._runner = runner
+        self._run = run
         self._under_way: dict[str, tuple[str, str]] = {}  # by node: the job's id and the aoe
         self._line = asyncio.Lock()
         self.returns: Counter[str] = Counter()  # how often each node has come up
@@ -87,7 +89,8 @@ class Provisioning:
 
     async def _install(self, job: Job | None, name: str, aoe: str) -> str | None:
         """Returns what went wrong, after taking the node offline."""
-        site, state = self._site, self._site.state
+        site = self._site
+        state = self._site.state
         await self._runner.ready()
         await self._until_room_for(name)
         if name not in state.nodes or not self._runner.wants("provision"):
@@ -121,7 +124,8 @@ class Provisioning:
                 return
 
     async def _run_hook(self, name: str, aoe: str) -> str | None:
-        state, returns = self._site.state, self.returns[name]
+        state = self._site.state
+        returns = self.returns[name]
         verdict = await self._run(
             Call("provision", "PBS_Server", state.server.name, node=state.nodes[name], aoe=aoe)
         )

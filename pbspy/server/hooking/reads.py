@@ -52,7 +52,8 @@ class Reads:
         if rest is None:
             return Found(problem="too many listings are under way at once", ticket=question.ticket)
         size = TEXT_PAGE if question.as_text or question.kind == "reservation" else PAGE
-        page, more = dict(islice(rest, size)), None
+        page = dict(islice(rest, size))
+        more = None
         if len(page) == size:
             self._listings[more := str(next(self._tokens))] = rest
             if len(self._listings) > _OPEN_LISTINGS:
@@ -64,7 +65,8 @@ class Reads:
         return replace(answer(question, page, self._show(question.kind)), more=more, ticket=question.ticket)
 
     def _records(self, question: Read) -> Mapping[str, Any]:
-        state, name = self._state, question.name
+        state = self._state
+        name = question.name
         if question.kind == "server":
             return {state.server.name: state.server}
         table = state.tables.get(question.kind, {})
@@ -79,7 +81,8 @@ class Reads:
         return {each: table[each] for each in (name, f"{name}.{state.server.name}") if each in table}
 
     def _show(self, kind: str) -> Callable[[Any], Iterable[Change]]:
-        state, caller = self._state, the_server(self._state)
+        state = self._state
+        caller = the_server(self._state)
         match kind:
             case "server":
                 return server_view(state, caller, (), {}, in_cycle=False).show

@@ -39,7 +39,8 @@ log = logging.getLogger(__name__)
 
 class Hooking:
     def __init__(self, site: Site) -> None:
-        self._site, self._state = site, site.state
+        self._site = site
+        self._state = site.state
         self._folder = site.home / "server_priv" / "hooks"
         conf = load_conf()
         self.workers = _workers(conf)
@@ -112,7 +113,8 @@ class Hooking:
             if verb == protocol.VERB_CREATE:
                 raise PbsError(errors.INVALID_REQUEST)
             raise manage.refusal(f"{name} does not exist!", "pbspy has no built-in hooks")
-        apply, folder = self._site.apply, self._folder / "tmp"
+        apply = self._site.apply
+        folder = self._folder / "tmp"
         changes = changes[::-1]  # qmgr sends them in the reverse of the order typed
         match verb:
             case protocol.VERB_CREATE:
@@ -233,7 +235,8 @@ class Hooking:
             if kind == "quarantine" and key.startswith("hook "):
                 self._note_set_aside()
             elif kind == "node":
-                old, new = txn.before[kind, key], self._state.nodes.get(key)
+                old = txn.before[kind, key]
+                new = self._state.nodes.get(key)
                 if old and new and old.down and not new.down:
                     self._provisioning.returns[key] += 1
         if not self.wants("modifyvnode"):

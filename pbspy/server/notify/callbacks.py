@@ -34,7 +34,8 @@ class _Notice(NamedTuple):
 
 class Callbacks:
     def __init__(self, spawn: Callable[[Coroutine[Any, Any, None]], object], accounts: Accounts) -> None:
-        self._spawn, self._accounts = spawn, accounts
+        self._spawn = spawn
+        self._accounts = accounts
         self._waiting: dict[str, deque[_Notice]] = {}
         self._callers: dict[str, int] = {}
         self._places = asyncio.Semaphore(AT_ONCE)
@@ -85,7 +86,8 @@ class Callbacks:
     async def _send(self, owner: str, notice: _Notice) -> None:
         _, writer = await asyncio.open_connection(*notice.address, family=socket.AF_INET)
         try:
-            own, other = writer.get_extra_info("sockname"), writer.get_extra_info("peername")
+            own = writer.get_extra_info("sockname")
+            other = writer.get_extra_info("peername")
             if other and (not is_local(own, other) or await self._listens(owner, other)):
                 writer.write(notice.packet)
                 writer.close()

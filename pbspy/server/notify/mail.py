@@ -52,7 +52,8 @@ def _address(job: Job) -> str:
 
 def _news(event: JobNews) -> list[str]:
     """What the job's mail points want said of this event, if anything."""
-    job, points = event.job, event.job.mail_points
+    job = event.job
+    points = event.job.mail_points
     if event.what == "started":
         return ["Begun execution"] if "b" in points else []
     if event.what != "ended":

@@ -74,7 +74,8 @@ class Link:
     """Sends orders in turn. They may have to wait for a script, for a slow MOM, or for the loop."""
 
     def __init__(self, site: Site, channel: Channel, hello: Hello, allowance: Allowance) -> None:
-        self.channel, self.name = channel, hello.name
+        self.channel = channel
+        self.name = hello.name
         self.earlier_supervisors: dict[str, int] = {}  # how many, by release
         self._site = site
         self._allowance = allowance
@@ -125,7 +126,8 @@ class Link:
 
 class MomLinks:
     def __init__(self, site: Site, hooks: Hooking) -> None:
-        self._site, self._hooks = site, hooks
+        self._site = site
+        self._hooks = hooks
         self.links: dict[str, Link] = {}
         self.excerpts = Excerpts()
         self._newest: dict[str, Channel] = {}

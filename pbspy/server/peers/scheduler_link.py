@@ -59,7 +59,8 @@ log = logging.getLogger(__name__)
 
 class SchedulerLink:
     def __init__(self, site: Site, hooks: Hooking) -> None:
-        self._site, self._hooks = site, hooks
+        self._site = site
+        self._hooks = hooks
         self._channel: Channel | None = None
         self._untold = Untold()
         self._asking = False
@@ -234,7 +235,8 @@ class SchedulerLink:
         if self._timer:
             self._timer.cancel()
             self._timer = None
-        untold, self._untold = self._untold, Untold()
+        untold = self._untold
+        self._untold = Untold()
         try:
             bulletin = Bulletin(self._site.state, untold, self._proposals.as_shown(untold.changed["job"]))
             await self._site.durable()
@@ -315,7 +317,8 @@ class SchedulerLink:
         return proposed
 
     async def _start_after_hooks(self, order: StartJob, proposed: Job) -> None:
-        state, proposals = self._site.state, self._proposals
+        state = self._site.state
+        proposals = self._proposals
         try:
             async with self._starts:
                 if proposals.stands(proposed):

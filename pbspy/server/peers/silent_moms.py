@@ -35,7 +35,8 @@ async def problems(state: State, moms: MomLinks) -> list[str]:
 async def _overdue(state: State, moms: MomLinks) -> dict[str, str]:
     """Connected MOMs, each with a job of which it has long said nothing."""
     found: dict[str, str] = {}
-    pace, latest = Pace(), time.time() - OVERDUE_SECONDS
+    pace = Pace()
+    latest = time.time() - OVERDUE_SECONDS
     for name in list(moms.links):
         await pace.keep()
         for job_id in state.jobs_of_mom.get(name, ()):

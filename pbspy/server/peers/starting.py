@@ -71,7 +71,8 @@ class Proposals:
     """
 
     def __init__(self, state: State, on_end: Callable[[Job], None]) -> None:
-        self._state, self._on_end = state, on_end
+        self._state = state
+        self._on_end = on_end
         self.jobs: dict[str, Job] = {}
         self._indices: dict[str, IndexSet] = {}  # by array, of the subjobs that have no record yet
 

@@ -62,7 +62,8 @@ class LoopShares:
                 pass  # `work` finds it in the future that it waits for
 
     async def _wait(self, holder: str) -> None:
-        queue, place = self._queues.setdefault(holder, {}), object()
+        queue = self._queues.setdefault(holder, {})
+        place = object()
         try:
             while True:
                 queue[place] = self._loop.create_future()

@@ -115,7 +115,8 @@ def _manage(session: Session, verb: int, kind: int, name: str, changes: Sequence
 
 async def shut_down(session: Session, request: protocol.Request) -> bytes:
     require(session.caller, Role.OPERATOR)
-    services, manner = session.services, request.body[0]
+    services = session.services
+    manner = request.body[0]
     if manner & ~(_MANNER | protocol.SHUTDOWN_SCHEDULER | protocol.SHUTDOWN_MOMS):
         raise PbsError(errors.UNSUPPORTED, "The failover options of qterm are not supported")
     log.info("%s asked the server to stop", session.caller)

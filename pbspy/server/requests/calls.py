@@ -67,7 +67,8 @@ def _as_status_and_message(outcome: tuple[int, str]) -> str:
 
 async def outcome_of(session: Session, job_id: str) -> Outcome:
     """Waits for a job, an array or one subjob to finish."""
-    site, endings = session.site, session.services.endings
+    site = session.site
+    endings = session.services.endings
     while True:
         found = await listing.whole_jobs(site, [job_id])
         if not found:

@@ -16,7 +16,9 @@ from pbspy.server.store import NO_INDEX
 @asynccontextmanager
 async def looked_up(session: Session, job: Job, given: Sequence[Dependency]) -> AsyncIterator[Targets]:
     """The rule must run inside the block, where no target can end unnoticed."""
-    targets, listeners, pace = Targets(given), session.site.on_change, Pace()
+    targets = Targets(given)
+    listeners = session.site.on_change
+    pace = Pace()
 
     def note(txn: Txn) -> None:
         targets.note_finished(txn.finished)

@@ -27,7 +27,8 @@ PROBLEMS: tuple[Callable[[Session], Iterable[str]], ...] = (
 
 
 async def health(session: Session, _: None) -> HealthAnswer:
-    state, pace = session.state, Pace()
+    state = session.state
+    pace = Pace()
     silent = await silent_moms.problems(state, session.services.moms)
     nodes = {}
     node_releases = {}

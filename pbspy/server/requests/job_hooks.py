@@ -45,7 +45,8 @@ async def altered_subjobs(session: Session, job: Job) -> list[list[Job]]:
     if not job.array:
         return []
     alike: dict[object, list[Job]] = {}
-    pace, usual = Pace(), request_of(job)
+    pace = Pace()
+    usual = request_of(job)
     for subjob_id in list(subjob_ids(session.state, job.id, None)):
         await pace.keep()
         subjob = session.state.jobs.get(subjob_id)
@@ -69,7 +70,8 @@ def keeps_changing() -> PbsError:
 async def _run(
     session: Session, event: str, job: Job, changes: Sequence[Change], destination: str
 ) -> HookVerdict:
-    caller, job = session.caller, conditions.in_full(session.state, job)
+    caller = session.caller
+    job = conditions.in_full(session.state, job)
     verdict = await session.hooks.run(Call(event, caller.user, caller.host, job, changes, destination))
     if verdict.rejection is not None:
         raise PbsError(errors.HOOK_ERROR, verdict.rejection)

@@ -55,7 +55,8 @@ async def select_status(session: Session, request: protocol.Request) -> None:
 
 
 async def select_ids(session: Session, request: protocol.Request) -> bytes:
-    encoded, count = [], 0
+    encoded = []
+    count = 0
     async for page in _selected(session, request.body[0], _letters(session, request)):
         encoded.append(b"".join([dis.string(job.id) for job in page]))
         count += len(page)
@@ -83,7 +84,9 @@ def _is_array(job: Job) -> bool:
 
 
 async def _visible(session: Session, finished: bool, queue: str | None = None) -> Pages:
-    site, caller, pace = session.site, session.caller, Pace()
+    site = session.site
+    caller = session.caller
+    pace = Pace()
     async for page in listing.all_jobs(site, finished=finished):
         if not site.state.server.query_other_jobs:
             page = [job for job in page if listing.may_see(site, caller, job)]
@@ -93,10 +96,14 @@ async def _visible(session: Session, finished: bool, queue: str | None = None) -
 
 async def _named(session: Session, target: str, *, finished: bool) -> Pages:
     """Of several ids those that can be shown are; the request fails only if none can."""
-    site, ahead, pace = session.site, listing.split_ids(target), Pace()
-    refusal, any_chosen = PbsError(errors.UNKNOWN_JOB), False
+    site = session.site
+    ahead = listing.split_ids(target)
+    pace = Pace()
+    refusal = PbsError(errors.UNKNOWN_JOB)
+    any_chosen = False
     while ids := list(islice(ahead, PAGE)):
-        found, page = await listing.whole_jobs(site, ids), list[Job]()
+        found = await listing.whole_jobs(site, ids)
+        page = list[Job]()
         for name, job in (found[text] for text in ids if text in found):
             await pace.keep()
             try:
@@ -129,7 +136,8 @@ def _chosen(session: Session, name: JobName, job: Job, *, finished: bool) -> Ind
 
 
 async def _selected(session: Session, criteria: Sequence[Change], letters: str) -> Pages:
-    tests, pace = tests_of(session.state, session.caller, criteria), Pace()
+    tests = tests_of(session.state, session.caller, criteria)
+    pace = Pace()
     pages = _visible(session, "x" in letters)
     if "T" in letters or "t" in letters or "S" in letters:
         in_rows = "t" in letters and ("C" in letters or "R" in letters)

@@ -53,7 +53,8 @@ async def delete_one(session: Session, request: protocol.Request) -> bytes:
 
 
 async def delete_list(session: Session, request: protocol.Request) -> bytes:
-    ids, refused = list(dict.fromkeys(request.body[0])), []
+    ids = list(dict.fromkeys(request.body[0]))
+    refused = []
     ahead = deque(ids)
     while ahead:
         refused += await _delete(session, ahead, request.extension)
@@ -109,8 +110,10 @@ async def modify(session: Session, request: protocol.Request) -> bytes:
 
 async def _try_to_modify(session: Session, job: Job, changes: Sequence[Change]) -> bool:
     """False if the job is no longer the one that the hooks saw."""
-    state, hooked = session.state, bool(job_hooks.modify_events(session))
-    from_hooks, for_subjobs = list[Change](), dict[str, list[Change]]()
+    state = session.state
+    hooked = bool(job_hooks.modify_events(session))
+    from_hooks = list[Change]()
+    for_subjobs = dict[str, list[Change]]()
     if hooked:
         # Hooks see only changes that are well-formed.
         altered = await _parsed(
@@ -144,7 +147,8 @@ async def move(session: Session, request: protocol.Request) -> bytes:
     job_id, destination = request.body
     async with _about(session, job_id):
         for _ in range(job_hooks.MAX_ROUNDS):
-            job, chosen = _controlled(session, job_id), destination
+            job = _controlled(session, job_id)
+            chosen = destination
             if session.hooks.wants("movejob"):
                 chosen = await job_hooks.on_move(session, job, destination)
             if statements.is_long(job.resources):
@@ -231,7 +235,8 @@ async def release_nodes(session: Session, request: protocol.Request) -> bytes:
     job_id, nodes = request.body
     if nodes.count("+") >= protocol.MAX_STRINGS:
         raise PbsError(errors.INVALID_REQUEST, f"A request may have at most {protocol.MAX_STRINGS} names")
-    names, keep = [name for name in nodes.split("+") if name], request.extension.removeprefix("select=")
+    names = [name for name in nodes.split("+") if name]
+    keep = request.extension.removeprefix("select=")
     async with _about(session, job_id):
         session.apply(release.release, job_id, names, keep)
     return protocol.reply_text(request.extension) if keep else protocol.reply_none()
@@ -240,7 +245,10 @@ async def release_nodes(session: Session, request: protocol.Request) -> bytes:
 async def preempt(session: Session, request: protocol.Request) -> bytes:
     """For a manager's own scheduler. The answer comes once the jobs' resources are free."""
     require(session.caller, Role.MANAGER)
-    pace, outcomes, stopping, code = Pace(), [], [], 0
+    pace = Pace()
+    outcomes = []
+    stopping = []
+    code = 0
     for job_id in request.body[0]:
         if pace.is_due():
             await pace.keep()

@@ -107,7 +107,8 @@ def _chosen(session: Session, choice: ChoicePayload) -> Quarantine:
 
 
 def _visible(session: Session) -> Iterator[Quarantine]:
-    state, caller = session.state, session.caller
+    state = session.state
+    caller = session.caller
     for aside in state.quarantined.values():
         job = state.jobs.get(aside.key) if aside.kind == "job" else None
         if (

@@ -51,12 +51,14 @@ async def create(session: Session, request: protocol.Request) -> bytes:
 
 async def modify(session: Session, request: protocol.Request) -> bytes:
     _, name, attributes = request.body
-    state, force = session.state, request.extension == "force"
+    state = session.state
+    force = request.extension == "force"
     reservation = records.controlled(state, session.caller, name)
     changes = [(a, resource, text, op if text else UNSET) for a, resource, text, op in attributes]
     asked = alter.read_terms(state, session.caller.role, changes)
     added = await _hook_changes(session.services, session.caller, changes, reservation)
-    asked, changes = alter.read_terms(state, Role.MANAGER, added, asked), [*changes, *added]
+    asked = alter.read_terms(state, Role.MANAGER, added, asked)
+    changes = [*changes, *added]
     if request.extension == "skip":
         if attributes:
             raise BadValue("an occurrence cannot be skipped and altered at once")
@@ -128,7 +130,8 @@ async def dry_run(session: Session, wish: DryRunPayload) -> ReservationFit | Res
             )
         if answer.schedule is None:
             return ReservationMisfit(reason=answer.text)
-        placed, reason = replace(draft, schedule=answer.schedule), answer.text
+        placed = replace(draft, schedule=answer.schedule)
+        reason = answer.text
         caps.check_proposal(state, draft, placed)
         draft = placed
     start, end, _ = draft.schedule.first
@@ -153,7 +156,8 @@ async def terms_after_hooks(services: Services, caller: Caller, attributes: Sequ
 async def book(
     services: Services, caller: Caller, terms: Terms, account: Account | None, *, hosts: bool = False
 ) -> Reservation:
-    site, name = services.site, None
+    site = services.site
+    name = None
     draft = await _prepare(site, caller, terms, account, hosts)
     job_id = draft.terms.queued_job or draft.terms.running_job
     if job_id and services.hooks.wants("movejob"):
@@ -174,7 +178,8 @@ async def _prepare(
     site: Site, caller: Caller, terms: Terms, account: Account | None, hosts: bool
 ) -> Reservation:
     state = site.state
-    now, occurrences = int(time.time()), None
+    now = int(time.time())
+    occurrences = None
     if terms.rule and not (terms.queued_job or terms.running_job):
         if not hosts:
             submit.check_access(state, caller, account)
@@ -195,7 +200,8 @@ async def _displaced(state: State, draft: Reservation) -> list[str]:
 async def _hook_changes(
     services: Services, caller: Caller, requested: Sequence[Change], old: Reservation | None = None
 ) -> Sequence[Change]:
-    state, event = services.site.state, "modifyresv" if old else "resvsub"
+    state = services.site.state
+    event = "modifyresv" if old else "resvsub"
     if not services.hooks.wants(event):
         return ()
     call = Call(event, caller.user, caller.host, requested=requested)

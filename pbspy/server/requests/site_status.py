@@ -21,7 +21,8 @@ _END_OF_BUILT_IN = Resource("|unknown|")
 
 
 async def server(session: Session, request: protocol.Request) -> bytes:
-    state, finished = session.state, session.site.archive.store.history_counts
+    state = session.state
+    finished = session.site.archive.store.history_counts
     in_cycle = session.services.scheduler.in_cycle
     view = site_view.server_view(state, session.caller, request.body[1], finished, in_cycle=in_cycle)
     return protocol.reply_status([(protocol.OBJECT_SERVER, state.server.name, view.show(state.server))])
@@ -87,7 +88,9 @@ def _scheduler_state(in_cycle: bool, connected: bool) -> str:
 
 
 async def resources(session: Session, request: protocol.Request) -> bytes:
-    state, name, as_numbers = session.state, request.body[0], "p" in request.extension
+    state = session.state
+    name = request.body[0]
+    as_numbers = "p" in request.extension
     hidden = hidden_resources(state, session.caller)
     if name:
         chosen = [find_resource({n: r for n, r in state.catalog.items() if n not in hidden}, name)]

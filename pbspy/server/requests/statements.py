@@ -23,7 +23,8 @@ async def read_ahead(site: Site, resources: Resources, queue: Queue) -> None:
     """The rule must follow without another wait. A statement that it would refuse is refused here."""
     if not is_long(resources):
         return
-    state, version = site.state, site.state.settings_version
+    state = site.state
+    version = site.state.settings_version
     # The thread gets a state of its own.
     copy = State(state.server.name, state.owner)
     copy.server = state.server

@@ -39,7 +39,8 @@ async def submit_job(session: Session, request: protocol.Request) -> bytes:
 
 async def queue_job(session: Session, request: protocol.Request) -> bytes | None:
     _, destination, attributes = request.body
-    site, state = session.site, session.state
+    site = session.site
+    state = session.state
     session.draft = None
     if session.caches_settings and session.qsub_arguments != state.server.default_qsub_arguments:
         session.qsub_arguments = state.server.default_qsub_arguments
@@ -59,7 +60,8 @@ async def queue_job(session: Session, request: protocol.Request) -> bytes | None
 
 
 async def job_script(session: Session, request: protocol.Request) -> None:
-    draft, data = _draft(session), request.body[4]
+    draft = _draft(session)
+    data = request.body[4]
     session.draft = None  # a refusal ends the submission
     is_last = len(data) < _SCRIPT_CHUNK and draft.script.tell() % _SCRIPT_CHUNK == 0
     _add_to_script(session, draft, data)
@@ -129,7 +131,8 @@ async def _commit(session: Session, draft: Draft) -> bytes:
 
 
 async def _enqueue(session: Session, draft: Draft, job: Job, targets: Targets | None) -> bytes:
-    site, state = session.site, session.state
+    site = session.site
+    state = session.state
     if draft.settings_version != state.settings_version:
         account = await session.services.accounts.find(job.owner)
         job = submit.prepare(state, job, job.queue, account)

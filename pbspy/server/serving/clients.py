@@ -47,7 +47,9 @@ class Clients:
         leading: Callable[[], Awaitable[None]] | None,
     ) -> None:
         state = services.site.state
-        self._services, self._gate, self._leading = services, gate, leading
+        self._services = services
+        self._gate = gate
+        self._leading = leading
         self._commons = Commons(state, self._evict)
         here = gate.host if gate else state.server.name
         self._identities = Identities(state, services.accounts, self._commons, conf, here, gate)
@@ -180,7 +182,8 @@ class Clients:
         return peer.user
 
     async def _answer(self, session: Session, user: str, host: str, request: protocol.Request) -> None:
-        site, reply = session.site, None
+        site = session.site
+        reply = None
         try:
             if session.bearer is None:
                 session.caller = identify(site.state, user, host)

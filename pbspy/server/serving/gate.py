@@ -27,7 +27,9 @@ log = logging.getLogger(__name__)
 
 class Gate:
     def __init__(self, conf: Mapping[str, str], home: Path, database_url: str | None) -> None:
-        self._conf, self._folder, self._database_url = conf, trust_folder(home), database_url
+        self._conf = conf
+        self._folder = trust_folder(home)
+        self._database_url = database_url
         self._credentials = Credentials(home, SERVER)
         self._authority = certificates.Authority(self._folder)
         self.authority_text = spelled_authority(self._authority.certificate)

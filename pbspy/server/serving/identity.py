@@ -55,7 +55,10 @@ class Identities:
         here: str,
         gate: "Gate | None",
     ) -> None:
-        self._state, self._accounts, self._commons, self._here = state, accounts, commons, here
+        self._state = state
+        self._accounts = accounts
+        self._commons = commons
+        self._here = here
         self._host_names = HostNames(state.server.name, state.server_hosts)
         self._methods = conf.get("PBS_SUPPORTED_AUTH_METHODS", "resvport").lower().replace(" ", "").split(",")
         self._home = conf["PBS_HOME"]

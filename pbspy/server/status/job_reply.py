@@ -20,14 +20,16 @@ from pbspy.server.status.job_view import job_view, remaining
 from pbspy.server.status.long_reply import LongReply
 
 # In the short form an array and its started subjobs must share one part.
-MAX_SHORT_FORM, MAX_SHORT_FORM_BYTES = 5000, 16 << 20
+MAX_SHORT_FORM = 5000
+MAX_SHORT_FORM_BYTES = 16 << 20
 # What qstat's tables ask for, besides amounts of resources. A whole page of these is quick to make at once.
 _BRIEF = frozenset(
     ("Job_Name", "Job_Owner", "job_state", "queue", "session_id", "stime", "comment", "exec_host")
 )
 _REMAINING = "array_indices_remaining"
 _MAX_COPIES = 5
-_FEW_COLUMNS, _FEW_SEATS = 20, 10_000
+_FEW_COLUMNS = 20
+_FEW_SEATS = 10_000
 
 Encode = Callable[[View[Job], Job], bytes]
 
@@ -115,7 +117,8 @@ class JobReply:
         added = [] if self._shows_remaining else [(_REMAINING, "", str(left), SET)]
         encode = partial(_as_part_of_array, added)
         objects = [await self._encoded(parent, encode)]
-        size, pace = 0, Pace()
+        size = 0
+        pace = Pace()
         async for subjobs in listing.subjobs(self._site, parent, array.indices - left):
             for subjob in subjobs:
                 objects.append(await self._encoded(subjob, encode))

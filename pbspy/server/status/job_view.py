@@ -19,7 +19,10 @@ from pbspy.server.core.lookup import recorded_subjobs
 from pbspy.server.core.state import State
 
 # PBS's numbers for the kinds of time that a job can be spending.
-_INELIGIBLE, _ELIGIBLE, _RUNNING, _EXITING = 1, 2, 3, 4
+_INELIGIBLE = 1
+_ELIGIBLE = 2
+_RUNNING = 3
+_EXITING = 4
 
 
 def hidden_resources(state: State, caller: Caller) -> frozenset[str]:
@@ -46,7 +49,8 @@ def job_view(state: State, caller: Caller, wanted: Sequence[Change], only: Job |
 
 
 def _live_getters(state: State) -> dict[str, Callable[[Job], Any]]:
-    now, timed = int(time.time()), state.server.eligible_time_enable
+    now = int(time.time())
+    timed = state.server.eligible_time_enable
     estimates = state.explanations.estimates
     return {
         "comment": lambda job: comment(state, job),
@@ -112,7 +116,8 @@ def remaining(state: State, parent: Job) -> IndexSet:
 def _subjob_counts(state: State, parent: Job) -> str:
     assert parent.array
     recorded = [subjob.state for subjob in recorded_subjobs(state, parent)]
-    running, exiting = recorded.count("R") + recorded.count("S"), recorded.count("E")
+    running = recorded.count("R") + recorded.count("S")
+    exiting = recorded.count("E")
     queued = len(parent.array.pending) + len(recorded) - running - exiting
     # PBS stops counting once the array has finished.
     expired = 0 if parent.finished else len(parent.array.indices) - queued - running - exiting

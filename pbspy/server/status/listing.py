@@ -24,7 +24,8 @@ from pbspy.server.store import NO_INDEX
 
 # Commas inside the brackets belong to the id.
 _ID = re.compile(r",*([^,\[]*(?:\[[^\]]*\]?)?[^,]*)")
-_MANY_BYTES, _MANY_ITEMS = 256 << 10, 5000
+_MANY_BYTES = 256 << 10
+_MANY_ITEMS = 5000
 _PAGE_IF_BULKY = 4
 _SLICE = 50_000
 _number = attrgetter("number")
@@ -45,7 +46,9 @@ def may_see(site: Site, caller: Caller, job: Job) -> bool:
 
 async def all_jobs(site: Site, *, finished: bool) -> AsyncIterator[list[Job]]:
     """Jobs and arrays, without subjobs: in the order of the queue or, with the history, of their numbers."""
-    everything, live, pace = list(site.state.jobs.values()), list[Job](), Pace()
+    everything = list(site.state.jobs.values())
+    live = list[Job]()
+    pace = Pace()
     await site.durable()
     for at in range(0, len(everything), _SLICE):
         await pace.keep()
@@ -76,7 +79,8 @@ async def whole_jobs(site: Site, ids: Iterable[str]) -> dict[str, tuple[JobName,
 
     With many ids, a job that is given as live may have finished by the time this returns.
     """
-    state, pace = site.state, Pace()
+    state = site.state
+    pace = Pace()
     found: dict[str, tuple[JobName, Job]] = {}
     missing: dict[str, JobName] = {}
 
@@ -112,7 +116,9 @@ async def refusal_for(site: Site, job_id: str, error: PbsError) -> PbsError:
 
 async def subjobs(site: Site, parent: Job, indices: IndexSet) -> AsyncIterator[list[Job]]:
     """The subjobs with those indices, in order, whether or not they have a record."""
-    state, ahead, pace = site.state, iter(indices), Pace()
+    state = site.state
+    ahead = iter(indices)
+    pace = Pace()
     length = _PAGE_IF_BULKY if is_bulky(state, parent) else PAGE
     while True:
         await pace.keep()
@@ -139,11 +145,14 @@ def _finished_subjob(parent: Job, index: int, stored: Job | None) -> Job:
         return as_finished_subjob(stored, stored.substate, parent)
     deleted = index in parent.array.deleted
     if deleted:
-        substate, exit_status = Substate.TERMINATED, None
+        substate = Substate.TERMINATED
+        exit_status = None
     elif index in parent.array.failed:
-        substate, exit_status = Substate.FAILED, None
+        substate = Substate.FAILED
+        exit_status = None
     else:
-        substate, exit_status = Substate.FINISHED, 0
+        substate = Substate.FINISHED
+        exit_status = 0
     comment = arrays.why_skipped(parent, index) if deleted else None
     subjob = replace(pending_subjob(parent, index), dependent=False, comment=comment)
     return as_finished_subjob(replace(subjob, exit_status=exit_status), substate, parent)

@@ -23,9 +23,11 @@ Listed = Job | Node | Queue | Reservation
 
 def report(site: Site, record: Listed, error: Exception) -> None:
     """The record is to blame only if a plain request fails too, or an odd one could hold anybody's job."""
-    kind, key = KINDS[type(record)], key_of(record)
+    kind = KINDS[type(record)]
+    key = key_of(record)
     if isinstance(record, Job) and record.finished:
-        kind, key = quarantine.HISTORY, quarantine.history_name(record.key)
+        kind = quarantine.HISTORY
+        key = quarantine.history_name(record.key)
     if site.state.quarantine_of(kind, key):
         return
     try:

@@ -98,7 +98,9 @@ class AccountingFiles:
 
     def take_unsynced(self) -> list[int]:
         """Hand over all that was written so far, for `sync`."""
-        descriptors, self._unsynced, self._current = self._unsynced, [], {}
+        descriptors = self._unsynced
+        self._unsynced = []
+        self._current = {}
         return descriptors
 
     def sync(self, descriptors: list[int]) -> None:

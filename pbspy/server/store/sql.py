@@ -51,7 +51,8 @@ class ReadingSession:
         try:
             return query(self._database)
         except StoreError:
-            lost, self._database = self._database, self._connect()
+            lost = self._database
+            self._database = self._connect()
             lost.close()
             return query(self._database)
 
@@ -69,7 +70,8 @@ class SqlStore:
         self._failure: StoreError | None = None
         self._serial = 0
         self.before_write: Callable[[], None] = lambda: None
-        self._has_unsettled, self._closing = threading.Event(), threading.Event()
+        self._has_unsettled = threading.Event()
+        self._closing = threading.Event()
         with ExitStack() as opened, self._fatal():
             self._writer = connect()
             opened.callback(self._writer.close)
@@ -144,7 +146,8 @@ class SqlStore:
         """Drop from the outbox what is safe in the files. Commits do not wait for the fsync."""
         with self._writing:
             self._has_unsettled.clear()
-            written, descriptors = self._serial, self._files.take_unsynced()
+            written = self._serial
+            descriptors = self._files.take_unsynced()
         if descriptors:
             with self._fatal():
                 self._files.sync(descriptors)
@@ -254,7 +257,8 @@ class SqlStore:
             FROM history WHERE ended < ? ORDER BY ended LIMIT ?""",
             [ended_before, limit],
         )
-        keys, script_bytes = [], 0
+        keys = []
+        script_bytes = 0
         for number, index, size in rows:
             keys.append((number, index))
             script_bytes += size or 0

@@ -15,7 +15,8 @@ def main(argv: list[str]) -> int:
     add_home_option(parser)
     parser.add_argument("folder", type=Path, metavar="FOLDER", help="a new folder for the backup")
     options = parser.parse_args(argv)
-    home, folder = find_home(options.home), options.folder.resolve()
+    home = find_home(options.home)
+    folder = options.folder.resolve()
     copy_home(home, folder, None, 0o700)
     print(f"Saved the cluster in {home.path} to {folder}.")
     return 0

@@ -35,7 +35,8 @@ class Examination:
     """Each check yields its problems, with their cures."""
 
     def __init__(self, conf: dict[str, str]) -> None:
-        self.conf, self.home = conf, Home(Path(conf["PBS_HOME"]))
+        self.conf = conf
+        self.home = Home(Path(conf["PBS_HOME"]))
         self.is_site = has_many_hosts(conf)
         self.is_server = not self.is_site or (trust_folder(self.home.path) / f"{SERVER}.pem").exists()
         self.is_node = not self.is_site or (trust_folder(self.home.path) / f"{MOM}.pem").exists()
@@ -90,7 +91,8 @@ class Examination:
 
     def names(self) -> Iterator[str]:
         own = {socket.gethostname().partition(".")[0].lower(), self.conf.get("PBS_MOM_NODE_NAME")}
-        unknown, looped = [], []
+        unknown = []
+        looped = []
         nodes = list(self._members["expires"]) if self._members else []
         for name in dict.fromkeys([*server_hosts(self.conf), *nodes]):
             try:
@@ -150,7 +152,8 @@ def main(argv: list[str]) -> int:
         prog="pbspy doctor",
         description="Check this host and its cluster. The exit status is 1 if there is a problem.",
     ).parse_args(argv)
-    conf, status = load_conf(), 0
+    conf = load_conf()
+    status = 0
     for key in "PBS_HOME", "PBS_SERVER":
         if key not in conf:
             raise SubcommandFailure(f"{conf['PBS_CONF_FILE']} does not set {key}")

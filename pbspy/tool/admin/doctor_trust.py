@@ -24,7 +24,8 @@ _GUARDED = "pbs.conf", "pbs_environment", "*_priv", "*_priv/plugins", "*_priv/*c
 
 
 def permissions(conf: dict[str, str], home: Home) -> Iterator[str]:
-    owner, is_site = Path(conf["PBS_CONF_FILE"]).stat().st_uid, network.has_many_hosts(conf)
+    owner = Path(conf["PBS_CONF_FILE"]).stat().st_uid
+    is_site = network.has_many_hosts(conf)
     for path in (each for pattern in _SECRET for each in home.path.glob(pattern)):
         if path.stat().st_mode & 0o077 and path.name != AUTHORITY_FILE:
             yield f"others have access to {path}; run `chmod go= {path}`"
@@ -64,7 +65,8 @@ def commands(conf: dict[str, str], home: Home) -> Iterator[str]:
 
 async def _knock(conf: dict[str, str], credentials: Credentials, role: str) -> list[str]:
     """Without disturbing the daemon's own connection."""
-    problems, servers = [], network.server_addresses(conf)
+    problems = []
+    servers = network.server_addresses(conf)
     for address in servers:
         try:
             link = await channel.connect_tls(

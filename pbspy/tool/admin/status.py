@@ -65,10 +65,14 @@ def main(argv: list[str]) -> int:
     option = parser.parse_args(argv).home
     home = find_home(option)
     if conf := _site_conf(home, bool(option)):
-        home, is_site = Home(Path(conf["PBS_HOME"])), True
-        daemons, hosts = _site_daemons(home, conf), server_hosts(conf)
+        home = Home(Path(conf["PBS_HOME"]))
+        is_site = True
+        daemons = _site_daemons(home, conf)
+        hosts = server_hosts(conf)
     else:
-        daemons, conf, is_site = daemons_of(home, home.settings().wanted), home.conf(), False
+        daemons = daemons_of(home, home.settings().wanted)
+        conf = home.conf()
+        is_site = False
         hosts = [conf.get("PBSPY_LISTEN", "0.0.0.0")]
     health, problems = _health(conf)
     nodes = health["nodes"] if health else {}

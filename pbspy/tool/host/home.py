@@ -104,7 +104,8 @@ class Home:
 
     def update_conf(self, values: dict[str, str]) -> None:
         """Set these keys, and keep every other line."""
-        old, lines = {}, []
+        old = {}
+        lines = []
         if self.conf_file.exists():
             old = self.conf()
             lines = os.fsdecode(self.conf_file.read_bytes()).removeprefix("\ufeff").splitlines()

@@ -65,7 +65,8 @@ def send(process: Process, number: signal.Signals, patience: float = 0) -> None:
 
 
 def end(processes: Iterable[Process], number: signal.Signals, patience: float) -> None:
-    processes, deadline = list(processes), time.monotonic() + patience
+    processes = list(processes)
+    deadline = time.monotonic() + patience
     for process in processes:
         send(process, number)
     for process in processes:

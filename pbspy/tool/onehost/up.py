@@ -185,7 +185,8 @@ def _check_alive(home: Home, started: Started) -> None:
 
 
 def _await_service(home: Home, settings: HomeSettings, started: Started) -> None:
-    daemons, absent = daemons_of(home, settings.wanted), ["server"]
+    daemons = daemons_of(home, settings.wanted)
+    absent = ["server"]
     deadline = time.monotonic() + _PATIENCE
     while time.monotonic() < deadline:
         _check_alive(home, started)

@@ -51,7 +51,8 @@ def main(argv: list[str]) -> int:
     add("--valid", type=_seconds, default=900, metavar="[[HH:]MM:]SS", help="default: 15:00; at most a day")
     add("hosts", nargs="+", metavar="HOST", help="a name, or a range such as node[01-64]")
     options = parser.parse_args(argv)
-    conf, names = site_conf(), host_names(options.hosts)
+    conf = site_conf()
+    names = host_names(options.hosts)
     if options.server and (strangers := set(names) - set(server_hosts(conf))):
         raise SubcommandFailure(
             f"{min(strangers)} is neither PBS_PRIMARY nor PBS_SECONDARY in {conf['PBS_CONF_FILE']}"

@@ -69,7 +69,8 @@ def main(argv: list[str]) -> int:
     home = site_host.claim_home(options.home)
     trust = trust_folder(home.path)
     with home.locked():
-        authority, key = asyncio.run(enrolment.fetch_authority(token)), certificates.new_key()
+        authority = asyncio.run(enrolment.fetch_authority(token))
+        key = certificates.new_key()
         has_key = (trust / certificates.AUTHORITY_KEY_FILE).exists()
         if has_key and (trust / AUTHORITY_FILE).read_bytes() != authority:
             raise SubcommandFailure(

@@ -41,7 +41,8 @@ def claim_home(option: str) -> Home:
     """A new home, or one of an earlier `init` or `join`. Anything else is left alone."""
     if os.geteuid() != 0:
         raise SubcommandFailure("run this as root; `pbspy up` starts a cluster that needs no root")
-    home, system = Home(Path(option)), _system_conf()
+    home = Home(Path(option))
+    system = _system_conf()
     for path in home.path, scripts_folder():
         # pbs.conf and the units then need no quoting.
         if not re.fullmatch(r"[-\w./+]+", str(path), re.ASCII):

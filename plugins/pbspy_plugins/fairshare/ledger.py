@@ -13,7 +13,8 @@ import msgspec
 FORMAT = 1
 FILE = "usage.json"
 # OpenPBS's file `usage`: a tag, a version and the time of the last decay; then names with their usage.
-_OPENPBS_HEAD, _OPENPBS_ENTRY = struct.Struct("=9s7xdq"), struct.Struct("=50s6xd")
+_OPENPBS_HEAD = struct.Struct("=9s7xdq")
+_OPENPBS_ENTRY = struct.Struct("=50s6xd")
 
 
 class Charge(msgspec.Struct, array_like=True):

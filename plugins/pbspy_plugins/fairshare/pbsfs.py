@@ -76,7 +76,8 @@ def _run(options: argparse.Namespace, folder: Path) -> None:
     changes = options.s or options.d or options.e
     # The file is replaced whole, so reading it needs no lock.
     with ledger.locked(folder, wait=True) if changes else nullcontext():
-        config, book = _read_config(folder), ledger.load(folder)
+        config = _read_config(folder)
+        book = ledger.load(folder)
         tree = config.file(settings.TREE)
         standings = Standings(tree, config.value(settings.UNKNOWN_SHARES), book.usage)
         if changes:
@@ -96,7 +97,8 @@ def _change(
         listed = {entry.name for entry in config.file(settings.TREE)}
         book.usage = {name: used for name, used in book.usage.items() if name in listed}
     else:
-        vertex, used = _find(standings, options.s[0]), parse_float(options.s[1])
+        vertex = _find(standings, options.s[0])
+        used = parse_float(options.s[1])
         if vertex.children:
             raise Refused(f"pbsfs: {vertex.name} is a group, whose usage is the sum of its members'")
         if not 0 <= used <= 1e30:

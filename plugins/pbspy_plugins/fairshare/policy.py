@@ -179,12 +179,14 @@ class Fairshare:
         if self._has_read:
             stored.charges = self._ledger.charges
         self._has_read = True
-        self._ledger, self._stamp = stored, stamp
+        self._ledger = stored
+        self._stamp = stamp
         self._rebuild(cluster)
         cluster.report("fairshare usage", None)
 
     def _decay(self, cluster: Cluster) -> None:
-        book, period = self._ledger, cluster.setting(settings.DECAY_TIME)
+        book = self._ledger
+        period = cluster.setting(settings.DECAY_TIME)
         # A time in the future was read from a clock that has since been set back.
         if book.decayed_at is None or book.decayed_at > cluster.now:
             book.decayed_at = cluster.now
@@ -198,7 +200,8 @@ class Fairshare:
             self._rebuild(cluster)
 
     def _rebuild(self, cluster: Cluster) -> None:
-        tree, unknown_shares = cluster.file(settings.TREE), cluster.setting(settings.UNKNOWN_SHARES)
+        tree = cluster.file(settings.TREE)
+        unknown_shares = cluster.setting(settings.UNKNOWN_SHARES)
         self._standings = Standings(tree, unknown_shares, self._ledger.usage)
         self._advances = []
 
@@ -210,7 +213,9 @@ class Fairshare:
             with ledger.locked(cluster.folder, wait=False):
                 self._reload(cluster)
                 ledger.save(cluster.folder, self._ledger)
-                self._stamp, self._unsaved, self._changed = ledger.stamp(cluster.folder), {}, False
+                self._stamp = ledger.stamp(cluster.folder)
+                self._unsaved = {}
+                self._changed = False
             cluster.report("fairshare usage", None)
         except BlockingIOError:
             pass  # pbsfs is at work, and this is tried again

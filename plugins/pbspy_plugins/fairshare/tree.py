@@ -25,11 +25,13 @@ Tree = Sequence[TreeEntry]  # parents before their children
 
 
 def parse_tree(lines: Sequence[tuple[int, str]]) -> Tree:
-    entries, depths = [], {ROOT: 0, "root": 0, UNKNOWN: 1}
+    entries = []
+    depths = {ROOT: 0, "root": 0, UNKNOWN: 1}
     for line, text in lines:
         if not (match := _LINE.fullmatch(text)):
             raise Mistake(line, "write a name, a number, the parent and the shares, as in `alice 11 root 10`")
-        name, parent = match[1], ROOT if match[3] == "root" else match[3]
+        name = match[1]
+        parent = ROOT if match[3] == "root" else match[3]
         # The user root may have shares too; as a parent, the word always means the top of the tree.
         if name in depths and (name != "root" or depths[name]):
             raise Mistake(line, f"{name} is already in the tree")

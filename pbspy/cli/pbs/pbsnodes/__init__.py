@@ -65,7 +65,8 @@ def pbsnodes(command: Command) -> int:
 
 
 def _mistake(options: dict[str, str], operands: list[str]) -> str:
-    marks, layout = options.keys() & "orC", options.keys() & "HvSjLFD"
+    marks = options.keys() & "orC"
+    layout = options.keys() & "HvSjLFD"
     actions = [bool(marks), "a" in options, "l" in options]
     if actions.count(True) > 1 or options.keys() >= {"o", "r"}:
         return "choose one of -a, -l, -o and -r"
@@ -132,7 +133,8 @@ def _choose(vnodes: list[Node], options: dict[str, str], names: list[str]) -> tu
     groups = {vnode[0]: [vnode] for vnode in vnodes} if "v" in options else hosts.by_host(vnodes)
     names = names or list(groups)
     groups = {vnode[0]: [vnode] for vnode in vnodes} | groups
-    nodes, unknown = [], []
+    nodes = []
+    unknown = []
     for name in dict.fromkeys(names):
         host = name if name in groups else name.partition(":")[0].partition(".")[0]
         if host not in groups:

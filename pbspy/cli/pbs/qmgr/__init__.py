@@ -64,7 +64,8 @@ def qmgr(command: Command) -> int:
         # Scripts that filter qmgr's output drop this first line.
         print("Max open servers: 49")
     session = QmgrSession(command, servers, complain, check_only="n" in flags)
-    status, history = 0, list[str]()
+    status = 0
+    history = list[str]()
     try:
         directives = Source(iter(given)) if given else stdin
         for text in directives:

@@ -33,7 +33,8 @@ class DirectiveError(Exception):
 
     def __init__(self, message: str, status: int, cause: str = "") -> None:
         super().__init__(message)
-        self.status, self.cause = status, cause
+        self.status = status
+        self.cause = cause
 
 
 class Item(NamedTuple):

@@ -51,7 +51,8 @@ def listed(kind: str, status: Status) -> str:
 def _folded(name: str, value: str) -> str:
     """Once a list has passed the margin, PBS gives each further item a line of its own."""
     first, *rest = value.split(",")
-    items, column = [first], len(name) + len(first) + 12
+    items = [first]
+    column = len(name) + len(first) + 12
     for item in rest:
         column += len(item) + 1
         items.append(f"\n\t{item.lstrip()}" if column >= 80 else item)

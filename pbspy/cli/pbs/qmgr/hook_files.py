@@ -8,7 +8,8 @@ from contextlib import contextmanager, suppress
 from pbspy.cli.pbs.qmgr.directive import DirectiveError
 from pbspy.ifl import Client, protocol
 
-SCRIPT, CONFIGURATION = "application/x-python", "application/x-config"
+SCRIPT = "application/x-python"
+CONFIGURATION = "application/x-config"
 ENCODINGS = ("default", "base64")
 MAX_BYTES = 16 * 2**20
 _BYTES_PER_LINE = 57

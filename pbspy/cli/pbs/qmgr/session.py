@@ -33,7 +33,9 @@ class QmgrSession:
     def __init__(
         self, command: Command, servers: list[str], complain: Callable[[str, str], None], check_only: bool
     ) -> None:
-        self._command, self._complain, self._check_only = command, complain, check_only
+        self._command = command
+        self._complain = complain
+        self._check_only = check_only
         self._active = {"server": [Target("", server) for server in servers or [""]]}
         self._last_limit: tuple[object, ...] = ()
 
@@ -56,7 +58,10 @@ class QmgrSession:
 
     def _split(self, directive: Directive) -> tuple[Items, Items]:
         """The objects' names and the attributes, either of which a directive may leave out."""
-        verb, text, names, attributes = directive.verb, directive.text, directive.first, directive.second
+        verb = directive.verb
+        text = directive.text
+        names = directive.first
+        attributes = directive.second
         if not attributes and self._holds_attributes(directive):
             names, attributes = (), names
         elif attributes and any(item.operator for item in names):
@@ -87,7 +92,8 @@ class QmgrSession:
 
     def _exists(self, directive: Directive) -> bool:
         """Whether the first word of the list names an object rather than an attribute."""
-        word, server = directive.first[0].name, self._active["server"][0].server
+        word = directive.first[0].name
+        server = self._active["server"][0].server
         if directive.kind == "server" and (
             word in ("default", server or self._command.default_server) or ":" in word
         ):
@@ -103,7 +109,8 @@ class QmgrSession:
 
     def _continue_limit(self, directive: Directive, names: Items, attributes: Items) -> Items:
         """OpenPBS prints a limit's entries as consecutive `=` lines, of which only the last would count."""
-        previous, self._last_limit = self._last_limit, ()
+        previous = self._last_limit
+        self._last_limit = ()
         if directive.verb != "set" or len(attributes) != 1 or not is_limit(attributes[0].value):
             return attributes
         item = attributes[0]
@@ -117,7 +124,8 @@ class QmgrSession:
         return attributes
 
     def _targets(self, directive: Directive, names: Items) -> list[Target]:
-        kind, servers = directive.kind, self._active["server"]
+        kind = directive.kind
+        servers = self._active["server"]
         if not names:
             if kind in self._active and directive.verb != "create":
                 return self._active[kind]
@@ -171,10 +179,14 @@ class QmgrSession:
         return min(self._each(targets, show), 1)
 
     def _transfer(self, directive: Directive, source: Source) -> int:
-        verb, text, words = directive.verb, directive.text, directive.words
+        verb = directive.verb
+        text = directive.text
+        words = directive.words
         if directive.kind not in HOOKS or not (4 if verb == "import" else 3) <= len(words) <= 4:
             raise syntax_error(text, len(text), f"write: {verb} hook NAME application/x-python default FILE")
-        content_type, encoding, path = words[1].lower(), words[2].lower(), (*words, "-")[3]
+        content_type = words[1].lower()
+        encoding = words[2].lower()
+        path = (*words, "-")[3]
         content = b""
         if verb == "import" and path == "-":
             content = source.block(base64=encoding == "base64").encode("utf-8", "surrogateescape")

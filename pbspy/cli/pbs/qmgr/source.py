@@ -20,7 +20,8 @@ class Source:
 
     def _read(self) -> Iterator[str]:
         while True:
-            text, self._put_back = self._put_back, None
+            text = self._put_back
+            self._put_back = None
             if text is None:
                 if (text := next(self._lines, None)) is None:
                     return

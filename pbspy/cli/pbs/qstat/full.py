@@ -35,7 +35,8 @@ class Memo(dict[str, str]):
 
 def wrapped(label: str, value: str) -> str:
     """Continue on lines that start with a tab: after a comma where possible, else at the margin."""
-    parts, column = [label], len(label)
+    parts = [label]
+    column = len(label)
     for index, item in enumerate(value.split(",")):
         if index:
             parts.append(",")
@@ -47,7 +48,8 @@ def wrapped(label: str, value: str) -> str:
             cut = 0
             while len(item) - cut > (room := max(_MARGIN + 1 - column, 1)):
                 parts += (item[cut : cut + room], "\n\t")
-                cut, column = cut + room, 8
+                cut = cut + room
+                column = 8
             item = item[cut:]
         parts.append(item)
         column += len(item)
@@ -71,12 +73,14 @@ class Listing:
 
 class TextListing(Listing):
     def __init__(self, title: str, wrap: bool) -> None:
-        self._title, self._wrap = title, wrap
+        self._title = title
+        self._wrap = wrap
         self._line = Memo(self._render).__getitem__
 
     def _render(self, field: str) -> str:
         name, _, raw = field.partition("=")
-        label, value = f"    {name} = ", visible(shown(name, raw))
+        label = f"    {name} = "
+        value = visible(shown(name, raw))
         if self._wrap and len(label) + len(value) >= _MARGIN:
             return wrapped(label, value) + "\n"
         return f"{label}{value}\n"
@@ -87,7 +91,8 @@ class TextListing(Listing):
 
 class DelimitedListing(Listing):
     def __init__(self, title: str, delimiter: str) -> None:
-        self._title, self._delimiter = title, delimiter
+        self._title = title
+        self._delimiter = delimiter
         self._field = Memo(self._render).__getitem__
 
     def _render(self, field: str) -> str:

@@ -53,7 +53,8 @@ def _percent_done(state: str, *usage: str) -> str:
 
 class PlainTable:
     def __init__(self, flags: str) -> None:
-        self._wide, self._percent = "w" in flags, "p" in flags
+        self._wide = "w" in flags
+        self._percent = "p" in flags
         self.columns: tuple[str, ...] = ("Job_Name", "Job_Owner", "job_state", "queue")
         self.columns += (*_USAGE, "array_state_count") if self._percent else ("resources_used.cput",)
 
@@ -63,14 +64,16 @@ class PlainTable:
         return 22 if _has_long_ids(server) else 17
 
     def heading(self, name: str, server: dict[str, str]) -> str:
-        width, progress = self._id_width(server), " % done " if self._percent else "Time Use"
+        width = self._id_width(server)
+        progress = " % done " if self._percent else "Time Use"
         text = visible(server["comment"]) + "\n" if "comment" in server else ""
         names, user, queue = (15, 15, 15) if self._wide else (16, 16, 5)
         text += f"{'Job id':{width}} {'Name':{names}} {'User':{user}}  {progress} S Queue\n"
         return text + f"{'-' * (width - 1)}  {'-' * names} {'-' * user}  -------- - {'-' * queue}\n"
 
     def lines(self, rows: list[Row], server: dict[str, str]) -> str:
-        id_width, width = self._id_width(server), 15 if self._wide else 16
+        id_width = self._id_width(server)
+        width = 15 if self._wide else 16
         lines = []
         for values, alike in groupby(rows, _values):
             rest = self._after_id(values, width)
@@ -84,7 +87,8 @@ class PlainTable:
     def _after_id(self, values: Row, width: int) -> str:
         name, owner, state, queue = values[:4]
         progress = _percent_done(state, *values[4:]) if self._percent else fit(values[4] or "0", 8)
-        name, owner = fit(visible(name), width), fit(owner.partition("@")[0], width)
+        name = fit(visible(name), width)
+        owner = fit(owner.partition("@")[0], width)
         queue = fit(queue.partition("@")[0], width)
         return (
             f" {name.ljust(width)} {owner.ljust(width)}  {progress.rjust(8)} {state} {queue.ljust(width)}\n"
@@ -95,7 +99,8 @@ class RequestTable:
     """The alternative layout, which shows what each job asked for."""
 
     def __init__(self, flags: str) -> None:
-        self._flags, self._wide = flags, "w" in flags
+        self._flags = flags
+        self._wide = "w" in flags
         self._unit = ""
         if "G" in flags:
             self._unit = "gb"
@@ -149,7 +154,8 @@ class RequestTable:
         # PBS has room for five characters, so 2000mb shows as 2000m.
         memory = short_size(job["Resource_List.mem"], self._unit)[:5] or _BLANK
         clock = "cput" if job["Resource_List.cput"] else "walltime"
-        limit, last = job[f"Resource_List.{clock}"] or _BLANK, job[f"resources_used.{clock}"] or _BLANK
+        limit = job[f"Resource_List.{clock}"] or _BLANK
+        last = job[f"resources_used.{clock}"] or _BLANK
         if "T" in self._flags:
             start = job["estimated.start_time"] if job["job_state"] in ("Q", "S", "B") else ""
             last = short_start(int(start), time.time()) if start else "--"
@@ -162,7 +168,8 @@ class RequestTable:
             lines = _host_lines(job["exec_host"] or _BLANK)
             text += "".join(lines) + "\n" if one_line else "".join(f"   {line}\n" for line in lines)
         if "s" in self._flags:
-            comment, room = visible(job["comment"] or _BLANK), 114 if self._wide else 74
+            comment = visible(job["comment"] or _BLANK)
+            room = 114 if self._wide else 74
             text += f"   {comment if len(comment) <= room else comment[: room - 4] + '...'}\n"
         return text
 

@@ -54,9 +54,11 @@ def limits_table(server: str, queues: list[Status], unit: str) -> str:
     text = f"\nserver: {server}\n\n{_LIMITS_HEADING}"
     all_running = all_queued = 0
     for status in queues:
-        name, queue = status.name, status.as_dict()
+        name = status.name
+        queue = status.as_dict()
         running, *waiting = _counts(queue, "Running", "Queued", "Held", "Waiting")
-        all_running, all_queued = all_running + running, all_queued + sum(waiting)
+        all_running = all_running + running
+        all_queued = all_queued + sum(waiting)
         memory, cput, walltime, nodes = (
             queue.get(f"resources_max.{resource}", "") for resource in ("mem", "cput", "walltime", "nodect")
         )

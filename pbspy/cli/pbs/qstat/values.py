@@ -61,7 +61,8 @@ def short_size(size: str, unit: str = "") -> str:
         return size
     amount = int(size[: len(size) - len(suffix)]) * 1024 ** _power(suffix) * (8 if "w" in suffix else 1)
     unit = unit or suffix
-    power, word = _power(unit), 8 if "w" in unit else 1
+    power = _power(unit)
+    word = 8 if "w" in unit else 1
     while (count := -(-amount // (word * 1024**power))) > 9999 and power < 6:
         power += 1
     return f"{count}{' kmgtpe'[power]}{'w' if word == 8 else 'b'}"
@@ -75,7 +76,8 @@ def short_start(start: int, now: float) -> str:
     """An estimated start in five characters: the further off, the coarser."""
     if start < now:
         return "--" if start else "?"
-    then, today = time.localtime(min(start, now + 10 * 365 * 86400)), time.localtime(now)
+    then = time.localtime(min(start, now + 10 * 365 * 86400))
+    today = time.localtime(now)
     if then[:3] == today[:3]:
         return time.strftime("%H:%M", then)
     if start - now < 7 * 86400:

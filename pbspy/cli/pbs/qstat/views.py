@@ -68,7 +68,8 @@ class FullView:
 
 class TableView:
     def __init__(self, table: PlainTable | RequestTable, by_start: bool) -> None:
-        self._table, self._by_start = table, by_start
+        self._table = table
+        self._by_start = by_start
         self._client: Client | None = None
         self._server: dict[str, str] = {}
         self._heading = ""

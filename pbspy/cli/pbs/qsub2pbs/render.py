@@ -20,7 +20,8 @@ def command_line(job: CobaltJob, program: list[str]) -> str:
     start = 'exec "$@"' if program else 'exec "${SHELL:-/bin/sh}" -l'
     if "" in program:
         # OpenPBS drops an empty argument.
-        start, program = f"exec {shlex.join(program)}", []
+        start = f"exec {shlex.join(program)}"
+        program = []
     command = shlex.join([*words, "--", "/bin/sh", "-c", "; ".join([*job.prelude, start]), "sh", *program])
     if not late:
         return command + "\n"

@@ -118,7 +118,8 @@ class Waits:
         _count(self.counts, job_id, len(new) - len(old))
 
     def _add_edge(self, condition: Dependency, job_id: str, key: str) -> None:
-        targets, target = self.edges[condition.kind], condition.target
+        targets = self.edges[condition.kind]
+        target = condition.target
         if target in targets:
             targets[target][job_id] = key
         else:
@@ -129,7 +130,8 @@ class Waits:
             _count(self.partners, job_id, 1)
 
     def _remove_edge(self, condition: Dependency, job_id: str) -> None:
-        targets, target = self.edges[condition.kind], condition.target
+        targets = self.edges[condition.kind]
+        target = condition.target
         del targets[target][job_id]
         if condition.kind == "aftercorr":
             _count(self.partners, job_id, -1)

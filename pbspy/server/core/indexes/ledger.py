@@ -15,7 +15,8 @@ from pbspy.model.site import Server
 from pbspy.model.values import Resources, plus
 from pbspy.server.core.indexes.placements import by_node
 
-_HOST, _SLOT = attrgetter("host"), attrgetter("slot")
+_HOST = attrgetter("host")
+_SLOT = attrgetter("slot")
 
 
 class HeldResources(NamedTuple):

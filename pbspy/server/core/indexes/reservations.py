@@ -109,7 +109,8 @@ class ReservationIndex:
     ) -> None:
         running = None
         if reservation and reservation_stage(reservation) is ReservationStage.RUNNING:
-            footprint, resources = self.first_footprint(reservation), reservation.extent.resources
+            footprint = self.first_footprint(reservation)
+            resources = reservation.extent.resources
             running = hold_of(footprint, reservation.place.sharing, resources, nodes, catalog)
         self.enter_hold(queue, running)
 
@@ -137,7 +138,8 @@ class ReservationIndex:
     def _move_footprints(self, reservation_id: str, footprints: tuple[Footprint, ...]) -> None:
         _, had = self._footprints.pop(reservation_id, (None, ()))
         if footprints is not had:
-            before, after = set[str]().union(*had), set[str]().union(*footprints)
+            before = set[str]().union(*had)
+            after = set[str]().union(*footprints)
             _leave(self.booked_on, before - after, reservation_id)
             _join(self.booked_on, after - before, reservation_id)
 

@@ -124,7 +124,8 @@ def check_room(state: State, job: Job, queue: Queue, instead_of: Job | None = No
     # A pending subjob has one share of its array's.
     leaving = [(present, queued_counts.weight(present) if present.id == job.id else 1)] if present else []
     for limit in limits:
-        copies, given_up = queued_counts.weight(job), leaving
+        copies = queued_counts.weight(job)
+        given_up = leaving
         if limit.scope != queued_counts.WHOLE_SERVER and is_new_here:
             copies += _recorded(state, job)
             if instead_of:
@@ -202,7 +203,8 @@ def _check_limit(
 def _refusal(scope: str, resource: str, entity: str, *, named: bool) -> str:
     """In PBS's words, which differ for each kind of limit."""
     where = f"queue {scope}" if scope else "complex"
-    kind, name = _ENTITIES.get(entity[0]), entity[2:]
+    kind = _ENTITIES.get(entity[0])
+    name = entity[2:]
     if resource:
         whose = ""
         if kind:

@@ -132,7 +132,8 @@ def request_of(job: Job) -> tuple[object, ...]:
 
 
 def hold(txn: Txn, caller: Caller, job_id: str, letters: str, *, release: bool = False) -> None:
-    job, letters = find_job(txn.state, job_id), parse_holds(letters)
+    job = find_job(txn.state, job_id)
+    letters = parse_holds(letters)
     require_control(caller, job)
     require_holds(caller, letters)
     # A manager may overrule the dependencies.
@@ -226,7 +227,8 @@ def _resources_named(state: State, changes: Sequence[Change]) -> set[str]:
 
 def _for_new_request(state: State, job: Job, changes: Sequence[Change]) -> Job:
     """A new statement of the job's size replaces the old one, whichever way that was written."""
-    named, own = _resources_named(state, changes), demand.own_resources(job)
+    named = _resources_named(state, changes)
+    own = demand.own_resources(job)
     if named & {"select", "nodes", "procs"}:
         own = {
             name: value

@@ -80,15 +80,20 @@ def finish_if_done(txn: Txn, parent: Job) -> None:
         return
     exit_status = 1 if array.failed or array.unpartnered or parent.aborted_for else 0
     if parent.deleted_by:
-        substate, ending = Substate.TERMINATED, f"terminated by {parent.deleted_by}"
+        substate = Substate.TERMINATED
+        ending = f"terminated by {parent.deleted_by}"
     elif parent.aborted_for:
-        substate, ending = Substate.FAILED, f"failed: {parent.comment}"
+        substate = Substate.FAILED
+        ending = f"failed: {parent.comment}"
     elif array.unpartnered:
-        substate, ending = Substate.FAILED, f"failed: {_lost(array)}"
+        substate = Substate.FAILED
+        ending = f"failed: {_lost(array)}"
     elif array.failed:
-        substate, ending = Substate.FAILED, "failed"
+        substate = Substate.FAILED
+        ending = "failed"
     else:
-        substate, ending = Substate.FINISHED, "finished"
+        substate = Substate.FINISHED
+        ending = "finished"
     comment = f"Job Array Began at {moment(array.started)} and {ending}"
     accounting.ended(txn, parent, "E", exit_status)
     lifecycle.finish(txn, parent, substate, exit_status=exit_status, comment=comment)

@@ -20,7 +20,8 @@ def delete(
     txn: Txn, caller: Caller, job_id: str, *, force: bool = False, mail: bool = True, forget: bool = False
 ) -> None:
     """`force` does not wait for the job's nodes. A refusal comes before any change."""
-    state, how = txn.state, Deleting(by=str(caller), force=force, mail=mail, forget=forget)
+    state = txn.state
+    how = Deleting(by=str(caller), force=force, mail=mail, forget=forget)
     if job_id not in state.jobs and (name := parse_id(state, job_id)).is_range:
         parent = find_whole(state, name)
         require_control(caller, parent)
@@ -56,7 +57,8 @@ def delete_subjob(txn: Txn, _: str, how: Deleting, subjob_id: str) -> None:
 
 
 def _delete_range(txn: Txn, parent: Job, indices: IndexSet, how: Deleting) -> None:
-    array, state = parent.array, txn.state
+    array = parent.array
+    state = txn.state
     assert array
     pending = array.pending & indices
     txn.count_work((len(indices.spans) + len(pending.spans)) // _RANGES_PER_RECORD)

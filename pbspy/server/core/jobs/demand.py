@@ -18,7 +18,9 @@ from pbspy.model.site import Queue
 from pbspy.model.values import LARGEST, Resources, amount, total_of
 from pbspy.server.core.state import State
 
-_REMEMBERED, _REMEMBERED_IF_LONG, _LONG_KEY = 2000, 16, 1000
+_REMEMBERED = 2000
+_REMEMBERED_IF_LONG = 16
+_LONG_KEY = 1000
 MAX_RANKS = 10_000_000
 _SIZE_STATEMENTS = ("select", "nodes", "procs")
 _NO_DEFAULT_FROM_MAXIMUM = ("min_walltime", "max_walltime", "soft_walltime", "nodect", "procs")
@@ -51,7 +53,8 @@ def _remember(state: State, key: bytes, fields: dict[str, Any]) -> dict[str, Any
 
 
 def _worked_out(state: State, job: Job, own: Resources, queue: Queue) -> dict[str, Any]:
-    catalog, defaults = state.catalog, _defaults(state, queue)
+    catalog = state.catalog
+    defaults = _defaults(state, queue)
     _require_defined(own, catalog)
     own, select, place = _statements(state, own, defaults)
     chunks, total = _chunks(state, select, queue)
@@ -95,7 +98,8 @@ def _filled(given: Resources, defaults: Resources) -> Resources:
 
 def check_expansion(chunks: Iterable[Chunk]) -> None:
     """As they are stored, which is about as long as they are written."""
-    size, encode = 0, msgspec.msgpack.Encoder().encode
+    size = 0
+    encode = msgspec.msgpack.Encoder().encode
     for chunk in chunks:
         size += len(encode(chunk.resources))
         if size > MAX_SELECT:
@@ -167,7 +171,8 @@ def totals(chunks: tuple[Chunk, ...], catalog: Catalog) -> Resources:
 
 def _defaults(state: State, queue: Queue) -> Resources:
     """A maximum serves as the default where there is none."""
-    server, catalog = state.server, state.catalog
+    server = state.server
+    catalog = state.catalog
     maxima: Resources = {}
     # A reservation's maxima are its whole size, which few of its jobs want.
     if not queue.routes and not queue.reservation:
@@ -228,7 +233,8 @@ def _with_job_wide(select: str, job_wide: Resources, catalog: Catalog) -> str:
 
 
 def check_walltimes(job: Job, resources: Resources) -> None:
-    least, most = resources.get("min_walltime"), resources.get("max_walltime")
+    least = resources.get("min_walltime")
+    most = resources.get("max_walltime")
     if least is not None or most is not None:
         if job.array:
             raise PbsError(errors.SHRINKING_ARRAY)

@@ -71,7 +71,8 @@ def preview(state: State, caller: Caller, job: Job, targets: Targets) -> tuple[J
 
 
 def follow(txn: Txn, event: JobNews) -> None:
-    waits, job = txn.state.waits, event.job
+    waits = txn.state.waits
+    job = event.job
     if event.what in ("queued", "changed") or not (waits.counts or waits.members or txn.state.fanouts):
         return
     if event.what == "started":
@@ -144,7 +145,8 @@ def inherit(txn: Txn, _: str, __: Inheriting, subjob_id: str) -> None:
 
 def forget_ended(txn: Txn) -> None:
     """Remove the records of ended jobs that nothing needs any longer."""
-    state, waits = txn.state, txn.state.waits
+    state = txn.state
+    waits = txn.state.waits
     for _ in range(min(len(waits.doubtful), _FORGOTTEN_AT_ONCE)):
         job_id, _ = waits.doubtful.popitem()
         txn.on_roll_back(partial(waits.doubt, job_id))
@@ -201,7 +203,8 @@ def _heeds_news(state: State, job: Job) -> bool:
 
 def _judge_page(txn: Txn, key: str, concerned: Callable[[str], bool], indices: IndexSet | None) -> None:
     """Look at the conditions on the `concerned` targets; for `aftercorr`, at the subjobs with `indices`."""
-    state, job_id = txn.state, job_of(key)
+    state = txn.state
+    job_id = job_of(key)
     job = state.jobs.get(job_id)
     page = job if key == job_id else state.tables["conditions"].get(key)
     if not job or not page or not _heeds_news(state, job):

@@ -99,7 +99,9 @@ def _note_in_array(txn: Txn, subjob: Job) -> None:
     parent = by_number(txn.state, subjob.number)
     if not (parent and parent.array and subjob.index is not None):
         return
-    array, this, copied = parent.array, IndexSet.of(subjob.index), parent.stageout_status
+    array = parent.array
+    this = IndexSet.of(subjob.index)
+    copied = parent.stageout_status
     if subjob.index in array.blocked:
         array = replace(array, blocked=array.blocked - this)
     if subjob.aborted_for == "dependency" and not subjob.run:

@@ -30,7 +30,8 @@ def next_rank(txn: Txn) -> int:
 
 
 def move(txn: Txn, caller: Caller, job_id: str, destination: str) -> None:
-    state, forced = txn.state, caller.role == Role.MANAGER
+    state = txn.state
+    forced = caller.role == Role.MANAGER
     job = _movable(state, caller, job_id)
     moved = admit.admit(state, job, admit.find_queue(state, destination), forced=forced)
     _check_subjobs(state, moved, forced)
@@ -40,7 +41,8 @@ def move(txn: Txn, caller: Caller, job_id: str, destination: str) -> None:
 def swap(txn: Txn, caller: Caller, one_id: str, other_id: str) -> None:
     """`qorder`: each job takes the other's place, in the other's queue."""
     state = txn.state
-    one, other = _movable(state, caller, one_id), _movable(state, caller, other_id)
+    one = _movable(state, caller, one_id)
+    other = _movable(state, caller, other_id)
     if one.queue == other.queue:
         for job, place in (one, other), (other, one):
             _take_subjobs_along(txn, lifecycle.save(txn, job, rank=place.rank), forced=True)
@@ -158,7 +160,8 @@ def _route(txn: Txn, job_id: str) -> None:
 
 
 def _send_on(txn: Txn, job: Job) -> None:
-    queue, reasons = txn.state.queues[job.queue], list[str]()
+    queue = txn.state.queues[job.queue]
+    reasons = list[str]()
     try:
         may_leave = _may_leave(job, queue, txn.now)
         moved = _destination(txn.state, job, queue, {queue.name}, reasons, txn.now) if may_leave else None

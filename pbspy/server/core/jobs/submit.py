@@ -56,7 +56,8 @@ def prepare(state: State, job: Job, destination: str, account: Account | None) -
 
 def with_identity(state: State, job: Job, account: Account | None) -> Job:
     """A job runs as its owner, with the owner's first group unless it names another."""
-    server, owner = state.server, job.owner
+    server = state.server
+    owner = job.owner
     if _for_this_host(job.user_list, server.name) not in (None, owner):
         raise PbsError(errors.BAD_USER, hint="a job runs as the user who submitted it")
     if account is None:
@@ -115,7 +116,8 @@ def enqueue(txn: Txn, caller: Caller, job: Job, script: bytes, targets: Targets 
         job, unmeetable = depend.attach(txn, caller, replace(job, depend=()), targets)
         job = conditions.in_full(state, holds.save(txn, job))
     else:
-        job, unmeetable = lifecycle.save(txn, job), ""
+        job = lifecycle.save(txn, job)
+        unmeetable = ""
     if script:
         txn.scripts[job.number] = script
     accounting.queued(txn, job)

@@ -72,7 +72,8 @@ def alter(
 
 
 def _impose(txn: Txn, caller: Caller, old: Reservation, change: Alteration) -> None:
-    state, placement = txn.state, old.schedule.first.placement
+    state = txn.state
+    placement = old.schedule.first.placement
     nodes = state.reserved.first_footprint(old)
     in_use = {node: used for node in nodes if (used := shares.used_on(state, node, old.queue))}
     kept = fewer_chunks(old.extent, placement, change.extent, in_use)
@@ -91,7 +92,10 @@ def _impose(txn: Txn, caller: Caller, old: Reservation, change: Alteration) -> N
 
 def _window(txn: Txn, old: Reservation, asked: Terms) -> tuple[int, int]:
     """A start or an end alone keeps the other, and a duration alone keeps the start."""
-    was, start, end, duration = old.schedule.first, asked.start, asked.end, submit.duration_of(asked)
+    was = old.schedule.first
+    start = asked.start
+    end = asked.end
+    duration = submit.duration_of(asked)
     if start is None and (end is None or duration is None):
         start = was.start
     if end is None and duration is None:

@@ -84,7 +84,8 @@ def check_proposal(state: State, old: Reservation, new: Reservation) -> None:
         for placement in new.schedule.placements:
             _check_nodes(state, new, placement, {})
     elif old.alteration:
-        was, first = old.schedule.first, new.schedule.first
+        was = old.schedule.first
+        first = new.schedule.first
         longer = first.end - first.start > was.end - was.start
         _check_nodes(state, new, first.placement, {} if longer else _taken(state, old, was.placement))
 

@@ -67,7 +67,8 @@ def check_longer(state: State, now: int, old: Job, new: Job) -> None:
 
 def job_end(job: Job, now: int) -> int:
     """At the latest. Nobody knows for how long a suspended job will keep what it has not freed."""
-    run, walltime = job.run, job.walltime
+    run = job.run
+    walltime = job.walltime
     assert run
     if walltime is None or run.suspended_by:
         walltime = ENDLESS
@@ -77,7 +78,8 @@ def job_end(job: Job, now: int) -> int:
 def _additions(state: State, old: Reservation, new: Reservation) -> Iterator[tuple[Wish, list[Span]]]:
     """What `new` takes that `old` did not, and when."""
     before = old.schedule.spans if old.booked else ()
-    had, has = state.reserved.footprints(old), state.reserved.footprints(new)
+    had = state.reserved.footprints(old)
+    has = state.reserved.footprints(new)
     added: defaultdict[tuple[int, bool], list[Span]] = defaultdict(list)  # by placement, and whether first
     moved: defaultdict[tuple[int, int], list[Span]] = defaultdict(list)  # by new and old placement
     for position, span in enumerate(new.schedule.spans):
@@ -122,9 +124,14 @@ class Calendar:
         *,
         for_a_job: bool = False,
     ) -> None:
-        self._state, self._now, self._reader, self._own = state, now, reader, own
-        self._spans, self._for_a_job = spans, for_a_job
-        self._start, self._end = spans[0][0], spans[-1][1]
+        self._state = state
+        self._now = now
+        self._reader = reader
+        self._own = own
+        self._spans = spans
+        self._for_a_job = for_a_job
+        self._start = spans[0][0]
+        self._end = spans[-1][1]
         self._rivals: dict[str, list[Rival]] = {}  # by the id of the job or the reservation
         self._passed: set[Hashable] = set()
 
@@ -147,7 +154,8 @@ class Calendar:
             return
         whole_host = any(node.is_exclusive_for(wish.sharing) == "exclhost" for node in wanted)
         for name in names:
-            node, rivals = state.nodes[name], [*booked.get(name, ()), *self._running_on(name)]
+            node = state.nodes[name]
+            rivals = [*booked.get(name, ()), *self._running_on(name)]
             is_wanted = name in wish.on_nodes
             whole_node = is_wanted and bool(node.is_exclusive_for(wish.sharing))
             if barred := [each for each in rivals if _bars(each, node, is_wanted, whole_host or whole_node)]:
@@ -216,7 +224,8 @@ class Calendar:
         return self._rivals[reservation_id]
 
     def _occurrences(self, other: Reservation) -> Iterator[Rival]:
-        footprints, spans = self._state.reserved.footprints(other), other.schedule.spans
+        footprints = self._state.reserved.footprints(other)
+        spans = other.schedule.spans
         if other.usual is None:
             parts = [(other.extent, spans)]
         else:
@@ -233,7 +242,8 @@ class Calendar:
 
     def _as_rival(self, job: Job) -> Iterator[Rival]:
         state = self._state
-        claim, hold = state.ledger.claims[job.id], state.reserved.holds.get(job.queue)
+        claim = state.ledger.claims[job.id]
+        hold = state.reserved.holds.get(job.queue)
         # A reservation's share already counts for the jobs inside it.
         covered = hold is not None and claim.on_nodes.keys() <= hold.on_nodes.keys()
         end = job_end(job, self._now) - (START_SLACK if self._for_a_job else 0)

@@ -179,7 +179,8 @@ def _require_room_for_jobs(state: State, new: Reservation) -> None:
     had = state.reserved.holds.get(new.queue)
     if had is None:
         return
-    on_nodes, totals = by_node(new.schedule.first.placement), on_server(new.extent.resources, state.catalog)
+    on_nodes = by_node(new.schedule.first.placement)
+    totals = on_server(new.extent.resources, state.catalog)
     places = [("the server", state.ledger.in_queue[new.queue], had.on_server, totals)]
     for node, before in had.on_nodes.items():
         places.append((node, shares.used_on(state, node, new.queue), before, on_nodes.get(node, {})))

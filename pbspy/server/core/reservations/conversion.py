@@ -57,7 +57,8 @@ def require_unchanged(state: State, reservation: Reservation) -> None:
 
 def take_in_job(txn: Txn, reservation: Reservation) -> None:
     """The job stays as it is: the reservation was cut to fit it, the defaults of its old queue included."""
-    terms, jobs = reservation.terms, txn.state.jobs
+    terms = reservation.terms
+    jobs = txn.state.jobs
     if terms.queued_job:
         job = replace(jobs[terms.queued_job], queue=reservation.queue, in_routing_queue=False)
         route.arrive(txn, job, route.next_rank(txn))

@@ -49,7 +49,8 @@ def stretch_jobs(txn: Txn, reservation: Reservation) -> None:
 def requeue_suspended(txn: Txn, reservation: Reservation) -> None:
     """Those that still have what the reservation needs, such as GPUs. They could not resume to free it."""
     state = txn.state
-    hold, freed = state.reserved.holds[reservation.queue], Counter[tuple[str, str]]()
+    hold = state.reserved.holds[reservation.queue]
+    freed = Counter[tuple[str, str]]()
     for job in [state.jobs[job_id] for job_id in state.ledger.suspended]:
         claim = state.ledger.claims[job.id]
         if state.queues[job.queue].reservation or not job.run:

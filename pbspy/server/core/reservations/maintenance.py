@@ -59,7 +59,8 @@ def is_in_the_way(state: State, other: Reservation, maintenance: Reservation) ->
 
 def give_way(txn: Txn, other: Reservation, maintenance: Reservation) -> None:
     """The occurrences that overlap the maintenance are then in conflict."""
-    taken, placements = txn.state.reserved.first_footprint(maintenance), other.schedule.placements
+    taken = txn.state.reserved.first_footprint(maintenance)
+    placements = other.schedule.placements
     overlapping = set(_overlaps(txn.state, other, maintenance))
     remains = {at: _without(placements[at], taken) for at in {span[2] for span in overlapping}}
     left = [

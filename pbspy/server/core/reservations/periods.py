@@ -145,7 +145,8 @@ def _begin(txn: Txn, reservation: Reservation) -> Reservation:
 
 def _review(txn: Txn) -> None:
     """Bring up to date whether each is degraded."""
-    state, unreviewed = txn.state, txn.state.reserved.unreviewed
+    state = txn.state
+    unreviewed = txn.state.reserved.unreviewed
     for key in [key for key in unreviewed if not state.quarantine_of("reservation", key)]:
         if reservation := state.reservations.get(key):
             if not records.has_room_for(txn, reservation):
@@ -197,13 +198,16 @@ def _finish(txn: Txn, reservation: Reservation) -> None:
     """After an outage, later occurrences may have passed too. Those that never began have no B."""
     if not records.has_room_for(txn, reservation):
         return
-    server, schedule = the_server(txn.state), reservation.schedule
+    server = the_server(txn.state)
+    schedule = reservation.schedule
     _note_end(txn, reservation)
-    passed, finished = bisect_right(schedule.spans, txn.now, key=itemgetter(1)), 1
+    passed = bisect_right(schedule.spans, txn.now, key=itemgetter(1))
+    finished = 1
     while finished < passed and records.has_room_for(txn, reservation):
         start, end, at = schedule.spans[finished]
         missed = Schedule(((start, end, 0),), (schedule.placements[at],))
-        index, extent = reservation.index + finished, reservation.extent_of(finished)
+        index = reservation.index + finished
+        extent = reservation.extent_of(finished)
         records.account_period(txn, "F", replace(reservation, index=index, schedule=missed, extent=extent))
         finished += 1
     if finished == len(schedule.spans):
@@ -252,7 +256,8 @@ def _close(txn: Txn, reservation: Reservation, caller: Caller) -> None:
 
 
 def _remove_if_empty(txn: Txn, reservation: Reservation) -> None:
-    state, queue = txn.state, reservation.queue
+    state = txn.state
+    queue = reservation.queue
     if state.census[queue].total():
         return
     txn.remove(reservation)

@@ -82,7 +82,8 @@ def save(txn: Txn, reservation: Reservation, /, **changes: Any) -> Reservation:
 def lacks_nodes(state: State, reservation: Reservation) -> bool:
     if not reservation.booked or reservation.maintenance:
         return False
-    nodes, footprints = state.nodes, state.reserved.footprints(reservation)
+    nodes = state.nodes
+    footprints = state.reserved.footprints(reservation)
     if any(name not in nodes or not nodes[name].usable for footprint in footprints for name in footprint):
         return True
     # A chunk that maintenance has taken is empty.
@@ -105,7 +106,8 @@ def jobs_of(state: State, reservation: Reservation) -> list[Job]:
 
 
 def queue_of(state: State, reservation: Reservation) -> Queue:
-    name, terms = reservation.queue, reservation.terms
+    name = reservation.queue
+    terms = reservation.terms
     queue = state.queues.get(name) or Queue(
         name=name, position=manage.next_queue_position(state), kind="Execution", reservation=reservation.id
     )
@@ -131,7 +133,8 @@ def queue_of(state: State, reservation: Reservation) -> Queue:
 
 
 def account_request(txn: Txn, caller: Caller, reservation: Reservation, patience: int | None) -> None:
-    terms, fields = reservation.terms, [f"requestor={caller}"]
+    terms = reservation.terms
+    fields = [f"requestor={caller}"]
     if patience:
         fields.append(f"Interactive={patience}")
     if terms.rule:

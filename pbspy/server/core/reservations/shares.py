@@ -30,7 +30,8 @@ def used_on(state: State, node: str, queue: str) -> Resources:
 
 
 def assigned_on(state: State, node: str) -> Resources:
-    ledger, holds = state.ledger, state.reserved.holds
+    ledger = state.ledger
+    holds = state.reserved.holds
     if node not in state.reserved.on_node:
         return ledger.on_node[node]
     used: dict[str, list[Resources]] = {queue: [] for queue in state.reserved.on_node[node]}
@@ -90,7 +91,8 @@ def takes_time_left(state: State, job: Job) -> bool:
 
 
 def _check_inside(state: State, claim: HeldResources, kept: HeldResources | None) -> None:
-    queue, hold = claim.queue, state.reserved.holds.get(claim.queue)
+    queue = claim.queue
+    hold = state.reserved.holds.get(claim.queue)
     if hold is None:
         raise _unavailable(f"reservation {queue} is not running")
     for name, wanted in claim.on_nodes.items():
@@ -108,7 +110,8 @@ def _check_inside(state: State, claim: HeldResources, kept: HeldResources | None
 
 def _check_outside(state: State, claim: HeldResources, kept: HeldResources | None) -> None:
     index = state.reserved
-    whole_nodes, whole_hosts = set(claim.whole_nodes), set(claim.whole_hosts)
+    whole_nodes = set(claim.whole_nodes)
+    whole_hosts = set(claim.whole_hosts)
     for name, wanted in claim.on_nodes.items():
         node = state.nodes[name]
         if node.host not in index.on_host:

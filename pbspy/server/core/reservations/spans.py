@@ -7,7 +7,8 @@ from operator import itemgetter
 
 Span = tuple[int, int, int]  # start, end, and the position of a placement
 
-_START, _END = itemgetter(0), itemgetter(1)
+_START = itemgetter(0)
+_END = itemgetter(1)
 
 
 def within(spans: Sequence[Span], start: int, end: int) -> Sequence[Span]:

@@ -169,7 +169,8 @@ def duration_of(terms: Terms) -> int | None:
 
 
 def check_access(state: State, caller: Caller, account: submit.Account | None) -> None:
-    server, groups = state.server, account.groups if account else ()
+    server = state.server
+    groups = account.groups if account else ()
     if not server.resv_enable:
         raise PbsError(errors.RESERVATION_USER, f"reservations disallowed on {server.name}")
     if server.acl_resv_host_enable and not admits_host(server.acl_resv_hosts, caller.host):

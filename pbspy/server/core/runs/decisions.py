@@ -56,7 +56,8 @@ def accrue(txn: Txn, job_ids: Sequence[str]) -> None:
     """Start or stop each job's eligible time, as the reason for its waiting demands."""
     state = txn.state
     for job_id in job_ids:
-        job, group = state.jobs.get(job_id), state.explanations.group_of.get(job_id)
+        job = state.jobs.get(job_id)
+        group = state.explanations.group_of.get(job_id)
         if job and group and not job.run:
             with quarantine.contained(txn, "job", job_id):
                 if (changed := lifecycle.accruing(job, txn.now, not group.ineligible)) is not job:

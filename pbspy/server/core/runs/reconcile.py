@@ -41,7 +41,8 @@ class Reunion(NamedTuple):
 
 def on_hello(txn: Txn, hello: Hello, software: Software = THIS_SOFTWARE) -> Reunion | None:
     """If something is left, go on with `reconcile` before hearing any more from this MOM."""
-    state, name = txn.state, hello.name
+    state = txn.state
+    name = hello.name
     if name not in state.nodes_of_mom:
         raise PbsError(errors.UNKNOWN_NODE).about(name)
     known = state.moms.get(name) or Mom(name, spool_id=hello.spool_id)
@@ -60,7 +61,9 @@ def on_hello(txn: Txn, hello: Hello, software: Software = THIS_SOFTWARE) -> Reun
 
 
 def reconcile(txn: Txn, reunion: Reunion) -> Reunion | None:
-    state, hello, name = txn.state, reunion.hello, reunion.hello.name
+    state = txn.state
+    hello = reunion.hello
+    name = reunion.hello.name
     for _ in txn.portion(range(len(reunion.testimonies))):
         _hear(txn, name, reunion.testimonies.popleft())
     if reunion.testimonies:
@@ -98,7 +101,8 @@ def hear_again(txn: Txn) -> None:
 
 
 def _hear(txn: Txn, mom: str, testimony: Testimony) -> None:
-    state, run = txn.state, testimony.run
+    state = txn.state
+    run = testimony.run
     if state.arrears.unheard and (earlier := txn.pop_item(state.arrears.unheard, (mom, run))):
         in_hello = testimony.in_hello or earlier[0].in_hello
         testimony = testimony._replace(
@@ -183,7 +187,8 @@ def give_up_on_absent(txn: Txn) -> None:
 
 def _overdue(txn: Txn) -> Iterator[tuple[str, RunId]]:
     """The runs that have waited long enough for a MOM."""
-    state, limit = txn.state, txn.state.server.node_fail_requeue
+    state = txn.state
+    limit = txn.state.server.node_fail_requeue
     for mom in sorted(state.absent_since.keys() & state.jobs_of_mom.keys()):
         waited = _absent_for(txn, mom)
         # PBS reads 0 as "never" and a negative time as "at once".

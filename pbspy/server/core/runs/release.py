@@ -48,8 +48,10 @@ def release(txn: Txn, caller: Caller, job_id: str, names: list[str], keep: str =
 
 def _without(run: Run, names: list[str]) -> Placement:
     """What each chunk keeps, which may be nothing."""
-    first, named = run.seats[0].host, set(names)
-    groups, position = [], 0
+    first = run.seats[0].host
+    named = set(names)
+    groups = []
+    position = 0
     for shares, count in alike(run.placement):
         groups.append((shares, run.seats[position].host, count))
         position += count
@@ -77,7 +79,8 @@ def _all_but(state: State, run: Run, keep: str) -> Placement:
     left = deque([(shares, [position for position, _ in group][::-1]) for shares, group in groups])
     passed_over = 0
     for chunk in parse_select(keep, state.catalog):
-        wanted, unsuitable = chunk.count, []
+        wanted = chunk.count
+        unsuitable = []
         while wanted and left:
             shares, positions = left[0]
             if not _suits(state, chunk, shares):
@@ -103,7 +106,8 @@ def _all_but(state: State, run: Run, keep: str) -> Placement:
 
 
 def _suits(state: State, chunk: Chunk, shares: tuple[Share, ...]) -> bool:
-    has, node = sum_of(share.resources for share in shares), state.nodes[shares[0].node]
+    has = sum_of(share.resources for share in shares)
+    node = state.nodes[shares[0].node]
     return all(
         amount(has.get(name)) >= amount(value)
         if state.catalog[name].counted_on_nodes

@@ -121,7 +121,8 @@ def _check_ledger(state: State, job: Job, claim: HeldResources, in_maintenance: 
         if ledger.active_on_host[host]:
             raise PbsError(errors.RESOURCES_UNAVAILABLE, hint=f"{host} cannot be shared")
     reserved.check_start(state, job, claim)
-    own, queue = kept.on_server if kept else {}, state.queues[job.queue]
+    own = kept.on_server if kept else {}
+    queue = state.queues[job.queue]
     _check_free("the server", claim.on_server, state.server.resources_available, ledger.on_server, own)
     _check_free(queue.name, claim.on_server, queue.resources_available, ledger.in_queue[queue.name], own)
 

@@ -105,7 +105,8 @@ def follow(txn: Txn, event: JobNews) -> None:
 
 def _signalling(state: State, caller: Caller, job_id: str, name: str) -> Errand:
     """Of an array, the subjobs that are in the wrong state for it are passed over."""
-    jobs, word = _reachable(state, caller, job_id), name.lower()
+    jobs = _reachable(state, caller, job_id)
+    word = name.lower()
     if word in ("0", "null", "signull"):  # which only asks whether the job runs
         return Errand([], _has_processes, lambda txn, job: None)
     if word not in _SUSPENSIONS:
@@ -172,7 +173,8 @@ def _resume_when_possible(txn: Txn, job: Job) -> None:
 
 def _admin_resume(txn: Txn, job: Job) -> None:
     """At once if nothing speaks against it, for the scheduler keeps off nodes that are in maintenance."""
-    state, obstacle = txn.state, "the scheduler must check its run limits"
+    state = txn.state
+    obstacle = "the scheduler must check its run limits"
     if not (_has_run_limits(state.server) or _has_run_limits(state.queues[job.queue])):
         try:
             resume(txn, job)

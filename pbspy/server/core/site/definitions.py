@@ -239,7 +239,8 @@ def _changed(resource: Resource, changes: Sequence[Change]) -> Resource:
 
 
 def _contradiction(resource: Resource) -> str:
-    flags, subject = set(resource.flags), f'on resource "{resource.name}"'
+    flags = set(resource.flags)
+    subject = f'on resource "{resource.name}"'
     if flags & set("nfq") and not resource.numeric:
         return f"flag 'n', 'f', or 'q' {subject} which is type string, string_array, or boolean"
     if flags >= set("ir"):

@@ -44,7 +44,8 @@ def new_server(name: str) -> Server:
 
 def set_server(txn: Txn, caller: Caller, changes: Sequence[Change]) -> None:
     require(caller, Role.OPERATOR)
-    state, old = txn.state, txn.state.server
+    state = txn.state
+    old = txn.state.server
     server = SERVER_ATTRIBUTES.apply(old, changes, caller.role, state.catalog)
     # Each of these leads to root, which being a manager does not.
     is_root = owns_server(state, caller.user, caller.host)

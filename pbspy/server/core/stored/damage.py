@@ -80,7 +80,8 @@ def check_numbers(state: State, last_finished: int | None) -> None:
     numbers += [name.number for name in map(JobName.parse, names) if name]
     if last_finished is not None:
         numbers.append(last_finished)
-    last, place = max(numbers, default=-1), ("numbers", Numbers().name)
+    last = max(numbers, default=-1)
+    place = ("numbers", Numbers().name)
     if state.numbers.reserved <= last:
         state.set(*place, None)
         state.damage.setdefault(place, MissingRow(f"it must lie beyond the number {last}"))

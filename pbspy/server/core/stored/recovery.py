@@ -74,7 +74,8 @@ def go_on_from(txn: Txn, caller: Caller, aside: Quarantine, number: int) -> None
 
 def release_holds(txn: Txn, caller: Caller, job_id: str, letters: str) -> None:
     """`qrls`. Lifting the hold of a quarantine does not overrule the job's dependencies."""
-    aside, letters = find(txn.state, "job", job_id), parse_holds(letters)
+    aside = find(txn.state, "job", job_id)
+    letters = parse_holds(letters)
     if aside and "s" in letters and (job := txn.state.jobs.get(aside.key)):
         require(caller, Role.MANAGER)
         _release_job(txn, aside, "".join(letter for letter in job.holds if letter not in letters))
@@ -84,7 +85,9 @@ def release_holds(txn: Txn, caller: Caller, job_id: str, letters: str) -> None:
 
 def remove(txn: Txn, caller: Caller, aside: Quarantine) -> None:
     """The owner of a job or a reservation may do it too."""
-    state, kind, key = txn.state, aside.kind, aside.key
+    state = txn.state
+    kind = aside.kind
+    key = aside.key
     if kind == "job" and key in state.jobs:
         require_control(caller, state.jobs[key])
     elif kind == "reservation" and key in state.reservations:
@@ -146,7 +149,8 @@ def _release_job(txn: Txn, aside: Quarantine, holds: str) -> None:
 
 
 def _remove_job(txn: Txn, caller: Caller, job_id: str) -> None:
-    state, name = txn.state, JobName.parse(job_id)
+    state = txn.state
+    name = JobName.parse(job_id)
     with suppress(PbsError):
         if job_id in state.jobs and _goes_well(txn, partial(delete.delete, txn, caller, job_id, force=True)):
             return

@@ -63,7 +63,8 @@ def clear(state: State, job: Job, now: int) -> Cleared:
     if not state.server.scheduling:
         cause = WaitCause("scheduling", "Scheduling is switched off")
         cleared.note(cause, Role.OPERATOR, "qmgr", "-c", "set server scheduling = true")
-        cleared.server, cleared.eligible_at = replace(state.server, scheduling=True), None
+        cleared.server = replace(state.server, scheduling=True)
+        cleared.eligible_at = None
     return cleared
 
 
@@ -77,7 +78,8 @@ def _suspension(state: State, cleared: Cleared) -> None:
     cleared.note(
         WaitCause("suspended", "It was suspended with qsig"), Role.OPERATOR, "qsig", "-s", signal, job.id
     )
-    cleared.job, cleared.eligible_at = replace(job, run=replace(job.run, suspended_by="scheduler")), None
+    cleared.job = replace(job, run=replace(job.run, suspended_by="scheduler"))
+    cleared.eligible_at = None
     if job.run.suspended_by == "admin":
         names = set(nodes_of(job.run.placement))
         cleared.nodes = tuple(replace(state.nodes[name], maintenance=False) for name in names)
@@ -103,7 +105,8 @@ def _dependencies(state: State, cleared: Cleared) -> None:
             cleared.causes.append(cause)
             cleared.curable = False
         array = None if job.array is None else replace(job.array, blocked=IndexSet())
-        cleared.job, cleared.eligible_at = replace(job, depend=(), dependent=False, array=array), None
+        cleared.job = replace(job, depend=(), dependent=False, array=array)
+        cleared.eligible_at = None
 
 
 def _start_time(cleared: Cleared, now: int) -> None:
@@ -181,7 +184,8 @@ def _queue(state: State, cleared: Cleared, now: int) -> None:
         cleared.note(
             WaitCause("queue", f"The queue {queue.name} is stopped"), Role.OPERATOR, "qstart", queue.name
         )
-        cleared.queues, cleared.eligible_at = (replace(queue, started=True),), None
+        cleared.queues = (replace(queue, started=True),)
+        cleared.eligible_at = None
 
 
 def _not_open(state: State, reservation: Reservation) -> WaitCause:

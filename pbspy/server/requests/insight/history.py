@@ -48,7 +48,9 @@ class SummaryPayload(Payload, frozen=True):
 
 async def page(session: Session, asked: HistoryPayload) -> HistoryAnswer:
     """A page may be short or empty, if few jobs match; only a `next` of null ends the history."""
-    server, caller, archive = session.state.server, session.caller, session.site.archive
+    server = session.state.server
+    caller = session.caller
+    archive = session.site.archive
     if not server.job_history_enable:
         raise PbsError(errors.NO_HISTORY)
     restricted = not sees_all_jobs(session.state, caller)
@@ -107,7 +109,9 @@ def outcome_of(job: Job) -> Literal["ok", "failed", "deleted"] | None:
 
 def row_of(job: Job) -> HistoryRow:
     """Times are seconds, since the epoch or in all; memory is bytes."""
-    run, array, asked = job.run, job.array, job.resources
+    run = job.run
+    array = job.array
+    asked = job.resources
     used = run.resources_used() if run else {}
     started = array.started if array else None
     if run:

@@ -30,8 +30,10 @@ async def excerpt(session: Session, asked: OutputPayload) -> OutputAnswer:
     letter = "o" if asked.stream == "stdout" else "e"
     reply = _whereabouts(job, letter if job.join == "n" else job.join[0])
     if job.run and not job.finished:
-        mom, moms = job.run.first_mom, session.services.moms
-        link, offset = moms.links.get(mom), asked.offset if asked.attempt == job.attempts else 0
+        mom = job.run.first_mom
+        moms = session.services.moms
+        link = moms.links.get(mom)
+        offset = asked.offset if asked.attempt == job.attempts else 0
         found = link and await moms.excerpts.fetch(mom, link.send, job.run_id, "oe".index(letter), offset)
         if not found:
             reply["problem"] = f"the MOM of {mom} does not answer"

@@ -88,7 +88,8 @@ async def overview(session: Session, asked: OverviewPayload) -> OverviewAnswer:
 
 async def share(session: Session, asked: SharePayload) -> ShareAnswer:
     """The standing that a job of the caller's would have; null unless fairshare orders jobs."""
-    user, queue = session.caller.user, session.state.server.default_queue or ""
+    user = session.caller.user
+    queue = session.state.server.default_queue or ""
     account = await session.services.accounts.find(user)
     group = account.group if account else ""
     job = Job(id="", number=0, owner=user, user=user, group=group, queue=queue, project=asked.project)
@@ -119,7 +120,9 @@ async def survey(
     state: State, nodes: Sequence[Node], classify: Callable[[Node], str]
 ) -> tuple[dict[str, ResourceUse], Counter[str]]:
     """`usage_of` any number of nodes, and how many there are of each class."""
-    usage, classes, pace = usage_of(state, ()), Counter[str](), Pace()
+    usage = usage_of(state, ())
+    classes = Counter[str]()
+    pace = Pace()
     for at in range(0, len(nodes), _NODES_AT_ONCE):
         await pace.keep()
         some = nodes[at : at + _NODES_AT_ONCE]

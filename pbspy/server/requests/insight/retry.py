@@ -85,9 +85,11 @@ def _attributes(state: State, job: Job) -> dict[str, str]:
 def _paths(job: Job) -> list[str]:
     """A path that was made from the job's number is to be made from the new one."""
     default = with_paths(replace(job, output_path="", error_path=""))
-    suffix, number = "", job.id
+    suffix = ""
+    number = job.id
     if job.array or job.index is not None:
-        suffix, number = "" if job.array else ".^array_index^", job.script_id.replace("[]", "[^array_index^]")
+        suffix = "" if job.array else ".^array_index^"
+        number = job.script_id.replace("[]", "[^array_index^]")
     return [
         "" if path == usual + suffix else path.replace(number, "${PBS_JOBID}")
         for path, usual in ((job.output_path, default.output_path), (job.error_path, default.error_path))

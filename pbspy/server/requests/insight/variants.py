@@ -54,7 +54,8 @@ async def ladders(state: State, job: Job) -> tuple[list[list[Variant]], bool]:
     size = len(msgspec.msgpack.encode(job))
     if size > LARGEST_JOB:
         return [], False
-    catalog, pace = state.catalog, Pace()
+    catalog = state.catalog
+    pace = Pace()
     made: defaultdict[int, list[Variant]] = defaultdict(list)
     attempts = _attempts(state, job)
     for _ in range(ALL_VARIANTS // size):

@@ -93,7 +93,8 @@ async def _explain(session: Session, job: Job) -> WhyAnswer:
         causes = [*cleared.causes, WaitCause("scheduling", silence[0].upper() + silence[1:])]
         return _report(job, "waiting", causes) | {"complete": False}
     ladders, findings = await _ask(session, cleared)
-    causes, queue = list(cleared.causes), session.state.queues.get(cleared.job.queue)
+    causes = list(cleared.causes)
+    queue = session.state.queues.get(cleared.job.queue)
     if any(cause.kind == "reservation" for cause in causes):
         findings = _before_its_reservation(cleared, findings)
         if findings.never:
@@ -135,7 +136,8 @@ def _before_its_reservation(cleared: Cleared, findings: Findings) -> Findings:
 
 
 async def _ask(session: Session, cleared: Cleared) -> tuple[list[list[Variant]], Findings]:
-    scheduler, job = session.services.scheduler, cleared.job
+    scheduler = session.services.scheduler
+    job = cleared.job
     async with scheduler.inquiries.turn_of(session.caller.user):
         # Only here: a question that was given up later would free its turn, but not the scheduler's copy.
         if session.connection.ended:
@@ -154,7 +156,8 @@ async def _ask(session: Session, cleared: Cleared) -> tuple[list[list[Variant]],
 
 def _obstacle(session: Session, obstacle: Obstacle) -> WhyObstacle:
     state = session.state
-    job, reservation = state.jobs.get(obstacle.id), state.reservations.get(obstacle.id)
+    job = state.jobs.get(obstacle.id)
+    reservation = state.reservations.get(obstacle.id)
     if reservation:
         return _shown(obstacle, obstacle.id, reservation.owner)
     if job and obstacle.kind == "running job":
@@ -173,7 +176,8 @@ def _shown(obstacle: Obstacle, its_id: str | None, user: str | None) -> WhyObsta
 
 def _remedies(cleared: Cleared, ladders: list[list[Variant]], findings: Findings) -> list[WhyRemedy]:
     """The smallest first. Each is all that it takes."""
-    cures, options = findings.cures, list[list[RemedyStep]]()
+    cures = findings.cures
+    options = list[list[RemedyStep]]()
     if findings.nodes_now and cleared.steps:
         options.append([])
     found = [ladder[rung] for ladder, rung in zip(ladders, cures.rungs, strict=False) if rung is not None]

@@ -33,8 +33,10 @@ Shares = list[tuple[str, float]]
 
 
 async def snapshot(session: Session, _: None) -> BoardAnswer:
-    state, now = session.state, int(time.time())
-    nodes, pace = list(state.nodes.values()), Pace()
+    state = session.state
+    now = int(time.time())
+    nodes = list(state.nodes.values())
+    pace = Pace()
     rows = await pace.gather(_lane(state, node) for node in nodes)
     lanes = {node.name: lane for lane, node in enumerate(nodes)}
     running = _visible(session, state.ledger.claims)
@@ -84,7 +86,8 @@ def _running(state: State, job: Job, lanes: Lanes) -> Iterator[BoardBar]:
 
 
 def _planned(session: Session, lanes: Lanes) -> Iterator[BoardBar]:
-    state, estimates = session.state, session.state.explanations.estimates
+    state = session.state
+    estimates = session.state.explanations.estimates
     plans = {job_id: each for job_id, each in estimates.items() if "start_time" in each}
     starts = {job_id: int(amount(each["start_time"])) for job_id, each in plans.items()}
     for job in heapq.nsmallest(MAX_PLANNED, _visible(session, plans), key=lambda job: starts[job.id]):

@@ -46,7 +46,9 @@ async def one(session: Session, job_id: str) -> LiveJobRow:
 
 
 def summary(state: State, job: Job) -> LiveJobRow:
-    run, array, resources = job.run, job.array, job.resources
+    run = job.run
+    array = job.array
+    resources = job.resources
     estimate = state.explanations.estimates.get(job.id) or job.estimated
     estimated_start = None
     started: int | None
@@ -89,7 +91,9 @@ def _why_it_waits(state: State, job: Job) -> str | None:
 
 def _sieve(session: Session, search: JobPagePayload) -> Sieve:
     """One pass for each condition that is given: several times faster than a predicate for each job."""
-    caller, text, states = session.caller, search.text.lower(), set(search.state)
+    caller = session.caller
+    text = search.text.lower()
+    states = set(search.state)
     sees_all = sees_all_jobs(session.state, caller)
 
     def sieve(jobs: list[Job]) -> list[Job]:
@@ -109,9 +113,11 @@ def _sieve(session: Session, search: JobPagePayload) -> Sieve:
 async def _live(
     session: Session, search: JobPagePayload, sieve: Sieve
 ) -> tuple[list[Job], JobPlace | None, int]:
-    everything, total = list(session.state.jobs.values()), 0
+    everything = list(session.state.jobs.values())
+    total = 0
     first: list[Job] = []  # one more than the page, to know whether another follows
-    least, most = search.after[0], LARGEST
+    least = search.after[0]
+    most = LARGEST
     for at in range(0, len(everything), JOBS_PER_TURN):
         matching = sieve(everything[at : at + JOBS_PER_TURN])
         total += len(matching)

@@ -13,7 +13,8 @@ from pbspy.server.session import Session
 
 
 async def snapshot(session: Session, _: None) -> MetricsAnswer:
-    state, timings = session.state, session.site.timings
+    state = session.state
+    timings = session.site.timings
     usage, conditions = await survey(state, list(state.nodes.values()), partial(condition, state))
     return {
         "scheduler": session.services.scheduler.connected,

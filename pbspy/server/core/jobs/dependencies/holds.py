@@ -17,7 +17,8 @@ from pbspy.server.core.txn import Txn
 
 def is_held_back(state: State, job: Job) -> bool:
     """`job` need not be stored yet. `aftercorr` holds back subjobs, and not the array."""
-    waits, stored = state.waits, state.jobs.get(job.id)
+    waits = state.waits
+    stored = state.jobs.get(job.id)
     if any(each.kind != "aftercorr" for each in job.depend) or _has_lost_its_turn(state, job):
         return True
     if job.id in waits.pages:

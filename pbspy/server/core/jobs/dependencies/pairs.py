@@ -37,13 +37,15 @@ def previewed(state: State, job: Job) -> Job:
 
 def pair(txn: Txn, job_id: str, partner_id: str, indices: IndexSet | None) -> None:
     """Look at the subjobs with those indices, or at all."""
-    job, partner = txn.state.jobs[job_id], known(txn.state, partner_id)
+    job = txn.state.jobs[job_id]
+    partner = known(txn.state, partner_id)
     if not (job.array and partner and partner.array):
         return
     if indices is not None:
         _pair(txn, job, partner, indices)
         return
-    mine, theirs = job.array, partner.array
+    mine = job.array
+    theirs = partner.array
     *parts, last = windows(mine.blocked, mine.deleted, theirs.pending, theirs.failed, theirs.deleted)
     for part in parts:
         add_fanout(txn, job_id, Pairing(partner_id, part))
@@ -72,7 +74,8 @@ def free_if_unpaired(txn: Txn, job: Job) -> Job:
 
 def _pair(txn: Txn, job: Job, partner: Job, indices: IndexSet) -> None:
     assert job.array and partner.array
-    array, waiting = job.array, job.array.blocked & indices
+    array = job.array
+    waiting = job.array.blocked & indices
     lost = _unsuccessful(partner.array, waiting)
     # While other conditions hold the whole array back, none is freed: that is looked at when they are met.
     freed = IndexSet() if job.dependent else _with_all_partners_done(txn, job, waiting - lost)

@@ -34,7 +34,8 @@ def search(state: State, job: Job, targets: Targets) -> Iterator[None]:
 
 
 def _walk(origin: str, neighbours: Callable[[str], Iterator[str]]) -> Iterator[None]:
-    seen, ahead = set(), [origin]
+    seen = set()
+    ahead = [origin]
     while ahead:
         point = ahead.pop()
         for other in neighbours(point):
@@ -58,8 +59,10 @@ class _Web:
         self._later = dict.fromkeys(map(_start_of, chain.from_iterable(targets.before.values())))
 
     def awaited_by(self, point: str) -> Iterator[str]:
-        state, job_id = self._state, point.removeprefix(_START)
-        job, array_id = state.jobs.get(job_id), _array_of(job_id)
+        state = self._state
+        job_id = point.removeprefix(_START)
+        job = state.jobs.get(job_id)
+        array_id = _array_of(job_id)
         if point == self._start:
             yield from self._earlier
         if point in self._later:
@@ -79,7 +82,8 @@ class _Web:
             yield from self._partners(array_id, _brackets(job_id))
 
     def waiting_for(self, point: str) -> Iterator[str]:
-        waits, job_id = self._state.waits, point.removeprefix(_START)
+        waits = self._state.waits
+        job_id = point.removeprefix(_START)
         array_id = _array_of(job_id)
         if point in self._earlier:
             yield self._start

@@ -16,7 +16,8 @@ from pbspy.server.core.txn import PORTION, Txn
 
 def grouped(txn: Txn, job: Job, other_ids: Collection[str]) -> Job:
     """The job, to be stored by the caller, in one group with those others and all that are in theirs."""
-    state, index = txn.state, txn.state.fanout_index
+    state = txn.state
+    index = txn.state.fanout_index
     groups = {state.jobs[each].runone for each in other_ids if each in state.jobs} | {job.runone}
     found = sorted(group for group in groups if group is not None)
     if any(Line(group, True) in index.lines for group in found) or not index.named.keys().isdisjoint(

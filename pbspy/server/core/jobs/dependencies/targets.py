@@ -79,7 +79,8 @@ class Targets:
             self.runone[target] = None
 
     def _add_partner(self, job: Job, other: Job, name: JobName) -> None:
-        mine, theirs = job.array, other.array
+        mine = job.array
+        theirs = other.array
         if not (mine and theirs and name.index is None and _covers(other, job)):
             hint = "aftercorr ties an array to another one that has all of its indices"
             raise PbsError(errors.BAD_DEPENDENCY, hint=hint)
@@ -115,7 +116,8 @@ def _has(whole: Job, name: JobName) -> bool:
 
 def _covers(other: Job, job: Job) -> bool:
     assert job.array and other.array
-    mine, theirs = job.array.indices, other.array.indices
+    mine = job.array.indices
+    theirs = other.array.indices
     return mine == theirs or len(mine & theirs) == len(mine)
 
 

@@ -64,7 +64,8 @@ _PROCEDURES: dict[type[steps.Step], Procedure] = {
 
 def events(txn: Txn) -> Iterator[JobNews]:
     """A transaction's events. Once those are used up, the fanouts that it added are begun, and add more."""
-    untried, given = txn.state.fanout_index.untried, 0
+    untried = txn.state.fanout_index.untried
+    given = 0
     while given < len(txn.events) or untried:
         if given < len(txn.events):
             yield txn.events[given]
@@ -80,7 +81,8 @@ def events(txn: Txn) -> Iterator[JobNews]:
 
 def carry_on(txn: Txn) -> None:
     """The timed rule. The lines take turns, so that a long fanout does not keep a short one waiting."""
-    lines, stuck = txn.state.fanout_index.lines, 0
+    lines = txn.state.fanout_index.lines
+    stuck = 0
     while len(lines) > stuck:
         if txn.is_full:
             txn.unfinished = True
@@ -107,7 +109,8 @@ def _next_in(state: State, line: Line) -> Fanout | None:
 
 
 def _work_on(txn: Txn, fanout: Fanout) -> None:
-    state, procedure = txn.state, _PROCEDURES[type(fanout.step)]
+    state = txn.state
+    procedure = _PROCEDURES[type(fanout.step)]
     with contained(txn, "fanout", fanout.id):
         members = state.fanout_index.members.get(fanout.position)
         if members is None:
