@@ -148,7 +148,12 @@ def _changes(result: HookResult) -> Iterator[tuple[str, object]]:
 
 def _test(options: argparse.Namespace, qsub: list[str]) -> int:
     event, result = asyncio.run(_try_in_worker(options, qsub))
-    verdict = "failed" if result.traceback else "accepted" if result.accepted else "rejected"
+    if result.traceback:
+        verdict = "failed"
+    elif result.accepted:
+        verdict = "accepted"
+    else:
+        verdict = "rejected"
     print(f"{event}: {verdict}" + (f": {result.rejection}" if result.rejection else ""))
     sections = {
         "changes": [
@@ -160,7 +165,7 @@ def _test(options: argparse.Namespace, qsub: list[str]) -> int:
     for title, lines in sections.items():
         if lines:
             print("\n  ".join([f"{title}:", *lines]).encode(errors="backslashreplace").decode())
-    return 2 if result.traceback else 0 if result.accepted else 1
+    return {"accepted": 0, "rejected": 1, "failed": 2}[verdict]
 
 
 def _list(options: argparse.Namespace) -> int:

@@ -223,9 +223,10 @@ def _report(home: Home, nodes: Nodes, started: Started) -> None:
     print(
         f"Started {', '.join(daemon.name for daemon in started)}." if started else "All daemons are running."
     )
+    noun = "nodes" if nodes.number > 1 else "node"
     print(
         f"Cluster {conf['PBS_SERVER']} is up in {home.path}, on port {conf['PBS_BATCH_SERVICE_PORT']}, with "
-        f"{nodes.number} node{'s' * (nodes.number > 1)} of {nodes.ncpus} cpus and {nodes.mem}."
+        f"{nodes.number} {noun} of {nodes.ncpus} cpus and {nodes.mem}."
     )
     if Path(find_conf()).resolve() != home.conf_file:
         print(f"To use it: export PBS_CONF_FILE={shlex.quote(str(home.conf_file))}")

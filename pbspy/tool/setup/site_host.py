@@ -70,11 +70,13 @@ def write_conf(home: Home, values: dict[str, str]) -> None:
 
 def install_units(home: Home, *names: str) -> bool:
     """False on a host without systemd."""
-    for name in names if UNITS_FOLDER.is_dir() else ():
+    if not UNITS_FOLDER.is_dir():
+        return False
+    for name in names:
         text = (resources.files("pbspy.tool.setup") / "units" / f"{name}.service").read_text()
         text = text.replace("@HOME@", str(home.path)).replace("@BIN@", str(scripts_folder()))
         replace_file(UNITS_FOLDER / f"{name}.service", text, 0o644)
-    return UNITS_FOLDER.is_dir()
+    return True
 
 
 def how_to_start(has_systemd: bool, *units: str) -> str:

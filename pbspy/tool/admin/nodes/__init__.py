@@ -17,12 +17,13 @@ def named_nodes(client: Client, patterns: Sequence[str]) -> list[str]:
     for node in found:
         nodes.setdefault(node.as_dict().get("resources_available.host", node.name), []).append(node.name)
     nodes = {node.name: [node.name] for node in found} | nodes
+    names: list[str] = []
     try:
-        names = [
-            name
-            for pattern in patterns
-            for name in ([pattern] if pattern in nodes else expand_hosts(pattern))
-        ]
+        for pattern in patterns:
+            if pattern in nodes:
+                names.append(pattern)
+            else:
+                names.extend(expand_hosts(pattern))
     except ValueError as error:
         raise SubcommandFailure(str(error)) from None
     if unknown := [name for name in names if name not in nodes]:
