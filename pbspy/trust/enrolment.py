@@ -62,7 +62,7 @@ class JoinToken(NamedTuple):
         return cls(role, servers, pin_of(authority), secrets.token_hex(16))
 
     @classmethod
-    def parse(cls, text: str) -> "Token | None":
+    def parse(cls, text: str) -> "JoinToken | None":
         found = _TOKEN.fullmatch("".join(text.removeprefix("\ufeff").lower().split()))
         if not found or int(found[3]) > 65535:
             return None

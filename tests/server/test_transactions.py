@@ -20,7 +20,7 @@ CORE_READERS = {"earlier_format.rows_changed_with"}
 MUTATORS = {"add", "append", "clear", "discard", "extend", "pop", "popitem", "popleft", "remove", "set"}
 MUTATORS |= {"setdefault", "update"}
 # These build the state, before its first rule.
-BUILDERS = {"loading.py": "*", "main.py": "_lead", "core/stored/damage.py": "stand_in check_numbers"}
+BUILDERS = {"commits/loading.py": "*", "main.py": "_lead", "core/stored/damage.py": "stand_in check_numbers"}
 CACHES = {"settled"}
 
 
