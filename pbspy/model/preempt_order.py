@@ -28,7 +28,7 @@ def _letters(order: str, job: Job, now: int) -> str:
         return letters
     percent_left = 0.0
     if job.walltime > 0:
-        percent_left = 100 - 100 * (now - job.run.started) / job.walltime
+        percent_left = 100 - 100 * job.run.time_run(now) / job.walltime
     for percent, later in zip(rest[::2], rest[1::2], strict=False):
         if percent_left <= int(percent):
             letters = later

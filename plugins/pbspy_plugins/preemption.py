@@ -113,7 +113,11 @@ class Preemption:
             running = (cluster.running[job.id] for other, job in self._ranked if other > level)
             if leaving := [Victim(job, "requeue") for job in running if job.run and job.run.stopping]:
                 return leaving
-        return _offered(shape.job, level, self._ranked, cluster)
+        offered = _offered(shape.job, level, self._ranked, cluster)
+        if shape.forced and (array := shape.job.array_id):
+            # As in PBS, qrun of a subjob lifts its whole array above the other jobs.
+            return (victim for victim in offered if victim.job.array_id != array)
+        return offered
 
 
 def _started(job: Job) -> int:

@@ -15,5 +15,5 @@ def expected_duration(job: Job, cluster: Cluster) -> int | None:
     if "soft_walltime" not in job.resources:
         return None
     soft = max(1, int(amount(job.resources["soft_walltime"])))
-    elapsed = max(0, cluster.now - job.run.started) if job.run and job.run.holds_nodes else 0
+    elapsed = job.run.time_run(cluster.now) if job.run and job.run.holds_nodes else 0
     return (elapsed // soft + 1) * soft

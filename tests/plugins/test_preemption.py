@@ -183,3 +183,38 @@ def test_whoever_is_over_a_soft_limit_gives_way_until_within_it(order, state):
     if site.job(greedy[1]).run.stopping:
         site.let_go(greedy[1])
     assert site.states(*greedy, *modest) == f"R{state}RQ"
+
+
+@pytest.mark.parametrize(
+    ("config", "scheduler"),
+    [("", {"sched_preempt_enforce_resumption": True}), ("strict_ordering: true", {})],
+)
+def test_a_job_that_was_already_waiting_does_not_delay_the_one_just_suspended(config, scheduler):
+    site = express_site(config=config, **scheduler)
+    big = run(site, NODE, walltime=50)
+    long, short = site.submit(walltime=1000), site.submit(walltime=90)
+    assert site.states(long, short) == "QQ"
+    urgent = site.submit(queue="express", walltime=100)
+    assert site.states(big, urgent, long, short) == "SRQR"
+    site.finish(urgent, short)
+    assert site.states(big, long) == "RQ"
+
+
+def test_qrun_of_a_subjob_spares_the_rest_of_its_array():
+    site = express_site()
+    plain = run(site, "1:ncpus=2")
+    site.submit("1:ncpus=2", indices="1-3")
+    site.cycle()
+    assert site.ask("run", "2[2].svr").start
+    assert site.states(plain, "2[1].svr", "2[2].svr") == "SRR"
+
+
+def test_time_spent_suspended_counts_neither_for_preempt_order_nor_for_soft_walltime():
+    site = express_site(preempt_order="S 50 D")
+    victim = run(site, NODE, walltime=100, soft_walltime=30)
+    for _ in range(2):
+        urgent = site.submit(NODE, queue="express")
+        assert site.states(urgent, victim) == "RS"
+        site.advance(70)
+        site.finish(urgent)
+        assert site.job(victim).estimated == {"soft_walltime": 30}

@@ -302,6 +302,8 @@ class Cycle:
             yield preempt(mirror, victim)
         if not clearance.slow_victims:
             mirror.settle()
+            for victim in clearance.victims:
+                self._give_turn(victim.job.id)
             while self._skipped:  # More may have come free than this job needs.
                 self._turns.push(self._skipped.pop())
             return candidate.now() or Slot(mirror.now, candidate.length, clearance.fit)
@@ -311,6 +313,12 @@ class Cycle:
         self._memory.owed.add(candidate.job.id)
         candidate.shape.verdict = _PREEMPTING
         return None
+
+    def _give_turn(self, suspended: str) -> None:
+        """In this very cycle, so that it is planned before later jobs take what it has freed."""
+        if waiting := self._mirror.known_jobs.backlog.jobs.get(suspended):
+            _, shape = waiting
+            self._turns.push(shape)
 
 
 def start(mirror: Mirror, candidate: Candidate, slot: Slot) -> StartJob | Resume:
