@@ -358,6 +358,10 @@ class Hooks:
         """It has entered `cluster.running`: this cycle started or resumed it, or it was found running."""
 
     @_hookspec
+    def job_planned(self, job: Job, cluster: Cluster) -> bool | None:
+        """It is a top job in this cycle. True if that has made a sort key grow, as a start may."""
+
+    @_hookspec
     def job_stopped(self, job: Job, cluster: Cluster) -> None:
         """It has left `cluster.running`. Each `job_started` is undone by one of these, with the same
         queue, owner and resources; a running job that is altered stops and starts again."""

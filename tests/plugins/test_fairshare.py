@@ -183,3 +183,16 @@ def test_pbsfs_draws_the_tree_and_forgets_strangers(folder, pbsfs):
     assert pbsfs("-g", "dave", status=1) == "Fairshare Entity dave does not exist.\n"
     assert "is a group" in pbsfs("-s", "science", "1", status=1)
     assert "'lots' is not a number" in pbsfs("-s", "bob", "lots", status=1)
+
+
+def test_planned_starts_are_shared_out_as_real_ones_are_and_cost_nothing(folder):
+    site = make_site(folder, config="fair_share: true\nstrict_ordering: true")
+    site.set_server(backfill_depth=3)
+    site.submit("1:ncpus=4", user="carol", walltime=600)
+    site.cycle()
+    jobs = [site.submit("1:ncpus=4", user=user, walltime=600) for user in ["alice"] * 3 + ["bob"] * 2]
+    for _ in range(2):
+        assert [site.estimate(job) for job in jobs] == [600, 1800, None, 1200, None]
+        site.node("n1")
+    site.advance(10)
+    assert not (folder / "usage.json").exists()

@@ -275,6 +275,8 @@ class Cycle:
         if backfill is None or self._must_resume(candidate.job):
             return
         self._plans.count(candidate.job.queue, backfill)
+        if any(self._policies.answers("job_planned", candidate.job, self._view)):
+            self._turns.note_start()
         if self._plans.has_room(candidate.job.queue, backfill):
             if shape.seek(shape.passed + 1):
                 self._turns.push(shape)

@@ -76,6 +76,7 @@ def checked_set(pair: Any) -> tuple[str, api.NodeSet]:
 CHECKS: dict[str, Callable[[Any], Any]] = {
     "settings": partial(_list_of, partial(_of, api.Setting | api.ConfigFile)),
     "is_prime": partial(_of, bool),
+    "job_planned": partial(_of, bool),
     "job_fields": partial(_list_of, partial(_of, str)),
     "job_terms": partial(_of, Mapping),
     "sort_keys": partial(_list_of, _sort_key),

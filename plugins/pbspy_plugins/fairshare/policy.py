@@ -32,6 +32,7 @@ class Fairshare:
         self._enforcing = False  # jobs without shares are refused, and there may be some
         # Until they report usage, the jobs that this cycle starts count as if they had run to their end.
         self._advances: list[tuple[str, float]] = []
+        self._with_top_jobs: list[Vertex] = []
 
     @hookimpl
     def settings(self) -> Iterable[Setting[Any] | ConfigFile[Any]]:
@@ -102,10 +103,19 @@ class Fairshare:
     @hookimpl
     def job_started(self, job: Job) -> None:
         if self._in_cycle:
-            walltime = _ASSUMED_WALLTIME if job.walltime is None else job.walltime
-            expected = {"walltime": walltime, "cput": walltime * amount(job.resources.get("ncpus"))}
-            self._advances.append((self._vertex(job).name, self._cost(expected | job.resources)))
+            self._advances.append((self._vertex(job).name, self._expected_cost(job)))
             self._standings.charge(*self._advances[-1])
+
+    @hookimpl
+    def job_planned(self, job: Job, cluster: Cluster) -> bool:
+        """Or one entity would get every planned start. No job is preempted for what is only planned."""
+        if not cluster.setting(settings.FAIR_SHARE):
+            return False
+        cost = self._expected_cost(job)
+        for vertex in self._vertex(job).path:
+            vertex.planned += cost
+            self._with_top_jobs.append(vertex)
+        return True
 
     @hookimpl
     def usage_changed(self, job: Job, cluster: Cluster) -> None:
@@ -117,6 +127,8 @@ class Fairshare:
     @hookimpl
     def end_cycle(self, cluster: Cluster) -> None:
         self._in_cycle = False
+        while self._with_top_jobs:
+            self._with_top_jobs.pop().planned = 0
         while self._advances:
             name, cost = self._advances.pop()
             self._standings.charge(name, -cost)
@@ -135,6 +147,11 @@ class Fairshare:
     @property
     def _entity(self) -> Callable[[JobShape], object]:
         return attrgetter(*[f"job.{field}" for field in self._fields])
+
+    def _expected_cost(self, job: Job) -> float:
+        walltime = _ASSUMED_WALLTIME if job.walltime is None else job.walltime
+        expected = {"walltime": walltime, "cput": walltime * amount(job.resources.get("ncpus"))}
+        return self._cost(expected | job.resources)
 
     def _cost(self, resources: Resources) -> float:
         values = {name: resources.get(name) for name in self._usage.names}

@@ -55,6 +55,7 @@ class Vertex:
     children: list["Vertex"] = field(default_factory=list)
     shares_below: int = 0
     used: float = 0  # with all that is below it
+    planned: float = 0  # likewise, for this cycle's top jobs; it counts in `rank` alone
 
     @property
     def usage(self) -> float:
@@ -101,7 +102,7 @@ class Vertex:
         # Without a tree all are under `unknown`, whose usage would change every rank at each start.
         if self.parent.parent is None and len(self.parent.children) == 1:
             return ()
-        return (*self.parent.rank, (not self.shares, self.usage / (self.shares or 1)))
+        return (*self.parent.rank, (not self.shares, (self.usage + self.planned) / (self.shares or 1)))
 
     def walk(self) -> Iterator["Vertex"]:
         """In PBS's order: the last child first."""
