@@ -6,6 +6,7 @@ from pbspy.sched.api import ConfigFile, Mistake
 from pbspy.sched.policies.config import read_config
 from pbspy.sched.testing import Site
 from pbspy_plugins.backfill import STRICT_ORDERING
+from pbspy_plugins.fairshare.settings import DECAY_TIME
 from pbspy_plugins.node_sort import NODE_SORT_KEY, Key
 
 GOOD = """# a comment
@@ -106,3 +107,25 @@ def test_an_unknown_resource_is_reported_with_its_line(policy, line):
     site.cycle()
     [problem] = site.core.problems
     assert problem.startswith(f"sched_config, line 3: {line.partition(':')[0]}: ") and "memm" in problem
+
+
+@pytest.mark.parametrize(
+    ("line", "problem"),
+    [
+        (
+            'preempt_order: "SCR"',
+            "preempt_order has no effect in this file; use qmgr's `set sched preempt_order`",
+        ),
+        ("log_filter: 3328", "log_filter has no effect in this file; use qmgr's `set sched log_events`"),
+        ("sync_time: 1:00:00", "sync_time: 1:00:00 is not supported, and has no effect"),
+    ],
+)
+def test_a_retired_key_is_reported_and_the_rest_of_the_file_counts(tmp_path, line, problem):
+    config = read(tmp_path, f"{line}\nstrict_ordering: false\n", previous=read(tmp_path, GOOD))
+    assert config.problems == [f"sched_config, line 1: {problem}"]
+    assert config.value(STRICT_ORDERING) is False
+
+
+def test_half_life_is_the_old_name_of_the_decay_time():
+    config = read_config(None, [DECAY_TIME], "half_life: 12:00:00")
+    assert (config.value(DECAY_TIME), config.problems) == (43200, [])

@@ -25,6 +25,7 @@ _OWN = RESOURCES, DISABLED
 # OpenPBS's keys for things that pbspy lacks, with the value that asks for nothing. Any other is
 # reported, but does not keep the rest of the file from counting.
 _UNSUPPORTED = {
+    "half_life": None,  # without the fairshare policy
     "provision_policy": "aggressive_provision",
     "smp_cluster_dist": "pack",
     "load_balancing": "false",
@@ -35,14 +36,38 @@ _UNSUPPORTED = {
     "resource_unset_infinite": None,
     "sort_queues": "true",
     "strict_fifo": "false",
-    "log_filter": None,
     "update_comments": "true",
     "allow_aoe_calendar": "false",
     "resv_confirm_ignore": "none",
     "max_job_check": None,
     "max_preempt_attempts": None,
     "preempt_attempts": None,
+    "sort_nodes": "true",
+    "sort_by": None,
+    "key": None,
+    "sync_time": None,
+    "susp_threshold": None,
+    "peer_translation": None,
+    "load_balancing_rr": "false",
+    "assign_ssinodes": "false",
+    "cpus_per_ssinode": None,
+    "mem_per_ssinode": None,
+    "preempt_suspend": None,
+    "preempt_checkpoint": None,
+    "preempt_requeue": None,
+    "preempt_fairshare": None,
+    "preempt_starving": None,
 }
+# Keys that have become attributes, with the object and name that qmgr takes. They are reported likewise.
+_MOVED = {
+    "preempt_order": "sched preempt_order",
+    "preempt_prio": "sched preempt_prio",
+    "preempt_queue_prio": "sched preempt_queue_prio",
+    "preempt_sort": "sched preempt_sort",
+    "log_filter": "sched log_events",
+    "node_group_key": "server node_group_key",
+}
+_RENAMED = {"half_life": "fairshare_decay_time"}
 
 
 class ConfigLine(NamedTuple):
@@ -119,12 +144,16 @@ def read_config(
 
 def _take(number: int, line: str, settings: dict[str, Setting[Any]], config: SchedConfig) -> str:
     key, value, period = _split(line)
+    if key not in settings and _RENAMED.get(key) in settings:
+        key = _RENAMED[key]
     if key in settings:
         try:
             parsed = settings[key].parse(value)
         except Exception as error:
             raise ValueError(f"{key}: {_cause(error)}") from None
         config.lines.setdefault(settings[key].key, []).append(ConfigLine(number, period, parsed))
+    elif key in _MOVED:
+        return f"{key} has no effect in this file; use qmgr's `set {_MOVED[key]}`"
     elif key not in _UNSUPPORTED:
         nearest = get_close_matches(key[:100], settings, n=1)
         advice = f"; did you mean {nearest[0]}?" if nearest else ""
