@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -49,26 +49,30 @@ def _lines(text: str) -> list[str]:
 
 
 class DailyLog(logging.Handler):
-    """PBS's log lines, in one file a day. Give `extra={"job": id}` for a line about a job."""
+    """PBS's log lines, in one file a day.
 
-    def __init__(self, folder: Path, daemon: str) -> None:
+    `extra` says what a line is about: `{"job": id}`, `{"reservation": id}`, or `{"hook": True}` for a hook's
+    own words. With `"event"` it gives the bits of `log_events` that ask for the line, if not the usual ones.
+    """
+
+    def __init__(self, folder: Path, daemon: str, *, microseconds: bool = False) -> None:
         super().__init__()
         self.events = ~_DEBUG
-        self._folder = folder
-        self._daemon = daemon
-        self._day = ""
+        self._folder, self._daemon, self._day = folder, daemon, ""
+        self._microseconds = microseconds
         self._file: TextIO | None = None
 
+    def reopen(self) -> None:
+        """The next line goes to a new file if this one was moved. A signal's handler may call it."""
+        self._day = ""
+
     def emit(self, record: logging.LogRecord) -> None:
-        job = getattr(record, "job", None)
+        event, kind, subject = self._about(record)
         if record.levelno >= logging.WARNING:
             event = _ERROR
         elif record.levelno < logging.INFO:
             event = _DEBUG
-        else:
-            event = _JOB if job else _ADMIN
-        kind, subject = ("Job", job) if job else ("Svr", self._daemon)
-        self._write(event, kind, [(subject, self.format(record))], record.created)
+        self._write(getattr(record, "event", event), kind, [(subject, self.format(record))], record.created)
 
     def write_about(self, job_id: str, text: str, at: float) -> None:
         """For the lines that every job gets: a tenth of the cost of going through `logging`."""
@@ -78,10 +82,23 @@ class DailyLog(logging.Handler):
         """Job ids with their texts, in one write."""
         self._write(_JOB, "Job", texts, at)
 
+    def _about(self, record: logging.LogRecord) -> tuple[int, str, str]:
+        if job_id := getattr(record, "job", None):
+            return _JOB, "Job", job_id
+        if reservation_id := getattr(record, "reservation", None):
+            # PBS has a bit for reservations, but logs most of their lines without its being set.
+            return _JOB, "Resv", reservation_id
+        if getattr(record, "hook", False):
+            # PBS's MOMs run their hooks in that program.
+            return _ADMIN, "Hook", "pbs_python" if self._daemon == "pbs_mom" else self._daemon
+        return _ADMIN, "Svr", self._daemon
+
     def _write(self, event: int, kind: str, texts: list[tuple[str, str]], at: float) -> None:
         if not event & self.events:
             return
         day, stamp = day_and_stamp(int(at))
+        if self._microseconds:
+            stamp += f".{int(at % 1 * 1e6):06d}"
         prefix = f"{stamp};{event:04x};{self._daemon};{kind}"
         lines = [f"{prefix};{subject};{line}\n" for subject, text in texts for line in _lines(text)]
         # A full disk must not stop the daemon.
@@ -98,9 +115,11 @@ class DailyLog(logging.Handler):
         return self._file
 
 
-def start_log(folder: Path, daemon: str) -> DailyLog:
+def start_log(folder: Path, daemon: str, conf: Mapping[str, str]) -> DailyLog:
     folder.mkdir(parents=True, exist_ok=True)
-    handler = DailyLog(folder, daemon)
+    handler = DailyLog(
+        folder, daemon, microseconds=conf.get("PBS_LOG_HIGHRES_TIMESTAMP", "0") not in ("", "0")
+    )
     logging.basicConfig(level=logging.INFO, format="%(message)s", handlers=[handler], force=True)
     return handler
 

@@ -70,6 +70,7 @@ async def _serve(context: MomContext) -> None:
     listeners = port.TmPort(tm_socket, TmServer(daemon.runs, daemon.sisters).answer), for_sisters
 
     def reconfigure() -> None:
+        context.journal.reopen()
         _configure(context, events)
         daemon.hooks.start_over()
 
@@ -99,7 +100,9 @@ def main() -> None:
         home.create()
         hold_lock(home.private / "mom.lock")
         name = options.name or conf.get("PBS_MOM_NODE_NAME") or os.uname().nodename.partition(".")[0]
-        run_until_stopped(_serve(MomContext(name, home, conf, MomConfig(), start_log(home.logs, "pbs_mom"))))
+        run_until_stopped(
+            _serve(MomContext(name, home, conf, MomConfig(), start_log(home.logs, "pbs_mom", conf)))
+        )
     except PbsError as error:
         sys.exit(f"pbs_mom: {error.text}")
     except (UnusableHome, OSError) as error:

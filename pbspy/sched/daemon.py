@@ -133,6 +133,7 @@ class SchedulerDaemon:
 
     def _hang_up(self, loop: asyncio.AbstractEventLoop, *_: object) -> None:
         self._reread = True
+        self._log.reopen()
         with suppress(RuntimeError):  # The loop has closed.
             loop.call_soon_threadsafe(self._hurry)
 
@@ -253,7 +254,7 @@ def serve() -> int:
         network = Network(conf, "sched")
         (home / "sched_priv").mkdir(0o750, exist_ok=True)
         hold_lock(home / "sched_priv" / "sched.lock")
-        daily_log = start_log(home / "sched_logs", "pbs_sched")
+        daily_log = start_log(home / "sched_logs", "pbs_sched", conf)
     except KeyError:
         sys.exit("pbs_sched: pbs.conf does not set PBS_HOME")
     except (PbsError, OSError) as error:

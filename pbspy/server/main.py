@@ -73,7 +73,7 @@ def main() -> None:
 
 
 async def _serve(conf: dict[str, str], home: Path) -> None:
-    handler = daemon.start_log(home / "server_logs", f"Server@{conf['PBS_SERVER']}")
+    handler = daemon.start_log(home / "server_logs", f"Server@{conf['PBS_SERVER']}", conf)
     url_file = home / "server_priv" / "db_url"
     url = url_file.read_text().strip() if url_file.exists() else None
     gate = election = None
@@ -177,7 +177,9 @@ async def _lead(
     site.disk.refill()
     await hooks.start()
     ReservationNews(services).start()
-    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, lambda: site.spawn(_reload(services)))
+    asyncio.get_running_loop().add_signal_handler(
+        signal.SIGHUP, lambda: site.spawn(_reload(services, handler))
+    )
     clients = Clients(services, conf, gate, election.confirmed if election else None)
     listeners = _listen(port, home, clients)
     if gate:
@@ -221,7 +223,9 @@ def _listen(port: socket.socket, home: Path, clients: Clients) -> list[Acceptor 
     return [Acceptor(port, clients.accept), Acceptor(local, clients.accept)]
 
 
-async def _reload(services: Services) -> None:
+async def _reload(services: Services, handler: daemon.DailyLog) -> None:
+    handler.reopen()
+    log.info("reloading the hooks after SIGHUP")
     services.hooks.reload()
     await services.hooks.ready()
     services.moms.configure_all()

@@ -55,14 +55,14 @@ class VerdictDraft:
         self._lines_left = MAX_LOG_LINES
 
     def log(self, text: str, level: int = logging.INFO, job: str | None = None) -> None:
-        """The hook's own words, of which only so many are kept."""
+        """The hook's own words, of which only so many are kept. With an empty `job`, they are about none."""
         if self._lines_left <= 0 or (level < logging.INFO and not self.hook.debug):
             return
         lines = [line[:MAX_LINE] for line in text.split("\n", self._lines_left)[: self._lines_left]]
         self._lines_left -= len(lines)
         if self._lines_left <= 0:
             lines.append(f"hook '{self.hook.name}' has written {MAX_LOG_LINES} lines; the rest is dropped")
-        self._write(Log(max(level, logging.INFO), "\n".join(lines), job or self.call.job_id))
+        self._write(Log(max(level, logging.INFO), "\n".join(lines), self.call.job_id if job is None else job))
 
     def report(self, text: str, level: int) -> None:
         """Our words about the hook."""

@@ -102,7 +102,7 @@ class PbsModule(ModuleType):
         return entities._vnode(self._draft, str(name), dict)
 
     def logmsg(self, level: int, message: object) -> None:
-        self._draft.log(str(message), _LOG_LEVELS.get(level, logging.INFO))
+        self._draft.log(str(message), _LOG_LEVELS.get(level, logging.INFO), job="")
 
     def logjobmsg(self, job_id: object, message: object) -> None:
         self._draft.log(str(message), job=str(job_id))

@@ -133,7 +133,7 @@ class WorkerHandle:
                 case Born():
                     self.pid = message.pid
                 case Log():
-                    log.log(message.level, "%s", message.text, extra={"job": message.job})
+                    log.log(message.level, "%s", message.text, extra={"job": message.job, "hook": True})
                 case Read():
                     await self.send(await self._source(message))
                 case _ if isinstance(message, expected):
