@@ -268,8 +268,8 @@ class Candidate:
         """Why `now` found nothing."""
         timeline = self.calendar.planned
         demand = self.demand
-        present = timeline.present
-        if timeline.starts and not self.lacks_room() and self.place(present):
+        present = self.calendar.present
+        if self.calendar.has_claims_to_come and not self.lacks_room() and self.place(present):
             return Refusal(shortage.CONFLICT)
         if self.exclusions and self.place(present, self.permitted & self._mirror.table.usable):
             return self._excluded()

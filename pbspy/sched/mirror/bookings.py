@@ -1,4 +1,4 @@
-"""Resources set aside for spans of time. Jobs of a booking's queue use its share, and nothing else."""
+"""Resources set aside for spans of time. Jobs of a booking's queue use its share, on its nodes."""
 
 from collections import deque
 from collections.abc import Iterator, Mapping
@@ -13,7 +13,7 @@ from pbspy.sched.capacity.nodes import NodeTable, units
 from pbspy.sched.capacity.timeline import Claim
 from pbspy.sched.faults import Culprits
 from pbspy.sched.fit.demand import pool_name, pools_of
-from pbspy.sched.mirror.node_calendar import NodeCalendar
+from pbspy.sched.mirror.node_calendar import NodeCalendar, ShareCalendar
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,8 @@ class Bookings:
                 if before.get(queue) is not self._open.get(queue):
                     self.calendars.pop(queue, None)
                     if claim := self._open.get(queue):
-                        self.calendars[queue] = _share(claim, table, queues.get(queue), now)
+                        booking = self._bookings[claim.owner]
+                        self.calendars[queue] = _share(booking, claim, calendar, table, queues.get(queue))
                     yield queue
         for inner in self.calendars.values():
             inner.advance(now)
@@ -100,7 +101,9 @@ def _claims(name: str, booking: Booking, table: NodeTable, server: Server) -> It
         yield Claim(name, start, end, takes[id(placement)])
 
 
-def _share(claim: Claim, table: NodeTable, queue: Queue | None, now: int) -> NodeCalendar:
+def _share(
+    booking: Booking, claim: Claim, cluster: NodeCalendar, table: NodeTable, queue: Queue | None
+) -> ShareCalendar:
     nodes = 0
     for resource, _, mask in claim.takes:
         if resource == SLOTS:
@@ -111,4 +114,6 @@ def _share(claim: Claim, table: NodeTable, queue: Queue | None, now: int) -> Nod
     if queue:
         for counted, total in pools_of(queue, table):
             capacity[pool_name(counted.name, queue)] = {total: POOL}
-    return NodeCalendar(capacity, nodes, now)
+    placement = next(placement for start, _, placement in booking.spans if start == claim.start)
+    named = {name for chunk in placement for share in chunk for name in share.resources}
+    return ShareCalendar(capacity, nodes, claim.end, cluster, table.capacity.keys() - named - {SLOTS})

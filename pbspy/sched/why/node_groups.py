@@ -60,9 +60,9 @@ def _faults(candidate: Candidate, now: int) -> Iterator[Fault]:
     yield from _out_of_service(table)
     for exclusion in candidate.exclusions:
         yield exclusion.reason, exclusion.nodes.bits
-    open_nodes = demand.open_nodes(timeline.present, table.all)
+    open_nodes = demand.open_nodes(candidate.calendar.present, table.all)
     yield "in use, and cannot be shared", table.all & ~open_nodes
-    yield from _lacking(candidate, timeline.present, "busy: less than {} is free")
+    yield from _lacking(candidate, candidate.calendar.present, "busy: less than {} is free")
     throughout = candidate.calendar.free_for(now, candidate.length)
     set_aside = "set aside for a reservation or top job before this job would end"
     yield set_aside, table.all & ~demand.open_nodes(throughout, table.all)

@@ -36,6 +36,15 @@ class Hold(NamedTuple):
     hosts: frozenset[str]
     whole_nodes: frozenset[str]
     whole_hosts: frozenset[str]
+    named: frozenset[str]  # the resources that it has on some node
+
+    def borrowed(self, on_nodes: Footprint) -> Footprint:
+        """What one of its jobs has that it did not name, and so takes from what the nodes have free."""
+        parts = {
+            node: {name: value for name, value in resources.items() if name not in self.named}
+            for node, resources in on_nodes.items()
+        }
+        return {node: part for node, part in parts.items() if part}
 
 
 def hold_of(
@@ -49,6 +58,7 @@ def hold_of(
         frozenset([node.host for node, _ in levels]),
         frozenset([node.name for node, level in levels if level]),
         frozenset([node.host for node, level in levels if level == "exclhost"]),
+        frozenset[str]().union(*footprint.values()),
     )
 
 

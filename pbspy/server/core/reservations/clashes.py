@@ -36,7 +36,7 @@ class Rival:
     spans: Sequence[Span]
     on_nodes: Footprint
     on_server: Resources
-    sharing: str | None  # None for a suspended job, which keeps nobody off its nodes
+    sharing: str | None  # None for a job that is suspended or only borrows, which keeps nobody off its nodes
     maintenance: bool = False
 
 
@@ -50,13 +50,17 @@ def check(state: State, now: int, old: Reservation, new: Reservation) -> None:
 
 def check_job(state: State, now: int, job: Job, claim: HeldResources, since: int | None = None) -> None:
     """A job that starts, resumes or gets more time `since` a moment must not reach into a booking."""
-    if not state.reserved.booked_on or state.queues[job.queue].reservation:
+    if not state.reserved.booked_on:
         return
     start = now if since is None else max(now, since)
     end = job_end(job, now) - START_SLACK
-    if start < end:
-        calendar = Calendar(state, now, job.owner, (job.id,), [(start, end, 0)], for_a_job=True)
+    if start >= end:
+        return
+    calendar = Calendar(state, now, job.owner, (job.id,), [(start, end, 0)], for_a_job=True)
+    if not state.queues[job.queue].reservation:
         calendar.require_free(Wish(claim.on_nodes, claim.on_server, job.place.sharing))
+    elif hold := state.reserved.holds.get(job.queue):
+        calendar.require_to_spare(hold.borrowed(claim.on_nodes))
 
 
 def check_longer(state: State, now: int, old: Job, new: Job) -> None:
@@ -144,6 +148,15 @@ class Calendar:
         for host, wanted in wanted_on.items():
             self._require_host(wish, host, wanted)
         self._require_server(wish.on_server)
+
+    def require_to_spare(self, borrowed: Footprint) -> None:
+        """For a job whose reservation has the nodes, so that only amounts can be in its way."""
+        state = self._state
+        for name, wanted in borrowed.items():
+            if name in state.reserved.booked_on:
+                rivals = [*self._booked_on(name), *self._running_on(name)]
+                shares = [(each, each.on_nodes[name]) for each in rivals]
+                self._require_amounts(name, wanted, state.nodes[name].available, shares)
 
     def _require_host(self, wish: Wish, host: str, wanted: list[Node]) -> None:
         state = self._state
@@ -244,14 +257,19 @@ class Calendar:
         state = self._state
         claim = state.ledger.claims[job.id]
         hold = state.reserved.holds.get(job.queue)
-        # A reservation's share already counts for the jobs inside it.
-        covered = hold is not None and claim.on_nodes.keys() <= hold.on_nodes.keys()
         end = job_end(job, self._now) - (START_SLACK if self._for_a_job else 0)
-        if end > self._start and not covered and job.id not in self._own:
-            is_shown = state.server.query_other_jobs or job.owner == self._reader
-            name = job.id if is_shown else "another user's job"
+        if end <= self._start or job.id in self._own:
+            return
+        is_shown = state.server.query_other_jobs or job.owner == self._reader
+        name = job.id if is_shown else "another user's job"
+        if hold is None or not claim.on_nodes.keys() <= hold.on_nodes.keys():
             sharing = None if claim.suspended_by else job.place.sharing
             yield Rival(name, [(0, end, 0)], claim.on_nodes, claim.on_server, sharing)
+        elif borrowed := hold.borrowed(claim.on_nodes):
+            # Its reservation's share already counts for the rest.
+            yield Rival(
+                name, [(0, end, 0)], {node: borrowed.get(node, {}) for node in claim.on_nodes}, {}, None
+            )
 
 
 def _bars(rival: Rival, node: Node, is_wanted: bool, wanted_whole: bool) -> bool:

@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from pbspy.ifl.errors import PbsError
 from pbspy.model.attributes import Role
 from pbspy.model.job import Job
 from pbspy.model.orders import Amend
+from pbspy.model.record import replace
 from pbspy.model.reservation import Reservation
 from pbspy.model.stages.reservation import ReservationStage, reservation_stage
 from pbspy.model.values import Resources, amount
@@ -14,7 +16,7 @@ from pbspy.server.core.indexes.ledger import HeldResources
 from pbspy.server.core.indexes.reservations import Hold
 from pbspy.server.core.jobs import delete, lifecycle
 from pbspy.server.core.quarantine import contained
-from pbspy.server.core.reservations import shares
+from pbspy.server.core.reservations import clashes, shares
 from pbspy.server.core.runs import progress
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Txn
@@ -38,7 +40,7 @@ def delete_set_aside(txn: Txn, reservation: Reservation) -> None:
 
 def stretch_jobs(txn: Txn, reservation: Reservation) -> None:
     """Jobs that were given the time that was left get the time that has been added."""
-    for job, walltime in list(txn.portion(_too_short(txn.state, reservation))):
+    for job, walltime in list(txn.portion(_too_short(txn.state, txn.now, reservation))):
         assert job.run
         with contained(txn, "job", job.id):
             longer = lifecycle.save(txn, job, resources=job.resources | {"walltime": walltime})
@@ -82,13 +84,22 @@ def _delete(txn: Txn, reservation: Reservation, job_id: str) -> None:
             delete.delete(txn, caller, job_id)
 
 
-def _too_short(state: State, reservation: Reservation) -> Iterator[tuple[Job, int]]:
+def _too_short(state: State, now: int, reservation: Reservation) -> Iterator[tuple[Job, int]]:
     for job_id in state.reserved.running_jobs.get(reservation.queue, ()):
         job = state.jobs[job_id]
         if job.run and job.walltime is not None and not state.quarantine_of("job", job_id):
             walltime = shares.time_left(state, job, job.run.started)
-            if walltime is not None and walltime > job.walltime:
+            if walltime is not None and walltime > job.walltime and _may_last(state, now, job, walltime):
                 yield job, walltime
+
+
+def _may_last(state: State, now: int, job: Job, walltime: int) -> bool:
+    """Not if it has borrowed what another reservation has booked for the added time."""
+    try:
+        clashes.check_longer(state, now, job, replace(job, resources=job.resources | {"walltime": walltime}))
+    except PbsError:
+        return False
+    return True
 
 
 def _in_the_way(

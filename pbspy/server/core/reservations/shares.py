@@ -65,7 +65,7 @@ def check_sharing(state: State, job: Job, queue: Queue) -> None:
 
 
 def check_start(state: State, job: Job, claim: HeldResources) -> None:
-    """Jobs inside a reservation keep to its share, and all others off it."""
+    """Jobs inside a reservation keep to its share of what it names, and all others off it."""
     kept = state.ledger.claims.get(job.id)  # by a suspended job
     if state.queues[job.queue].reservation:
         _check_inside(state, claim, kept)
@@ -98,9 +98,15 @@ def _check_inside(state: State, claim: HeldResources, kept: HeldResources | None
     for name, wanted in claim.on_nodes.items():
         if name not in hold.on_nodes:
             raise _unavailable(f"{name} is not in reservation {queue}")
-        share = {each: hold.on_nodes[name].get(each, 0) for each in state.nodes[name].available}
+        share = {
+            each: hold.on_nodes[name].get(each, 0) for each in state.nodes[name].available.keys() & hold.named
+        }
         if lacking := first_lacking(wanted, share, used_on(state, name, queue), kept and kept.on_nodes[name]):
             raise _unavailable(f"reservation {queue} has too little {lacking} free on {name}")
+    for name, wanted in hold.borrowed(claim.on_nodes).items():
+        own = kept and kept.on_nodes[name]
+        if lacking := first_lacking(wanted, state.nodes[name].available, assigned_on(state, name), own):
+            raise _unavailable(f"the {lacking} of {name} is in use or reserved")
     share = {each: hold.on_server.get(each, 0) for each in limited_on_server(state)}
     if lacking := first_lacking(
         claim.on_server, share, state.ledger.in_queue[queue], kept and kept.on_server
