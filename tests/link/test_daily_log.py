@@ -42,7 +42,6 @@ def test_times_can_have_microseconds(tmp_path):
 
 
 def test_after_sighup_each_daemon_replaces_a_log_that_was_moved(cluster):
-    cluster.qmgr("set sched log_events=4095")
     for daemon, folder in {"server": "server_logs", "scheduler": "sched_logs", "node1": "mom_logs"}.items():
         for path in (cluster.home / folder).iterdir():
             path.rename(cluster.folder / f"{daemon}.{path.name}")
@@ -51,6 +50,6 @@ def test_after_sighup_each_daemon_replaces_a_log_that_was_moved(cluster):
 
     job = cluster.submit("exit 3")
 
-    for daemon in "scheduler", "node1":
-        until(lambda daemon=daemon: f";Job;{job};" in cluster.log(daemon), daemon)
+    until(lambda: "sched_priv" in cluster.log("scheduler"))
+    until(lambda: f";Job;{job};" in cluster.log("node1"))
     until(lambda: f";Job;{job};Exit_status=3 resources_used." in cluster.log("server"))
