@@ -143,6 +143,8 @@ class AttributeTable(Generic[R]):
                 if attribute.stored_as_text:
                     fields[field] = _changed_text(attribute, old, resource, text, op)
                 elif isinstance(attribute.kind, ByResource):
+                    if creating and resource and not text and _may_be_blank(resource, catalog):
+                        op = UNSET
                     fields[field] = _changed_entry(attribute.kind, old, resource, text, op, role, catalog)
                 elif resource:
                     raise BadValue("it does not take a resource")
@@ -314,6 +316,16 @@ def _changed_text(attribute: Attribute, old: dict[str, str], resource: str, text
         raise PbsError(errors.UNSUPPORTED, f"{attribute.name} is not supported: {attribute.refused}")
     before = kind.parse(old[attribute.name]) if op != SET and old.get(attribute.name) else None
     return others | {attribute.name: kind.format(_changed(kind, before, text, op))}
+
+
+def _may_be_blank(name: str, catalog: Catalog) -> bool:
+    """PBS takes `-l NAME` for leaving the resource unset, but not with those that give a job its shape."""
+    try:
+        resource = find_resource(catalog, name)
+    except PbsError as error:
+        error.hint = f"{error.hint} (a value with commas needs quotes of its own)"
+        raise
+    return resource.name not in ("select", "place", "ncpus", "mpiprocs", "ompthreads")
 
 
 def _changed_entry(

@@ -50,6 +50,12 @@ def _as_chunk(count: int, ranks: int, given: dict[str, str], divided: dict[str, 
     return ":".join([str(count), *[f"{name}={value}" for name, value in settings.items()]])
 
 
+def count_nodes(text: str) -> int:
+    """How many nodes `nodes=text` asks for. It reads nothing else, and refuses nothing."""
+    firsts = [part.partition(":")[0].strip() for part in text.partition("#")[0].split("+")]
+    return sum([int(first) if first.isdecimal() and len(first) < 10 else 1 for first in firsts])
+
+
 def convert_procs(count: int, job_wide: Resources, catalog: Catalog) -> tuple[str, str]:
     return convert_nodes(f"{count}:ppn=1#shared", job_wide, catalog)
 

@@ -128,8 +128,8 @@ def test_a_file_that_is_no_script_is_named_for_what_it_is():
     "line",
     [
         *(
-            "-l walltime",
-            "-l walltime=",
+            "-l 1:00:00",
+            "-l 2gb",
             "-W umask=12345",
             "-W umask=8",
             "-a 202702300000",
@@ -256,3 +256,9 @@ def test_output_that_would_go_astray_gets_a_hint(line, hint):
 )
 def test_output_paths_mean_what_they_do_in_torque(line, path):
     assert qsub(line).values["Output_Path"] == f"here:{path}"
+
+
+def test_a_resource_may_lack_a_value():
+    job = qsub(script="#PBS -l wd,ncpus=2\n#PBS -l mem=\n#PBS -l mem=1gb\n")
+    asked = [job.values[f"Resource_List.{name}"] for name in ("wd", "ncpus", "mem")]
+    assert asked == ["", "2", "1gb"]

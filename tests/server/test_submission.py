@@ -39,10 +39,56 @@ def test_nodes_wins_over_a_sites_default_select(site):
 
 
 @pytest.mark.parametrize(
+    ("resources", "select", "place"),
+    [
+        ([], "2:ncpus=2:mpiprocs=2", "scatter"),
+        (["mem=2gb"], "2:ncpus=2:mem=1048576KB:mpiprocs=2", "scatter"),
+        (["ncpus=3"], "1:ncpus=3", "pack"),
+        (["nodes=1"], "1:ncpus=1", "scatter"),
+        (["select=3"], "3", "free"),
+    ],
+)
+def test_a_default_nodes_sizes_the_jobs_that_give_no_size(site, resources, select, place):
+    site.set_queue("workq", "resources_default.nodes=2:ppn=2")
+    shown = site.shown(site.submit(*asking(*resources)))
+    assert (shown["Resource_List.select"], shown["Resource_List.place"]) == (select, place)
+
+
+def test_a_limit_on_nodes_counts_them(site):
+    site.set_queue("workq", "resources_max.nodes=4:ppn=8", "resources_min.nodes=2")
+    for text in "2:ppn=2", "4", "n1+n2:ppn=2", "1+3#excl":
+        assert site.job(site.submit(*asking(f"nodes={text}"))).resources["nodes"] == text
+    for text in "1:ppn=4", "5", "10", "3+3":
+        assert refusal(site.submit, *asking(f"nodes={text}")).code == errors.EXCEEDS_LIMITS
+    assert site.job(site.submit()).resources["nodect"] == 1
+
+
+def test_a_default_nodes_stays_readable(site):
+    assert refusal(site.set_server, "resources_default.nodes=1:ppn=").code == errors.BAD_NODE_SPEC
+    site.apply(definitions.create_resource, ROOT, "fat", changes("type=boolean", "flag=h"))
+    site.set_server("resources_default.nodes=1:fat")
+    assert refusal(site.apply, definitions.delete_resource, ROOT, "fat").code == errors.RESOURCE_BUSY
+
+
+def test_a_resource_without_a_value_is_left_to_the_default(site):
+    site.set_queue("workq", "resources_default.walltime=60")
+    job = site.submit(*asking("walltime=", "software="))
+    assert site.job(job).walltime == 60 and "software" not in site.job(job).resources
+    assert "needs a value" in refusal(site.alter, job, *asking("walltime=")).hint
+
+
+@pytest.mark.parametrize("resource", ["mem", "arch"])
+def test_an_indirect_resource_is_refused_by_name(site, resource):
+    setting = changes(f"resources_available.{resource}=@n1")
+    assert "Indirect resources" in refusal(site.apply, nodes.set_nodes, ROOT, "n2", setting).text
+
+
+@pytest.mark.parametrize(
     ("setting", "hint"),
     [
         ("Resource_List.ncpu=2", "did you mean ncpus?"),
-        ("Resource_List.walltime=", "needs a value"),
+        ("Resource_List.ncpus=", "needs a value"),
+        ("Resource_List.gcc=", "a value with commas needs quotes"),
         ("Resource_List.walltime=1:", "01:30:00"),
         ("Resource_List.nodes=1:bigmem", "create resource bigmem"),
         ("Resource_List.select=200000", "at most 100000"),

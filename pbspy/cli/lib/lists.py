@@ -50,12 +50,13 @@ def _unquoted(value: str) -> str:
 
 
 def parse_pairs(text: str, *, list_values: bool = False) -> list[tuple[str, str]]:
-    """Read `name=value,...`. With `list_values`, an item without `=` continues the value before it."""
+    """Read `name=value,...`. A bare name has an empty value; with `list_values`, it continues the last."""
     pairs: list[tuple[str, list[str]]] = []
     for item in split_commas(text):
         name, equals, value = item.partition("=")
         name = name.strip()
-        if equals and name and name.replace("_", "").replace("-", "").replace(".", "").isalnum():
+        is_name = name.replace("_", "").replace("-", "").replace(".", "").isalnum()
+        if is_name and (equals or (name[0].isalpha() and not list_values)):
             pairs.append((name, [_unquoted(value)]))
         elif list_values and pairs:
             pairs[-1][1].append(item)

@@ -113,16 +113,11 @@ def _winners(settings: list[GivenOption]) -> list[GivenOption]:
 
 def _set_attributes(job: Submission, setting: GivenOption, origin: Origin) -> None:
     for key, value in translate(setting.letter, setting.value, origin):
-        if setting.letter == "l":
-            if not value:
-                raise illegal("l", f"-l: {key.partition('.')[2]} has no value")
-            # Among directives PBS keeps the first value of a resource, though the last of anything else.
-            if setting.line and job.lines.get(key):
-                if value != job.values[key]:
-                    job.hints.append(
-                        f"line {setting.line}: {key} is ignored, as line {job.lines[key]} sets it"
-                    )
-                continue
+        # Among directives PBS keeps the first value of a resource, though the last of anything else.
+        if setting.letter == "l" and setting.line and job.lines.get(key) and job.values[key]:
+            if value != job.values[key]:
+                job.hints.append(f"line {setting.line}: {key} is ignored, as line {job.lines[key]} sets it")
+            continue
         job.values[key] = value
         job.lines[key] = setting.line
 

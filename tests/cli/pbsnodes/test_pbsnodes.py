@@ -39,3 +39,17 @@ def test_a_range_of_nodes_goes_offline_and_comes_back(make_cluster):
 
     cluster.run("pbsnodes", "-r", "node[2,3]")
     assert cluster.run("pbsnodes", "-l").stdout == ""
+
+    # As LBNL's Node Health Check does under Torque.
+    cluster.run("pbsnodes", "-o", "-N", "NHC: fan", "node1")
+    assert cluster.run("pbsnodes", "-n", "-l", "all", "node1").stdout.split() == [
+        "node1",
+        "offline",
+        "NHC:",
+        "fan",
+    ]
+    assert cluster.run("pbsnodes", "-l", "up").stdout.split()[::3] == ["node2", "node3"]
+    assert cluster.run("pbsnodes", "-ln", "down").stdout == ""
+    assert cluster.run("pbsnodes", "-l", "nowhere", check=False).returncode == 1
+    cluster.run("pbsnodes", "-c", "-N", "", "node1")
+    assert cluster.run("pbsnodes", "-l", "free", "node1").stdout.split() == ["node1", "free"]

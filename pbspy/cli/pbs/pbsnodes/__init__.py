@@ -16,7 +16,7 @@ from pbspy.ifl import Client, Outage, PbsError, errors, protocol
 MANUAL = """\
 usage: pbsnodes [-s server] [-H | -v] [-S [-j] [-L]] [-F json | -F dsv [-D delimiter]] node...
        pbsnodes [-s server] -a [-v] [-S [-j] [-L]] [-F json | -F dsv [-D delimiter]]
-       pbsnodes [-s server] -l
+       pbsnodes [-s server] -l [-n] [state] [host...]
        pbsnodes [-s server] [-o | -r] [-C comment] host...
 
 Show nodes or change their state. A name may be a range, such as 'node[01-16,20]'.
@@ -28,7 +28,20 @@ Show nodes or change their state. A name may be a range, such as 'node[01-16,20]
   -o  take offline: running jobs go on, and no new ones start
   -r  bring back (also -c)       -C  set the comment; an empty one removes it
   -q  print no errors about single nodes
+
+As in Torque, -N sets the comment too, -n does nothing, and -l takes a state: all, up, down, offline,
+free, active, busy, job-exclusive or state-unknown.
 """
+# What Torque's `-l STATE` lists: the hosts that are in any of these states.
+_LISTED = {
+    "active": ("job-busy", "job-exclusive", "busy"),
+    "busy": ("busy",),
+    "down": ("down",),
+    "free": ("free",),
+    "job-exclusive": ("job-busy", "job-exclusive"),
+    "offline": ("offline",),
+    "state-unknown": ("state-unknown",),
+}
 _UNKNOWN = errors.TEXTS[errors.UNKNOWN_NODE]
 
 
@@ -37,8 +50,10 @@ def main() -> None:
 
 
 def pbsnodes(command: Command) -> int:
-    found, operands = parse_options(command.argv, "acC:D:F:HjlLoqrs:Sv", status=1)
+    found, operands = parse_options(command.argv, "acC:D:F:HjlLnN:oqrs:Sv", status=1)
     options = {"r" if letter == "c" else letter: value for letter, value in found}
+    if "N" in options:
+        options["C"] = "" if options["N"] == "n" else options["N"]  # Torque clears a note with `-N n`
     if "F" in options:
         options["F"] = options["F"].lower()
     if mistake := _mistake(options, operands):
@@ -52,14 +67,12 @@ def pbsnodes(command: Command) -> int:
     if not vnodes and not operands:
         raise Failure(errors.TEXTS[errors.NO_NODES])
     if "l" in options:
-        return _list_out_of_service(vnodes)
+        return _list_hosts(vnodes, options, operands)
     nodes, unknown = _choose(vnodes, options, _expand(operands, vnodes))
     if options.get("F") == "json":
         sys.stdout.write(_document(client, options, nodes, unknown))
     else:
-        if "q" not in options:
-            for name in unknown:
-                sys.stderr.write(f"Node: {name},  Error: {_UNKNOWN}\n")
+        _complain_of(unknown, options)
         sys.stdout.write(_text(client, options, nodes))
     return 1 if unknown else 0
 
@@ -72,7 +85,7 @@ def _mistake(options: dict[str, str], operands: list[str]) -> str:
         return "choose one of -a, -l, -o and -r"
     if layout and (marks or "l" in options):
         return f"-{min(layout)} does not go with -l, -o, -r or -C"
-    if bool(operands) == bool(options.keys() & "al"):
+    if "l" not in options and bool(operands) == ("a" in options):
         return "name some nodes, or give -a or -l"
     if options.get("F", "json") not in ("json", "dsv"):
         return "-F takes json or dsv"
@@ -120,12 +133,28 @@ def _mark(command: Command, client: Client, options: dict[str, str], names: list
     return status
 
 
-def _list_out_of_service(vnodes: list[Node]) -> int:
-    for host, members in hosts.by_host(vnodes).items():
-        if all(map(hosts.is_out_of_service, members)):
-            attributes = hosts.as_host(host, members)[1]
+def _list_hosts(vnodes: list[Node], options: dict[str, str], operands: list[str]) -> int:
+    wanted = operands[0] if operands and operands[0] in ("all", "up", *_LISTED) else ""
+    nodes, unknown = _choose(vnodes, options, _expand(operands[1:] if wanted else operands, vnodes))
+    for host, attributes in nodes:
+        if _is_listed((host, attributes), wanted):
             sys.stdout.write(f"{host:20} {attributes['state']} {visible(attributes.get('comment', ''))}\n")
-    return 0
+    _complain_of(unknown, options)
+    return 1 if unknown else 0
+
+
+def _is_listed(host: Node, wanted: str) -> bool:
+    if wanted in _LISTED:
+        return any(state in _LISTED[wanted] for state in host[1]["state"].split(","))
+    if wanted == "up":
+        return not hosts.is_out_of_service(host)
+    return wanted == "all" or hosts.is_out_of_service(host)
+
+
+def _complain_of(unknown: list[str], options: dict[str, str]) -> None:
+    if "q" not in options:
+        for name in unknown:
+            sys.stderr.write(f"Node: {name},  Error: {_UNKNOWN}\n")
 
 
 def _choose(vnodes: list[Node], options: dict[str, str], names: list[str]) -> tuple[list[Node], list[str]]:

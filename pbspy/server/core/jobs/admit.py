@@ -10,6 +10,7 @@ from pbspy.model.job import Job
 from pbspy.model.record import replace
 from pbspy.model.resources import format_resource
 from pbspy.model.site import Limit, Queue, Rules
+from pbspy.model.torque import count_nodes
 from pbspy.model.values import Resources, amount
 from pbspy.server.core.access import admits, admits_host
 from pbspy.server.core.indexes import queued_counts
@@ -153,7 +154,11 @@ def _check_bounds(
             if value is None:
                 continue
             exact = isinstance(bound, str | tuple | bool)
-            allowed = value == bound if exact else is_within(amount(value), amount(bound))
+            if name == "nodes":
+                exact = False
+                allowed = name in job.derived or is_within(count_nodes(str(value)), count_nodes(str(bound)))
+            else:
+                allowed = value == bound if exact else is_within(amount(value), amount(bound))
             if not allowed:
                 hint = (
                     f"{asked} is {format_resource(asked, value)}, and {queue.name} "

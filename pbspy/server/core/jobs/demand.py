@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -216,6 +217,11 @@ def _statements(state: State, own: Resources, defaults: Resources) -> tuple[Reso
         return own, str(defaults["select"]), str(defaults.get("place", "free"))
     if "place" in own:
         raise PbsError(errors.PLACE_WITHOUT_SELECT, hint="add one, such as -l select=1:ncpus=1")
+    if "nodes" in defaults:
+        # What a job asks for itself wins over a default that it contradicts.
+        with suppress(PbsError):
+            select, place = torque.convert_nodes(str(defaults["nodes"]), job_wide, catalog)
+            return own, select, str(defaults.get("place", place))
     chunk = {name: value for name, value in defaults.items() if catalog[name].in_chunk} | job_wide
     return own, str(Chunk(1, by_name(chunk))), str(defaults.get("place", "pack"))
 

@@ -142,6 +142,8 @@ def advice(job: Job, attributes: Sequence[Change]) -> list[str]:
     # Every qsub sends this one.
     given = [each for each in attributes if not (each[0] == "Checkpoint" and each[2] == "u")]
     notes = JOB_ATTRIBUTES.warnings(given)
+    blank = [each[1] for each in attributes if each[0] == "Resource_List" and each[1] and not each[2]]
+    notes += [f"-l {name} has no value, and so asks for nothing" for name in dict.fromkeys(blank)]
     if "pmem" in job.resources and "mem" not in job.resources:
         notes.append("pmem limits each process but sets no memory aside; ask for mem as well")
     return notes

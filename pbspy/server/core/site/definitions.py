@@ -186,6 +186,7 @@ def _require_no_default(state: State, name: str) -> None:
     word = re.escape(name)
     patterns = {
         "select": rf"(^|[:+])\s*{word}\s*=",
+        "nodes": rf"[:#]\s*{word}\s*([=:+#]|$)",
         "place": rf"=\s*{word}\s*(:|$)",
         "preempt_targets": rf"resource_list\.{word}\s*=",
     }

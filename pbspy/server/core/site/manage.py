@@ -8,10 +8,12 @@ from pbspy.ifl import errors
 from pbspy.ifl.errors import BadValue, PbsError
 from pbspy.model.attributes import Change, Role
 from pbspy.model.formula import check_formula
+from pbspy.model.grammar import parse_place, parse_select
 from pbspy.model.record import replace
 from pbspy.model.resources import find_resource
 from pbspy.model.site import Queue, Rules, Server
 from pbspy.model.site_attributes import QUEUE_ATTRIBUTES, SCHEDULER_ATTRIBUTES, SERVER_ATTRIBUTES
+from pbspy.model.torque import convert_nodes
 from pbspy.server.core.access import Caller, owns_server, require
 from pbspy.server.core.indexes.fanouts import Accruing
 from pbspy.server.core.jobs import admit
@@ -61,6 +63,7 @@ def set_server(txn: Txn, caller: Caller, changes: Sequence[Change]) -> None:
     for name in server.restrict_res_to_release_on_suspend:
         find_resource(state.catalog, name)
     _check_rules(state, server)
+    _check_nodes(state, old, server)
     txn.put(server)
     txn.hints += SERVER_ATTRIBUTES.warnings(changes)
     if server.eligible_time_enable != old.eligible_time_enable:
@@ -116,6 +119,7 @@ def set_queue(txn: Txn, caller: Caller, name: str, changes: Sequence[Change]) ->
         for destination in queue.route_destinations:
             admit.require_this_server(state, destination)
         _check_rules(state, queue)
+        _check_nodes(state, old, queue)
         txn.put(queue)
     txn.hints += QUEUE_ATTRIBUTES.warnings(changes)
 
@@ -133,6 +137,14 @@ def delete_queue(txn: Txn, caller: Caller, name: str) -> None:
         txn.put(replace(state.server, default_queue=None))
 
 
+def _check_nodes(state: State, old: Rules, new: Rules) -> None:
+    """Only what changes, for an earlier release stored any text."""
+    for field in "resources_default", "resources_max", "resources_min":
+        nodes = getattr(new, field, {}).get("nodes")
+        if nodes is not None and nodes != getattr(old, field).get("nodes"):
+            parse_select(convert_nodes(nodes, {}, state.catalog)[0], state.catalog)
+
+
 def _check_rules(state: State, rules: Rules) -> None:
     for name in rules.default_chunk:
         if not state.catalog[name].in_chunk:
@@ -146,7 +158,5 @@ def _check_rules(state: State, rules: Rules) -> None:
         if not state.catalog[name].numeric:
             raise BadValue(f"{name} is not a number, a size or a duration, so it cannot have a limit")
     if "select" in rules.resources_default or "place" in rules.resources_default:
-        from pbspy.model.grammar import parse_place, parse_select
-
         parse_select(str(rules.resources_default.get("select", "1")), state.catalog)
         parse_place(str(rules.resources_default.get("place", "free")), state.catalog)

@@ -103,6 +103,14 @@ def _changed(txn: Txn, caller: Caller, node: Node, changes: Sequence[Change]) ->
     was_offline = node.offline
     had_fault = node.fault is not None
     plain = [change for change in changes if change[0].lower() != "state"]
+    for name, resource, text, op in plain:
+        if name.lower() == "resources_available" and op in (SET, ADD) and text.lstrip().startswith("@"):
+            hint = "set it on one vnode only; a chunk may take from several vnodes of a host"
+            raise PbsError(
+                errors.UNSUPPORTED,
+                f"Indirect resources are not supported: {resource[:64]}={text[:80]}",
+                hint=hint,
+            )
     node = NODE_ATTRIBUTES.apply(node, plain, caller.role, txn.state.catalog)
     txn.hints += NODE_ATTRIBUTES.warnings(plain)
     for name, _, text, op in changes:
