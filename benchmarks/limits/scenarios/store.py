@@ -9,13 +9,14 @@ from contextlib import closing, contextmanager
 import msgspec
 
 from benchmarks import rig
-from benchmarks.limits.measure import Meter, scenario
+from benchmarks.limits.measure import Meter, scenario, until_resting
 from pbspy.ifl import Client, protocol
 from pbspy.model.indices import IndexSet
 from pbspy.model.job import Array, Job
 from pbspy.model.record import replace
 from pbspy.server.commits.archive import decode_job
 from pbspy.server.core.state import Numbers
+from pbspy.server.mailer import MAX_UNSENT
 from pbspy.server.store import NO_INDEX, Batch, Finished, open_store
 
 HELD = rig.QUIET | {"Hold_Types": "u"}
@@ -153,3 +154,20 @@ def mail(cluster: rig.Cluster, client: Client, size: int, meter: Meter) -> None:
     with meter.running():
         client.delete_job(first)
         rig.until("the letters", lambda: sent.stat().st_size >= size, 0.2)
+
+
+@scenario("Letters of a hundred users that wait for a mailer that hangs", MAX_UNSENT)
+def unsent_mail(cluster: rig.Cluster, client: Client, size: int, meter: Meter) -> None:
+    """A tenth more are written, which at the limit push others out."""
+    called, mailer = cluster.folder / "called", cluster.folder / "mailer"
+    mailer.write_text(f"#!/bin/sh\ntouch {called}\nwhile [ -e {called} ]; do sleep 2; done\n")
+    mailer.chmod(0o755)
+    with stored_jobs(cluster, client) as (model, jobs):
+        for number in range(1, size + size // 10 + 1):
+            jobs.append(replace(numbered(waiting(model), number), owner=f"user{number % 100}"))
+    rig.set_server(client, mailer=mailer)
+    until_resting(cluster)
+    with meter.running():
+        client.delete_jobs([job.id for job in jobs])
+        rig.drain(client, pause=0.2)
+    rig.require("the mailer was called", called.exists(), True)
