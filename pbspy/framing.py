@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
 
 SIZE_BYTES = 4
+LINE_END = b"\n"
 
 # The kinds of tagged frame, and the longest body that one is given.
 DATA = b"d"
@@ -34,16 +35,17 @@ class FrameTooLong(ValueError):
 
 
 def line(body: bytes) -> bytes:
-    return body + b"\n"
+    return body + LINE_END
 
 
-def take_lines(unfinished: bytearray, data: bytes) -> list[bytes]:
+def take_lines(unfinished: bytearray, data: bytes) -> list[str]:
     """The lines that `data` completes. What follows the last of them stays in `unfinished`."""
     # Only the new data is searched, so a long line costs no more than its length.
-    *lines, rest = data.split(b"\n")
-    if lines and unfinished:
-        unfinished += lines[0]
-        lines[0] = bytes(unfinished)
+    *ends, rest = data.split(LINE_END)
+    lines = []
+    for end in ends:
+        unfinished += end
+        lines.append(unfinished.decode())
         unfinished.clear()
     unfinished += rest
     return lines

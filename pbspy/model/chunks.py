@@ -75,8 +75,11 @@ def sum_of(parts: Iterable[Resources]) -> Resources:
 
 
 def format_select(chunks: Iterable[Chunk]) -> str:
-    spell = _speller()
-    return "+".join([f"{chunk.count}{spell(chunk.resources)}" for chunk in chunks])
+    spell, texts, last = _speller(), list[str](), None
+    for chunk in chunks:
+        texts.append(texts[-1] if chunk is last else f"{chunk.count}{spell(chunk.resources)}")
+        last = chunk
+    return "+".join(texts)
 
 
 def format_placement(placement: Placement) -> str:

@@ -145,7 +145,7 @@ class Run(Record, frozen=True):
             "cpupercent": sum(usage.cpupercent for usage in parts),
             "cput": sum(usage.cput for usage in parts),
             "mem": Size(sum(usage.mem for usage in parts), "kb"),
-            "ncpus": sum(seat.ncpus for seat in self.seats),
+            "ncpus": sum([seat.ncpus for seat in self.seats]),
             "vmem": Size(sum(usage.vmem for usage in parts), "kb"),
             "walltime": self.usage.get(self.first_mom, Usage()).walltime,
         }

@@ -54,7 +54,7 @@ class SupervisorConnection(asyncio.Protocol):
 
     def send(self, message: bytes) -> None:
         if not self._transport.is_closing():
-            self._transport.write(framing.line(message))
+            self._transport.writelines((message, framing.LINE_END))  # it may be too long to copy
 
     def close(self) -> None:
         """An idle supervisor then exits; a busy one carries on."""

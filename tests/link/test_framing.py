@@ -4,7 +4,7 @@ import pytest
 
 from pbspy import framing
 
-BODIES = [b"", b"a", b"two words", bytes(range(11, 256)) * 20]
+BODIES = [b"", b"a", b"two words", "".join(map(chr, range(11, 256))).encode() * 13]
 
 
 def in_random_pieces(data, seed):
@@ -26,7 +26,7 @@ def test_messages_come_out_whole_wherever_the_stream_is_cut(seed):
     bodies = random.Random(seed).choices(BODIES, k=12)
     received, lines, sized, tagged = bytearray(), [], [], []
     for piece in in_random_pieces(b"".join(map(framing.line, bodies)), seed):
-        lines += framing.take_lines(received, piece)
+        lines += map(str.encode, framing.take_lines(received, piece))
     for piece in in_random_pieces(b"".join(map(framing.sized, bodies)), seed):
         received += piece
         while (body := framing.take_sized(received, 1 << 20)) is not None:
