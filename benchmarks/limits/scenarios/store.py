@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
 import msgspec
-from pbspy.server.mailer import MAX_UNSENT
 
 from benchmarks import rig
 from benchmarks.limits.measure import Meter, scenario, until_resting
@@ -17,6 +16,7 @@ from pbspy.model.job import Array, Job
 from pbspy.model.record import replace
 from pbspy.server.commits.archive import decode_job
 from pbspy.server.core.state import Numbers
+from pbspy.server.notify.mailer import MAX_UNSENT
 from pbspy.server.store import NO_INDEX, Batch, Finished, open_store
 
 HELD = rig.QUIET | {"Hold_Types": "u"}
