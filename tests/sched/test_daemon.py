@@ -81,6 +81,9 @@ def test_status_doctor_and_why_tell_what_keeps_the_scheduler_from_its_work(clust
     until(lambda: cluster.job(refused).get("comment") == "Not Running: Policy moody failed in admit")
     assert "Policy moody failed in admit" in cluster.run("pbspy", "why", refused, check=False).stdout
     assert spoiled in status(cluster)
+    until(
+        lambda: "FIX  scheduler" in cluster.run("pbspy", "doctor", check=False).stdout, "the policy's fault"
+    )
 
     hanging = cluster.submit("true", "-N", "hang")
     until(lambda: "stuck in policy moody, in admit" in cluster.log("scheduler"))

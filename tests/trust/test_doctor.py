@@ -6,6 +6,7 @@ from types import SimpleNamespace
 from pbspy.tool.admin import doctor, doctor_trust
 from pbspy.tool.host.home import Home
 from pbspy.trust import certificates
+from tests.support.waiting import until
 
 
 def test_a_personal_cluster_is_examined_too(cluster):
@@ -33,3 +34,19 @@ def test_an_expired_certificate_is_named(head):
     conf = Home(head.cluster.home).conf() | {"PBS_MOM_NODE_NAME": "old"}
     problems = list(doctor_trust.certificates(conf, Home(node.path.parent.parent)))
     assert problems[0] == f"{node.path} has expired; join this node again"
+
+
+def test_a_node_that_cannot_start_jobs_is_named_until_it_is_mended(cluster):
+    spool = cluster.home / "spool"
+    spool.rmdir()
+    spool.touch()
+    job = cluster.submit("true", "-l", "select=1:vnode=node1")
+    with cluster.connect() as client:
+        until(lambda: "no job can start on node1" in client.call("health"), "the problem")
+    report = cluster.run("pbspy", "doctor", check=False).stdout
+    assert "FIX  nodes         no job can start on node1" in report and "ok   server" in report
+
+    spool.unlink()
+    spool.mkdir()
+    assert cluster.wait_for(job)["Exit_status"] == "0"
+    assert "FIX" not in cluster.run("pbspy", "doctor").stdout

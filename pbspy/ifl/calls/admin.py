@@ -17,6 +17,8 @@ class HealthAnswer(TypedDict):
     scheduler_works: NotRequired[bool]
     stalls: NotRequired[list[tuple[str, int, float]]]  # a daemon, how often, and the longest in seconds
     problems: list[str]
+    scheduler_problems: NotRequired[list[str]]  # these two repeat some of `problems`
+    node_problems: NotRequired[list[str]]
     store: str
     nodes: dict[str, str]  # their states
     release: NotRequired[str]

@@ -15,14 +15,12 @@ from pbspy.server.status.site_view import node_state
 MOST_STALLED = 5
 
 # Each gives one line for each problem: what is wrong, and what to do about it. Any user may ask.
-PROBLEMS: tuple[Callable[[Session], Iterable[str]], ...] = (
-    lambda session: session.services.scheduler.problems,
+SERVER_PROBLEMS: tuple[Callable[[Session], Iterable[str]], ...] = (
     lambda session: session.site.mismatches.problems(),
     lambda session: session.hooks.problems,
     lambda session: session.site.disk.problems(),
     lambda session: session.site.faults.problems(),
     quarantine.problems,
-    lambda session: setbacks.problems(session.state),
 )
 
 
@@ -38,11 +36,16 @@ async def health(session: Session, _: None) -> HealthAnswer:
         if mom := state.moms.get(node.mom):
             node_releases[node.name] = mom.software.release
     links = session.services.moms.links
+    scheduler_problems = list(session.services.scheduler.problems)
+    server_problems = [line for source in SERVER_PROBLEMS for line in source(session)]
+    node_problems = setbacks.problems(state) + silent
     return {
         "scheduler": session.services.scheduler.connected,
         "scheduler_works": session.services.scheduler.works,
         "stalls": session.site.timings.worst_stalls(MOST_STALLED),
-        "problems": [line for source in PROBLEMS for line in source(session)] + silent,
+        "problems": scheduler_problems + server_problems + node_problems,
+        "scheduler_problems": scheduler_problems,
+        "node_problems": node_problems,
         "store": session.services.store_kind,
         "nodes": nodes,
         "release": RELEASE,

@@ -55,7 +55,8 @@ class Examination:
             return
         # The server read its clock at some moment between the question and the answer.
         self._skew = max(asked - self._members["time"], self._members["time"] - time.time(), 0)
-        yield from self._health["problems"]
+        shown_later = {*self._health.get("scheduler_problems", ()), *self._health.get("node_problems", ())}
+        yield from (line for line in self._health["problems"] if line not in shown_later)
 
     def daemons(self) -> Iterator[str]:
         locks = (
@@ -70,8 +71,7 @@ class Examination:
     def scheduler(self, health: HealthAnswer) -> Iterator[str]:
         if not health["scheduler"]:
             yield "no scheduler is connected; start pbs_sched on a server's host, and see sched_logs there"
-        elif not health.get("scheduler_works", True):
-            yield "it hangs or keeps failing, as the server says above"
+        yield from health.get("scheduler_problems", ())
 
     def nodes(self, health: HealthAnswer, members: MembersAnswer) -> Iterator[str]:
         states = health["nodes"]
@@ -81,6 +81,7 @@ class Examination:
             name for name, state in states.items() if {"down", "state-unknown"} & set(state.split(","))
         ]:
             yield f"no MOM is connected for {_some(down)}; run `pbspy doctor` there"
+        yield from health.get("node_problems", ())
         soon = time.time() + EXPIRY_WARNING_SECONDS
         if stale := [name for name, expires in members["expires"].items() if expires < soon]:
             yield f"the certificates of {_some(stale)} are about to expire, or have; start or join them again"
@@ -167,5 +168,6 @@ def main(argv: list[str]) -> int:
             problems.append(str(error))
         for line in problems or [""]:
             print(f"{'FIX' if line else 'ok':3}  {subject:12}  {line}".rstrip(), flush=True)
-        status |= bool(problems)
+        if problems:
+            status = 1
     return status
