@@ -41,6 +41,7 @@ MAX_RECIPIENTS = 100
 MAX_ADDRESS = 320
 MAX_STAGED = 5000
 MAX_SHELLS = 1000
+MAX_RUN_COUNT = 2**31 - 1
 
 
 def parse_holds(text: str) -> str:
@@ -205,7 +206,7 @@ JOB_ATTRIBUTES = AttributeTable(
     _users("gridname", TEXT, inert="there is no grid interface"),
     _users("umask", Kind(_parse_umask)),
     _shown("block", PORT, at_creation=True),
-    _live("run_count", integer(0, 2**31 - 1)),
+    _live("run_count", integer(0, MAX_RUN_COUNT)),
     _shown("eligible_time", DURATION, Role.OPERATOR, "accrued", while_running=True),
     _managers_see("accrue_type", INTEGER),
     _shown("Stageout_status", INTEGER, field="stageout_status"),

@@ -51,6 +51,12 @@ def test_subjobs_with_a_record_count_against_the_queue_that_their_array_moves_to
     assert refusal(site.apply, route.move, ALICE, array, "small").code == errors.JOB_COUNT_LIMIT
 
 
+def test_the_count_of_runs_stops_at_its_limit(site):
+    job = site.submit("run_count=2147483647")
+    site.start(job)
+    assert site.job(job).run_count == 2147483647
+
+
 def test_only_an_operator_lowers_the_count_of_runs(site):
     job = site.submit("run_count=5")
     assert refusal(site.alter, job, "run_count=0").code == errors.UNAUTHORIZED

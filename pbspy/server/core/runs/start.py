@@ -7,6 +7,7 @@ from pbspy.ifl import errors
 from pbspy.ifl.errors import BadValue, PbsError
 from pbspy.model.chunks import Chunk, Placement, Share, counted
 from pbspy.model.job import Job
+from pbspy.model.job_attributes import MAX_RUN_COUNT
 from pbspy.model.record import replace
 from pbspy.model.resources import by_name, format_resource
 from pbspy.model.run import Phase, Run, Seat
@@ -63,7 +64,7 @@ def propose(state: State, job: Job, placement: Placement, walltime: int | None, 
     job = replace(
         with_run(lifecycle.accruing(job, now, False), run, now),
         attempts=run.attempt,
-        run_count=1 if job.run_count is None else job.run_count + 1,
+        run_count=1 if job.run_count is None else min(job.run_count + 1, MAX_RUN_COUNT),
         comment=f"Job run at {arrays.moment(now)} on {abridged(placement)}",
     )
     check_fits(state, now, job)
