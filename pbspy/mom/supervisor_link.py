@@ -149,7 +149,8 @@ class SupervisorLink:
         try:
             if supervisor is None:
                 supervisor = await self._hire(path)
-            self.name, self.last_heard = supervisor.name, time.monotonic()
+            self.name = supervisor.name
+            self.last_heard = time.monotonic()
             if self._evicted:
                 supervisor.close()
             elif supervisor.alive:

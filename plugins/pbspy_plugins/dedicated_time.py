@@ -58,7 +58,8 @@ class DedicatedTime:
 
     @hookimpl
     def configured(self, cluster: Cluster) -> None:
-        self._edges, self._prefix = cluster.file(PERIODS), cluster.setting(PREFIX)
+        self._edges = cluster.file(PERIODS)
+        self._prefix = cluster.setting(PREFIX)
 
     @hookimpl
     def steady(self) -> bool:

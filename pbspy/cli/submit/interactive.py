@@ -242,7 +242,8 @@ class InteractiveSession:
             elif kind == framing.STATUS:
                 status, logged_out = framing.STATUS_BODY.unpack(body)
                 # As in PBS, leaving a shell is no failure, whatever its last command returned.
-                self.status, self.exit_code = status, 0 if logged_out else as_exit_code(status)
+                self.status = status
+                self.exit_code = 0 if logged_out else as_exit_code(status)
 
 
 def _show(data: bytes) -> None:

@@ -50,7 +50,7 @@ MessageT = TypeVar("MessageT", bound=Message)
 
 
 class _DaemonConnection:
-    """This process's end of its `Worker`."""
+    """This process's end of its `WorkerHandle`."""
 
     def __init__(self, descriptor: int, dump: int, lifeline: int) -> None:
         self._descriptors = descriptor, dump, lifeline

@@ -37,7 +37,9 @@ class Pipes:
                 f"cannot reach pbspy run at {caller['host']}:{caller['port']}: {error}"
             ) from None
         self._socket.setblocking(False)
-        (self.device, feed), (output, own_output), (errors, own_errors) = os.pipe(), os.pipe(), os.pipe()
+        self.device, feed = os.pipe()
+        output, own_output = os.pipe()
+        errors, own_errors = os.pipe()
         self.outputs = own_output, own_errors
         self._feed: int | None = feed
         self._drains = {output: DATA, errors: ERRORS}

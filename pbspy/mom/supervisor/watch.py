@@ -122,7 +122,8 @@ class RunWatch:
         over = self.tasks.meter.exceeded(limits)
         if over and not self.stopping and only in ("", over[0]):
             self.tasks.write(1, f"=>> PBS: job killed: {over[1]}\n".encode())
-            self.stopping, self.verdict = True, Progress(status=OVER_LIMIT[over[0]])
+            self.stopping = True
+            self.verdict = Progress(status=OVER_LIMIT[over[0]])
             if over[0] == "pmem":  # it shares its status with mem
                 self.verdict["note"] = over[1]
 

@@ -48,7 +48,8 @@ class Sweep:
             self._openings = timeline.openings(start)
             self._passed = self._next = next(self._openings)
         while self._next and self._next[0] <= start:
-            self._passed, self._next = self._next, next(self._openings, None)
+            self._passed = self._next
+            self._next = next(self._openings, None)
         time, state = self._passed
         still_holds = bisect_right(timeline.starts, time) == bisect_right(timeline.starts, start)
         return timeline.during(start, end, state if still_holds else None)

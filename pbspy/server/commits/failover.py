@@ -97,7 +97,8 @@ class Election:
 
     async def lead(self, store: Store) -> None:
         """Keep the lease until cancelled. The process exits if it is lost."""
-        self._confirmed, self._loop_seen = 0.0, time.monotonic()
+        self._confirmed = 0.0
+        self._loop_seen = time.monotonic()
         began = self._loop_seen
         threading.Thread(target=self._beat, args=[store], name="lease", daemon=True).start()
         while True:

@@ -90,7 +90,8 @@ async def delete(session: Session, request: protocol.Request) -> bytes:
 
 
 async def status(session: Session, request: protocol.Request) -> bytes:
-    state, (name, wanted) = session.state, request.body
+    state = session.state
+    name, wanted = request.body
     chosen = [records.find(state, name)] if name.partition("@")[0] else list(state.reservations.values())
     chosen.sort(key=lambda each: int(each.queue[1:]))
     view = reservation_view(state, session.caller, wanted)

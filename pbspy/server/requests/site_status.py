@@ -48,14 +48,16 @@ async def list_objects(session: Session, kind: int, view: View[Any], records: It
 
 
 async def queues(session: Session, request: protocol.Request) -> bytes:
-    state, (name, wanted) = session.state, request.body
+    state = session.state
+    name, wanted = request.body
     chosen = [find_queue(state, name)] if name.partition("@")[0] else list(state.queues.values())
     view = site_view.queue_view(state, session.caller, wanted, session.site.archive.store.history_counts)
     return await list_objects(session, protocol.OBJECT_QUEUE, view, chosen)
 
 
 async def nodes(session: Session, request: protocol.Request) -> bytes:
-    state, (name, wanted) = session.state, request.body
+    state = session.state
+    name, wanted = request.body
     if not state.nodes and not name:
         raise PbsError(errors.NO_NODES, hint='add one with: qmgr -c "create node NAME"')
     view = site_view.node_view(state, session.caller, wanted)
@@ -63,7 +65,9 @@ async def nodes(session: Session, request: protocol.Request) -> bytes:
 
 
 async def scheduler(session: Session, request: protocol.Request) -> bytes:
-    state, link, (name, wanted) = session.state, session.services.scheduler, request.body
+    state = session.state
+    link = session.services.scheduler
+    name, wanted = request.body
     if name not in ("", state.scheduler.name):
         raise PbsError(errors.UNKNOWN_SCHEDULER)
     view = SCHEDULER_ATTRIBUTES.view(

@@ -129,7 +129,8 @@ class SqlStore:
         displaced: dict[str, bytes] = {}
         serials = []
         for serial, *fields in self._writer.run("SELECT * FROM outbox ORDER BY serial"):
-            self._serial, entry = serial, PlacedLines(*fields)
+            self._serial = serial
+            entry = PlacedLines(*fields)
             if not entry.is_sound:
                 log.error("dropped row %d of the outbox, which is damaged: %.2000r", serial, entry)
                 self._writer.run("DELETE FROM outbox WHERE serial = ?", [serial])

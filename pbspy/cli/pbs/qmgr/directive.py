@@ -77,7 +77,9 @@ def parse(text: str) -> Directive:
     if verb in ("import", "export"):
         words = re.findall(r"""(?:"[^"]*"|'[^']*'|\S)+""", text[found.end() :])
         return Directive(text, verb, kind, words=tuple(map(_unquote, words)))
-    first, second, *_ = *_lists(text, found.end()), (), ()
+    lists = _lists(text, found.end())
+    first = lists[0] if lists else ()
+    second = lists[1] if len(lists) > 1 else ()
     return Directive(text, verb, kind, first, second)
 
 

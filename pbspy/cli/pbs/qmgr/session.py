@@ -63,7 +63,8 @@ class QmgrSession:
         names = directive.first
         attributes = directive.second
         if not attributes and self._holds_attributes(directive):
-            names, attributes = (), names
+            attributes = names
+            names = ()
         elif attributes and any(item.operator for item in names):
             raise syntax_error(text, attributes[0].column, "a comma is missing, or quotes around a value")
         assigns = verb in ("create", "set")
@@ -137,7 +138,9 @@ class QmgrSession:
         for item in names:
             name, at, server = item.name.partition("@")
             if kind == "server":
-                name, at, server = "", "@", server or name
+                server = server or name
+                name = ""
+                at = "@"
             if kind in ("queue", "resource") and name and not (name[0].isascii() and name[0].isalpha()):
                 raise syntax_error(
                     directive.text, item.column, f"a {kind}'s name starts with a letter", _BAD_NAME

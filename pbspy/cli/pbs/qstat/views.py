@@ -79,7 +79,8 @@ class TableView:
         if client is not self._client:
             self.end()
             server = client.status(protocol.STATUS_SERVER, "", ("comment", "max_job_sequence_id"))[0]
-            self._client, self._server = client, server.as_dict()
+            self._server = server.as_dict()
+            self._client = client
             self._heading = self._table.heading(server.name, self._server)
         state = self._table.columns.index("job_state") + 1
         for rows in self._rows(client, jobs, extension):

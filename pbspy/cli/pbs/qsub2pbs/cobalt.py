@@ -130,6 +130,7 @@ def parse_attributes(text: str) -> dict[str, str]:
         if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]*", name) or (equals and not value):
             raise Untranslatable(f"--attrs needs NAME or NAME=VALUE items joined by colons, not {item!r}")
         if not equals:
-            name, value = name.removeprefix("no_"), "false" if name.startswith("no_") else "true"
+            value = "false" if name.startswith("no_") else "true"
+            name = name.removeprefix("no_")
         attributes[name] = value
     return attributes

@@ -57,7 +57,8 @@ def alter(
     if force and "select" in asked.resources:
         raise PbsError(errors.UNSUPPORTED, hint="force applies to times only")
     change = Alteration(*_window(txn, old, asked), _extent(state, old, asked), lasting)
-    old, was = replace(old, capped=caller.role == Role.USER), old.schedule.first
+    old = replace(old, capped=caller.role == Role.USER)
+    was = old.schedule.first
     if old.capped and (change.start < was.start or change.end > was.end):
         submit.check_access(state, caller, account)
     if change.end - change.start > was.end - was.start:

@@ -56,7 +56,8 @@ def check_request(state: State, wish: Reservation) -> None:
     """By what it asks for, and by its nodes if it has them already."""
     if not wish.capped:
         return
-    server, (start, end, _) = state.server, wish.schedule.first
+    server = state.server
+    start, end, _ = wish.schedule.first
     if server.resv_max_duration is not None and end - start > server.resv_max_duration:
         raise _over("resv_max_duration", format_duration(server.resv_max_duration))
     # An alteration adds no occurrences.

@@ -155,7 +155,8 @@ def account_confirmation(txn: Txn, caller: Caller, reservation: Reservation) -> 
 
 def account_period(txn: Txn, kind: str, reservation: Reservation) -> None:
     """`B` as an occurrence begins, and `F` as it finishes."""
-    terms, (start, end, _) = reservation.terms, reservation.schedule.first
+    terms = reservation.terms
+    start, end, _ = reservation.schedule.first
     fields = [field("owner", f"{reservation.owner}@{reservation.owner_host}"), field("name", terms.name)]
     if terms.account:
         fields.append(field("account", terms.account))

@@ -111,7 +111,7 @@ def _dependencies(state: State, cleared: Cleared) -> None:
 
 def _start_time(cleared: Cleared, now: int) -> None:
     job = cleared.job
-    if job.not_before and job.not_before > now:
+    if job.not_before is not None and job.not_before > now:
         staging = job.substate == Substate.STAGEIN_FAILED
         moment = _moment(job.not_before)
         text = (

@@ -51,7 +51,10 @@ async def why(session: Session, asked: WhyPayload) -> WhyAnswer:
 
 async def dry_run(session: Session, _: NoPayload) -> WhyAnswer:
     """In place of Commit, after QueueJob and JobScript. The draft is dropped."""
-    draft, session.draft, state, now = session.draft, None, session.state, int(time.time())
+    draft = session.draft
+    session.draft = None
+    state = session.state
+    now = int(time.time())
     if not draft or not draft.filtered:
         raise PbsError(
             errors.INVALID_REQUEST, "No job with a whole script is being submitted on this connection"
