@@ -73,7 +73,10 @@ class ReservationNews:
             address = owner.removesuffix(f"@{self._state.server.name}")
             lines = [f"PBS Reservation Id: {reservation.id}", f"Reservation Name:   {terms.name}", line]
             letter = Letter(
-                reservation.owner, terms.mail_users or (address,), f"PBS RESERVATION {reservation.id}", lines
+                reservation.owner,
+                terms.mail_users or (address,),
+                f"PBS RESERVATION {reservation.id}",
+                tuple(lines),
             )
             self._services.mail.send(letter)
 

@@ -27,7 +27,7 @@ class Box:
 
     def post(self, owner, *recipients, lines=("text",)):
         self.mailer.post(
-            OutgoingMail(str(self.program), "adm", Letter(owner, recipients, "news", list(lines)))
+            OutgoingMail(str(self.program), "adm", Letter(owner, recipients, "news", tuple(lines)))
         )
 
     def open(self):

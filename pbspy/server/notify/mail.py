@@ -42,7 +42,7 @@ class Mail:
     def _write_about(self, event: JobNews) -> None:
         job = event.job
         if (job.index is None or "j" in job.mail_points) and (news := _news(event)):
-            lines = [f"PBS Job Id: {job.id}", f"Job Name:   {job.name}", *news]
+            lines = (f"PBS Job Id: {job.id}", f"Job Name:   {job.name}", *news)
             self.send(Letter(job.owner, job.mail_users or (_address(job),), f"PBS JOB {job.id}", lines))
 
 

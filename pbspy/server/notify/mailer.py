@@ -7,9 +7,9 @@ import signal
 import subprocess
 import threading
 from collections import deque
-from typing import NamedTuple
 
 from pbspy.model.job_attributes import MAX_RECIPIENTS
+from pbspy.model.record import Record
 
 MAX_UNSENT_PER_USER = 10_000
 MAX_UNSENT = 100_000
@@ -23,14 +23,16 @@ _ADDRESS = re.compile(r"[^-\s|/<>][^\s|<>]{0,319}")
 log = logging.getLogger(__name__)
 
 
-class Letter(NamedTuple):
+class Letter(Record, frozen=True):
+    """A record with tuples, so that those which wait give the garbage collector nothing to look at."""
+
     owner: str  # of the job or the reservation
     recipients: tuple[str, ...]
     subject: str
-    lines: list[str]
+    lines: tuple[str, ...]
 
 
-class OutgoingMail(NamedTuple):
+class OutgoingMail(Record, frozen=True):
     program: str
     sender: str
     letter: Letter
@@ -103,7 +105,7 @@ class Mailer:
 
 
 def _send(envelope: OutgoingMail) -> None:
-    program, sender, letter = envelope
+    program, sender, letter = envelope.program, envelope.sender, envelope.letter
     recipients = [each for each in letter.recipients[:MAX_RECIPIENTS] if _is_address(each)]
     if left_out := len(letter.recipients) - len(recipients):
         log.warning("%d address(es) of %r are unfit or too many, and get no mail", left_out, letter.subject)
