@@ -5,6 +5,7 @@ from typing import Literal
 from pbspy.model.job import Job
 from pbspy.model.node import Node
 from pbspy.model.record import Message, Record
+from pbspy.model.resources import Resource
 from pbspy.model.run import RunId
 from pbspy.model.site import Queue, Server
 
@@ -81,6 +82,8 @@ class JobEffect(Record, frozen=True):
     run: RunId
     changes: tuple[RawAttribute, ...] = ()  # an empty value unsets
     fate: Literal["", "rerun", "delete"] = ""
+    status: int | None = None  # the exit status that an epilogue's verdict gives the run
+    stays_suspended_by: str = ""  # an execjob_preresume hook has refused; as `Run.suspended_by` was
 
 
 class Effects(Message, frozen=True):
@@ -93,3 +96,4 @@ class Effects(Message, frozen=True):
     recovered: tuple[str, ...] = ()
     tallies: dict[str, dict[str, Tally]] = {}  # by hook, then event
     problems: dict[str, str] | None = None  # why a hook did not load there
+    resources: tuple[Resource, ...] = ()  # to be defined first, unless they are

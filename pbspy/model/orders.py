@@ -7,6 +7,9 @@ A MOM opens with `Hello`, which lists every run that it has; the server answers 
     first:            then Start -> PREPARING -> RUNNING -> EXITED -> Deliver -> DELIVERED -> Forget
 
 A MOM may skip reports; only the latest matters.
+
+If the run has a `lead`, the first MOM gets an early Start before the sisters. It runs execjob_begin, reports
+`begun`, and stays ORDERED until it is told that the run is `launched`, by the usual Start or by an Amend.
 """
 
 from pbspy.model.hook import Effects, Found, Hook, Read
@@ -36,6 +39,8 @@ class Report(Message, frozen=True):
     note: str = ""
     fault: Fault = ""
     caller_waits: bool = False  # `qsub -I` has not been called, so another run still can
+    begun: bool = False  # of a run with a `lead`: the sisters may have their orders
+    hook_status: int | None = None  # as in `Run`
 
 
 class Hello(Message, frozen=True):
@@ -99,6 +104,7 @@ class Stop(Message, frozen=True):
     """End the run's processes: CONT, TERM, and KILL after the kill delay. Then report EXITED."""
 
     run: RunId
+    aborted: bool = False  # for a sister: the script never started
 
 
 class Signal(Message, frozen=True):

@@ -18,8 +18,11 @@ class Exit(IntEnum):
     NODE_LOST = -4
     RERUN = -11
     SISTER_LOST = -14
+    HOOK_REFUSED_RERUN = -16  # this, the next and HOOK_FAILED are only ever a `Run.hook_status`
+    HOOK_REFUSED_DELETE = -17
     HOOK_RERUN = -18
     HOOK_DELETE = -19
+    HOOK_FAILED = -22
     OVER_VMEM = -26
     OVER_MEM = -27
     OVER_CPUT = -28
@@ -110,6 +113,10 @@ class Run(Record, frozen=True):
     paused: int = 0  # the seconds of the suspensions that are over
     fault: Fault = ""
     caller_waits: bool = False  # it failed before it called `qsub -I`
+    # At a site with hooks on its nodes, the first MOM runs execjob_begin before the sisters hear of the run.
+    lead: Literal["", "beginning", "begun"] = ""
+    hook_status: int | None = None  # recorded in place of `exit_status`, which still decides what follows
+    resume_after: int | None = None  # a preresume hook has refused it; the scheduler may try again then
 
     @property
     def first_mom(self) -> str:
@@ -149,8 +156,9 @@ class Run(Record, frozen=True):
             "vmem": Size(sum(usage.vmem for usage in parts), "kb"),
             "walltime": self.usage.get(self.first_mom, Usage()).walltime,
         }
-        for usage in parts:
-            for name, value in usage.extra.items():
+        # What cannot be added up is the first MOM's, whichever has reported first.
+        for mom in sorted(self.usage, key=lambda mom: mom != self.first_mom):
+            for name, value in self.usage[mom].extra.items():
                 used[name] = _added(used.get(name), value)
         return used
 

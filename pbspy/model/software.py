@@ -29,10 +29,12 @@ class Capability(StrEnum):
     ENCRYPTED_SESSIONS = "encrypted-sessions"  # it checks the certificate of a waiting `qsub -I`
     # Of a supervisor:
     NODE_FILE_REPEATS = "node-file-repeats"  # it understands `repeats` in its terms
+    EARLY_STARTS = "early-starts"  # it understands `Run.lead`
     # Of a scheduler:
     CHANGES_IN_PORTIONS = "changes-in-portions"  # it understands `Changes.more`
     # Of a server:
     SUPERVISOR_COUNTS = "supervisor-counts"  # it understands `Supervising`
+    REFUSED_RESUMPTIONS = "refused-resumptions"  # it understands `JobEffect.stays_suspended_by`
 
 
 # Those without which some jobs cannot run on a MOM, each with the words for their comment.

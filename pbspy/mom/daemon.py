@@ -48,7 +48,7 @@ class MomDaemon:
             jobs=lambda: [run.as_it_stands() for run in self.runs.values() if not run.exited],
             add_usage=self._add_usage,
         )
-        self._events = RunHooks(self.hooks)
+        self._events = RunHooks(self.hooks, self._server_can)
         self._context = context
         self._identity = identity
         self._network = network
@@ -120,6 +120,9 @@ class MomDaemon:
                 self._supervisors_told = dict(earlier)
                 self._server.send(orders.Supervising(self._supervisors_told))
 
+    def _server_can(self, capability: Capability) -> bool:
+        return self._server is not None and self._server.software.can(capability)
+
     def _send(self, message: Message) -> bool:
         if self._server:
             self._server.send(message)
@@ -186,6 +189,8 @@ class MomDaemon:
         match order:
             case orders.Stop() if not run.stopped:
                 run.stopped = True
+                if order.aborted:
+                    run.store(aborted=True)
                 self._in_background(self._for_run(run, self._events.stop(run)))
             case orders.Signal():
                 run.send_signal(order.name)
@@ -202,6 +207,7 @@ class MomDaemon:
         if run and job != run.job and self._context.name in planning.run_of(job).moms:
             was = run.job
             run.store(job=job)
+            run.changed()
             self._in_background(self._for_run(run, self._events.amended(run, was)))
 
     def _add_usage(self, run_id: RunId, usage: Usage) -> None:
@@ -229,7 +235,12 @@ class MomDaemon:
             await run.abandon(run.as_failure(error))
         await run.until_exited()
         await self._for_run(run, self._events.ended(run))
-        run.settle()
+        ends_early = run.first and self._events.wants("execjob_end")
+        run.settle(awaits_end_hooks=ends_early)
+        if ends_early:
+            await run.until(lambda: run.was_delivered or run.forgotten)
+            await self._for_run(run, self._events.end(run))
+            run.settle(awaits_end_hooks=False)
         await run.until(lambda: run.forgotten)
         await self._for_run(run, self._events.end(run))
         run.dismiss_supervisor()
@@ -251,7 +262,11 @@ class MomDaemon:
         if run.stage is StageOnNode.RECORDED:
             await assign_gpus(run, self.runs.values())
             await events.begin(run)
-        self._in_background(run.supervise(await run.make_plan(events.gate_launch)))
+            if run.awaits_sisters and not run.stopped:
+                run.begun = True
+                run.tell()
+                await run.until(lambda: not run.awaits_sisters or run.stopped or run.forgotten or run.exited)
+        self._in_background(run.supervise(await run.make_plan(events.gate_launch, events.replaced_scripts)))
         await run.until(lambda: run.stage >= StageOnNode.AWAITING_HOOKS)
         if supervisor_link.proposal is not None:
             await events.approve(run, supervisor_link.proposal)

@@ -50,6 +50,7 @@ _NOT_INHERITED = (
     "PBS_ACCOUNT",
     "PBS_WALLTIME",
 )
+_TORQUE_VARIABLES = ("PBS_NP", "PBS_NUM_NODES", "PBS_NUM_PPN")
 _JOB_WIDE_LIMITS = ("walltime", "cput", "file", "pcput", "pmem", "pvmem", "vmem", "nice")
 _SHARED_LIMITS = ("mem", "vmem", "ncpus")  # each node has its share of these
 
@@ -114,6 +115,19 @@ def allot(job: Job, context: MomContext) -> Allotment:
 
 def job_variables(job: Job) -> dict[str, str]:
     return {os.fsdecode(name): os.fsdecode(value) for name, value in parse_variables(job.variables).items()}
+
+
+def own_torque_variables(ordered: Job, job: Job) -> dict[str, str]:
+    """OpenPBS does not set these, so sites' hooks do. Their values stand, but not those of another job."""
+    if not any(name.encode() in job.variables for name in _TORQUE_VARIABLES):
+        return {}
+    variables = job_variables(job)
+    inherited = job_variables(ordered) if "PBS_JOBID" in variables else {}
+    return {
+        name: value
+        for name, value in variables.items()
+        if name in _TORQUE_VARIABLES and value != inherited.get(name)
+    }
 
 
 def make_plan(order: Start, allotment: Allotment, context: MomContext, gated: bool) -> RunPlan:

@@ -5,10 +5,10 @@ import logging
 import os
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from enum import IntEnum, auto
-from typing import TypedDict, Unpack, cast
+from typing import Literal, TypedDict, Unpack, cast
 
 import msgspec
 
@@ -31,6 +31,8 @@ log = logging.getLogger(__name__)
 _SILENT_SECONDS = 30
 _STUCK_SECONDS = 120
 
+MomScript = Literal["prologue", "epilogue"]
+
 
 class StoredRun(Record, frozen=True):
     """The MOM's own keys in a run's record."""
@@ -44,6 +46,8 @@ class StoredRun(Record, frozen=True):
     long_script: bool = False  # it is in a file of its own, and not in `order`
     trial: bool = False  # see `checks`
     damaged: bool = False  # this stands in for a record that cannot be read
+    aborted: bool = False  # on a sister: the job's script never started
+    hook_status: int | None = None  # as in `Run`
 
 
 class _StoredChanges(TypedDict, total=False):
@@ -51,6 +55,8 @@ class _StoredChanges(TypedDict, total=False):
     gpus: tuple[str, ...]
     hook_usage: Usage
     hooked: tuple[str, ...]
+    aborted: bool
+    hook_status: int
 
 
 class StageOnNode(IntEnum):
@@ -82,7 +88,8 @@ class NodeRun:
         self.abandoned = False
         self.stopped = self.forgotten = False
         self.gone = asyncio.Event()
-        self._settled = False
+        self.begun = False  # its execjob_begin hooks have let it through
+        self._settled = self._awaits_end_hooks = False
         self._tell = tell
         self._path = context.home.record_of(self.id)
         self._told = Phase.ORDERED
@@ -107,7 +114,8 @@ class NodeRun:
     def stage(self) -> StageOnNode:
         progress = self.progress
         if self._settled:
-            return StageOnNode.DELIVERED if progress.get("delivered") else StageOnNode.SETTLED
+            is_done = self.was_delivered and not self._awaits_end_hooks
+            return StageOnNode.DELIVERED if is_done else StageOnNode.SETTLED
         if progress.get("exited") or self.supervisor_link.released:
             return StageOnNode.EXITED
         if progress.get("launched"):
@@ -129,11 +137,23 @@ class NodeRun:
         return self.progress.get("launched", False)
 
     @property
+    def was_delivered(self) -> bool:
+        return self.progress.get("delivered", False)
+
+    @property
+    def awaits_sisters(self) -> bool:
+        """It came by an early Start, and the server has yet to say that the sisters are ready."""
+        is_early = self.first and bool(planning.run_of(self.stored.order.job).lead)
+        run = planning.run_of(self.job)
+        # The server also marks a run that it has given up as launched.
+        return is_early and (not run.launched or bool(run.stopping) or run.phase >= Phase.EXITED)
+
+    @property
     def exit_status(self) -> int | None:
         """For hooks: None until its exit has been recorded. A sister's run, which has no script, gives 0."""
         if not self.progress.get("exited"):
             return None
-        status = self.progress.get("status")
+        status = self.stored.hook_status or self.progress.get("status")
         return 0 if status is None else status
 
     @property
@@ -144,7 +164,10 @@ class NodeRun:
                 return Phase.DELIVERED
             case StageOnNode.SETTLED:
                 return Phase.EXITED
-        return Phase.RUNNING if self.was_launched else Phase.PREPARING
+        if self.was_launched:
+            return Phase.RUNNING
+        is_waiting = self.stage is StageOnNode.RECORDED and self.awaits_sisters
+        return Phase.ORDERED if is_waiting else Phase.PREPARING
 
     def warn(self, text: str) -> None:
         log.warning("%s", text, extra={"job": self.id.job_id})
@@ -244,6 +267,8 @@ class NodeRun:
             note=_sendable(progress.get("note", "")),
             fault=cast(Fault, progress.get("fault", "")),
             caller_waits=self.job.interactive is not None and not progress.get("called"),
+            begun=self.begun,
+            hook_status=self.stored.hook_status,
         )
 
     def changed(self) -> None:
@@ -274,7 +299,7 @@ class NodeRun:
             await self.supervisor_link.obituary(task)
         return self.supervisor_link.statuses.get(task)
 
-    async def make_plan(self, gated: bool) -> bytes:
+    async def make_plan(self, gated: bool, without: Sequence[MomScript] = ()) -> bytes:
         order = replace(self.stored.order, job=self.job)
 
         def encoded() -> bytes:
@@ -284,6 +309,9 @@ class NodeRun:
                 plan["environment"]["CUDA_VISIBLE_DEVICES"] = ",".join(self.stored.gpus)
             if self.stored.trial:
                 plan["prologue"] = plan["epilogue"] = []
+            for script in without:
+                plan[script] = []
+            plan["environment"] |= planning.own_torque_variables(self.stored.order.job, order.job)
             if self.stored.long_script:
                 plan["script_file"] = self.context.home.script_of(self.id)
             return bulk.as_json(order.job, plan)
@@ -331,8 +359,9 @@ class NodeRun:
         self.supervisor_link.order(messages.StopOrder(do="stop", verdict=verdict))
         self.changed()
 
-    def settle(self) -> None:
-        self._settled = True
+    def settle(self, *, awaits_end_hooks: bool) -> None:
+        """While it awaits them, the server is not told of the delivery, and so the job stays in state E."""
+        self._settled, self._awaits_end_hooks = True, awaits_end_hooks
         self.changed()
 
     def deliver(self, final: bool) -> None:

@@ -221,3 +221,48 @@ def test_a_float_is_cut_where_a_whole_number_is_due(pbs_hook, write):
         job.Resource_List["ncpus"] = 4 / 2
     """)
     assert pbs_hook(hook).changes == {"Execution_Time": "2000000000", "Resource_List.ncpus": "2"}
+
+
+def test_runjob_sees_the_job_before_its_start(run):
+    body = "j = e.job\nprint(j.job_state, j.substate, j.run_count, j.run_version, j.exec_host, j.exec_vnode)"
+    assert run(body, event="runjob").log == ["1 10 None None None (node1:ncpus=1)"]
+
+
+def test_modifyjob_has_the_variables_and_no_queue(run):
+    assert run("print(e.job.queue, e.job.Variable_List['A'])", "-v A=1", event="modifyjob").log == ["None 1"]
+
+
+def test_quotes_and_backslashes_are_escaped_and_survive_a_copy(run, monkeypatch):
+    monkeypatch.setenv("A", text := r"""it's "a\\b",c""")
+    body = "v = e.job.Variable_List\nprint(v['A'])\nv['B'] = v['A']"
+    result = run(body, "-v A")
+    assert (result.log, result.variables) == ([r"""it\'s \"a\\\\b\"\,c"""], {"B": text})
+    result = run("print(e.env['A'])\ne.env['B'] = e.env['A']", "-v A", event="execjob_launch")
+    assert (result.log, result.variables) == ([r"""it's "a\\\\b"\,c"""], {"B": text})
+
+
+@pytest.mark.parametrize(
+    ("event", "expression", "text"),
+    [
+        (
+            "execjob_begin",
+            "'id' in e.job.attributes, 'name' in e.job.queue.attributes",
+            "True True",
+        ),
+        ("execjob_prologue", "e.job.exec_host2, e.job.failed_mom_list", "node1:15002/0 []"),
+        ("postqueuejob", "e.job.queue_type == pbs.QTYPE_EXECUTION", "True"),
+        ("jobobit", "e.job.job_state, e.job.substate, pbs.server().job(e.job.id).Exit_status", "5 53 0"),
+        ("modifyvnode", "*e.vnode.extract_state_strs()", "ND_STATE_OFFLINE ND_STATE_VNODE_UNAVAILABLE"),
+        ("modifyvnode", "e.vnode.extract_state_ints(), e.vnode_o.extract_state_ints()", "[1, 409903] [0]"),
+    ],
+)
+def test_what_a_probe_saw_on_openpbs(run, event, expression, text):
+    assert run(f"print({expression})", event=event).log == [text]
+
+
+def test_only_a_moms_hook_may_use_a_resource_that_is_not_defined(run):
+    body = "e.vnode_list['node1'].resources_available[%r] = 1"
+    assert "UnsetResourceNameError" in run(body % "disks", event="periodic").traceback
+    assert "no name for a resource" in run(body % "two words", event="exechost_startup").traceback
+    result = run("e.job.resources_used['disks'] = 1", event="execjob_epilogue")
+    assert (result.accepted, result.usage) == (True, {}) and "dropped" in result.log[0]

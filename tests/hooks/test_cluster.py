@@ -3,10 +3,12 @@
 import json
 import os
 import pwd
+import re
 import signal
 import subprocess
 import textwrap
 from datetime import datetime, timedelta
+from pathlib import Path
 
 import pytest
 
@@ -496,3 +498,152 @@ def test_a_job_suspended_for_qrun_does_not_resume_while_the_runjob_hooks_run(sit
     site.hook("dawdle", "event=runjob", "time.sleep(0.5)")
     site.client.run_job(waiting)
     assert [cluster.job(job)["job_state"] for job in (running, waiting)] == ["S", "R"]
+
+
+# It logs each event of a job's first run, and does what the job's name says: WHERE-EVENT-ANSWER.
+PROBE = """
+e = pbs.event()
+name = pbs.REVERSE_HOOK_EVENT[e.type].removeprefix("HOOK_EVENT_EXECJOB_").lower()
+where = "first" if e.job.in_ms_mom() else "sister"
+if e.job.run_count == 1:
+    print(e.job.id, where, name, file=open(TRACE, "a"), flush=True)
+    *moment, answer = str(e.job.Job_Name).split("-")
+    if moment == [where, name]:
+        assert answer != "raise"
+        if answer != "reject":
+            getattr(e.job, answer)()
+        e.reject("not this time")
+"""
+ORDINARY = "begin prologue launch epilogue end", "begin prologue preterm epilogue end"
+FAILED_LATE = "begin prologue abort epilogue end", "begin prologue abort end"
+FAILED_LAST = "begin prologue launch abort epilogue end", "begin prologue abort end"
+# The first run's record and status, as on OpenPBS, and the events of the first node and the sister.
+REFUSALS = {
+    "none": ("E", 0, *ORDINARY),
+    "first-begin-reject": ("R", -3, "begin abort end", ""),
+    "first-begin-delete": ("E", -19, "begin abort end", ""),
+    "sister-begin-reject": ("R", -3, "begin abort epilogue end", "begin abort end"),
+    "sister-begin-delete": ("E", -17, "begin abort epilogue end", "begin abort end"),
+    "first-prologue-reject": ("R", -16, *FAILED_LATE),
+    "first-prologue-raise": ("R", -22, *FAILED_LATE),
+    "first-launch-reject": ("E", -17, *FAILED_LAST),
+    "first-launch-rerun": ("R", -16, *FAILED_LAST),
+    "first-epilogue-reject": ("E", -19, *ORDINARY),
+    "first-epilogue-raise": ("E", 0, *ORDINARY),
+    "sister-epilogue-delete": ("E", -19, *ORDINARY),
+    "sister-epilogue-rerun": ("R", -18, *ORDINARY),
+}
+
+
+def test_the_events_and_the_status_after_each_refusal(site, cluster):
+    events = "begin prologue launch preterm abort epilogue end".split()  # noqa: SIM905
+    site.hook("probe", f'event="{",".join(f"execjob_{name}" for name in events)}"', PROBE)
+    for name, (kind, status, on_first, on_sister) in REFUSALS.items():
+        job = site.submit(Job_Name=name, l_select="1:host=node1+1:host=node2")
+        cluster.wait_for(job)
+        site.saw(f"{job} first end", *([f"{job} sister end"] if on_sister else []))
+        seen = [line.split()[1:] for line in site.lines() if line.startswith(job)]
+        assert seen[0] == ["first", "begin"], name
+        assert " ".join(event for where, event in seen if where == "first") == on_first, name
+        assert " ".join(event for where, event in seen if where == "sister") == on_sister, name
+
+        def ends(job=job):
+            text = "".join(path.read_text() for path in sorted(cluster.home.glob("server_priv/accounting/*")))
+            return re.findall(rf";([RE]);{re.escape(job)};.*Exit_status=(-?\d+)", text)
+
+        assert until(ends)[0] == (kind, str(status)), name
+
+
+def test_a_job_is_exiting_until_its_end_hook_is_done(site, cluster):
+    body = """
+        print("in", pbs.server().job(pbs.event().job.id).job_state, file=open(TRACE, "a"), flush=True)
+        while os.path.getsize(TRACE): time.sleep(0.02)
+        """
+    site.hook("slow", "event=execjob_end", body)
+    job = site.submit()
+    site.saw("in 5")
+    assert cluster.job(job)["job_state"] == "E"
+    site.trace.write_text("")
+    assert cluster.wait_for(job)["Exit_status"] == "0"
+
+
+def test_postqueuejob_runs_in_each_queue_and_before_any_start(site, cluster):
+    cluster.qmgr("create queue lobby queue_type=r,enabled=true,started=true,route_destinations=workq")
+    body = """
+        time.sleep(0.3)
+        print(pbs.event().job.queue, file=open(TRACE, "a"))
+        pbs.event().job.Hold_Types = pbs.hold_types("s")
+        """
+    site.hook("vet", "event=postqueuejob", body)
+    job = cluster.run("qsub", "-q", "lobby", "--", "/bin/true").stdout.strip()
+    assert "run_count" not in cluster.wait_for(job, "H")
+    site.client.move_job(job, "other")
+    site.saw("other")
+    assert site.lines() == ["lobby", "workq", "other"]
+
+
+def test_a_management_hook_hears_of_its_import_before_it_is_deleted(site, cluster):
+    (cluster.work / "brief.py").write_text(f"print('heard', file=open({str(site.trace)!r}, 'a'), flush=True)")
+    cluster.qmgr(
+        "create hook brief event=management",
+        "import hook brief application/x-python default brief.py",
+        "delete hook brief",
+    )
+    site.saw("heard")
+
+
+def test_a_preresume_hook_may_keep_a_job_suspended(site, cluster):
+    body = """
+        is_first_try = not os.path.getsize(TRACE)
+        print("asked", file=open(TRACE, "a"), flush=True)
+        if is_first_try:
+            pbs.event().reject("not yet")
+        """
+    site.hook("gate", "event=execjob_preresume", body)
+    job = site.submit("exec sleep 600")
+    stat = Path(f"/proc/{until(lambda: cluster.job(job).get('session_id'))}/stat")
+    site.client.signal_job(job, "suspend")
+    until(lambda: ") T " in stat.read_text())
+    site.client.signal_job(job, "resume")
+    site.saw("asked")
+    cluster.wait_for(job, "S")
+    assert ") T " in stat.read_text() and site.lines() == ["asked"]
+    site.client.signal_job(job, "resume")
+    until(lambda: ") T " not in stat.read_text())
+    assert cluster.job(job)["job_state"] == "R"
+
+
+def test_a_moms_hook_defines_the_resources_that_it_sets(site, cluster):
+    body = """
+        available = pbs.event().vnode_list[pbs.get_local_nodename()].resources_available
+        available["disks"], available["fast"], available["room"] = 7, True, pbs.size("2gb")
+        available["vendor"] = "acme"
+        """
+    site.hook("survey", "event=exechost_periodic", body)
+    until(lambda: all(site.node(name).get("resources_available.disks") == "7" for name in ("node1", "node2")))
+    printed = cluster.run("qmgr", "-c", "print resource @default").stdout
+    for name, kind in ("disks", "long"), ("fast", "boolean"), ("room", "size"), ("vendor", "string"):
+        assert f"resource {name} type = {kind}\nset resource {name} flag = hm" in printed
+
+
+def test_hooks_replace_the_moms_scripts_and_may_set_torques_variables(site, cluster):
+    scripts = [cluster.home / "mom_priv" / name for name in ("prologue", "epilogue")]
+    for script in scripts:
+        script.write_text(f"#!/bin/sh\necho {script.name} >> {site.trace}\n")
+        script.chmod(0o755)
+    site.hook("cores", "event=execjob_begin", "pbs.event().job.Variable_List['PBS_NUM_PPN'] = 9")
+    site.hook("instead", "event=execjob_prologue", "print('hook', file=open(TRACE, 'a'))")
+    of_another_job = "PBS_JOBID=1.old,PBS_NP=5,PBS_NUM_PPN=5"
+    try:
+        job = site.submit("echo $PBS_NP $PBS_NUM_PPN", l_select="host=node1", Variable_List=of_another_job)
+        assert cluster.output(job) == "1 9\n"
+    finally:
+        for script in scripts:
+            script.unlink()
+    assert site.lines() == ["hook", "epilogue"]
+
+
+def test_a_flag_in_resources_used_is_the_first_nodes(site, cluster):
+    cluster.qmgr("create resource leads type=boolean")
+    site.hook("mark", "event=execjob_epilogue", "j = pbs.event().job\nj.resources_used.leads = j.in_ms_mom()")
+    assert cluster.wait_for(site.submit(l_select="2", l_place="scatter"))["resources_used.leads"] == "True"

@@ -20,9 +20,9 @@ from pbspy.model.hook import Hook
 from pbspy.model.job import Job
 from tests.support.waiting import alive, until
 
-OBEDIENT = rb"""import os, pbs, subprocess, sys, time
+OBEDIENT = rb"""import os, pbs, re, subprocess, sys, time
 e = pbs.event()
-exec(e.job.Variable_List["DO"].replace("\\,", ","))
+exec(re.sub(r"\\(.)", r"\1", e.job.Variable_List["DO"]))
 """
 NATIVE = "from pbspy.hooks.api import hookimpl\n@hookimpl\ndef queuejob(event):\n    event.reject({!r})\n"
 

@@ -68,8 +68,8 @@ def test_a_job_on_two_nodes(hooked):
     ("event", "status", "events"),
     [
         ("begin", Exit.RETRY, "begin abort end"),
-        ("prologue", Exit.RETRY, "begin prologue abort end"),
-        ("launch", Exit.FAILED_TO_START, "begin prologue launch abort end"),
+        ("prologue", Exit.RETRY, "begin prologue abort epilogue end"),
+        ("launch", Exit.FAILED_TO_START, "begin prologue launch abort epilogue end"),
     ],
 )
 def test_a_rejected_run_does_not_start(hooked, event, status, events):

@@ -87,6 +87,9 @@ class Mom:
             return False
         return True
 
+    def has_started(self, run):
+        return run in self.runs and self.runs[run].phase > Phase.ORDERED
+
     def problem_of(self, user):
         return self.broken.get("") or self.broken.get(user, "")
 
@@ -96,7 +99,10 @@ class Mom:
                 self.outbox.append(orders.Checked(user, self.problem_of(user), self.problem_of("")))
             case orders.Start(job=job) if problem := self.problem_of(job.user):
                 self.report(job.run_id, Phase.EXITED, exit_status=Exit.RETRY, note=problem)
-            case orders.Start(job=job) if job.run_id not in self.runs:
+            case orders.Start(job=job) if job.run.first_mom == self.name and not job.run.launched:
+                begun = orders.Report(job.run_id, Phase.ORDERED, begun=True)
+                self.outbox.append(self.runs.setdefault(job.run_id, begun))
+            case orders.Start(job=job) if not self.has_started(job.run_id):
                 if job.run.first_mom == self.name:
                     self.site.executed.append(job.run_id)
                 self.report(job.run_id, Phase.RUNNING)
@@ -109,7 +115,8 @@ class Mom:
 
 
 class Site:
-    def __init__(self, node_count=2, ncpus=4):
+    def __init__(self, node_count=2, ncpus=4, has_execjob_hooks=False):
+        self.has_execjob_hooks = has_execjob_hooks
         self.now = 1_800_000_000
         self.rows, self.history, self.entries, self.executed, self.hints = {}, {}, [], [], []
         self.faults, self.work_left = [], False
@@ -117,6 +124,7 @@ class Site:
         self.moms = {f"n{n}": Mom(self, f"n{n}") for n in range(1, node_count + 1)}
         self.state = loading.load_state([], "head", "root")
         self.apply(startup.on_start)
+        self.state.has_execjob_hooks = has_execjob_hooks
         self.add_queue("workq")
         self.set_server("default_queue=workq")
         for name, mom in self.moms.items():
@@ -151,6 +159,7 @@ class Site:
             mom.connected = False
             mom.disconnect()
         self.state = self.reloaded()
+        self.state.has_execjob_hooks = self.has_execjob_hooks
         self.apply(startup.on_start)
         for mom in self.moms.values() if reconnect else ():
             mom.connect()
@@ -205,7 +214,7 @@ class Site:
     def exit(self, job_id, status=0, settle=True):
         job = self.state.jobs[job_id]
         mom = self.moms[job.run.first_mom]
-        if job.run_id in mom.runs:
+        if mom.has_started(job.run_id):
             mom.report(job.run_id, Phase.EXITED, exit_status=status)
         if settle:
             self.settle()

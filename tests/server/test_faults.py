@@ -96,6 +96,21 @@ def test_the_script_waits_for_every_sister(site):
     assert len(site.executed) == 1
 
 
+@pytest.mark.parametrize("is_lost", [False, True])
+def test_with_hooks_a_sister_waits_until_the_first_node_has_begun(is_lost):
+    site = Site(has_execjob_hooks=True)
+    first, sister = site.moms.values()
+    job = site.submit(TWO_NODES)
+    site.start(job, settle=False)
+    if is_lost:
+        sister.connect()
+        first.connect()
+    while first.inbox and first.step():
+        assert not sister.inbox and not site.executed
+    site.settle()
+    assert (len(site.executed), site.kinds(job), site.shown(job)["substate"]) == (1, "QS", "42")
+
+
 @pytest.mark.parametrize(("rerunnable", "kinds"), [("y", "QSR"), ("n", "QSE")])
 def test_a_sisters_death_ends_the_run_with_the_usage_of_both(site, rerunnable, kinds):
     job = site.submit(TWO_NODES, f"Rerunable={rerunnable}")
@@ -168,6 +183,17 @@ def test_a_suspended_job_does_not_resume_onto_taken_cpus(site):
     assert (site.job(job).state, site.job(job).run.suspended_by) == ("S", "scheduler")
 
 
+def test_a_resumption_that_a_hook_refuses_is_tried_again_after_a_pause(site):
+    job = site.submit()
+    site.start(job)
+    site.apply(suspend.keep_suspended, site.job(job), by_admin=False)
+    site.restart_server()
+    site.advance(29)
+    assert site.shown(job)["substate"] == "43"
+    site.advance(1)
+    assert site.shown(job)["substate"] == "45"
+
+
 def test_a_rule_that_fails_leaves_no_trace(site):
     running, queued = site.submit(TWO_NODES), site.submit()
     site.start(running)
@@ -235,7 +261,7 @@ def _random_step(site, rng, submitted):
 
 @pytest.mark.parametrize("seed", range(25))
 def test_any_mix_of_faults_keeps_the_promises(seed):
-    rng, site, submitted = random.Random(seed), Site(node_count=3), []
+    rng, site, submitted = random.Random(seed), Site(node_count=3, has_execjob_hooks=seed % 2 == 1), []
     for _ in range(400):
         with suppress(PbsError):
             _random_step(site, rng, submitted)

@@ -16,7 +16,7 @@ from pbspy.model.hook_events import AS_USER_EVENTS, MODIFY_EVENTS, MOM_EVENTS, S
 from pbspy.model.job import Job
 from pbspy.model.job_attributes import JOB_ATTRIBUTES
 from pbspy.model.record import replace
-from pbspy.model.resources import Catalog, find_resource
+from pbspy.model.resources import Catalog, Resource, find_resource
 from pbspy.model.site_attributes import NODE_ATTRIBUTES
 from pbspy.model.values import parse_text
 
@@ -43,11 +43,23 @@ class VerdictDraft:
         self.call = call
         self.verdict = so_far
         self.context = context
-        self.catalog = catalog
+        self._defined = catalog
         self._ask = ask
         self._write = write
         self._applied: tuple[tuple[Change, ...], Job] | None = None
         self.begin(_NO_HOOK)
+
+    @property
+    def catalog(self) -> Catalog:
+        if not self.verdict.new_resources:
+            return self._defined
+        return {**{each.name: each for each in self.verdict.new_resources}, **self._defined}
+
+    def introduce(self, name: str, kind: str) -> None:
+        """As in PBS, a MOM's hook defines a resource by giving a vnode some of it."""
+        tables.check_resource_name(name)
+        added = (*self.verdict.new_resources, Resource(name, kind, "hm"))
+        self.verdict = replace(self.verdict, new_resources=added)
 
     def begin(self, hook: Hook) -> None:
         self.hook = hook

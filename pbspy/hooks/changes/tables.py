@@ -1,5 +1,6 @@
 """What a hook may set, judged by the same attribute tables as a manager's request."""
 
+import re
 from contextlib import suppress
 
 from pbspy.hooks.messages.calls import node_state
@@ -61,6 +62,11 @@ def check_node(change: Change, catalog: Catalog) -> None:
         NODE_ATTRIBUTES.apply(Node(name=""), [change], Role.MANAGER, catalog)
     elif text not in ("offline", "free"):
         raise BadValue("a hook may set a node's state to offline or free")
+
+
+def check_resource_name(name: str) -> None:
+    if not re.fullmatch(r"[A-Za-z][-\w]{0,63}", name, re.ASCII):
+        raise BadValue(f"{name[:100]!r} is no name for a resource")
 
 
 def check_reservation(change: Change, catalog: Catalog) -> None:

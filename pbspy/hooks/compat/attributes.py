@@ -1,5 +1,6 @@
 """How every object of the `pbs` module reads and writes its attributes and resources: as text."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -9,6 +10,7 @@ from pbspy.hooks.changes.draft import VerdictDraft
 from pbspy.hooks.compat import errors, values
 from pbspy.hooks.compat.schema import RESOURCE_LIST, Schema
 from pbspy.ifl.errors import UNKNOWN_ATTRIBUTE, UNKNOWN_RESOURCE, BadValue, PbsError
+from pbspy.model.hook_events import MOM_EVENTS
 
 Texts = dict[tuple[str, str], str]  # by attribute and resource
 Write = Callable[[str, str, str | None], None]
@@ -45,10 +47,18 @@ def _text(value: object, whole: bool = False) -> str | None:
     return None if value is None else str(value)
 
 
+def _type_of(value: object) -> str:
+    kinds = {bool: "boolean", values.pbs_bool: "boolean", int: "long", float: "float", values.size: "size"}
+    if isinstance(value, values.duration):
+        return "string"  # it is sent as its text, which may have colons
+    return next((name for kind, name in kinds.items() if isinstance(value, kind)), "string")
+
+
 class Attributes:
     """`load` is called when an attribute is first read."""
 
     _schema: ClassVar[Schema] = {}
+    _key: ClassVar[str] = ""  # the attribute that names the object
 
     def __init__(
         self, draft: VerdictDraft, name: str, load: Callable[[], Texts], write: Write = _read_only
@@ -100,7 +110,7 @@ class Attributes:
 
     @property
     def attributes(self) -> dict[str, None]:
-        return dict.fromkeys(self._schema)
+        return dict.fromkeys([self._key, *self._schema] if self._key else self._schema)
 
 
 class pbs_resource:
@@ -129,6 +139,16 @@ class pbs_resource:
         return self[name]
 
     def __setitem__(self, name: str, value: object) -> None:
+        draft = self._owner._draft
+        if draft.call.event in MOM_EVENTS and not self._defined(name):
+            if self._attribute == "resources_used":
+                draft.log(f"resources_used.{name} is dropped: there is no such resource", logging.WARNING)
+                return
+            if self._attribute == "resources_available":
+                if value is None:
+                    return
+                with writing(draft, resource=True):
+                    draft.introduce(name, _type_of(value))
         name = self._defined(name) or name
         resource = self._owner._draft.catalog.get(name)
         self._owner._set(self._attribute, name, _text(value, bool(resource and resource.type == "long")))

@@ -8,13 +8,18 @@ from typing import Any, NoReturn
 from pbspy.hooks.changes.draft import VerdictDraft
 from pbspy.hooks.compat import errors, values
 from pbspy.hooks.compat.attributes import Attributes, Texts, writing
-from pbspy.hooks.compat.constants import NODE_STATES, SHARING
+from pbspy.hooks.compat.constants import NODE_STATES, REVERSED, SHARING
+from pbspy.hooks.compat.moments import job_as_shown
 from pbspy.hooks.compat.schema import JOB, NODE, QUEUE, RESERVATION, RESOURCE_LIST, SERVER
 from pbspy.hooks.compat.variables import pbs_env, plain_variables
+from pbspy.hooks.events import overlaid
 from pbspy.model.environment import format_variables, parse_variables
 from pbspy.model.grammar import parse_placement
 from pbspy.model.hook import Read
+from pbspy.model.hook_events import MODIFY_EVENTS
 from pbspy.model.resources import format_resource
+
+_LAST_EVENTS = ("jobobit", "execjob_abort", "execjob_epilogue", "execjob_end")
 
 
 class Entity(Attributes):
@@ -55,7 +60,7 @@ class exec_vnode(values.Opaque):
 
 
 class _job(Entity):
-    _schema = JOB
+    _schema, _key = JOB, "id"
 
     @property
     def id(self) -> str:
@@ -64,7 +69,17 @@ class _job(Entity):
     @property
     def queue(self) -> Any:
         name = self._get("queue")
-        return _queue.lazy(self._draft, name) if name else ""
+        if name:
+            return _queue.lazy(self._draft, name)
+        # Hooks read the empty string as the default queue.
+        return None if self._draft.call.event in MODIFY_EVENTS else ""
+
+    @property
+    def failed_mom_list(self) -> list[str] | None:
+        """PBS fills it only for a job that tolerates node failures."""
+        return [] if self._draft.call.event in ("execjob_prologue", "execjob_launch") else None
+
+    succeeded_mom_list = failed_mom_list
 
     @cached_property
     def Variable_List(self) -> pbs_env:
@@ -123,7 +138,7 @@ class _job(Entity):
 
 
 class _resv(Entity):
-    _schema = RESERVATION
+    _schema, _key = RESERVATION, "resvid"
 
     @property
     def resvid(self) -> str:
@@ -131,7 +146,7 @@ class _resv(Entity):
 
 
 class _vnode(Entity):
-    _schema = NODE
+    _schema, _key = NODE, "name"
 
     def __init__(self, draft: VerdictDraft, name: str, load: Callable[[], Texts]) -> None:
         super().__init__(draft, name, load, lambda *change: draft.change_node(name, *change))
@@ -156,10 +171,10 @@ class _vnode(Entity):
         return "offline" if bits & NODE_STATES["OFFLINE"] else "free"
 
     def extract_state_ints(self) -> list[int]:
-        return [bit for bit in NODE_STATES.values() if bit & (self.state or 0)] or [0]
+        return [bit for bit in sorted(REVERSED["REVERSE_NODE_STATE"]) if bit & (self.state or 0)] or [0]
 
     def extract_state_strs(self) -> list[str]:
-        return [f"ND_STATE_{name}" for name, bit in NODE_STATES.items() if bit in self.extract_state_ints()]
+        return [REVERSED["REVERSE_NODE_STATE"][bit] for bit in self.extract_state_ints()]
 
 
 def read_texts(draft: VerdictDraft, question: Read) -> Iterator[tuple[str, Callable[[], Texts]]]:
@@ -180,7 +195,7 @@ def _first(found: Iterable[Any]) -> Any:
 
 
 class _queue(Entity):
-    _schema = QUEUE
+    _schema, _key = QUEUE, "name"
 
     @staticmethod
     def lazy(draft: VerdictDraft, name: str) -> "_queue":
@@ -199,7 +214,7 @@ class _queue(Entity):
 
 
 class _server(Entity):
-    _schema = SERVER
+    _schema, _key = SERVER, "name"
 
     def __init__(self, draft: VerdictDraft) -> None:
         name = draft.context.conf.get("PBS_SERVER", "")
@@ -214,7 +229,14 @@ class _server(Entity):
         return (make(self._draft, *found) for found in read_texts(self._draft, question))
 
     def job(self, job_id: str) -> Any:
-        return _first(self._all(_job, "job", job_id))
+        return _first(self._all(_job, "job", job_id)) or self._ending_job(str(job_id))
+
+    def _ending_job(self, job_id: str) -> _job | None:
+        """PBS's server keeps a job until its last hook has run. This one may have finished it already."""
+        event, job = self._draft.call.event, self._draft.call.job
+        if job and job.id == job_id and event in _LAST_EVENTS:
+            return _job(self._draft, job.id, lambda: overlaid(job_as_shown(job, event)))
+        return None
 
     def jobs(self, qname: str | None = None, username: str | None = None) -> Iterator[_job]:
         return (job for job in self._all(_job, "job", within=qname) if username in (None, job.euser))

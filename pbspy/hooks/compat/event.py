@@ -14,12 +14,12 @@ from pbspy.hooks.compat.attributes import Texts, writing
 from pbspy.hooks.compat.constants import EVENT_TYPES, NUMBERS
 from pbspy.hooks.compat.entities import _job, _queue, _resv, _vnode
 from pbspy.hooks.compat.errors import BadAttributeValueError, EventIncompatibleError
+from pbspy.hooks.compat.moments import job_as_shown
 from pbspy.hooks.compat.variables import pbs_env, plain_variables
 from pbspy.hooks.events import overlaid
 from pbspy.hooks.messages.calls import Launch, node_state
 from pbspy.ifl.errors import PbsError
 from pbspy.model.attributes import ADD, REMOVE, SET, Change, Role
-from pbspy.model.environment import format_variables, parse_variables
 from pbspy.model.hook import Read
 from pbspy.model.hook_events import MODIFY_EVENTS, MOM_EVENTS, SUBMIT_EVENTS
 from pbspy.model.job import Job
@@ -127,16 +127,8 @@ class _Members:
             self._draft.route(text or "")
         elif name == "resources_used":
             self._draft.set_usage(resource, text, job_id)
-        elif name == "Variable_List" and self._call.event in MODIFY_EVENTS:
-            self._alter_variables(parse_variables(os.fsencode(text or "")))
         else:
             self._draft.change_job(name, resource, text, job_id)
-
-    def _alter_variables(self, wanted: dict[bytes, bytes]) -> None:
-        """The script sees only the change, but a hook's Variable_List replaces the job's."""
-        named = {*self.job._variables(), *map(os.fsencode, self.job.Variable_List)}
-        others = {n: v for n, v in parse_variables(self._draft.job.variables).items() if n not in named}
-        self._draft.change_job("Variable_List", "", os.fsdecode(format_variables(others | wanted)))
 
     def _used(self, job: Job) -> Iterable[Change]:
         usage = self._draft.verdict.usage.get(job.id, {})
@@ -150,10 +142,12 @@ class _Members:
         queue = verdict.destination or call.destination.partition("@")[0]
         changes = [*verdict.changes, *self._used(job), *([("queue", "", queue, SET)] if queue else [])]
         # At these events PBS shows only what the client has sent.
-        if call.event in ("queuejob", *MODIFY_EVENTS):
-            name = "" if call.event == "queuejob" else job.id
-            return self._writable(job, name, lambda: overlaid(self._requested(), changes))
-        return self._writable(job, job.id, lambda: overlaid(_JOB_VIEW.show(job), changes))
+        if call.event == "queuejob":
+            return self._writable(job, "", lambda: overlaid(self._requested(), changes))
+        if call.event in MODIFY_EVENTS:
+            variables = ("Variable_List", "", os.fsdecode(self._draft.job.variables), SET)
+            return self._writable(job, job.id, lambda: overlaid(self._requested(), [*changes, variables]))
+        return self._writable(job, job.id, lambda: overlaid(job_as_shown(job, call.event), changes))
 
     def _requested(self) -> Iterable[Change]:
         """A client may write a name in any letter case, or add to a value; neither may slip past the hook."""
@@ -177,7 +171,7 @@ class _Members:
     @cached_property
     def job_list(self) -> dict[str, _job]:
         def texts(job: Job) -> Texts:
-            return overlaid(_JOB_VIEW.show(job), self._used(job))
+            return overlaid(job_as_shown(job, self._call.event), self._used(job))
 
         return {job.id: self._writable(job, job.id, partial(texts, job)) for job in self._call.jobs}
 
@@ -277,7 +271,7 @@ class _Members:
 
     @cached_property
     def env(self) -> pbs_env:
-        return pbs_env(self._draft.launch.environment)
+        return pbs_env(self._draft.launch.environment, quoted=False)
 
     @property
     def aoe(self) -> str:

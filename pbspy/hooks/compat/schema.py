@@ -81,6 +81,7 @@ JOB = _schema(
     JOB_ATTRIBUTES,
     """
     priority Priority
+    queue_type queue_type
     pbs_resource resources_used_acct resources_used_update Resource_List_orig Resource_List_acct
     pbs_resource resource_released_list
     pbs_str resv exec_host2 exec_host_acct exec_host_orig exec_vnode_acct exec_vnode_deallocated

@@ -191,7 +191,7 @@ class vnode_ntype(Word):
 
 
 class queue_type(Word):
-    numbers = {"execution": 1, "route": 2}
+    numbers = {"execution": 1, "route": 2, "e": 1, "r": 2}
 
 
 class server_state(Word):

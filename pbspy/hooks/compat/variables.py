@@ -1,8 +1,11 @@
 """A job's `Variable_List` and a launch's `env`: a dict that tells of each change."""
 
 import os
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
+
+_ESCAPE = re.compile(r"""\\([\\,'"])""")
 
 
 def _reported(method: Callable[..., Any]) -> Any:
@@ -15,12 +18,20 @@ def _reported(method: Callable[..., Any]) -> Any:
 
 
 class pbs_env(dict[str, Any]):
-    """Commas in values appear escaped, and may be written so. A value of None unsets."""
+    """Commas and backslashes in values appear escaped, and quotes too if it is `quoted`.
+
+    They may be written either way. A value of None unsets.
+    """
 
     def __init__(
-        self, variables: Mapping[bytes, bytes], changed: Callable[["pbs_env"], None] | None = None
+        self,
+        variables: Mapping[bytes, bytes],
+        changed: Callable[["pbs_env"], None] | None = None,
+        *,
+        quoted: bool = True,
     ) -> None:
-        super().__init__({os.fsdecode(n): os.fsdecode(v).replace(",", "\\,") for n, v in variables.items()})
+        escapes = str.maketrans({each: "\\" + each for each in ("\\,'\"" if quoted else "\\,")})
+        super().__init__({os.fsdecode(n): os.fsdecode(v).translate(escapes) for n, v in variables.items()})
         self._changed = changed or (lambda _: None)
 
     def __setitem__(self, name: str, value: object) -> None:
@@ -41,4 +52,4 @@ class pbs_env(dict[str, Any]):
 
 def plain_variables(variables: Mapping[str, object]) -> dict[bytes, bytes]:
     given = {name: str(value) for name, value in variables.items() if value is not None}
-    return {os.fsencode(name): os.fsencode(value.replace("\\,", ",")) for name, value in given.items()}
+    return {os.fsencode(name): os.fsencode(_ESCAPE.sub(r"\1", value)) for name, value in given.items()}

@@ -9,6 +9,7 @@ from pbspy.model.hook import RawAttribute
 from pbspy.model.job import Job
 from pbspy.model.node import Node
 from pbspy.model.record import Record
+from pbspy.model.resources import Resource
 from pbspy.model.values import Resources
 
 # These report what has already happened, so one hook's failure does not keep the next from running.
@@ -86,6 +87,7 @@ class HookVerdict(Record, frozen=True):
     restarts: bool = False  # provision: the node is ready only once its MOM has gone and come back
     reboot: str = ""  # a shell command that the MOM runs afterwards
     launch: Launch | None = None
+    new_resources: tuple[Resource, ...] = ()  # that a MOM's hook has set on a vnode
 
 
 def node_state(node: Node, use: tuple[str, ...] = ()) -> tuple[str, ...]:

@@ -17,7 +17,7 @@ from pbspy.model.run import Exit, Phase, Run
 
 class RunStage(StrEnum):
     PROVISIONING = auto()  # its nodes are being given the `aoe` that it asks for
-    JOINING = auto()  # the sisters have their orders, and the first MOM waits for them
+    JOINING = auto()  # the sisters get their orders, and the first MOM waits for them
     STARTING = auto()  # the first MOM has its order: it stages files in and runs the prologue
     RUNNING = auto()  # the script runs
     SUSPENDED = auto()  # by an operator or the scheduler
@@ -140,6 +140,14 @@ def provisioned(run: Run) -> Run:
     return replace(run, provisioning=False)
 
 
+def led_by_first_mom(run: Run) -> Run:
+    return replace(run, lead="beginning")
+
+
+def begun_on_first_mom(run: Run) -> Run:
+    return replace(run, lead="begun")
+
+
 def with_phase(run: Run, mom: str, phase: Phase) -> Run:
     """One of its MOMs has come further."""
     return replace(run, phases=run.phases | {mom: phase})
@@ -175,7 +183,7 @@ def settled(run: Run) -> Run:
 
 
 def _called_off(run: Run) -> Run:
-    """Its first MOM has not heard of it, and during provisioning neither have the sisters."""
+    """Its first MOM has at most begun, and clears up at Forget. During provisioning no MOM knows it."""
     if run.provisioning:
         run = replace(run, phases=dict.fromkeys(run.phases, Phase.EXITED))
     return with_phase(run, run.first_mom, Phase.DELIVERED)

@@ -1,14 +1,18 @@
 """The places in a run's life at which the site's hooks are called."""
 
 import os
+from collections.abc import Callable
 from functools import partial
+from typing import get_args
 
 from pbspy.hooks.messages.calls import Launch
 from pbspy.model.job import Job
 from pbspy.model.record import replace
+from pbspy.model.run import Exit
+from pbspy.model.software import Capability
 from pbspy.mom import bulk, planning
 from pbspy.mom.hooks.service import NodeHookOutcome, NodeHooks
-from pbspy.mom.run import NodeRun, StageOnNode
+from pbspy.mom.run import MomScript, NodeRun, StageOnNode
 from pbspy.mom.supervisor.asking import OwnersUid
 from pbspy.mom.supervisor.messages import LaunchOrder
 from pbspy.mom.supervisor.plan import ExecCommand
@@ -35,13 +39,18 @@ def _new_variables(old: Job, new: Job) -> dict[str, str]:
 class RunHooks:
     """Each method returns at once if its event has no hook."""
 
-    def __init__(self, hooks: NodeHooks) -> None:
-        self._hooks = hooks
+    def __init__(self, hooks: NodeHooks, server_can: Callable[[Capability], bool]) -> None:
+        self._hooks, self._server_can = hooks, server_can
         self.wants = hooks.wants
 
     @property
     def gate_launch(self) -> bool:
         return self.wants("execjob_prologue") or self.wants("execjob_launch")
+
+    @property
+    def replaced_scripts(self) -> list[MomScript]:
+        """As in PBS, a classic hook takes the place of the script of its name in `mom_priv`."""
+        return [name for name in get_args(MomScript) if self._hooks.has_script_for(f"execjob_{name}")]
 
     async def begin(self, run: NodeRun) -> None:
         await self._gate(run, "execjob_begin")
@@ -79,7 +88,11 @@ class RunHooks:
         old = planning.run_of(was)
         new = planning.run_of(run.job)
         if old.suspended_by and not new.suspended_by and self.wants("execjob_preresume"):
-            await self._call(run, "execjob_preresume")
+            outcome = await self._call(run, "execjob_preresume")
+            if outcome.rejection is not None and self._server_can(Capability.REFUSED_RESUMPTIONS):
+                still = replace(planning.run_of(run.job), suspended_by=old.suspended_by)
+                run.store(job=replace(run.job, run=still))
+                self._hooks.keep_suspended(run.id, old.suspended_by)
         await run.send_terms()
         if new.suspended_by and not old.suspended_by:
             await self._after_new_terms(run, "execjob_postsuspend")
@@ -92,14 +105,21 @@ class RunHooks:
             await self._call(run, event)
 
     async def stop(self, run: NodeRun) -> None:
-        if run.stage is StageOnNode.RUNNING:
+        if run.stage is StageOnNode.RUNNING and not run.stored.aborted:
             await self._once(run, "execjob_preterm")
         run.stop()
 
     async def ended(self, run: NodeRun) -> None:
         """After the run's last process, and before the server hears of it."""
         ran_its_course = run.was_launched and run.exit_status is not None and not run.abandoned
-        await self._once(run, "execjob_epilogue" if ran_its_course else "execjob_abort")
+        if ran_its_course and not run.stored.aborted:
+            await self._once(run, "execjob_epilogue")
+            return
+        await self._once(run, "execjob_abort")
+        # As in PBS, the first node's epilogue may undo what its begin and prologue hooks have done.
+        has_begun = not self.wants("execjob_begin") or "execjob_begin" in run.stored.hooked
+        if run.first and has_begun and not run.was_launched:
+            await self._once(run, "execjob_epilogue")
 
     async def end(self, run: NodeRun) -> None:
         await self._once(run, "execjob_end")
@@ -110,6 +130,8 @@ class RunHooks:
 
     def _stop_if_rejected(self, run: NodeRun, outcome: NodeHookOutcome) -> None:
         if outcome.exit is not None:
+            if outcome.hook_status is not None and not run.stopped:
+                run.store(hook_status=int(outcome.hook_status))
             run.stop(outcome.exit, outcome.rejection or "", "hook")
 
     async def _once(self, run: NodeRun, event: str) -> NodeHookOutcome | None:
@@ -126,11 +148,14 @@ class RunHooks:
     ) -> NodeHookOutcome:
         job = run.job
         files = run.output_files()
+        status = run.exit_status
+        if status is None and event == "execjob_epilogue":
+            status = int(Exit.RETRY)  # the run was called off
         outcome = await self._hooks.run(
             event,
             run.as_it_stands(),
             usage=run.usage,
-            exit_status=run.exit_status,
+            exit_status=status,
             launch=launch,
             pid=pid,
             stdout_file=files[0],

@@ -45,6 +45,7 @@ class NodeHookOutcome(Record, frozen=True):
     # At begin, prologue and launch: the run must not start, and ends with this status.
     exit: Exit | None = None
     launch: Launch | None = None  # the one given, with the hooks' changes
+    hook_status: Exit | None = None  # what PBS records in place of `exit`
 
 
 class _Saved(Record, frozen=True):
@@ -107,6 +108,9 @@ class NodeHooks:
     def wants(self, event: str) -> bool:
         return any(event in hook.events for hook in self._saved.hooks)
 
+    def has_script_for(self, event: str) -> bool:
+        return any(h.kind == "script" and not h.log_only and event in h.events for h in self._saved.hooks)
+
     async def run(
         self,
         event: str,
@@ -146,12 +150,23 @@ class NodeHooks:
             if status is None and verdict.rejection is not None:
                 status = _ON_REJECTION[event]
         return NodeHookOutcome(
-            self._changed(job, verdict.changes), verdict.rejection, status, verdict.launch or launch
+            self._changed(job, verdict.changes),
+            verdict.rejection,
+            status,
+            verdict.launch or launch,
+            None if status is None else _refusal_status(event, status, verdict, is_first=self._leads(job)),
         )
+
+    def keep_suspended(self, run: RunId, by: str) -> None:
+        self._unsent.append(Effects((JobEffect(run, stays_suspended_by=by),)))
+        self._flush()
 
     def close(self) -> None:
         self._timers.follow(())
         self._runner.close()
+
+    def _leads(self, job: Job) -> bool:
+        return job.run is not None and job.run.first_mom == self._name
 
     def _use(self, saved: _Saved) -> None:
         self._saved = saved
@@ -186,12 +201,15 @@ class NodeHooks:
                 self._add_usage(job.run_id, _as_usage(usage))
             changes = verdict.changes if call.job else verdict.job_changes.get(job.id, ())
             # What a sister sets holds only there.
-            shared = raw(changes) if job.run and job.run.first_mom == self._name else ()
-            if shared or job.id in fates:
-                effects.append(JobEffect(job.run_id, shared, fates.get(job.id) or ""))
+            shared = raw(changes) if self._leads(job) else ()
+            status = None
+            if call.event == "execjob_epilogue":
+                status = _epilogue_status(job, verdict, is_first=self._leads(job))
+            if shared or job.id in fates or status is not None:
+                effects.append(JobEffect(job.run_id, shared, fates.get(job.id) or "", status))
         nodes = {name: raw(changes) for name, changes in verdict.node_changes.items()}
         failed, recovered = _fail_actions(self._runner.hooks_for(call.event), call.event, verdict)
-        report = Effects(tuple(effects), nodes, failed=failed, recovered=recovered)
+        report = Effects(tuple(effects), nodes, failed, recovered, resources=verdict.new_resources)
         if report != Effects():
             self._unsent.append(report)
             self._flush()
@@ -242,6 +260,28 @@ class NodeHooks:
                 with suppress(TimeoutError):
                     return await asyncio.wait_for(reply, _READ_SECONDS)
         return Found(problem="the server does not answer")
+
+
+def _refusal_status(event: str, status: Exit, verdict: HookVerdict, *, is_first: bool) -> Exit | None:
+    """PBS has other statuses for a run that is refused once its first node has taken it."""
+    if verdict.rejection is None or (is_first and event == "execjob_begin"):
+        return None
+    if status in (Exit.HOOK_DELETE, Exit.FAILED_TO_START):
+        return Exit.HOOK_REFUSED_DELETE
+    if status == Exit.HOOK_RERUN:
+        return Exit.HOOK_REFUSED_RERUN
+    if not is_first:
+        return None
+    return Exit.HOOK_FAILED if verdict.failed else Exit.HOOK_REFUSED_RERUN
+
+
+def _epilogue_status(job: Job, verdict: HookVerdict, *, is_first: bool) -> Exit | None:
+    """A hook that crashes does not fail the job, and a status that names a cause stays."""
+    if job.exit_status is None or job.exit_status < 0:
+        return None
+    if fate := verdict.fates.get(job.id):
+        return _FATES[fate]
+    return Exit.HOOK_DELETE if is_first and verdict.rejection is not None and not verdict.failed else None
 
 
 def _fail_actions(hooks: list[Hook], event: str, verdict: HookVerdict) -> tuple[str, tuple[str, ...]]:

@@ -119,7 +119,7 @@ class State:
         self.waits = Waits()
         self.fanout_index = FanoutIndex()
         self.in_routing: dict[str, Ids] = {}
-        self.alarms: list[tuple[int, str]] = []  # a heap of the start times of waiting jobs
+        self.alarms: list[tuple[int, str]] = []  # a heap of the times at which jobs may start or resume
         self.tally = QueuedCounts(self.jobs)
 
         # None of the following survives a restart.
@@ -127,6 +127,7 @@ class State:
         self.damage: dict[tuple[str, str], Exception] = {}  # by kind and key, from loading until the start
         self.absent_since: dict[str, int] = {}  # of each MOM that is not connected
         self.heard_until: int | None = None  # a MOM that called after this may still be waiting to get in
+        self.has_execjob_hooks = False  # scripts or plugins
         self.next_routing: dict[str, int] = {}
         self.arrears = Arrears()
         self.routing_rounds: dict[str, deque[str]] = {}  # by queue, the jobs that are yet to be tried again
@@ -210,6 +211,8 @@ class State:
 
 
 def _alarm(job: Job | None) -> int | None:
+    if job and job.run:
+        return job.run.resume_after
     return job.not_before if job and job.state == "W" else None
 
 

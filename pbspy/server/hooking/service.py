@@ -3,8 +3,8 @@
 import asyncio
 import logging
 import time
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 from pbspy.hooks.daemon.runner import HookRunner
@@ -19,18 +19,21 @@ from pbspy.link.channel import Channel
 from pbspy.model.attributes import UNSET, Change
 from pbspy.model.hook import Effects, Found, Hook, Read
 from pbspy.model.hook_events import MODIFY_EVENTS, MOM_EVENTS
+from pbspy.model.job import Job
 from pbspy.server.core.access import Caller
 from pbspy.server.core.hooks import effects, manage
 from pbspy.server.core.txn import Txn
 from pbspy.server.hooking import files
 from pbspy.server.hooking.listing import row_of
 from pbspy.server.hooking.node_states import NodeStates
+from pbspy.server.hooking.notices import MAX_WAITING_NOTICES, WaitingNotices
 from pbspy.server.hooking.provision import Provisioning
 from pbspy.server.hooking.reads import Reads
 from pbspy.server.site import Site
 
-MAX_WAITING_NOTICES = 100_000
 MAX_WORKERS = 64
+# It has a limit because a management hook may itself be what changes a hook.
+_MANAGEMENT_PATIENCE = 5
 # Nobody knows what a damaged hook forbade. Refusing starts stands in for the hooks on the nodes too.
 _GUARDED = ("queuejob", "modifyjob", "movejob", "runjob", "resvsub", "modifyresv")
 
@@ -58,7 +61,7 @@ class Hooking:
         self._provisioning = Provisioning(site, runner, self.run)
         self._timers = Timers(self._periodic, at_once=False)
         self._node_states: NodeStates | None = None  # only while a hook wants them
-        self._notices: deque[Call] = deque()
+        self._notices = WaitingNotices()
         self._node_problems: dict[str, dict[str, str]] = {}
         site.on_change.append(self._changed)
 
@@ -101,9 +104,13 @@ class Hooking:
                 "skipped the %s hooks, which are too far behind", call.event, extra={"job": call.job_id}
             )
             return
-        self._notices.append(call)
+        self._notices.add(call)
         if len(self._notices) == 1:
             self._site.spawn(self._tell())
+
+    async def until_vetted(self, job: Job) -> None:
+        """No job starts before its postqueuejob hooks, or its array's, have run."""
+        await self._notices.until_told("postqueuejob", job.script_id)
 
     async def manage(
         self, caller: Caller, verb: int, kind: int, name: str, changes: Sequence[Change]
@@ -113,6 +120,10 @@ class Hooking:
             if verb == protocol.VERB_CREATE:
                 raise PbsError(errors.INVALID_REQUEST)
             raise manage.refusal(f"{name} does not exist!", "pbspy has no built-in hooks")
+        if (hook := self._state.hooks.get(name)) and "management" in hook.events:
+            # It must hear of the earlier directives as it is now.
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._notices.until_told("management"), _MANAGEMENT_PATIENCE)
         apply = self._site.apply
         folder = self._folder / "tmp"
         changes = changes[::-1]  # qmgr sends them in the reverse of the order typed
@@ -171,6 +182,8 @@ class Hooking:
         if isinstance(message, Read):
             self._site.spawn(self._answer_mom(mom, message, channel))
             return
+        for resource in message.resources:
+            self._attempt(f"the resources, from {mom}", effects.define_resource, resource)
         for job in message.jobs:
             self._attempt(f"job {job.run.job_id}", effects.affect_run, mom, job, from_raw(job.changes))
         for node, changes in message.nodes.items():
@@ -218,11 +231,14 @@ class Hooking:
         self._runner.configure(own, self._state.resources.values())
         if self.wants("modifyvnode") and not self._node_states:
             self._node_states = NodeStates(self._state)
-        self._site.spawn(self._set_timers())
+        self._site.spawn(self._once_loaded())
 
-    async def _set_timers(self) -> None:
+    async def _once_loaded(self) -> None:
         await self.ready()
         self._timers.follow(self._runner.hooks_for("periodic"))
+        has_some = any(event.startswith("execjob") for hook in self.for_moms() for event in hook.events)
+        if has_some != self._state.has_execjob_hooks:
+            self._site.apply(effects.note_execjob_hooks, has_some)
 
     async def _periodic(self, name: str) -> None:
         await self.run(self._call("periodic"), name)
@@ -247,13 +263,14 @@ class Hooking:
                     self.notify(call)
         if any(kind in ("hook", "resource") for kind, _ in txn.urgent):
             self._configure()
+        if self.wants("postqueuejob"):
+            for job in _arrivals(txn):
+                self.notify(Call("postqueuejob", job.owner, job.owner_host, job))
         for what, job in txn.events:
             if what in ("ended", "requeued"):
                 self._provisioning.abandon(job)
             if what == "started":
                 self._provisioning.consider(job)
-            elif what == "queued" and self.wants("postqueuejob"):
-                self.notify(Call("postqueuejob", job.owner, job.owner_host, job))
             elif self.wants("jobobit") and (
                 what == "requeued" or (what == "ended" and (job.run or job.array))
             ):
@@ -261,13 +278,13 @@ class Hooking:
 
     async def _tell(self) -> None:
         while self._notices:
-            call = self._notices[0]
+            call = self._notices.first
             with self._site.faults.survived(f"the {call.event} event"):
                 await self._site.durable()
                 verdict = await self.run(call)
                 if verdict.changes and call.job:
                     self._attempt(f"job {call.job.id}", effects.change_job, call.job.id, verdict.changes)
-            self._notices.popleft()
+            self._notices.drop_first()
 
     def _attempt(self, subject: str, rule: Callable[..., None], *arguments: object) -> None:
         try:
@@ -292,6 +309,20 @@ class Hooking:
 
     async def _answer_mom(self, mom: str, question: Read, channel: Channel) -> None:
         channel.send(await self._read(question, mom))
+
+
+def _arrivals(txn: Txn) -> Iterator[Job]:
+    """Each job as it comes into a queue: by submission, routing or a move."""
+    queues: dict[str, str] = {}
+    for what, job in txn.events:
+        if what == "queued":
+            queues[job.id] = job.queue
+            yield job
+        elif what == "changed" and job.index is None:
+            before = txn.before.get(("job", job.id))
+            if queues.get(job.id, before.queue if before else job.queue) != job.queue:
+                queues[job.id] = job.queue
+                yield job
 
 
 def _workers(conf: dict[str, str]) -> int | None:

@@ -262,9 +262,11 @@ class MomLinks:
 
 def _in_parts(effects: Effects) -> Iterator[Effects]:
     """A hook may change every vnode and job of its MOM at once."""
+    for at in range(0, len(effects.resources), EFFECTS_AT_ONCE):
+        yield Effects(resources=effects.resources[at : at + EFFECTS_AT_ONCE])
     for at in range(0, len(effects.jobs), EFFECTS_AT_ONCE):
         yield Effects(jobs=effects.jobs[at : at + EFFECTS_AT_ONCE])
     nodes = list(effects.nodes.items())
     for at in range(0, len(nodes), EFFECTS_AT_ONCE):
         yield Effects(nodes=dict(nodes[at : at + EFFECTS_AT_ONCE]))
-    yield replace(effects, jobs=(), nodes={})
+    yield replace(effects, jobs=(), nodes={}, resources=())

@@ -304,7 +304,7 @@ class SchedulerLink:
 
     def _start(self, order: StartJob) -> None:
         try:
-            if self._hooks.wants("runjob"):
+            if self._hooks.wants("runjob") or self._hooks.wants("postqueuejob"):
                 self._site.spawn(self._start_after_hooks(order, self._propose(order)))
             else:
                 conclude(self._site, order, None)
@@ -320,6 +320,7 @@ class SchedulerLink:
         state = self._site.state
         proposals = self._proposals
         try:
+            await self._hooks.until_vetted(proposed)
             async with self._starts:
                 if proposals.stands(proposed):
                     verdict = await ask_hooks(state, self._hooks, the_server(state, "Scheduler"), order)

@@ -23,6 +23,10 @@ from pbspy.server.site import Site
 async def start_job(
     site: Site, hooks: Hooking, caller: Caller, order: StartJob, *, by_hand: bool = False
 ) -> None:
+    if hooks.wants("postqueuejob"):
+        await hooks.until_vetted(start.startable(site.state, order.job_id))
+        if start.startable(site.state, order.job_id).version != order.version:
+            raise PbsError(errors.BAD_STATE, hint="a postqueuejob hook has changed the job; try again")
     verdict = await ask_hooks(site.state, hooks, caller, order) if hooks.wants("runjob") else None
     conclude(site, order, verdict, by_hand=by_hand)
 

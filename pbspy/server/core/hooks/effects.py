@@ -3,18 +3,22 @@
 from collections.abc import Iterator, Sequence
 
 from pbspy.ifl import errors
-from pbspy.ifl.errors import PbsError
+from pbspy.ifl.errors import BadValue, PbsError
 from pbspy.model.attributes import SET, UNSET, Change, Role
 from pbspy.model.hook import Effects, JobEffect
 from pbspy.model.job import Job
 from pbspy.model.job_attributes import JOB_ATTRIBUTES
 from pbspy.model.record import replace
+from pbspy.model.resources import Resource
+from pbspy.model.run import Exit
 from pbspy.server.core.access import the_server
 from pbspy.server.core.jobs import alter, delete
-from pbspy.server.core.runs import progress
-from pbspy.server.core.site import nodes
+from pbspy.server.core.runs import progress, suspend
+from pbspy.server.core.site import definitions, nodes
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Txn
+
+MAX_RESOURCES_FOR_HOOKS = 1000
 
 
 def change_node(txn: Txn, name: str, changes: Sequence[Change], mom: str | None = None) -> None:
@@ -34,6 +38,17 @@ def change_node(txn: Txn, name: str, changes: Sequence[Change], mom: str | None 
     # A periodic hook sets the same values again and again; that must not wake the scheduler each time.
     if not node or not name or not _changes_nothing(txn, name, changes):
         nodes.set_nodes(txn, the_server(state), name or "?", changes)
+
+
+def define_resource(txn: Txn, resource: Resource) -> None:
+    """For a MOM's hook. Every node of a site may ask for the same one."""
+    state = txn.state
+    if resource.name.lower() in map(str.lower, state.catalog):
+        return
+    if len(state.resources) >= MAX_RESOURCES_FOR_HOOKS:
+        raise BadValue(f"hooks define no more resources once the site has {MAX_RESOURCES_FOR_HOOKS}")
+    changes = [("type", "", resource.type, SET), ("flag", "", "hm", SET)]
+    definitions.create_resource(txn, the_server(state), resource.name, changes)
 
 
 def _changes_nothing(txn: Txn, name: str, changes: Sequence[Change]) -> bool:
@@ -80,10 +95,25 @@ def affect_run(txn: Txn, mom: str, effect: JobEffect, changes: Sequence[Change])
         return
     if changes:
         change_job(txn, job.id, changes)
+    if effect.status in (Exit.HOOK_DELETE, Exit.HOOK_RERUN):
+        _give_status(txn, txn.state.jobs[job.id], effect)
+    if effect.stays_suspended_by:
+        suspend.keep_suspended(txn, txn.state.jobs[job.id], by_admin=effect.stays_suspended_by == "admin")
     if effect.fate == "delete":
         delete.delete(txn, the_server(txn.state)._replace(user="pbs_mom", host=mom), job.id)
     elif effect.fate == "rerun":
         progress.rerun_for_hook(txn, txn.state.jobs[job.id])
+
+
+def _give_status(txn: Txn, job: Job, effect: JobEffect) -> None:
+    """A run that the server is stopping keeps the status that says why."""
+    assert job.run
+    if not job.run.stopping and job.run.hook_status is None:
+        txn.put(replace(job, run=replace(job.run, hook_status=effect.status)))
+
+
+def note_execjob_hooks(txn: Txn, has_some: bool) -> None:
+    txn.set_field(txn.state, "has_execjob_hooks", has_some)
 
 
 def take_fail_actions(txn: Txn, mom: str, effects: Effects) -> None:

@@ -23,6 +23,7 @@ from pbspy.server.core.jobs.paths import with_paths
 from pbspy.server.core.lookup import find_job, subjob_ids
 from pbspy.server.core.quarantine import contained
 from pbspy.server.core.reservations import clashes, shares
+from pbspy.server.core.runs import suspend
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import PORTION, Txn
 
@@ -160,6 +161,9 @@ def wake_waiting(txn: Txn) -> None:
         if job and job.state == "W" and job.not_before is not None and job.not_before <= txn.now:
             with contained(txn, "job", job_id):
                 lifecycle.save(txn, job, not_before=None)
+        elif job and job.run and job.run.resume_after is not None and job.run.resume_after <= txn.now:
+            with contained(txn, "job", job_id):
+                suspend.end_pause(txn, job)
 
 
 def _due(txn: Txn) -> Iterator[str]:

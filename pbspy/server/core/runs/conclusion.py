@@ -33,6 +33,8 @@ def conclude(txn: Txn, job: Job, run: Run) -> None:
     for mom in run.phases:
         txn.send(mom, Forget(job.run_id))
     status = int(Exit.FAILED_TO_START if run.exit_status is None else run.exit_status)
+    if run.hook_status is not None:
+        status = run.hook_status
     job = replace(job, run=without_nodes(run))
     if runs_again(job, run):
         accounting.ended(txn, job, "R", status)
@@ -53,7 +55,7 @@ def used_since_release(run: Run) -> Resources:
 
 def _finish(txn: Txn, job: Job, run: Run, status: int) -> None:
     substate, ending = _ending(job, status)
-    if status == Exit.HOOK_DELETE:
+    if status == Exit.HOOK_DELETE and run.hook_status is None:
         comment = refused_by_server(f"Execution server rejected request and {ending}").comment
     else:
         comment = f"{job.comment or 'Job ran'} and {ending}"

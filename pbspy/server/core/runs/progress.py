@@ -13,6 +13,7 @@ from pbspy.model.job import Job
 from pbspy.model.orders import Deliver, Forget, Order, Report, Start, Stop
 from pbspy.model.record import replace
 from pbspy.model.run import Exit, Fault, Phase, Run, Usage
+from pbspy.model.software import Capability
 from pbspy.model.stages.job import with_run
 from pbspy.model.stages.run import (
     BEING_STOPPED,
@@ -21,6 +22,8 @@ from pbspy.model.stages.run import (
     NEVER_BEGAN,
     UNDER_WAY,
     RunStage,
+    begun_on_first_mom,
+    led_by_first_mom,
     run_stage,
     runs_again,
     settled,
@@ -39,14 +42,20 @@ from pbspy.server.core.txn import Txn
 
 DEFAULT_KILL_DELAY = 10
 _KILLED = 256 + 9
+_HOOK_STATUSES = (Exit.HOOK_REFUSED_RERUN, Exit.HOOK_REFUSED_DELETE, Exit.HOOK_FAILED)
 _CAN_BE_RERUN = UNDER_WAY | {RunStage.REQUEUING}
 
-Due = Literal["start", "stop", "deliver"]
+Due = Literal["begin", "start", "stop", "deliver"]
 
 
 def launch(txn: Txn, job: Job) -> None:
     assert job.run
-    advance(txn, job, job.run, first_time=True)
+    run = job.run
+    if txn.state.has_execjob_hooks and len(run.phases) > 1:
+        first = txn.state.moms.get(run.first_mom)
+        if first and first.software.can(Capability.EARLY_STARTS):
+            run = led_by_first_mom(run)
+    advance(txn, job, run, first_time=True)
 
 
 def on_report(txn: Txn, mom: str, report: Report) -> None:
@@ -61,6 +70,9 @@ def on_report(txn: Txn, mom: str, report: Report) -> None:
     if _over_cput(job, run):
         run = stopped(run, "delete", Exit.OVER_CPUT)
         advance(txn, job, run)
+    if is_first and run.lead == "beginning" and (report.begun or Phase.ORDERED < report.phase < Phase.EXITED):
+        run = begun_on_first_mom(run)
+        advance(txn, job, run)
     if report.phase <= was:
         txn.put(replace(txn.state.jobs[job.id], run=run), lazily=True)
         return
@@ -70,6 +82,8 @@ def on_report(txn: Txn, mom: str, report: Report) -> None:
     if report.note:
         run = replace(run, note=f"{mom}: {report.note}" if report.fault in ("node", "job") else report.note)
     if report.phase >= Phase.EXITED:
+        if report.hook_status in _HOOK_STATUSES and run.exit_status is None and not run.stopping:
+            run = replace(run, hook_status=report.hook_status)
         if is_first:
             run = _with_outcome(run, report)
         elif mom in run.moms:
@@ -178,7 +192,11 @@ def rerun(txn: Txn, caller: Caller, job_id: str, *, force: bool) -> list[Job]:
 def rerun_for_hook(txn: Txn, job: Job) -> None:
     """Unlike `qrerun`, that could go on for ever, so it counts as a failed run."""
     assert job.run
-    stop(txn, replace(job, run=replace(job.run, fault="hook")), "requeue")
+    run = replace(job.run, fault="hook")
+    if run_stage(run) is RunStage.EXITING and not run.stopping and job.interactive is None:
+        advance(txn, job, stopped(run, "requeue", run.exit_status))  # for a sister's epilogue
+    else:
+        stop(txn, replace(job, run=run), "requeue")
 
 
 def stop_all(txn: Txn, caller: Caller, *, sparing: bool) -> list[Job]:
@@ -251,13 +269,13 @@ def due(run: Run) -> dict[str, Due]:
     if stage is RunStage.PROVISIONING:
         return {}
     owed: dict[str, Due] = {}
-    if what := _due_of_first(stage, run.phase):
+    if what := _due_of_first(run, stage):
         owed[run.first_mom] = what
     if len(run.phases) > 1:
         first = run.first_mom
         members = set(run.moms)
         for mom, phase in run.phases.items():
-            if mom != first and (what := _due_of_sister(stage, phase, is_released=mom not in members)):
+            if mom != first and (what := _due_of_sister(run, stage, phase, is_released=mom not in members)):
                 owed[mom] = what
     return owed
 
@@ -268,35 +286,42 @@ def due_of(run: Run, mom: str) -> Due | None:
     if stage is RunStage.PROVISIONING:
         return None
     if mom == run.first_mom:
-        return _due_of_first(stage, run.phase)
-    return _due_of_sister(stage, run.phases[mom], is_released=mom not in run.moms)
+        return _due_of_first(run, stage)
+    return _due_of_sister(run, stage, run.phases[mom], is_released=mom not in run.moms)
 
 
-def _due_of_first(stage: RunStage, phase: Phase) -> Due | None:
+def _due_of_first(run: Run, stage: RunStage) -> Due | None:
     if stage in BEING_STOPPED:
         return "stop"
     if stage is RunStage.DELIVERING:
         return "deliver"
-    return "start" if phase == Phase.ORDERED and stage not in FIRST else None
+    if stage in FIRST:
+        return "begin" if run.lead == "beginning" else None
+    return "start" if run.phase == Phase.ORDERED else None
 
 
-def _due_of_sister(stage: RunStage, phase: Phase, *, is_released: bool) -> Due | None:
+def _due_of_sister(run: Run, stage: RunStage, phase: Phase, *, is_released: bool) -> Due | None:
     if phase < Phase.EXITED and (stage in ENDED or is_released):
         return "stop"
-    return "start" if phase == Phase.ORDERED else None
+    return "start" if phase == Phase.ORDERED and run.lead != "beginning" else None
 
 
 def order(txn: Txn, job: Job, what: Due) -> Order:
     """The script of a `Start` is added on its way out."""
     assert job.run
     if what == "stop":
-        return Stop(job.run_id)
+        return Stop(job.run_id, aborted=_ended_before_script(job.run))
     if what == "deliver":
         return Deliver(job.run_id, final=not runs_again(job, job.run))
     moms = txn.state.moms
     addresses = {mom: moms[mom].address for mom in job.run.phases if mom in moms}
     delay = txn.state.queues[job.queue].kill_delay
     return Start(job, b"", addresses, DEFAULT_KILL_DELAY if delay is None else delay)
+
+
+def _ended_before_script(run: Run) -> bool:
+    has_own_status = run.exit_status is not None and run.exit_status >= 0
+    return run.phase >= Phase.EXITED and run.session_id is None and not has_own_status
 
 
 def _over_cput(job: Job, run: Run) -> bool:

@@ -13,7 +13,7 @@ from pbspy.model.record import replace
 from pbspy.model.resources import by_name
 from pbspy.model.run import Phase, RunId
 from pbspy.model.software import THIS_SOFTWARE, Software
-from pbspy.model.stages.run import ENDED, RunStage, run_stage, with_phase, without_first_mom
+from pbspy.model.stages.run import ENDED, FIRST, RunStage, run_stage, with_phase, without_first_mom
 from pbspy.server.core import quarantine
 from pbspy.server.core.indexes.arrears import Testimony
 from pbspy.server.core.runs import progress
@@ -233,8 +233,10 @@ def _repair(txn: Txn, job: Job, mom: str, *, present: bool, remembers: bool) -> 
             txn.send(mom, Amend(job))
         if what:
             txn.send(mom, progress.order(txn, job, what))
-    elif stage is RunStage.PROVISIONING or (stage is RunStage.JOINING and mom == run.first_mom):
-        return  # it has not been told of the run yet
+    elif what == "begin":
+        txn.send(mom, progress.order(txn, job, what))
+    elif stage in FIRST and phase == Phase.ORDERED and what is None:
+        return  # it is not its turn yet
     elif phase > Phase.ORDERED or not remembers:
         _lose(txn, job, mom, f"node {mom} lost its record of the job")
     elif what == "start":

@@ -26,6 +26,7 @@ from pbspy.server.core.state import State
 from pbspy.server.core.txn import JobNews, Txn
 
 MAX_MESSAGE = 65536
+RESUME_RETRY_SECONDS = 30
 _STANDARD_ERROR = 2
 _IFL_LETTERS: dict[PreemptMethod, str] = {"suspend": "S", "requeue": "Q", "delete": "D"}
 _SUSPENSIONS = ("suspend", "resume", "admin-suspend", "admin-resume")
@@ -103,6 +104,19 @@ def follow(txn: Txn, event: JobNews) -> None:
         _review_maintenance(txn, before.run)
 
 
+def keep_suspended(txn: Txn, job: Job, *, by_admin: bool) -> None:
+    """A hook has refused to resume it. Without a pause, the scheduler would try again without end."""
+    if job.run and is_running(job):
+        run = job.run.suspended("admin" if by_admin else "user", txn.now)
+        _store(txn, job, run if by_admin else replace(run, resume_after=txn.now + RESUME_RETRY_SECONDS))
+
+
+def end_pause(txn: Txn, job: Job) -> None:
+    """The time that `keep_suspended` has set is over."""
+    if is_suspended(job):
+        _suspend(txn, job, "scheduler")
+
+
 def _signalling(state: State, caller: Caller, job_id: str, name: str) -> Errand:
     """Of an array, the subjobs that are in the wrong state for it are passed over."""
     jobs = _reachable(state, caller, job_id)
@@ -161,7 +175,7 @@ def _write(txn: Txn, job: Job, streams: int, text: bytes) -> None:
 
 def _suspend(txn: Txn, job: Job, by: Literal["user", "admin", "scheduler"]) -> None:
     assert job.run
-    _store(txn, job, job.run.suspended(by, txn.now))
+    _store(txn, job, replace(job.run.suspended(by, txn.now), resume_after=None))
 
 
 def _resume_when_possible(txn: Txn, job: Job) -> None:

@@ -1,0 +1,41 @@
+"""A job's attributes as PBS has them at the moment of each event."""
+
+from collections.abc import Iterator
+
+from pbspy.model.attributes import SET, Change, Role
+from pbspy.model.hook_events import MOM_EVENTS
+from pbspy.model.job import Job, Substate
+from pbspy.model.job_attributes import JOB_ATTRIBUTES
+from pbspy.model.record import replace
+from pbspy.model.run import format_seats
+
+_VIEW = JOB_ATTRIBUTES.view(Role.SERVER)
+_MOM_PORT = 15002  # what scripts that cut `exec_host2` apart expect to find
+_EXITED = 53
+
+
+def job_as_shown(job: Job, event: str) -> Iterator[Change]:
+    if event == "runjob":
+        yield from _VIEW.show(_before_start(job))
+        yield from (change for change in _VIEW.show(job) if change[0] == "exec_vnode")
+        return
+    yield from _VIEW.show(job)
+    if event == "jobobit":
+        yield "job_state", "", "E", SET
+        yield "substate", "", str(_EXITED), SET
+    elif event in MOM_EVENTS and job.run:
+        seats = tuple(replace(seat, host=f"{seat.host}:{_MOM_PORT}") for seat in job.run.seats)
+        yield "exec_host2", "", format_seats(seats), SET
+
+
+def _before_start(job: Job) -> Job:
+    earlier_runs = job.run_count - 1 if job.run_count else 0
+    return replace(
+        job,
+        run=None,
+        state="Q",
+        substate=Substate.QUEUED,
+        attempts=job.attempts - 1,
+        run_count=earlier_runs or None,
+        comment=None,
+    )
