@@ -20,6 +20,9 @@ class Node(Record, frozen=True, kw_only=True):
     fault: str | None = None  # the server took it offline, and added this to its comment
     down: bool = True  # its MOM is not connected
     maintenance: bool = False  # a job on it is suspended with `admin-suspend`
+    busy: bool = False  # its host's load is above `$max_load`
+    stale: bool = False  # its MOM's files no longer define it
+    defined: dict[str, str] | None = None  # what those files last gave it
     priority: int | None = None
     queue: str | None = None
     comment: str | None = None
@@ -42,8 +45,13 @@ class Node(Record, frozen=True, kw_only=True):
         return str(self.available.get("host", self.name))
 
     @property
+    def in_service(self) -> bool:
+        return not (self.offline or self.down or self.maintenance or self.stale)
+
+    @property
     def usable(self) -> bool:
-        return not (self.offline or self.down or self.maintenance)
+        """Jobs may start on it now."""
+        return self.in_service and not self.busy
 
     def is_exclusive_for(self, asked: str) -> str:
         """What a job whose `place` asks for `asked` gets here: "", "excl" or "exclhost"."""
@@ -81,4 +89,6 @@ class Mom(Record, frozen=True):
     recorded_down: bool = False  # the accounting log says so
     limits: str = ""  # how it enforces them: "cgroup" or "polling"
     software: Software = Software()  # as it last said
+    busy: bool = False
+    problems: tuple[str, ...] = ()  # with its configuration
     setbacks: dict[str, Setback] = {}  # by user; under "" if not even a trial of its own can start

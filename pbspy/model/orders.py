@@ -14,7 +14,7 @@ If the run has a `lead`, the first MOM gets an early Start before the sisters. I
 
 from pbspy.model.hook import Effects, Found, Hook, Read
 from pbspy.model.job import Job
-from pbspy.model.record import Message
+from pbspy.model.record import Message, Record
 from pbspy.model.resources import Resource
 from pbspy.model.run import Fault, Phase, RunId, Usage
 from pbspy.model.software import ReleaseNumber
@@ -43,6 +43,13 @@ class Report(Message, frozen=True):
     hook_status: int | None = None  # as in `Run`
 
 
+class MomSetup(Record, frozen=True):
+    """What a MOM's configuration files mean for the server."""
+
+    vnodes: dict[str, dict[str, str]] = {}  # for each, texts by "attribute" or "attribute.resource"
+    problems: tuple[str, ...] = ()
+
+
 class Hello(Message, frozen=True):
     name: str
     address: str  # where sisters reach this MOM
@@ -50,6 +57,21 @@ class Hello(Message, frozen=True):
     resources: Resources  # what the machine has: ncpus, mem, arch
     runs: tuple[Report, ...]
     limits: str = "polling"  # how limits are enforced here: "cgroup" or "polling"
+    setup: MomSetup = MomSetup()
+    busy: bool = False
+
+
+class Reconfigured(Message, frozen=True):
+    """The MOM has read its files again, or has found another problem."""
+
+    resources: Resources
+    setup: MomSetup
+
+
+class Loaded(Message, frozen=True):
+    """The host's load has crossed `$max_load` or `$ideal_load`."""
+
+    busy: bool
 
 
 class Welcome(Message, frozen=True):
@@ -186,4 +208,4 @@ Order = (
     | ScriptPart
     | Check
 )
-FromMom = Hello | Report | Excerpt | Read | Effects | Checked | Supervising
+FromMom = Hello | Report | Excerpt | Read | Effects | Checked | Reconfigured | Loaded | Supervising

@@ -33,6 +33,7 @@ class Capability(StrEnum):
     # Of a scheduler:
     CHANGES_IN_PORTIONS = "changes-in-portions"  # it understands `Changes.more`
     # Of a server:
+    MOM_SETUPS = "mom-setups"  # it understands `Hello.setup`, `Reconfigured` and `Loaded`
     SUPERVISOR_COUNTS = "supervisor-counts"  # it understands `Supervising`
     REFUSED_RESUMPTIONS = "refused-resumptions"  # it understands `JobEffect.stays_suspended_by`
 

@@ -1,17 +1,46 @@
-"""`mom_priv/config` and `pbs_environment`, in OpenPBS's formats."""
+"""`mom_priv/config`, the files in `mom_priv/config.d` and `pbs_environment`, in OpenPBS's formats."""
 
+import math
 import os
+import re
+import signal
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from pbspy.model.orders import MomSetup
 from pbspy.model.record import Record, replace
+from pbspy.mom import config_folder
 
-_ALWAYS_SO = {
+_POLLING = "usage is measured at least every 5 seconds"
+_CHECKPOINTS = "there are no checkpoints"
+_FAILED_NODES = "a job needs all of its nodes"
+# Nothing is at risk if these are ignored, so only the log names them.
+_HARMLESS = {
+    "$checkpoint_path": _CHECKPOINTS,
     "$clienthost": "the server is the one that pbs.conf names",
-    "$min_check_poll": "usage is measured at least every 5 seconds",
-    "$max_check_poll": "usage is measured at least every 5 seconds",
+    "$gen_nodefile_on_sister_mom": "each node of a job has the node file",
+    "$job_launch_delay": _FAILED_NODES,
+    "$max_check_poll": _POLLING,
+    "$max_poll_downtime": "the server's node_fail_requeue says how long a node may be away",
+    "$min_check_poll": _POLLING,
+    "$report_hook_checksums": "the server sends its hooks at each connection",
+    "$restart_background": _CHECKPOINTS,
+    "$restart_transmogrify": _CHECKPOINTS,
+    "$restrict_user_exceptions": "it belongs to $restrict_user",
+    "$restrict_user_maxsysid": "it belongs to $restrict_user",
+    "$restricted": "a MOM answers no queries",
+    "$sister_join_job_alarm": _FAILED_NODES,
+    "$vnodedef_additive": "a vnode that no file defines any more is stale",
 }
+_ADVICE = {
+    "$configversion": "vnode definitions go in a file of their own, with `pbs_mom -s insert`",
+    "$momname": "set PBS_MOM_NODE_NAME in pbs.conf",
+    "$port": "set PBS_MOM_SERVICE_PORT in pbs.conf",
+}
+_VNODE_HEADING = re.compile(r"\$configversion\s+2(\s+#.*)?", re.IGNORECASE)
+_VNODE_LINE = re.compile(r"([^\s:]+)\s*:\s*([-\w.]+)\s*=\s*([^\s=][^=]*)")
+_UNREADABLE = "\N{REPLACEMENT CHARACTER}"
 
 
 class Usecp(Record, frozen=True):
@@ -38,7 +67,15 @@ class MomConfig(Record, frozen=True):
     cgroup: str = ""
     gpus: tuple[str, ...] | None = None
     unproven_interactive: bool = True
+    reject_root_scripts: bool = False
+    attach_allow: bool = True
+    max_load: float | None = None
+    ideal_load: float | None = None
+    suspends_under_load: bool = False  # which is asked for, but not done
+    suspend_signal: int = signal.SIGSTOP.value
+    resume_signal: int = signal.SIGCONT.value
     environment: dict[str, str] = {}
+    setup: MomSetup = MomSetup()
 
 
 def _folder(value: str) -> str:
@@ -58,9 +95,54 @@ def _number(value: str, least: int) -> int:
 
 
 def _boolean(value: str) -> bool:
-    if value.lower() not in ("true", "false"):
-        raise ValueError(f"{value!r} is neither true nor false")
-    return value.lower() == "true"
+    if value.lower() in ("true", "yes", "on", "1"):
+        return True
+    if value.lower() in ("false", "no", "off", "0"):
+        return False
+    raise ValueError(f"{value!r} is neither true nor false")
+
+
+def _decimal(value: str) -> float:
+    try:
+        number = float(value)
+    except ValueError:
+        number = math.nan
+    if not 0 <= number < math.inf:
+        raise ValueError(f"{value!r} is not a number like 8.5")
+    return number
+
+
+def _signal(word: str) -> int:
+    named = signal.Signals.__members__.get("SIG" + word.upper().removeprefix("SIG"))
+    number = named.value if named else int(word) if word.isdecimal() else 0
+    if number not in signal.valid_signals():
+        raise ValueError(f"{word!r} is not a signal")
+    return number
+
+
+def _suspendsig(config: MomConfig, value: str) -> MomConfig:
+    words = value.split()
+    if len(words) not in (1, 2):
+        raise ValueError("write it like `$suspendsig 20 18`")
+    resume = _signal(words[1]) if len(words) == 2 else signal.SIGCONT.value
+    return replace(config, suspend_signal=_signal(words[0]), resume_signal=resume)
+
+
+def _max_load(config: MomConfig, value: str) -> MomConfig:
+    load = value.lower().removesuffix("suspend").strip()
+    return replace(config, max_load=_decimal(load), suspends_under_load=value.lower().endswith("suspend"))
+
+
+def _only_off(config: MomConfig, value: str) -> MomConfig:
+    if _boolean(value):
+        raise ValueError("pbspy does not look for processes of users who have no job here")
+    return config
+
+
+def _only_one(config: MomConfig, value: str) -> MomConfig:
+    if _decimal(value) != 1:
+        raise ValueError("pbspy does not scale times")
+    return config
 
 
 def _usecp(config: MomConfig, value: str) -> MomConfig:
@@ -90,6 +172,16 @@ _DIRECTIVES: dict[str, Callable[[MomConfig, str], MomConfig]] = {
     "$usecp": _usecp,
     "$jobdir_root": _jobdir_root,
     "$enforce": _enforce,
+    "$suspendsig": _suspendsig,
+    "$max_load": _max_load,
+    "$ideal_load": lambda config, value: replace(config, ideal_load=_decimal(value)),
+    "$reject_root_scripts": lambda config, value: replace(config, reject_root_scripts=_boolean(value)),
+    "$attach_allow": lambda config, value: replace(config, attach_allow=_boolean(value)),
+    "$restrict_user": _only_off,
+    "$alien_attach": _only_off,
+    "$alien_kill": _only_off,
+    "$cputmult": _only_one,
+    "$wallmult": _only_one,
     "$prologalarm": lambda config, value: replace(config, prologalarm=_number(value, 1)),
     "$stagealarm": lambda config, value: replace(config, stagealarm=_number(value, 1)),
     "$tmpdir": lambda config, value: replace(config, tmpdir=_folder(value)),
@@ -100,52 +192,93 @@ _DIRECTIVES: dict[str, Callable[[MomConfig, str], MomConfig]] = {
 }
 
 
-def _lines(path: Path, problems: list[str]) -> Iterator[tuple[int, str]]:
+def _lines(path: Path, problems: list[str]) -> Iterator[tuple[str, str]]:
+    """Each with the words for where it stands. A comment may be in any encoding."""
     try:
-        text = path.read_text("utf-8-sig")
+        text = path.read_text("utf-8-sig", "replace")
     except FileNotFoundError:
-        return
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        problems.append(f"{path}, line {line}: the file is ignored, because it is not UTF-8")
         return
     except OSError as error:
         problems.append(f"cannot read {path}: {error.strerror}")
         return
     for number, content in enumerate(text.split("\n"), 1):
         if content.strip() and not content.lstrip().startswith("#"):
-            yield number, content.strip()
+            yield f"{path}, line {number}", content.strip()
 
 
-def _apply(config: MomConfig, line: str) -> MomConfig:
-    name, *rest = line.split(None, 1)
-    value = " ".join(rest).replace("\t", " ").partition(" #")[0].strip().strip('"')
+def _without_comment(line: str) -> str:
+    line = line.replace("\t", " ").partition(" #")[0].strip()
+    if _UNREADABLE in line or "\0" in line:
+        raise ValueError("the line is ignored, because it is not UTF-8")
+    return line
+
+
+def _apply(config: MomConfig, line: str) -> tuple[MomConfig, str]:
+    """With a remark, if the line is harmless but has no effect. One that matters raises ValueError."""
+    name, *rest = _without_comment(line).split(None, 1)
+    value, known = "".join(rest).strip('"'), name.lower()
     try:
-        if directive := _DIRECTIVES.get(name.lower()):
-            return directive(config, value)
-        if not name.startswith("$"):
-            raise ValueError("set a node's resources with qmgr")
-        raise ValueError(_ALWAYS_SO.get(name.lower(), "pbspy does not support it"))
+        if directive := _DIRECTIVES.get(known):
+            return directive(config, value), ""
+        if known in _HARMLESS:
+            return config, f"{name} is ignored: {_HARMLESS[known]}"
+        if f"${known}" in _DIRECTIVES:
+            raise ValueError("a directive begins with $")
+        if not name.startswith("$") and known != "memreserved":
+            return config, f"{name} is ignored: set a node's resources with qmgr"
+        raise ValueError(_ADVICE.get(known, "pbspy does not support it"))
     except ValueError as error:
-        raise ValueError(f"{name} is ignored: {error}") from None
+        raise ValueError(f"{name[:80]} is ignored: {error}") from None
 
 
-def read_config(home: Path) -> tuple[MomConfig, list[str]]:
-    """The settings, and a message for each line that has no effect."""
-    config = MomConfig()
+def _add_to_vnode(vnodes: dict[str, dict[str, str]], line: str) -> None:
+    if not (match := _VNODE_LINE.fullmatch(_without_comment(line))):
+        raise ValueError("the line is ignored; write it like `big[0]: resources_available.ncpus = 4`")
+    vnodes.setdefault(match[1], {})[match[2].lower()] = match[3].strip('"')
+
+
+def _environment(path: Path, remarks: list[str]) -> dict[str, str]:
     environment = {}
-    problems: list[str] = []
-    path = home / "mom_priv/config"
-    for number, line in _lines(path, problems):
-        try:
-            config = _apply(config, line)
-        except ValueError as error:
-            problems.append(f"{path}, line {number}: {error}")
-    path = home / "pbs_environment"
-    for number, line in _lines(path, problems):
+    for place, line in _lines(path, remarks):
         name, equals, value = (part.strip() for part in line.partition("="))
-        if not name.isidentifier() or "\0" in value:
-            problems.append(f"{path}, line {number}: expected NAME=value")
+        if _UNREADABLE in line:
+            remarks.append(f"{place}: the line is ignored, because it is not UTF-8")
+        elif not name.isidentifier() or "\0" in value:
+            remarks.append(f"{place}: expected NAME=value")
         elif equals or name in os.environ:
             environment[name] = value if equals else os.environ[name]
-    return replace(config, environment=environment), problems
+    return environment
+
+
+def read_config(home: Path, main_file: str = "config") -> tuple[MomConfig, list[str]]:
+    """The settings, and a message for each line that has no effect. Those that matter are in `setup` too."""
+    config = MomConfig()
+    vnodes: dict[str, dict[str, str]] = {}
+    problems: list[str] = []
+    remarks: list[str] = []
+    try:
+        further = config_folder.files_in(home)
+    except OSError as error:
+        further = []
+        problems.append(f"cannot read {error.filename}: {error.strerror}")
+    for path in home / "mom_priv" / main_file, *further:
+        lines = list(_lines(path, problems))
+        defines_vnodes = path in further and bool(lines) and bool(_VNODE_HEADING.fullmatch(lines[0][1]))
+        for place, line in lines[1:] if defines_vnodes else lines:
+            try:
+                if defines_vnodes:
+                    _add_to_vnode(vnodes, line)
+                    continue
+                if _VNODE_LINE.fullmatch(line) and not line.startswith("$"):
+                    raise ValueError("the line is ignored: a file of vnodes begins with $configversion 2")
+                config, remark = _apply(config, line)
+                if remark:
+                    remarks.append(f"{place}: {remark}")
+            except ValueError as error:
+                problems.append(f"{place}: {error}")
+    if config.suspends_under_load:
+        problems.append("`suspend` after $max_load is ignored: a busy node's jobs keep running")
+    environment = _environment(home / "pbs_environment", remarks)
+    # A path need not be UTF-8, but what goes to the server must be.
+    setup = MomSetup(vnodes, tuple([problem.encode(errors="replace").decode() for problem in problems]))
+    return replace(config, environment=environment, setup=setup), problems + remarks

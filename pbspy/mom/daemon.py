@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 from collections import Counter
 from collections.abc import Coroutine
 from typing import Any
@@ -14,7 +15,7 @@ from pbspy.model.job import Job
 from pbspy.model.record import Message, replace
 from pbspy.model.run import Exit, Phase, RunId, Usage
 from pbspy.model.software import RELEASE, Capability
-from pbspy.mom import machine, planning, recovery
+from pbspy.mom import guards, machine, planning, recovery
 from pbspy.mom.checks import StartChecks
 from pbspy.mom.excerpts import send_excerpt
 from pbspy.mom.gpus import assign_gpus
@@ -56,17 +57,23 @@ class MomDaemon:
         self._checks = StartChecks(context, self._pool, self._send)
         self._server: Channel | None = None
         self._supervisors_told: dict[str, int] = {}
+        self._offered: orders.Configure | None = None
+        self._refused_hooks: list[str] = []
+        self._busy = False
+        self._unwanted: set[RunId] = set()
         self._script_parts: list[bytes] = []  # of the next Start
         self._attempts: dict[str, list[NodeRun]] = {}  # by job
         self._resuming = asyncio.Lock()
         self._relays: dict[RunId, OutputRelay] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
-    def recover(self) -> None:
+    def recover(self, *, kill: bool = False) -> None:
         """Pick up the runs that an earlier MOM recorded."""
         self.hooks.start()
         for so_far, stored in recovery.recorded_runs(self._context):
             self._begin(stored, [], so_far)
+        if kill:
+            self._unwanted = {run.id for run in self.runs.values() if not run.exited}
         self._pool.remove_sockets_except({run.supervisor_link.name for run in self.runs.values()})
 
     async def serve(self, own_address: str) -> None:
@@ -98,7 +105,43 @@ class MomDaemon:
         reports = tuple(run.report() for run in self.runs.values() if not run.forgotten)
         resources = machine.resources(len(context.gpus))
         limits = "cgroup" if context.cgroup_limits else "polling"
-        return orders.Hello(context.name, address, self._identity.spool_id, resources, reports, limits)
+        self._busy = guards.is_busy(context.config, os.getloadavg()[0], self._busy)
+        hello = orders.Hello(context.name, address, self._identity.spool_id, resources, reports, limits)
+        return replace(hello, setup=self._setup(), busy=self._busy)
+
+    def reconfigure(self) -> None:
+        """After the files have been read again."""
+        if self._offered:
+            self._take_hooks(self._offered)
+        self.hooks.start_over()
+        self._tell_of_setup()
+        self._watch_load()
+
+    def _setup(self) -> orders.MomSetup:
+        setup = self._context.config.setup
+        return replace(setup, problems=(*self._refused_hooks, *setup.problems))
+
+    def _tell_of_setup(self) -> None:
+        if self._server and self._server.software.can(Capability.MOM_SETUPS):
+            self._server.send(orders.Reconfigured(machine.resources(len(self._context.gpus)), self._setup()))
+
+    def _take_hooks(self, offered: orders.Configure) -> None:
+        self._offered = offered
+        hooks = guards.hooks_to_use(self._context.config, offered.hooks, self.hooks.installed)
+        self.hooks.configure(hooks, offered.resources)
+        if (refused := guards.refused_hooks(offered.hooks, hooks)) != self._refused_hooks:
+            self._refused_hooks = refused
+            for problem in refused:
+                log.warning("%s", problem)
+            self._tell_of_setup()
+
+    def _watch_load(self) -> None:
+        load = os.getloadavg()[0]
+        if guards.is_busy(self._context.config, load, self._busy) != self._busy:
+            self._busy = not self._busy
+            log.info("the load is %.2f, so the node is %s", load, "busy" if self._busy else "no longer busy")
+            if self._server and self._server.software.can(Capability.MOM_SETUPS):
+                self._server.send(orders.Loaded(self._busy))
 
     def _accept(self, welcome: orders.Welcome) -> bool:
         seen = self._identity.epoch
@@ -135,7 +178,7 @@ class MomDaemon:
             case orders.Welcome():
                 self._tell_of_supervisors()
             case orders.Configure():
-                self.hooks.configure(order.hooks, order.resources)
+                self._take_hooks(order)
             case orders.ReadOutput():
                 self._in_background(send_excerpt(self.runs.get(order.run), order, self._send))
             case Found():
@@ -259,7 +302,11 @@ class MomDaemon:
         supervisor_link = run.supervisor_link
         if run.stored.damaged:
             raise CannotStart("the node's record of the job is damaged")
+        if run.id in self._unwanted:
+            self._unwanted.remove(run.id)
+            raise CannotStart("pbs_mom was started with -r", Exit.RETRY)
         if run.stage is StageOnNode.RECORDED:
+            await guards.check_owner(self._context.config, run.job.user)
             await assign_gpus(run, self.runs.values())
             await events.begin(run)
             if run.awaits_sisters and not run.stopped:
@@ -292,6 +339,7 @@ class MomDaemon:
         while True:
             await asyncio.sleep(REPORT_INTERVAL)
             self._pool.dismiss_unused()
+            self._watch_load()
             self._tell_of_supervisors()
             for number, run in enumerate(list(self.runs.values()), 1):
                 try:

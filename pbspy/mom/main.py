@@ -14,8 +14,9 @@ from pbspy.ifl.conf import load_conf
 from pbspy.ifl.errors import PbsError
 from pbspy.link.daemon import hold_lock, run_until_stopped, start_log
 from pbspy.link.network import Network, has_many_hosts
+from pbspy.link.options import IN_PBS_CONF, daemon_parser
 from pbspy.model.record import replace
-from pbspy.mom import machine
+from pbspy.mom import config_folder, machine
 from pbspy.mom.config import MomConfig, read_config
 from pbspy.mom.daemon import MomDaemon
 from pbspy.mom.home import Identity, MomHome, UnusableHome
@@ -27,7 +28,7 @@ log = logging.getLogger(__name__)
 
 
 def _configure(context: MomContext, default_events: int) -> None:
-    context.config, problems = read_config(context.home.path)
+    context.config, problems = read_config(context.home.path, context.config_file)
     context.journal.events = default_events
     for problem in problems:
         log.warning("%s", problem)
@@ -53,7 +54,7 @@ def _open_tm_port(context: MomContext) -> tuple[Identity, socket.socket]:
     return identity, tm_socket
 
 
-async def _serve(context: MomContext) -> None:
+async def _serve(context: MomContext, *, kill_jobs: bool) -> None:
     network = Network(context.conf, "mom")
     events = context.journal.events
     _configure(context, events)
@@ -65,14 +66,14 @@ async def _serve(context: MomContext) -> None:
     # Each run takes a descriptor. The zygote has started, so jobs keep the usual limit.
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    daemon.recover()
+    daemon.recover(kill=kill_jobs)
     address, for_sisters = await network.listen_for_sisters(context.name, daemon.sisters.serve)
     listeners = port.TmPort(tm_socket, TmServer(daemon.runs, daemon.sisters).answer), for_sisters
 
     def reconfigure() -> None:
         context.journal.reopen()
         _configure(context, events)
-        daemon.hooks.start_over()
+        daemon.reconfigure()
 
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reconfigure)
     log.info("%s started, with %d runs recovered", context.name, len(daemon.runs))
@@ -84,11 +85,27 @@ async def _serve(context: MomContext) -> None:
             listener.close()
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser("pbs_mom", description="Run jobs on one node. Stopping it stops no job.")
+def _options() -> argparse.Namespace:
+    refused = dict.fromkeys("MRS", IN_PBS_CONF) | {
+        "a": "a MOM answers no queries",
+        "C": "there are no checkpoints",
+        "n": "its jobs would inherit the priority",
+    }
+    parser = daemon_parser("pbs_mom", "Run jobs on one node. Stopping it stops no job.", refused)
     parser.add_argument("--name", help="default: PBS_MOM_NODE_NAME, else the host's name")
-    parser.add_argument("--home", type=Path, help="the folder of mom_priv and spool; default: PBS_HOME")
-    options = parser.parse_args()
+    parser.add_argument("--home", "-d", type=Path, help="the folder of mom_priv and spool; default: PBS_HOME")
+    parser.add_argument("-c", metavar="FILE", help="read this in place of mom_priv/config")
+    jobs = parser.add_mutually_exclusive_group()
+    jobs.add_argument(
+        "-p", action="store_true", help="let the jobs that it finds go on, which is the default"
+    )
+    jobs.add_argument("-r", action="store_true", help="kill them; those that are rerunnable are queued again")
+    jobs.add_argument("-s", nargs="+", metavar="WORD", help=f"vnode definition files: {config_folder.USAGE}")
+    return parser.parse_args()
+
+
+def main() -> None:
+    options = _options()
     sys.setswitchinterval(0.001)  # the loop waits this long for a busy thread, at each call that it makes
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until there is a configuration to read again
     try:
@@ -97,13 +114,25 @@ def main() -> None:
             raise UnusableHome(f"{conf['PBS_CONF_FILE']} does not set PBS_HOME")
         home = MomHome((options.home or Path(conf["PBS_HOME"])).absolute())
         os.umask(0o022)
+        if options.s:
+            _manage_files(home, options.s)
+            return
         home.create()
+        if options.c:
+            (home.private / options.c).read_bytes()  # unlike the usual file, it must be there
         hold_lock(home.private / "mom.lock")
         name = options.name or conf.get("PBS_MOM_NODE_NAME") or os.uname().nodename.partition(".")[0]
-        run_until_stopped(
-            _serve(MomContext(name, home, conf, MomConfig(), start_log(home.logs, "pbs_mom", conf)))
-        )
+        journal = start_log(home.logs, "pbs_mom", conf)
+        context = MomContext(name, home, conf, MomConfig(), journal, options.c or "config")
+        run_until_stopped(_serve(context, kill_jobs=options.r))
     except PbsError as error:
         sys.exit(f"pbs_mom: {error.text}")
     except (UnusableHome, OSError) as error:
+        sys.exit(f"pbs_mom: {error}")
+
+
+def _manage_files(home: MomHome, words: list[str]) -> None:
+    try:
+        config_folder.manage(home, words)
+    except ValueError as error:
         sys.exit(f"pbs_mom: {error}")

@@ -64,6 +64,7 @@ class MomContext:
     conf: dict[str, str]
     config: MomConfig
     journal: DailyLog
+    config_file: str = "config"  # in mom_priv
     tm_port: int = 0
     cgroup: str = ""
     cgroup_limits: bool = False
@@ -168,6 +169,8 @@ def make_plan(order: Start, allotment: Allotment, context: MomContext, gated: bo
         epilogue=_epilogue(job, home) if first else [],
         script_timeout=context.config.prologalarm,
         copy_timeout=context.config.stagealarm,
+        suspend_signal=context.config.suspend_signal,
+        resume_signal=context.config.resume_signal,
         caller=_caller(job, variables, context) if first else None,
         cgroup=allotment.cgroup,
         first_task=allotment.first_task,

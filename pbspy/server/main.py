@@ -1,6 +1,5 @@
 """`pbs_server`: put the parts together and serve."""
 
-import argparse
 import asyncio
 import gc
 import logging
@@ -19,6 +18,7 @@ from pbspy.ifl.conf import DEFAULT_PORT, load_conf
 from pbspy.ifl.errors import PbsError
 from pbspy.link import channel, daemon, network
 from pbspy.link.acceptor import Acceptor
+from pbspy.link.options import IN_PBS_CONF, daemon_parser
 from pbspy.server import housekeeping
 from pbspy.server.commits import loading
 from pbspy.server.commits.halt import halt
@@ -45,14 +45,24 @@ if TYPE_CHECKING:
     from pbspy.server.serving.gate import Gate
 
 STOP_SECONDS = 15
+_REFUSED_OPTIONS = dict.fromkeys("dp", IN_PBS_CONF) | {
+    "a": "set the server's attribute scheduling with qmgr",
+    "A": "accounting records are in server_priv/accounting",
+    "e": "set the server's attribute log_events with qmgr",
+    "F": "a standby takes over when the leader's lease ends",
+    "M": "MOMs call the server",
+    "R": "MOMs call the server",
+}
 
 log = logging.getLogger(__name__)
 
 
 def main() -> None:
-    argparse.ArgumentParser(
-        prog="pbs_server", description="Run the batch server of the cluster in pbs.conf, in the foreground."
-    ).parse_args()
+    parser = daemon_parser(
+        "pbs_server", "Run the batch server of the cluster in pbs.conf, in the foreground.", _REFUSED_OPTIONS
+    )
+    parser.add_argument("-t", choices=("warm", "hot"), help="keep all jobs and settings, as it always does")
+    parser.parse_args()
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     # The writer thread waits this long for the interpreter after each call into the database.
     sys.setswitchinterval(0.0005)

@@ -88,12 +88,12 @@ class Rig:
         path.write_text(text)
         path.chmod(mode)
 
-    def start_mom(self, *names, **environment):
+    def start_mom(self, *names, options=(), **environment):
         for name in names or ["n1"]:
             self.hellos.pop(name, None)
             command = [Path(sys.executable).with_name("pbs_mom"), "--name", name, "--home", self.home / name]
             self.moms[name] = subprocess.Popen(
-                command, env=os.environ | {"PBS_CONF_FILE": str(self.conf)} | environment
+                [*command, *options], env=os.environ | {"PBS_CONF_FILE": str(self.conf)} | environment
             )
         self.until(lambda: self.hellos.keys() >= set(names or ["n1"]))
 

@@ -1,5 +1,6 @@
 import pytest
 
+from pbspy.model.orders import MomSetup
 from pbspy.mom.config import MomConfig, Usecp, read_config
 
 CLEAN = "# site\n$usecp *:/home /mnt/home\n\n$prologalarm 60\n$logevent 0x1ff\n$tmpdir /scratch/\n"
@@ -28,19 +29,50 @@ def test_a_config_means_the_same_however_it_was_saved(tmp_path, text):
 @pytest.mark.parametrize(
     ("line", "words"),
     [
-        (b"$ideal_load 2", "$ideal_load is ignored: pbspy does not support it"),
+        (b"$kbd_idle 1800", "$kbd_idle is ignored: pbspy does not support it"),
+        (b"$restrict_user on", "$restrict_user is ignored"),
+        (b"$enforce cpuburst", "cpuburst"),
+        (b"$wallmult 1.5", "does not scale"),
+        (b"memreserved 16", "memreserved is ignored"),
+        (b"reject_root_scripts true", "begins with $"),
+        (b"$reject_root_scripts maybe", "neither true nor false"),
+        (b"$max_load 8,5", "not a number"),
+        (b"$suspendsig 99", "not a signal"),
+        (b"big[0]: priority = 1", "$configversion 2"),
         (b"$prologalarm soon", "'soon' is not a whole number"),
         (b"$usecp /home", "write it like"),
         (b"$tmpdir scratch", "absolute path"),
-        (b"tapes 3", "qmgr"),
-        (b"# caf\xe9", "not UTF-8"),
+        (b"$tmpdir /caf\xe9", "not UTF-8"),
     ],
 )
 def test_a_line_without_effect_is_named(tmp_path, line, words):
     config, [problem] = read(tmp_path, b"\n" + line)
-    assert config == MomConfig()
+    assert config == MomConfig(setup=MomSetup(problems=(problem,)))
     assert "line 2: " in problem
     assert words in problem
+
+
+def test_a_harmless_line_is_only_logged(tmp_path):
+    config, remarks = read(
+        tmp_path, b"tapes 3\n$clienthost head\n$restrict_user off\n$cputmult 1.0\n# caf\xe9"
+    )
+    assert config == MomConfig()
+    assert len(remarks) == 2
+
+
+def test_later_files_add_to_earlier_ones(tmp_path):
+    folder = tmp_path / "mom_priv/config.d"
+    folder.mkdir(parents=True)
+    (folder / "PBSnuma").write_text(
+        "# numa\n$configversion 2\nbig[0]:Priority=1\nbig[0] : comment = a b # c\n"
+    )
+    (folder / "A").write_text("$configversion 2\nbig[0]: priority = 2\nbig[1] priority 3\n")
+    (folder / "A~").write_text("$configversion 2\nbig[0]: priority = 9\n")
+    (folder / "load").write_text("$max_load 8.5 suspend\n")
+    config, [bad_line, suspend] = read(tmp_path, b"$max_load 1")
+    assert config.setup.vnodes == {"big[0]": {"priority": "2", "comment": "a b"}}
+    assert config.max_load == 8.5
+    assert "A, line 3: " in bad_line and "`suspend`" in suspend
 
 
 def test_usecp_matches_whole_folders():

@@ -268,7 +268,9 @@ class Site:
                     cpus[share.node] += share.resources["ncpus"]
         for name, node in self.state.nodes.items():
             assert (
-                cpus[name] == amount(self.state.ledger.on_node[name].get("ncpus")) <= node.available["ncpus"]
+                cpus[name]
+                == amount(self.state.ledger.on_node[name].get("ncpus"))
+                <= node.available.get("ncpus", 0)
             )
         fresh = self.reloaded()
         assert fresh.jobs == self.state.jobs

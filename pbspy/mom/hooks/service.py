@@ -97,6 +97,10 @@ class NodeHooks:
         if self._startup is None:
             self._startup = asyncio.ensure_future(self._on_host("exechost_startup"))
 
+    @property
+    def installed(self) -> tuple[Hook, ...]:
+        return self._saved.hooks
+
     def start_over(self) -> None:
         """On SIGHUP: load the hooks afresh and, as PBS does, run `exechost_startup` again."""
         self._runner.reload()

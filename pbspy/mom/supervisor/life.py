@@ -131,7 +131,7 @@ class RunLife:
         watch.tell()
         if plan["terms"]["suspended"]:
             self._tasks.meter.set_running(False)
-            self._tasks.tree.freeze()
+            watch.suspend()
 
     def _start_script(self, command: ExecCommand, owner: JobOwner, shell: str) -> None:
         if self._tasks.terminal:

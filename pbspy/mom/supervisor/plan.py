@@ -99,6 +99,8 @@ class RunPlan(TypedDict):
     epilogue: list[str]
     script_timeout: int
     copy_timeout: NotRequired[int]
+    suspend_signal: NotRequired[int]
+    resume_signal: NotRequired[int]
     caller: InteractiveCaller | None
     cgroup: str
     first_task: int

@@ -214,9 +214,16 @@ class RunWatch:
         if self.active and not self.stopping and terms["suspended"] != old["suspended"]:
             self.tasks.meter.set_running(not terms["suspended"])
             if terms["suspended"]:
-                self.tasks.tree.freeze()
+                self.suspend()
             else:
-                self.tasks.tree.signal(signal.SIGCONT)
+                self.tasks.tree.signal(self.plan.get("resume_signal", signal.SIGCONT))
+
+    def suspend(self) -> None:
+        number = self.plan.get("suspend_signal", signal.SIGSTOP)
+        if number == signal.SIGSTOP:
+            self.tasks.tree.freeze()
+        else:
+            self.tasks.tree.signal(number)
 
     def _answer(self, question: asking.ForSupervisor) -> object:
         tasks = self.tasks
@@ -264,5 +271,5 @@ class RunWatch:
         except OSError as error:
             self.tasks.fail(task, f"cannot start {command['program']}: {error}")
         if self.plan["terms"]["suspended"]:
-            self.tasks.tree.freeze()
+            self.suspend()
         return task

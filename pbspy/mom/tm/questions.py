@@ -19,6 +19,8 @@ async def answer(
             return await _spawn(run, events, question)
         case asking.AwaitTaskEnd():
             return await _obit(run, question.task, relay)
+        case asking.AttachProcess() if not run.context.config.attach_allow:
+            return REJECTED
         case asking.AttachProcess() if not await events.may_attach(run, question.pid):
             return REJECTED
     return await run.supervisor_link.ask(question)

@@ -99,4 +99,8 @@ def _out_of_service(table: NodeTable) -> Iterator[Fault]:
 def _state(node: Node) -> str:
     if node.offline:
         return "offline"
-    return "down" if node.down else "in maintenance"
+    if node.down:
+        return "down"
+    if node.maintenance:
+        return "in maintenance"
+    return "stale" if node.stale else "above its host's load limit"

@@ -19,7 +19,9 @@ from pbspy.model.orders import (
     Excerpt,
     FromMom,
     Hello,
+    Loaded,
     Order,
+    Reconfigured,
     Report,
     ScriptPart,
     Start,
@@ -30,7 +32,7 @@ from pbspy.model.record import replace
 from pbspy.model.software import Capability
 from pbspy.server.core.indexes.placements import without_original
 from pbspy.server.core.runs import reconcile, setbacks
-from pbspy.server.core.site import members
+from pbspy.server.core.site import members, vnodes
 from pbspy.server.core.txn import Txn
 from pbspy.server.hooking.service import Hooking
 from pbspy.server.peers.excerpts import Excerpts
@@ -181,6 +183,13 @@ class MomLinks:
                 self.excerpts.receive(mom, message)
             case Checked():
                 self._site.apply(setbacks.on_checked, mom, message)
+            case Loaded():
+                self._site.apply(vnodes.set_busy, mom, message.busy)
+            case Reconfigured():
+                update = vnodes.plan(self._site.state, mom, message.setup, message.resources)
+                while not channel.closed.is_set() and not self._site.apply(vnodes.carry_out, update):
+                    await self._site.committer.keep_pace()
+                    await self._hearing.wait()
             case Supervising():
                 self.links[mom].earlier_supervisors = dict(islice(message.earlier.items(), MOST_RELEASES))
             case Read():

@@ -102,6 +102,8 @@ def node_state(state: State, node: Node) -> list[str]:
         "state-unknown": node.down and node.mom not in state.moms,
         "down": node.down,
         "offline": node.offline,
+        "Stale": node.stale,
+        "busy": node.busy,
         "job-busy": not exclusive and ledger.active_on_node[node.name] and cpus_left <= 0,
         "job-exclusive": exclusive,
         "resv-exclusive": shares.exclusive_holder(state, node),

@@ -53,7 +53,7 @@ def follow(txn: Txn) -> None:
     for (kind, name), old in txn.before.items():
         if kind == "node" and name in state.reserved.booked_on:
             new = state.nodes.get(name)
-            if not (old and new) or old.usable != new.usable:
+            if not (old and new) or old.in_service != new.in_service:
                 touched |= state.reserved.booked_on[name]
     if touched:
         txn.set_items(state.reserved.unreviewed, touched)

@@ -84,7 +84,7 @@ def lacks_nodes(state: State, reservation: Reservation) -> bool:
         return False
     nodes = state.nodes
     footprints = state.reserved.footprints(reservation)
-    if any(name not in nodes or not nodes[name].usable for footprint in footprints for name in footprint):
+    if any(name not in nodes or not nodes[name].in_service for footprint in footprints for name in footprint):
         return True
     # A chunk that maintenance has taken is empty.
     return not all(map(all, reservation.schedule.placements))

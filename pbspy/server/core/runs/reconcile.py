@@ -10,14 +10,13 @@ from pbspy.model.job import Job
 from pbspy.model.node import Mom
 from pbspy.model.orders import Amend, Hello, Report
 from pbspy.model.record import replace
-from pbspy.model.resources import by_name
 from pbspy.model.run import Phase, RunId
 from pbspy.model.software import THIS_SOFTWARE, Software
 from pbspy.model.stages.run import ENDED, FIRST, RunStage, run_stage, with_phase, without_first_mom
 from pbspy.server.core import quarantine
 from pbspy.server.core.indexes.arrears import Testimony
 from pbspy.server.core.runs import progress
-from pbspy.server.core.site import conditions
+from pbspy.server.core.site import conditions, vnodes
 from pbspy.server.core.state import Quarantine, State
 from pbspy.server.core.txn import Txn
 
@@ -37,6 +36,7 @@ class Reunion(NamedTuple):
     hello: Hello
     remembers: bool
     testimonies: deque[Testimony]
+    update: vnodes.VnodeUpdate
 
 
 def on_hello(txn: Txn, hello: Hello, software: Software = THIS_SOFTWARE) -> Reunion | None:
@@ -48,7 +48,14 @@ def on_hello(txn: Txn, hello: Hello, software: Software = THIS_SOFTWARE) -> Reun
     known = state.moms.get(name) or Mom(name, spool_id=hello.spool_id)
     remembers = known.spool_id == hello.spool_id
     txn.put(
-        replace(known, address=hello.address, limits=hello.limits, software=software, recorded_down=False)
+        replace(
+            known,
+            address=hello.address,
+            limits=hello.limits,
+            software=software,
+            recorded_down=False,
+            busy=hello.busy,
+        )
     )
     if known.recorded_down:
         txn.account("N", name, "state=up")
@@ -57,7 +64,8 @@ def on_hello(txn: Txn, hello: Hello, software: Software = THIS_SOFTWARE) -> Reun
     for job_id in state.jobs_of_mom.get(name, ()):
         reports.setdefault(state.jobs[job_id].run_id, None)
     testimonies = deque([Testimony(run, report, True, remembers) for run, report in reports.items()])
-    return reconcile(txn, Reunion(hello, remembers, testimonies))
+    update = vnodes.plan(state, name, hello.setup, hello.resources)
+    return reconcile(txn, Reunion(hello, remembers, testimonies, update))
 
 
 def reconcile(txn: Txn, reunion: Reunion) -> Reunion | None:
@@ -72,14 +80,8 @@ def reconcile(txn: Txn, reunion: Reunion) -> Reunion | None:
     is_settled = not any(mom == name for mom, _ in state.arrears.unheard)
     if not reunion.remembers and is_settled and name in state.moms:
         txn.put(replace(state.moms[name], spool_id=hello.spool_id))
-    if (node := state.nodes.get(name)) and not state.quarantine_of("node", name):
-        with quarantine.contained(txn, "node", name):
-            found = {
-                resource: value for resource, value in hello.resources.items() if resource in state.catalog
-            }
-            cpus = hello.resources.get("ncpus")
-            available = by_name(found | node.available)
-            txn.put(replace(node, available=available, physical_cpus=cpus if isinstance(cpus, int) else None))
+    if not vnodes.carry_out(txn, reunion.update):
+        return reunion
     conditions.pass_on(txn, name)
     return None
 

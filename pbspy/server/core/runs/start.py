@@ -114,6 +114,10 @@ def _check_ledger(state: State, job: Job, claim: HeldResources, in_maintenance: 
         node = state.nodes[name]
         if node.down or (node.offline and not kept) or (node.maintenance and not in_maintenance):
             raise PbsError(errors.RESOURCES_UNAVAILABLE, hint=f"{name} is down, offline or in maintenance")
+        if (node.busy or node.stale) and not kept:
+            raise PbsError(
+                errors.RESOURCES_UNAVAILABLE, hint=f"{name} is {'stale' if node.stale else 'busy'}"
+            )
         taken = ledger.whole_nodes[name] or ledger.whole_hosts[node.host]
         if taken or (ledger.active_on_node[name] and node.is_exclusive_for(job.place.sharing)):
             raise PbsError(errors.RESOURCES_UNAVAILABLE, hint=f"{name} cannot be shared")

@@ -1,4 +1,5 @@
-"""A node shows the condition of its MOM: down while that is away, and offline while it cannot start jobs.
+"""A node shows the condition of its MOM: down while that is away, busy under load, and offline while it
+cannot start jobs.
 
 One MOM may have thousands of nodes, so they follow in portions.
 """
@@ -56,11 +57,12 @@ def align(txn: Txn, name: str) -> None:
     if (old := state.nodes.get(name)) is None:
         return
     with quarantine.contained(txn, "node", name):
-        node = replace(old, down=old.mom in state.absent_since)
+        mom = state.moms.get(old.mom)
+        down = old.mom in state.absent_since
+        node = replace(old, down=down, busy=mom is not None and mom.busy and not down)
         if not state.quarantine_of("node", name):
-            mom = state.moms.get(node.mom)
             node = _with_fault(txn, node, unfitness(mom) if mom else None)
-        if (node.down, node.offline) != (old.down, old.offline):
+        if (node.down, node.offline, node.busy) != (old.down, old.offline, old.busy):
             txn.put(replace(node, state_changed=txn.now))
 
 

@@ -33,9 +33,9 @@ async def snapshot(session: Session, _: None) -> MetricsAnswer:
 
 
 def condition(state: State, node: Node) -> str:
-    if not node.usable:
+    if not node.in_service:
         return "down" if node.down else "offline"
-    return "busy" if state.ledger.active_on_node[node.name] else "idle"
+    return "busy" if node.busy or state.ledger.active_on_node[node.name] else "idle"
 
 
 def _hook_totals(session: Session) -> dict[str, HookTotals]:
