@@ -85,8 +85,8 @@ class Terms(Record, frozen=True, kw_only=True):
     end: int | None = None
     duration: int | None = None
     resources: Resources = {}
-    patience: int | None = None  # seconds to wait for the verdict; if negative, give up after them
 
+    patience: int | None = None  # seconds to wait for the verdict; if negative, give up after them
     name: str = "NULL"
     user_list: tuple[str, ...] = ()
     group_list: tuple[str, ...] = ()

@@ -85,7 +85,12 @@ def resource_list(reservation: Reservation) -> Resources:
 
 
 def reserved_nodes(reservation: Reservation) -> str:
-    return format_placement(tuple(filter(None, reservation.schedule.first.placement)))
+    placement = tuple(filter(None, reservation.schedule.first.placement))
+    if reservation.maintenance:
+        # PBS lists each vnode on its own, and only those that have processors.
+        shares = (share for host in placement for share in host)
+        placement = tuple([(share,) for share in shares if share.resources.get("ncpus")]) or placement
+    return format_placement(placement)
 
 
 def _duration(reservation: Reservation) -> int:
@@ -135,6 +140,7 @@ RESERVATION_ATTRIBUTES = AttributeTable(
     _shown("ctime", TIME, "created"),
     *map(_term, ("Mail_Points", "Mail_Users")),
     _shown("mtime", TIME, "modified"),
+    _term("interactive"),
     _term("Variable_List"),
     _shown("euser", TEXT, "owner", Role.MANAGER),
     _shown("egroup", TEXT, "group", Role.MANAGER),

@@ -23,10 +23,12 @@ from pbspy.server.status.reservation_view import reservation_view
 DEFAULT_MAIL_POINTS = "ac"
 # The hook event, the mail point and the words of each notice.
 _NEWS = {
+    "requested": ("", "", "New reservation submitted {text}"),
+    "altering": ("", "", "Attempting to modify reservation {text}"),
     "confirmed": ("resv_confirm", "c", "Reservation confirmed on {nodes}"),
-    "altered": ("resv_confirm", "c", "Reservation altered, on {nodes}"),
+    "altered": ("resv_confirm", "c", "Reservation alter confirmed, on {nodes}"),
     "moved": ("resv_confirm", "c", "Reservation confirmed again, on {nodes}"),
-    "denied": ("", "a", "Request denied: {text}"),
+    "denied": ("", "a", "Reservation {alter}denied: {text}"),
     "expired": ("", "a", "Request withdrawn: the wait period expired"),
     "begun": ("resv_begin", "b", "Reservation period starting"),
     "ended": ("resv_end", "e", "Reservation period ended"),
@@ -59,8 +61,8 @@ class ReservationNews:
         hooks = self._services.hooks
         event, point, words = _NEWS[notice.what]
         nodes = abridged(tuple(filter(None, reservation.schedule.first.placement)))
-        line = words.format(nodes=nodes, text=notice.text)
-        log.info("%s: %s", reservation.id, line[:1000])
+        line = words.format(nodes=nodes, text=notice.text, alter="alter " if reservation.booked else "")
+        log.info("%s", line[:1000].rstrip(), extra={"reservation": reservation.id})
         if event and hooks.wants(event) and reservation.booked:
             server = the_server(self._state)
             shown = reservation_view(self._state, server).show(reservation)
@@ -69,7 +71,7 @@ class ReservationNews:
             )
         owner = f"{reservation.owner}@{reservation.owner_host}"
         terms = reservation.terms
-        if point in (terms.mail_points or DEFAULT_MAIL_POINTS) and notice.text != owner:
+        if point and point in (terms.mail_points or DEFAULT_MAIL_POINTS) and notice.text != owner:
             address = owner.removesuffix(f"@{self._state.server.name}")
             lines = [f"PBS Reservation Id: {reservation.id}", f"Reservation Name:   {terms.name}", line]
             letter = Letter(

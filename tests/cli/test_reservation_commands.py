@@ -1,5 +1,6 @@
 """What the conformance cases do not cover, on a real cluster."""
 
+import re
 import time
 
 import pytest
@@ -42,6 +43,28 @@ def shown(cluster, name):
 def test_an_unknown_id_is_a_failure(cluster):
     done = cluster.run("pbs_rstat", "R99999", check=False)
     assert (done.returncode, done.stderr) == (236, "pbs_rstat: Unknown Reservation Id\n")
+
+
+def test_an_unknown_id_beside_a_known_one_is_only_reported(cluster):
+    name = reserve(cluster, "-I", 60, "-R", "now", "-D", 600)
+    done = cluster.run("pbs_rstat", "-B", "R99999", name)
+    assert (done.stdout, done.stderr) == (f"Resv ID: {name}\n", "pbs_rstat: Unknown Reservation Id\n")
+
+
+def test_the_log_follows_a_reservation_under_its_id(cluster):
+    name = reserve(cluster, "-I", 60, "-R", "now", "-D", 600)
+    cluster.run("pbs_ralter", "-I", 30, "-D", 700, name)
+    assert shown(cluster, name)["interactive"] == "30"
+    log = "".join(path.read_text() for path in sorted((cluster.home / "server_logs").iterdir()))
+    date = r"\w{3} \w{3} \d\d [\d:]{8} \d{4}"
+    lines = re.findall(f";Resv;{re.escape(name)};(.*)", log)
+    assert [re.sub(r" on \(.*", "", re.sub(date, "DATE", line)) for line in lines] == [
+        "New reservation submitted start=DATE end=DATE",
+        "Reservation confirmed",
+        "Reservation period starting",
+        "Attempting to modify reservation end=DATE",
+        "Reservation alter confirmed,",
+    ]
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from pbspy.cli.lib.command import Command, run
 from pbspy.cli.lib.dates import local_time
 from pbspy.cli.lib.options import parse_options
 from pbspy.cli.lib.reservation_options import date, reservation_id
-from pbspy.ifl import PbsError, protocol
+from pbspy.ifl import PbsError, errors, protocol
 from pbspy.ifl.status import Status
 
 MANUAL = """\
@@ -45,6 +45,7 @@ def pbs_rstat(command: Command) -> int:
     wanted = {"S": _SHORT, "B": ("queue",), "F": ()}[layout]
     status = 0
     headed = layout != "S"
+    unknown, has_shown = 0, False
     for text in names or [""]:
         found = reservation_id(command, text) if names else ("", "")
         if found is None:
@@ -53,8 +54,12 @@ def pbs_rstat(command: Command) -> int:
         try:
             reservations = command.connect(found[1]).status(protocol.STATUS_RESV, found[0], wanted)
         except PbsError as error:
-            status = command.report(error)
+            if error.code == errors.UNKNOWN_RESERVATION:
+                unknown = command.report(error)
+            else:
+                status = command.report(error)
             continue
+        has_shown = True
         if reservations and not headed:
             print(_HEADING)
             headed = True
@@ -65,7 +70,8 @@ def pbs_rstat(command: Command) -> int:
                 print(full(each))
             else:
                 print(_title(each))
-    return status
+    # PBS exits with 0 for any unknown id. Here a script can still ask whether one reservation exists.
+    return status if status or has_shown else unknown
 
 
 def _title(reservation: Status) -> str:

@@ -75,9 +75,12 @@ async def modify(session: Session, request: protocol.Request) -> bytes:
             raise
         session.hint(error.hint)
         return _answer(reservation, "DENIED")
-    if reservation.alteration is None or reservation.alteration is before:
-        return _answer(reservation, "CONFIRMED" if force or asked.patience else "ALTER REQUESTED")
-    verdict = await _verdict(session, reservation, asked.patience, "DENIED")
+    patience = asked.patience
+    if reservation.phase == "unconfirmed":
+        patience = patience and abs(patience)  # The change is made, and cannot be withdrawn.
+    elif reservation.alteration is None or reservation.alteration is before:
+        return _answer(reservation, "CONFIRMED" if force or patience else "ALTER REQUESTED")
+    verdict = await _verdict(session, reservation, patience, "DENIED")
     return _answer(reservation, verdict or ("UNCONFIRMED" if asked.patience else "ALTER REQUESTED"))
 
 

@@ -101,3 +101,19 @@ def test_no_job_takes_the_nodes_that_an_overtaken_alteration_would_have_freed(si
     assert name in site.untold.refused[job]
     site.schedule()
     assert (site.job(job).state, site.rstat(name)["reserve_duration"]) == ("Q", "600")
+
+
+def test_an_unconfirmed_request_is_changed_at_once_and_decided_as_a_whole(site):
+    name = site.reserve(start=600, duration=60, select="4:ncpus=4", decide=False)
+    stale = site.decisions()
+    site.ralter(name, start=300, select="2:ncpus=4", interactive=5, decide=False)
+    site.act_on(stale)
+    site.schedule()
+    shown = site.rstat(name)
+    assert (shown["reserve_duration"], shown["interactive"], site.nodes_of(name)) == ("360", "5", ["n1+n2"])
+    assert site.kinds(name) == "UY"
+
+
+def test_an_unconfirmed_request_cannot_be_forced(site):
+    name = site.reserve(start=600, duration=60, decide=False)
+    assert refusal(site.ralter, name, ROOT, force=True, start=300).code == errors.BAD_STATE

@@ -4,7 +4,7 @@ from pbspy.ifl import errors
 from pbspy.server.core.reservations import submit
 from pbspy.server.core.site import nodes
 from tests.server.reservations.scheduled import DAY, HOUR
-from tests.server.sim import ALICE, ROOT, refusal
+from tests.server.sim import ALICE, ROOT, changes, refusal
 
 DAILY = {"start": HOUR, "duration": HOUR, "rule": "FREQ=DAILY;COUNT=3", "zone": "UTC"}
 
@@ -85,3 +85,11 @@ def test_maintenance_takes_an_operator(site):
         refusal(submit.prepare, site.state, site.now, ALICE, terms, None, hosts=True).code
         == errors.UNAUTHORIZED
     )
+
+
+def test_maintenance_lists_each_vnode_that_has_processors_on_its_own(site):
+    site.set_node("n1", "resources_available.ncpus=0")
+    for name in "n1[0]", "n1[1]":
+        site.apply(nodes.create_node, ROOT, name, changes("Mom=n1", "resources_available.ncpus=2"))
+    name = site.reserve(start=60, duration=60, hosts=["n1"])
+    assert site.rstat(name)["resv_nodes"] == "(n1[0]:ncpus=2)+(n1[1]:ncpus=2)"

@@ -18,12 +18,23 @@ Index = dict[str, dict[str, None]]
 
 
 class Notice(NamedTuple):
-    """Something that happened to a reservation. `text` gives the cause, or who asked.
+    """Something that happened to a reservation. `text` gives the cause, who asked, or what for.
 
     `denied` is for a request or an alteration, and `expired` for one that was not decided in time.
     """
 
-    what: Literal["confirmed", "altered", "moved", "denied", "expired", "begun", "ended", "deleted"]
+    what: Literal[
+        "requested",
+        "altering",
+        "confirmed",
+        "altered",
+        "moved",
+        "denied",
+        "expired",
+        "begun",
+        "ended",
+        "deleted",
+    ]
     reservation: Reservation
     text: str = ""
 

@@ -25,7 +25,7 @@ from pbspy.server.core.reservations import caps, confirm, maintenance, periods, 
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Txn
 
-_OF_THE_REQUEST = ("start", "end", "duration", "resources", "patience")
+_OF_THE_REQUEST = ("start", "end", "duration", "resources")
 
 
 def read_terms(state: State, role: Role, changes: Sequence[Change], base: Terms | None = None) -> Terms:
@@ -49,7 +49,9 @@ def alter(
         require(caller, Role.OPERATOR)
     lasting = tuple(change for change in changes if TERMS.find(change[0]).field not in _OF_THE_REQUEST)
     rebooks = asked.resources or (asked.start, asked.end, asked.duration) != (None, None, None)
-    if reservation_stage(old) is ReservationStage.OVER or (rebooks and not old.booked):
+    if reservation_stage(old) is ReservationStage.OVER or (
+        rebooks and not old.booked and not _is_revisable(old, asked, force)
+    ):
         raise PbsError(errors.BAD_STATE, hint=f"{old.id} is {old.phase}")
     if not rebooks:
         terms = TERMS.apply(old.terms, lasting, Role.MANAGER, state.catalog)
@@ -57,6 +59,7 @@ def alter(
     if force and "select" in asked.resources:
         raise PbsError(errors.UNSUPPORTED, hint="force applies to times only")
     change = Alteration(*_window(txn, old, asked), _extent(state, old, asked), lasting)
+    txn.notices.append(Notice("altering", old, _differences(old, change)))
     old = replace(old, capped=caller.role == Role.USER)
     was = old.schedule.first
     if old.capped and (change.start < was.start or change.end > was.end):
@@ -65,11 +68,43 @@ def alter(
         # One that gives chunks back has no nodes to go by until it is decided.
         longer = Occurrence(change.start, change.end, was.placement if change.extent == old.extent else ())
         caps.check_request(state, replace(old, extent=change.extent, schedule=Schedule.of([longer])))
+    if not old.booked:
+        return _revise(txn, old, change)
     old = periods.drop_alteration(txn, old, Notice("denied", old, "a later alteration took its place"))
     if not (force or old.maintenance):
         return records.save(txn, old, alteration=change, give_up_at=submit.deadline(txn, asked.patience))
     _impose(txn, caller, replace(old, alteration=change), change)
     return state.reservations.get(old.id, old)
+
+
+def _is_revisable(request: Reservation, asked: Terms, force: bool) -> bool:
+    """It has no nodes to be forced onto yet, and one for a job has no times of its own."""
+    resizes_an_occurrence = request.count > 1 and "select" in asked.resources
+    return not (force or request.terms.queued_job or resizes_an_occurrence)
+
+
+def _revise(txn: Txn, request: Reservation, change: Alteration) -> Reservation:
+    """An undecided request has no old values to fall back on, so it is changed at once."""
+    return records.save(
+        txn,
+        request,
+        schedule=request.schedule.with_first(Occurrence(change.start, change.end)),
+        extent=change.extent,
+        terms=TERMS.apply(request.terms, change.changes, Role.MANAGER, txn.state.catalog),
+        refusals=0,
+        modified=txn.now,
+    )
+
+
+def _differences(old: Reservation, change: Alteration) -> str:
+    was, words = old.schedule.first, []
+    if change.start != was.start:
+        words.append(f"start={records.logged_time(change.start)}")
+    if change.end != was.end:
+        words.append(f"end={records.logged_time(change.end)}")
+    if change.extent != old.extent:
+        words.append(f"select={change.extent.resources['select']}")
+    return " ".join(words)
 
 
 def _impose(txn: Txn, caller: Caller, old: Reservation, change: Alteration) -> None:

@@ -1,5 +1,6 @@
 """Storing a reservation together with its queue, and its accounting records."""
 
+from datetime import datetime
 from typing import Any
 
 from pbspy.ifl import errors
@@ -130,6 +131,10 @@ def queue_of(state: State, reservation: Reservation) -> Queue:
         acl_host_enable=True if terms.hosts else None,
         acl_hosts=terms.hosts,
     )
+
+
+def logged_time(moment: int) -> str:
+    return datetime.fromtimestamp(moment).strftime("%a %b %d %H:%M:%S %Y")
 
 
 def account_request(txn: Txn, caller: Caller, reservation: Reservation, patience: int | None) -> None:

@@ -61,7 +61,7 @@ def check_sharing(state: State, job: Job, queue: Queue) -> None:
     reservation = reservation_of(state, queue.name)
     if reservation and _SHARING.get(job.place.sharing, 0) > _SHARING.get(reservation.place.sharing, 0):
         hint = f"the job asks for place={job.place.sharing}, and {reservation.id} did not"
-        raise PbsError(errors.RESERVATION_MISMATCH, hint=hint)
+        raise PbsError(errors.RESERVATION_MISMATCH, hint=hint).about("Resource_List.place")
 
 
 def check_start(state: State, job: Job, claim: HeldResources) -> None:

@@ -15,6 +15,7 @@ from pbspy.model.resources import by_name
 from pbspy.model.site import Queue
 from pbspy.model.values import LAST_TIME, MAX_DURATION, Resources, amount, format_duration
 from pbspy.server.core.access import Caller, admits, admits_host, require, the_server
+from pbspy.server.core.indexes.reservations import Notice
 from pbspy.server.core.jobs import demand, submit
 from pbspy.server.core.reservations import caps, clashes, confirm, conversion, maintenance, records
 from pbspy.server.core.state import State
@@ -108,9 +109,20 @@ def create(
         clashes.check(state, txn.now, draft, draft)
     draft = records.save(txn, draft, give_up_at=deadline(txn, patience))
     records.account_request(txn, caller, draft, patience)
+    txn.notices.append(Notice("requested", draft, _times(draft)))
     if draft.schedule.first.placement:
         confirm.grant(txn, caller if draft.maintenance else the_server(state), draft, draft)
     return state.reservations.get(draft.id, draft)
+
+
+def _times(reservation: Reservation) -> str:
+    (start, end, _), terms = reservation.schedule.first, reservation.terms
+    text = f"start={records.logged_time(start)} end={records.logged_time(end)}"
+    if terms.rule:
+        text += f" recurrence_rrule={terms.rule}"
+    if terms.zone:
+        text += f" timezone={terms.zone}"
+    return text
 
 
 def deadline(txn: Txn, patience: int | None) -> int | None:
@@ -232,7 +244,6 @@ def _kept(terms: Terms, owner: Job, *, standing: bool) -> Terms:
         end=None,
         duration=None,
         resources={},
-        patience=None,
         users=terms.users if entry in terms.users else (entry, *terms.users),
         rule=terms.rule if standing else None,
         zone=terms.zone if standing else None,
