@@ -72,15 +72,15 @@ class DailyLog(logging.Handler):
             event = _ERROR
         elif record.levelno < logging.INFO:
             event = _DEBUG
-        self._write(getattr(record, "event", event), kind, [(subject, self.format(record))], record.created)
+        self.write(getattr(record, "event", event), kind, [(subject, self.format(record))], record.created)
 
     def write_about(self, job_id: str, text: str, at: float) -> None:
         """For the lines that every job gets: a tenth of the cost of going through `logging`."""
-        self._write(_JOB, "Job", [(job_id, text)], at)
+        self.write(_JOB, "Job", [(job_id, text)], at)
 
     def write_about_each(self, texts: list[tuple[str, str]], at: float) -> None:
         """Job ids with their texts, in one write."""
-        self._write(_JOB, "Job", texts, at)
+        self.write(_JOB, "Job", texts, at)
 
     def _about(self, record: logging.LogRecord) -> tuple[int, str, str]:
         if job_id := getattr(record, "job", None):
@@ -93,7 +93,7 @@ class DailyLog(logging.Handler):
             return _ADMIN, "Hook", "pbs_python" if self._daemon == "pbs_mom" else self._daemon
         return _ADMIN, "Svr", self._daemon
 
-    def _write(self, event: int, kind: str, texts: list[tuple[str, str]], at: float) -> None:
+    def write(self, event: int, kind: str, texts: list[tuple[str, str]], at: float) -> None:
         if not event & self.events:
             return
         day, stamp = day_and_stamp(int(at))

@@ -152,6 +152,11 @@ class Core:
                     self._has_cause = True
         return refused
 
+    def will_schedule(self, now: int) -> bool:
+        """After `apply`: whether a cycle would look at the waiting jobs."""
+        is_due = self._has_cause or self._following_up or now >= self.next_wake
+        return is_due and bool(self.mirror.server.scheduling)
+
     def cycle(self, now: int, out_of_time: Callable[[], bool] = lambda: False) -> Iterator[Decision]:
         """Decides nothing if nothing has happened and no timer is due."""
         mirror = self.mirror

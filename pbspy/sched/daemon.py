@@ -25,11 +25,10 @@ from pbspy.model.decisions import (
     Decisions,
     Explain,
     Hurry,
-    Preempt,
     Query,
-    StartJob,
 )
 from pbspy.model.reservation import Confirm
+from pbspy.sched import cycle_log
 from pbspy.sched.core import Core
 from pbspy.sched.cycle.cycle import JOINED_AT_ONCE
 from pbspy.sched.faults import describe
@@ -175,7 +174,7 @@ class SchedulerDaemon:
 
     def _reconfigure(self) -> bool:
         """False if the policies themselves have changed, and must be shown everything anew."""
-        log.info("reading sched_priv again")
+        cycle_log.note_reconfiguring(self._log)
         self._reread = False
         self._crash = None
         disabled = self._core.view.config.value(DISABLED)
@@ -195,6 +194,7 @@ class SchedulerDaemon:
         def flush() -> None:
             nonlocal sent
             self._watchdog.send(Decisions(tuple(batch)))
+            cycle_log.note_decisions(self._log, batch)
             batch.clear()
             sent = time.monotonic()
 
@@ -207,12 +207,12 @@ class SchedulerDaemon:
             is_cut_short = now - began > length
             return is_cut_short
 
-        for decision in self._core.cycle(int(time.time()), out_of_time):
+        now = int(time.time())
+        schedules = self._core.will_schedule(now)
+        if schedules:
+            cycle_log.note_start(self._log)
+        for decision in self._core.cycle(now, out_of_time):
             batch.append(decision)
-            if isinstance(decision, Preempt):
-                log.info("Job preempted: %s", decision.how, extra={"job": decision.job_id})
-            elif isinstance(decision, StartJob):
-                log.debug("Job run", extra={"job": decision.job_id})
             # Someone waits for a reservation's verdict, and planning around it comes next.
             is_awaited = isinstance(decision, Confirm)
             is_large = isinstance(decision, Explain) and len(decision.joined) >= JOINED_AT_ONCE
@@ -220,6 +220,8 @@ class SchedulerDaemon:
                 flush()
         if batch:
             flush()
+        if schedules:
+            cycle_log.note_end(self._log)
         if is_cut_short and not self._cut_short:
             log.warning("a cycle was cut short at sched_cycle_length")
         self._cut_short = _CUT_SHORT if is_cut_short else None

@@ -64,9 +64,9 @@ class Desk:
         for name, text in {"sched_config": sched_config, **files}.items():
             (self.cluster.home / "sched_priv" / name).write_text(text + "\n")
         self._files = list(files)
-        before = self.cluster.log("scheduler").count("reading sched_priv again")
+        before = self.cluster.log("scheduler").count("Scheduler is reconfiguring")
         os.kill(self.cluster.pid("scheduler"), signal.SIGHUP)
-        until(lambda: self.cluster.log("scheduler").count("reading sched_priv again") > before)
+        until(lambda: self.cluster.log("scheduler").count("Scheduler is reconfiguring") > before)
 
     def reserve(self, options):
         name, verdict = self.run("pbs_rsub", *options.split(), env={"PBS_TZID": "UTC"}).stdout.split()

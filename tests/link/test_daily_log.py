@@ -50,6 +50,6 @@ def test_after_sighup_each_daemon_replaces_a_log_that_was_moved(cluster):
 
     job = cluster.submit("exit 3")
 
-    until(lambda: "sched_priv" in cluster.log("scheduler"))
+    until(lambda: "reconfiguring" in cluster.log("scheduler"))
     until(lambda: f";Job;{job};" in cluster.log("node1"))
     until(lambda: f";Job;{job};Exit_status=3 resources_used." in cluster.log("server"))

@@ -100,3 +100,33 @@ def test_status_doctor_and_why_tell_what_keeps_the_scheduler_from_its_work(clust
     assert cluster.log("scheduler").count("starting afresh") == 1
     crash.unlink()
     cluster.wait_for(waiting, "F")
+
+
+def test_the_log_has_the_cycles_and_decisions_that_log_events_asks_for(make_cluster):
+    cluster = make_cluster(nodes=1, ncpus=2)
+
+    def log():
+        return "".join(path.read_text() for path in sorted((cluster.home / "sched_logs").iterdir()))
+
+    cluster.run("qmgr", "-c", "create queue fast queue_type=e,enabled=t,started=t,priority=200")
+    rewrite(cluster, "sched_config", "strict_ordering: true\n")
+    until(lambda: ";0040;pbs_sched;Sched;reconfigure;Scheduler is reconfiguring" in log())
+    victim = cluster.submit("sleep 100", "-l", "ncpus=2,walltime=200")
+    cluster.wait_for(victim, "R")
+    urgent = cluster.submit("sleep 100", "-q", "fast", "-l", "walltime=200")
+    until(lambda: "top job" in log() and log().endswith(";0080;pbs_sched;Req;;Leaving Scheduling Cycle\n"))
+    cycle = next(each for each in log().split("Starting Scheduling Cycle\n") if "preempted" in each)
+    assert [line.split(";", 4)[4].partition(" at ")[0] for line in cycle.splitlines()[:4]] == [
+        f"{victim};Job preempted by suspension",
+        f"{urgent};Job run",
+        f"{victim};Job is a top job and will run",
+        ";Leaving Scheduling Cycle",
+    ]
+
+    cluster.run("qmgr", "-c", "set sched log_events=639")
+    small = cluster.submit("true", "-l", "walltime=10")
+    until(lambda: f"{small};Job run" in log())
+    cycles = log().count("Scheduling Cycle")
+    small = cluster.submit("true", "-l", "walltime=10")
+    until(lambda: f"{small};Job run" in log())
+    assert log().count("Scheduling Cycle") == cycles
