@@ -5,7 +5,9 @@ import time
 
 from benchmarks import rig
 from benchmarks.limits.measure import Meter, scenario
+from benchmarks.limits.scenarios.store import numbered, stored_jobs, waiting
 from pbspy.ifl import Client, protocol
+from pbspy.model.record import replace
 
 HELD = rig.QUIET | {"Hold_Types": "u"}
 
@@ -85,12 +87,12 @@ def routing(cluster: rig.Cluster, client: Client, size: int, meter: Meter) -> No
 
 @scenario("Fan-out: jobs reach their start time together", 20_000)
 def waking(cluster: rig.Cluster, client: Client, size: int, meter: Meter) -> None:
+    # Submitting them one by one could outlast their start time on a busy machine.
+    with stored_jobs(cluster, client) as (model, jobs):
+        start = int(time.time()) + 15 + size // 1000
+        early = replace(waiting(model), state="W", holds="", not_before=start)
+        jobs += (numbered(early, number) for number in range(1, size + 1))
     rig.set_server(client, scheduling=False)
-    # The start time must lie beyond the last submission, however fast this machine is.
-    began = time.time()
-    submit_many(client, size // 20, HELD)
-    start = int(time.time() + 5 + 30 * (time.time() - began))
-    submit_many(client, size, rig.QUIET | {"Execution_Time": str(start)})
     rig.require("jobs that still wait for their time", rig.job_counts(client)["Waiting"], size)
     time.sleep(max(0, start - time.time() - 2))
     with meter.running():
