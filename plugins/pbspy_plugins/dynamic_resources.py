@@ -153,7 +153,10 @@ class DynamicResources:
                 continue
             if lack := _lack(cluster.catalog[name], asked, gauge):
                 reason = f"Insufficient amount of server resource: {name} ({lack})"
-                return Refusal(reason, culprit=gauge.failure or f"what {gauge.program.command} reports")
+                culprit = gauge.failure or f"what {gauge.program.command} reports at present"
+                return Refusal(
+                    reason, never=_is_beyond_the_reading(cluster.catalog[name], asked, gauge), culprit=culprit
+                )
         return None
 
     @hookimpl
@@ -193,6 +196,13 @@ def _start_reading(gauge: Gauge, resource: Resource, cluster: Cluster) -> None:
     cluster.in_background(read, keep)
 
 
+def _is_beyond_the_reading(resource: Resource, asked: Value, gauge: Gauge) -> bool:
+    """For a job that lacks it. PBS then says that the job can never run, though a later reading may do."""
+    if gauge.value is None:
+        return bool(gauge.failure)
+    return not resource.numeric or amount(asked) > amount(gauge.value)
+
+
 def _lack(resource: Resource, asked: Value, gauge: Gauge) -> str:
     """What stands in the job's way, if anything."""
     name = resource.name
@@ -200,6 +210,8 @@ def _lack(resource: Resource, asked: Value, gauge: Gauge) -> str:
     if resource.numeric and not amount(asked):
         return ""
     request = format_resource(name, asked)
+    if value is None and gauge.failure and resource.numeric:
+        return f"R: {request} A: 0 T: 0"
     if value is None:
         return f"R: {request}, and " + ("server_dyn_res failed" if gauge.failure else "it is being read")
     if not resource.numeric:
@@ -208,5 +220,7 @@ def _lack(resource: Resource, asked: Value, gauge: Gauge) -> str:
         return "" if matches else f"{request} != {format_resource(name, value)}"
     if amount(asked) <= gauge.free():
         return ""
-    free = Size(int(gauge.free()), "kb") if isinstance(value, Size) else gauge.free()
+    free: Value = gauge.free()
+    if isinstance(value, Size):
+        free = value if free == value.bytes else Size(int(gauge.free()), "kb")
     return f"R: {request} A: {format_resource(name, free)} T: {format_resource(name, value)}"

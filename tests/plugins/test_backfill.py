@@ -75,6 +75,31 @@ def test_with_depth_zero_no_job_passes_another():
     assert site.comment(site.submit(walltime=1)) == "Not Running: Job would break strict sorted order"
 
 
+def test_a_queue_with_depth_zero_holds_up_only_its_own_jobs():
+    site = busy_site()
+    site.queue("strict", backfill_depth=0)
+    site.submit("3:ncpus=4", queue="strict")
+    assert site.states(site.submit(queue="strict"), site.submit()) == "QR"
+
+
+def test_of_equal_jobs_only_the_first_is_told_that_nodes_are_short():
+    site = busy_site(backfill_depth=0)
+    jobs = [site.submit("3:ncpus=4", walltime=50) for _ in range(3)]
+
+    def out_of_order(jobs):
+        return [site.comment(job).endswith("strict sorted order") for job in jobs]
+
+    assert out_of_order(jobs) == [False, True, True]
+    site.alter(jobs[0], priority=1)
+    assert out_of_order(jobs) == [False, True, True]
+    site.alter(jobs[2], rank=0)
+    assert out_of_order(jobs) == [True, True, False]
+    site.finish(jobs.pop())
+    assert out_of_order(jobs) == [False, True]
+    site.set_server(backfill_depth=1)
+    assert out_of_order(jobs) == [False, False]
+
+
 @pytest.mark.parametrize(("policy", "states"), [("easy", "RQ"), ("shortest", "QR")])
 def test_shortest_first_chooses_among_the_fillers(policy, states):
     site = busy_site(policy)

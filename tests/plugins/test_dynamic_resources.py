@@ -40,6 +40,20 @@ def test_a_waiting_job_starts_when_the_resource_appears(program):
     assert site.states(job) == "R"
 
 
+@pytest.mark.parametrize(
+    ("type", "reading", "asked", "lack"),
+    [
+        ("size", "100gb", "101gb", "R: 101gb A: 100gb T: 100gb"),
+        ("string", "red", "blue", "blue != red"),
+        ("float", "plenty", "1.2", "R: 1.2 A: 0 T: 0"),
+    ],
+)
+def test_a_request_beyond_the_whole_reading_is_told_so_as_in_pbs(program, type, reading, asked, lack):
+    site = make_site(program(f"echo {reading}"), type)
+    comment = site.comment(site.submit(tokens=asked))
+    assert comment == f"Can Never Run: Insufficient amount of server resource: tokens ({lack})"
+
+
 def test_a_job_keeps_its_turn_while_the_program_runs(program):
     site = make_site(program("echo 1"))
     running = site.submit("3:ncpus=4")

@@ -105,10 +105,10 @@ def test_usage_is_charged_once_across_restarts_and_reruns(folder):
     use(site, job, 100)
     site.restart()
     use(site, job, 150)
-    assert stored(folder) == {"alice": 150}
+    assert stored(folder) == {"alice": 151}
     site.put(replace(site.job(job), state="Q", run=None))
     use(site, job, 30, "F")
-    assert stored(folder) == {"alice": 180}
+    assert stored(folder) == {"alice": 181}
 
 
 def test_usage_that_pbsfs_sets_is_added_to(folder, pbsfs):
@@ -126,7 +126,7 @@ def test_usage_decays_also_while_the_scheduler_is_down(folder):
     site.now += 3 * DAY
     site.restart()
     site.cycle()
-    assert stored(folder) == {"alice": 100}
+    assert stored(folder) == {"alice": 801 / 8}
 
 
 def test_openpbs_s_usage_file_is_taken_over(folder):

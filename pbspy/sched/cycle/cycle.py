@@ -68,7 +68,9 @@ class Cycle:
         if first := set(memory.owed):
             self._turns.prefer(lambda shape: shape.job.id not in first)
             memory.owed.clear()
-        self._halted = self._reordered = False
+        self._reordered = False
+        self._halted_queues: set[str] = set()  # where no job may pass one that does not fit
+        self._blockers: set[Shape] = set()  # whose next job has halted them
         self._kept_clear: list[Claim] = []  # for jobs whose victims have yet to go
         self._skipped: list[Shape] = []  # those that cannot start, and so get no turn
         self._vain_turns = 0  # since the last look for shapes to skip
@@ -99,8 +101,27 @@ class Cycle:
         # After the starts, which the server should not have to wait for.
         yield from self._plans.estimates(self._view.faults)
         for shape in self._shapes:
-            if shape.verdict is not shape.told or shape.untold:
-                yield from _explain(shape)
+            if self._blockers or shape.told_apart:
+                yield from self._explain_blocker(shape)
+            elif shape.verdict is not shape.told or shape.untold:
+                yield from _explain(shape, shape.verdict)
+
+    def _explain_blocker(self, shape: Shape) -> Iterator[Explain]:
+        """A job that holds up the rest of its shape has a comment of its own."""
+        verdict, earlier = shape.verdict, shape.told_apart
+        apart = None
+        if verdict and shape in self._blockers and len(shape.jobs) > 1:
+            apart = shape.job.id, verdict
+        if earlier and earlier[0] != (apart and apart[0]):
+            _, its_shape = self._mirror.known_jobs.backlog.jobs.get(earlier[0], (None, None))
+            if its_shape is shape:
+                shape.untold[earlier[0]] = None
+        is_news = apart != earlier or shape.job.id in shape.untold
+        shape.told_apart = apart
+        yield from _explain(shape, OUT_OF_ORDER if apart else verdict)
+        if apart and is_news:
+            reason = wait_reason(apart[1])
+            yield Explain(-shape.group, reason.comment, (apart[0],), reason=reason)
 
     def _failed(self, shape: Shape, error: Exception) -> None:
         """One job must not stop the others."""
@@ -193,7 +214,8 @@ class Cycle:
             self._skip_cache.note_barred(shape, refusal)
             return
         self._skip_cache.forget(shape)
-        if self._halted and shape.verdict is OUT_OF_ORDER:
+        is_halted = shape.job.queue in self._halted_queues
+        if is_halted and shape.verdict is OUT_OF_ORDER:
             return
         candidate = Candidate(shape, self._view)
         if refusal := candidate.hopeless():
@@ -201,7 +223,7 @@ class Cycle:
             self._skip_cache.note_waiting(candidate, refusal)
         elif refusal := self._closed(candidate):
             shape.verdict = refusal
-        elif self._halted and candidate.calendar is self._mirror.calendar:
+        elif is_halted and candidate.calendar is self._mirror.calendar:
             shape.verdict = OUT_OF_ORDER
         elif self._may_plan(candidate) and self._plans.confirm(candidate):
             shape.verdict = shape.verdict or candidate.misfit()
@@ -267,7 +289,11 @@ class Cycle:
                 self._plans.add(candidate, slot)
                 self._planned(candidate)
         elif backfill and candidate.calendar is self._mirror.calendar and not candidate.job.topjob_ineligible:
-            self._halted = backfill.queue_depths.get(shape.job.queue, backfill.depth) == 0
+            queue = shape.job.queue
+            if backfill.queue_depths.get(queue, backfill.depth) == 0:
+                # A depth of 0 that is only the queue's own holds up no other queue.
+                self._halted_queues.update(self._mirror.queues if backfill.depth == 0 else [queue])
+                self._blockers.add(shape)
 
     def _planned(self, candidate: Candidate) -> None:
         backfill = self._backfill
@@ -356,8 +382,7 @@ def _may_be_slow(job: Job) -> bool:
     return len(job.chunks) != 1 or job.chunks[0].count > 1 or bool(job.place.group)
 
 
-def _explain(shape: Shape) -> Iterator[Explain]:
-    verdict = shape.verdict
+def _explain(shape: Shape, verdict: Refusal | None) -> Iterator[Explain]:
     if verdict is None or not shape.jobs or shape.job.state == "S":
         return
     if verdict == shape.told and not shape.untold:

@@ -42,6 +42,7 @@ class Shape:
     passed: int = 0  # how many of `jobs` this cycle has left waiting
     verdict: Refusal | None = None  # why they wait, as of their last turn
     told: Refusal | None = None
+    told_apart: tuple[str, Refusal] | None = None  # a job that is in the group `-group` instead, and why
     untold: dict[str, None] = field(default_factory=dict)  # jobs that have yet to join the group
     forced: bool = False
 

@@ -51,7 +51,7 @@ def in_the_way(core: Core, job: Job, verdict: Refusal, last_to_end: Sequence[str
     if candidate.hopeless() or verdict.never or candidate.closure(mirror.now, candidate.length.limit):
         return ()
     if verdict == OUT_OF_ORDER:
-        return _first_in_line(core)
+        return _first_in_line(core, job.queue)
     misfit = core.mirror.known_jobs.backlog.jobs[job.id][1].request.misfit
     claims = _competing(candidate, mirror.now, verdict) if misfit and misfit[1] == verdict else []
     # What a limit counts is up to its policy, but the forecast shows whose end lifts it.
@@ -61,9 +61,10 @@ def in_the_way(core: Core, job: Job, verdict: Refusal, last_to_end: Sequence[str
     return tuple(_describe(core, claim) for claim in chosen[:MAX_OBSTACLES])
 
 
-def _first_in_line(core: Core) -> tuple[Obstacle, ...]:
+def _first_in_line(core: Core, queue: str) -> tuple[Obstacle, ...]:
     shapes = core.mirror.known_jobs.backlog.shapes.values()
     stuck = [shape for shape in shapes if shape.request.misfit and shape.verdict is shape.request.misfit[1]]
+    stuck = [shape for shape in stuck if shape.job.queue == queue] or stuck
     first = min(stuck, key=partial(_first_key, _sort_key(core)), default=None)
     return (Obstacle("earlier job", first.jobs[0].id),) if first else ()
 

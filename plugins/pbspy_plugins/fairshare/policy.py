@@ -13,6 +13,7 @@ from pbspy_plugins.fairshare.tree import Standings, Vertex
 
 SAVE_INTERVAL = 2
 _ASSUMED_WALLTIME = 3600
+_FIRST_USAGE = 1  # PBS starts each entity at this, and adds to it
 _CHARGES_KEPT = 30 * 86400  # for jobs whose end the scheduler missed
 
 
@@ -172,6 +173,9 @@ class Fairshare:
             self._ledger.charges[job.id] = Charge(job.run.attempt, max(cost, paid), now)
         if cost > paid:
             name = self._vertex(job).name
+            if name not in self._ledger.usage:
+                self._ledger.usage[name] = _FIRST_USAGE
+                self._standings.charge(name, _FIRST_USAGE)
             for usage in (self._ledger.usage, self._unsaved):
                 usage[name] = usage.get(name, 0) + cost - paid
             self._standings.charge(name, cost - paid)
@@ -192,7 +196,7 @@ class Fairshare:
             return
         stored = ledger.load(cluster.folder)
         for name, used in self._unsaved.items():
-            stored.usage[name] = stored.usage.get(name, 0) + used
+            stored.usage[name] = stored.usage.get(name, _FIRST_USAGE) + used
         if self._has_read:
             stored.charges = self._ledger.charges
         self._has_read = True
