@@ -57,6 +57,7 @@ class Attribute:
     # It often holds a password. Only the owner, operators, managers and the job's own nodes get it,
     # and it is never logged.
     secret: bool = False
+    for_others: Callable[[Any], Any] | None = None  # what everybody else is shown of a secret one
 
     @cached_property
     def stored_as_text(self) -> bool:
@@ -185,7 +186,10 @@ class AttributeTable(Generic[R]):
                 raise error.about(name[:100]) from None
         getters = self._getters | dict(live or {})
         if sees_secrets:
-            getters |= {each.name: _only_if(sees_secrets, getters[each.name]) for each in self._secret}
+            getters |= {
+                each.name: _only_if(sees_secrets, getters[each.name], each.for_others or _nothing)
+                for each in self._secret
+            }
         columns = [
             Column(
                 attribute.name,
@@ -281,8 +285,10 @@ def _nothing(_: object) -> None:
     return None
 
 
-def _only_if(allowed: Callable[[R], bool], get: Callable[[R], Any]) -> Callable[[R], Any]:
-    return lambda record: get(record) if allowed(record) else None
+def _only_if(
+    allowed: Callable[[R], bool], get: Callable[[R], Any], otherwise: Callable[[R], Any]
+) -> Callable[[R], Any]:
+    return lambda record: get(record) if allowed(record) else otherwise(record)
 
 
 def _entries(value: Any) -> int:

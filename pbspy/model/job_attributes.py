@@ -6,6 +6,7 @@ from functools import partial
 from pbspy.ifl.errors import BadValue
 from pbspy.model.attributes import Attribute, AttributeTable, Role
 from pbspy.model.chunks import format_placement, format_select
+from pbspy.model.environment import find_variable, format_variables
 from pbspy.model.indices import IndexSet
 from pbspy.model.job import Array, Dependency, Job, JobName
 from pbspy.model.kinds import (
@@ -145,6 +146,15 @@ _users = partial(Attribute, write=Role.USER)
 _live = partial(Attribute, write=Role.USER, while_running=True)
 _managers_see = partial(Attribute, read=Role.MANAGER)
 
+
+def _origin(job: Job) -> bytes | None:
+    """Workflow tools find their jobs by this folder, and expect another of PBS's variables after it."""
+    folder = find_variable(job.variables, b"PBS_O_WORKDIR")
+    if folder is None:
+        return None
+    return format_variables({b"PBS_O_WORKDIR": folder, b"PBS_O_HOST": job.owner_host.encode()})
+
+
 JOB_ATTRIBUTES = AttributeTable(
     Job,
     _live("Job_Name", NAME, field="name"),
@@ -193,7 +203,7 @@ JOB_ATTRIBUTES = AttributeTable(
     _users("stageout", STAGED_FILES),
     _shown("substate", INTEGER),
     _users("User_List", WORDS, field="user_list"),
-    _users("Variable_List", VARIABLES, field="variables", secret=True),
+    _users("Variable_List", VARIABLES, field="variables", secret=True, for_others=_origin),
     _managers_see("euser", TEXT, field="user"),
     _managers_see("egroup", TEXT, field="group"),
     _managers_see("hashname", TEXT, compute=lambda job: job.run and job.id),

@@ -58,6 +58,11 @@ def test_only_the_owner_the_staff_and_its_own_nodes_get_a_jobs_secret(site, name
         assert not tells(thing)
 
 
+def test_of_a_jobs_variables_others_see_only_where_it_was_submitted(site):
+    job_id = site.submit(rf"Variable_List={PASSWORD},PBS_O_WORKDIR=/a\,b,PBS_O_PATH=/hunter2")
+    assert site.shown(job_id, BOB)["Variable_List"] == r"PBS_O_WORKDIR=/a\,b,PBS_O_HOST=head"
+
+
 @pytest.mark.parametrize("name", [each.name for each in TERMS.attributes if each.secret])
 def test_only_the_owner_and_the_staff_get_a_reservations_secret(name):
     site = Site()
