@@ -14,3 +14,21 @@ def test_the_method_goes_by_the_walltime_that_is_left(site, elapsed, letter):
     site.start(job)
     site.advance(elapsed)
     assert site.apply(suspend.preempt_in_order, ROOT, site.job(job)) == letter
+
+
+def test_each_suspension_and_resumption_has_one_accounting_record(site):
+    job = site.submit("Resource_List.ncpus=2")
+    site.start(job)
+    site.use(job, cput=61)
+    site.signal(job, "suspend")
+    site.signal(job, "resume")
+    assert site.kinds(job) == "QSz"
+    site.apply(suspend.resume, site.job(job))
+    site.set_server("restrict_res_to_release_on_suspend=ncpus")
+    site.signal(job, "admin-suspend")
+    site.signal(job, "admin-resume")
+
+    first, second = site.accounting("z", job)
+    assert site.kinds(job) == "QSzrzr"
+    assert first["resources_used.cput"] == "00:01:01" and "resources_released" not in first
+    assert second["resources_released"] == "(n1:ncpus=2)"

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from pbspy.model.chunks import format_placement, sum_of
+from pbspy.model.chunks import Share, format_placement, sum_of
 from pbspy.model.job import Job
 from pbspy.model.job_attributes import format_depend
 from pbspy.model.resources import by_name, format_resource
@@ -53,6 +53,19 @@ def started(txn: Txn, job: Job, kind: str = "S", used: Resources | None = None) 
     _write(txn, kind, job, fields + resource_fields("resources_used", used or {}))
 
 
+def suspended(txn: Txn, job: Job) -> None:
+    assert job.run
+    fields = resource_fields("resources_used", by_name(job.run.resources_used()))
+    if txn.state.server.restrict_res_to_release_on_suspend:
+        freed = tuple(tuple(_freed(txn, share) for share in chunk) for chunk in job.run.placement)
+        fields.append(field("resources_released", format_placement(freed)))
+    _write(txn, "z", job, fields)
+
+
+def resumed(txn: Txn, job: Job) -> None:
+    _write(txn, "r", job, [])
+
+
 def phase_ended(txn: Txn, job: Job, kind: str, used: Resources) -> None:
     """`u` at a release of nodes, and `e` for the phase after the last one."""
     session = [f"session={job.run.session_id or 0}"] if job.run else []
@@ -74,6 +87,12 @@ def ended(txn: Txn, job: Job, kind: str, exit_status: int) -> None:
 
 def _write(txn: Txn, kind: str, job: Job, fields: Iterable[str]) -> None:
     txn.account(kind, job.id, " ".join(fields))
+
+
+def _freed(txn: Txn, share: Share) -> Share:
+    frees = txn.state.server.frees_on_suspend
+    freed = {name: value for name, value in share.resources.items() if frees(name)}
+    return Share(share.node, freed or {"ncpus": 0})
 
 
 def _who(txn: Txn, job: Job) -> list[str]:

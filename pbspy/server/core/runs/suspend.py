@@ -19,7 +19,7 @@ from pbspy.model.stages.job import is_running, is_suspended
 from pbspy.model.stages.run import WITH_PROCESSES, run_stage
 from pbspy.server.core.access import Caller, require, require_control
 from pbspy.server.core.indexes.placements import by_node
-from pbspy.server.core.jobs import delete
+from pbspy.server.core.jobs import accounting, delete
 from pbspy.server.core.lookup import running_jobs
 from pbspy.server.core.runs import progress, start
 from pbspy.server.core.state import State
@@ -208,6 +208,10 @@ def _has_run_limits(rules: Rules) -> bool:
 def _store(txn: Txn, job: Job, run: Run) -> None:
     assert job.run
     progress.advance(txn, job, run)
+    if run.suspended_by and not job.run.suspended_by:
+        accounting.suspended(txn, txn.state.jobs[job.id])
+    elif job.run.suspended_by and not run.suspended_by:
+        accounting.resumed(txn, job)
     for mom in run.moms:
         txn.send(mom, Amend(txn.state.jobs[job.id]))
     if "admin" in (run.suspended_by, job.run.suspended_by):
