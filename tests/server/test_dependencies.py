@@ -200,3 +200,12 @@ def test_a_dependency_does_not_keep_a_job_in_a_routing_queue(site):
     site.add_queue("in", "route_destinations=workq")
     job = site.job(site.submit(f"depend=afterok:{site.submit()}", queue="in"))
     assert (job.queue, job.state) == ("workq", "H")
+
+
+@pytest.mark.parametrize("kind", ["before", "beforeok", "beforenotok", "beforeany"])
+def test_a_job_that_is_to_come_before_a_finished_one_is_deleted_at_once(site, kind):
+    finished = site.submit()
+    site.run(finished)
+    job = site.job(site.submit(f"depend={kind}:{finished}"))
+    assert job.state == "F" and "Finished job did not satisfy dependency" in job.comment
+    assert refusal(site.alter, site.submit(), f"depend={kind}:{finished}").code == errors.BAD_DEPENDENCY

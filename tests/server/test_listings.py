@@ -43,8 +43,26 @@ def test_a_held_subjob_shows_as_held_in_every_form(client):
     assert states(client, array) == "QQQQ"
     client.hold_job(array.replace("[]", "[2]"))
     assert states(client, array) == "QQHQ"
-    assert states(client, client.submit(never | HELD, b"true")) == "HHHH"
+    assert states(client, client.submit(never | HELD, b"true")) == "HQQQ"
+    assert states(client, client.submit(never | {"Execution_Time": "4000000000"}, b"true")) == "WQQQ"
     assert states(client, client.submit(never | {"depend": f"aftercorr:{array}"}, b"true")) == "QHHH"
+
+
+def comments(client, array):
+    return [job.as_dict().get("comment", "") for part in client.status_jobs(array, (), "t") for job in part]
+
+
+def test_a_waiting_subjob_has_the_comment_of_its_array(client):
+    array = client.submit({"array_indices_submitted": "1-3", "Resource_List.ncpus": "99"}, b"true")
+    client.delete_job(array.replace("[]", "[2]"))
+    client.delete_job(array.replace("[]", "[3-4]"))
+
+    until(lambda: "Can Never Run" in comments(client, array)[0])
+
+    whole, waiting, *deleted = comments(client, array)
+    [alone] = client.status(protocol.STATUS_JOB, array.replace("[]", "[1]"))
+    assert whole == waiting == alone.as_dict()["comment"]
+    assert [each.startswith("Subjob finished: deleted") for each in deleted] == [True, True]
 
 
 def test_long_jobs_come_whole_and_in_parts_of_their_own(client):

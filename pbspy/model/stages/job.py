@@ -99,6 +99,11 @@ def as_pending_subjob(parent: Job, *, is_blocked: bool) -> Job:
     return parent if parent.state == "Q" else replace(parent, state="Q", substate=Substate.QUEUED)
 
 
+def as_queued_subjob(subjob: Job, comment: str | None) -> Job:
+    """For showing."""
+    return replace(subjob, state="Q", substate=Substate.QUEUED, comment=comment)
+
+
 def as_finished_subjob(subjob: Job, substate: Substate, parent: Job) -> Job:
     """For showing. It is eXpired until its whole array has finished."""
     return replace(subjob, state=parent.state if parent.finished else "X", substate=substate)

@@ -118,7 +118,7 @@ async def _named(session: Session, target: str, *, finished: bool) -> Pages:
                 any_chosen = True
                 yield page
                 page = []
-                async for subjobs in listing.subjobs(site, job, indices):
+                async for subjobs in listing.shown_subjobs(site, job, indices):
                     yield subjobs
         yield page
         await pace.keep()
@@ -185,6 +185,6 @@ async def _with_subjobs(
                 jobs = []
                 await pace.keep()
                 indices = job.array.indices if pending else job.array.indices - job.array.pending
-                async for subjobs in listing.subjobs(session.site, job, indices):
+                async for subjobs in listing.shown_subjobs(session.site, job, indices):
                     yield subjobs
         yield jobs

@@ -10,7 +10,6 @@ from pbspy.model.attributes import SET, Change, View
 from pbspy.model.job import Job
 from pbspy.model.job_attributes import JOB_ATTRIBUTES
 from pbspy.model.kinds import ByResource
-from pbspy.model.stages.job import READY
 from pbspy.model.values import MAX_TEXT
 from pbspy.server.core.access import Caller
 from pbspy.server.pace import Pace
@@ -81,7 +80,7 @@ class JobReply:
             await self._reply.add_together(objects, len(objects))
             return
         await self.add([parent])
-        async for subjobs in listing.subjobs(self._site, parent, parent.array.indices):
+        async for subjobs in listing.shown_subjobs(self._site, parent, parent.array.indices):
             await self.add(subjobs)
 
     async def finish(self) -> None:
@@ -109,7 +108,7 @@ class JobReply:
         array = parent.array
         assert array
         left = remaining(self._site.state, parent)
-        if array.blocked or (left and parent.state not in READY) or len(left) != len(array.pending):
+        if array.blocked or len(left) != len(array.pending):
             return None
         if len(array.indices) - len(left) > MAX_SHORT_FORM:
             return None
@@ -119,7 +118,7 @@ class JobReply:
         objects = [await self._encoded(parent, encode)]
         size = 0
         pace = Pace()
-        async for subjobs in listing.subjobs(self._site, parent, array.indices - left):
+        async for subjobs in listing.shown_subjobs(self._site, parent, array.indices - left):
             for subjob in subjobs:
                 objects.append(await self._encoded(subjob, encode))
                 size += len(objects[-1])

@@ -10,9 +10,9 @@ from pbspy.ifl import errors
 from pbspy.ifl.errors import PbsError
 from pbspy.model.attributes import Role
 from pbspy.model.indices import IndexSet
-from pbspy.model.job import Job, JobName, Substate
+from pbspy.model.job import Array, Job, JobName, Substate
 from pbspy.model.record import replace
-from pbspy.model.stages.job import as_finished_subjob
+from pbspy.model.stages.job import as_finished_subjob, as_queued_subjob
 from pbspy.server.commits.archive import PAGE
 from pbspy.server.core.access import Caller
 from pbspy.server.core.jobs import arrays
@@ -20,6 +20,7 @@ from pbspy.server.core.lookup import by_number, parse_id, pending_subjob
 from pbspy.server.core.state import State
 from pbspy.server.pace import Pace
 from pbspy.server.site import Site
+from pbspy.server.status.job_view import comment
 from pbspy.server.store import NO_INDEX
 
 # Commas inside the brackets belong to the id.
@@ -139,6 +140,21 @@ async def subjobs(site: Site, parent: Job, indices: IndexSet) -> AsyncIterator[l
         yield [job or _finished_subjob(parent, i, stored.get((parent.number, i))) for i, job in live.items()]
 
 
+async def shown_subjobs(site: Site, parent: Job, indices: IndexSet) -> AsyncIterator[list[Job]]:
+    """As PBS lists them. One without a record is queued even if its array is held, and has its comment."""
+    state = site.state
+    async for page in subjobs(site, parent, indices):
+        parent = state.jobs.get(parent.id, parent)
+        assert parent.array
+        text = comment(state, parent)
+        yield [as_queued_subjob(job, text) if _is_ready(parent.array, job) else job for job in page]
+
+
+def _is_ready(array: Array, subjob: Job) -> bool:
+    index = subjob.key[1]
+    return not subjob.finished and index in array.pending and index not in array.blocked
+
+
 def _finished_subjob(parent: Job, index: int, stored: Job | None) -> Job:
     assert parent.array
     if stored:
@@ -153,6 +169,9 @@ def _finished_subjob(parent: Job, index: int, stored: Job | None) -> Job:
     else:
         substate = Substate.FINISHED
         exit_status = 0
-    comment = arrays.why_skipped(parent, index) if deleted else None
-    subjob = replace(pending_subjob(parent, index), dependent=False, comment=comment)
+    if deleted:
+        text = arrays.why_skipped(parent, index)
+    else:
+        text = "Subjob finished" if exit_status == 0 else "Subjob failed"
+    subjob = replace(pending_subjob(parent, index), dependent=False, comment=text)
     return as_finished_subjob(replace(subjob, exit_status=exit_status), substate, parent)

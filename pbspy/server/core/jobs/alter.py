@@ -15,7 +15,16 @@ from pbspy.model.record import replace
 from pbspy.model.resources import find_resource
 from pbspy.server.core.access import Caller, is_trusted_root, require, require_control, require_holds
 from pbspy.server.core.indexes.fanouts import Altering, Holding
-from pbspy.server.core.jobs import accounting, admit, demand, depend, lifecycle, running_limits, submit
+from pbspy.server.core.jobs import (
+    accounting,
+    admit,
+    arrays,
+    demand,
+    depend,
+    lifecycle,
+    running_limits,
+    submit,
+)
 from pbspy.server.core.jobs.dependencies import conditions, holds
 from pbspy.server.core.jobs.dependencies.targets import Targets
 from pbspy.server.core.jobs.fanouts.adding import add_fanout
@@ -213,7 +222,7 @@ def _without(changes: Sequence[Change], names: Sequence[str]) -> tuple[Change, .
 
 
 def _store(txn: Txn, job: Job) -> Job:
-    job = lifecycle.save(txn, job)
+    job = lifecycle.save(txn, arrays.after_release(job))
     if job.run:
         for mom in job.run.moms:
             txn.send(mom, Amend(job))

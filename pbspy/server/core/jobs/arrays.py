@@ -13,6 +13,8 @@ from pbspy.server.core.lookup import by_number
 from pbspy.server.core.quarantine import contained
 from pbspy.server.core.txn import JobNews, Txn
 
+_HELD_FOR_SUBJOB = "Job Array Held, too many failed attempts to run subjob"
+
 
 def moment(seconds: int) -> str:
     """As PBS writes a time in a comment."""
@@ -22,7 +24,7 @@ def moment(seconds: int) -> str:
 def begin(txn: Txn, subjob: Job) -> None:
     parent = by_number(txn.state, subjob.number)
     if parent and parent.array and parent.array.started is None:
-        parent = replace(begun(parent, txn.now), comment=f"Job Array Began at {moment(txn.now)}")
+        parent = replace(begun(parent, txn.now), comment=_began(txn.now))
         txn.put(parent)
         accounting.started(txn, parent)
         txn.events.append(JobNews("started", parent))
@@ -44,6 +46,25 @@ def skip(txn: Txn, parent: Job, indices: IndexSet) -> None:
         txn.events.append(JobNews("skipped", parent))
         if txn.state.waits.is_awaited(parent):
             add_fanout(txn, parent.id, Review(indices))
+
+
+def hold_for_subjob(txn: Txn, subjob: Job) -> None:
+    """A subjob is held after too many failed runs, and the others would most likely fail in the same way."""
+    parent = by_number(txn.state, subjob.number)
+    if parent and parent.array and "s" not in parent.holds:
+        lifecycle.save(txn, parent, holds="s" + parent.holds, comment=f"{_HELD_FOR_SUBJOB} {subjob.id}")
+
+
+def after_release(job: Job) -> Job:
+    """Without a comment that no longer holds."""
+    if not job.array or job.array.started is None or "s" in job.holds:
+        return job
+    is_outdated = (job.comment or "").startswith(_HELD_FOR_SUBJOB)
+    return replace(job, comment=_began(job.array.started)) if is_outdated else job
+
+
+def _began(started: int) -> str:
+    return f"Job Array Began at {moment(started)}"
 
 
 def follow(txn: Txn, event: JobNews) -> None:
@@ -94,7 +115,7 @@ def finish_if_done(txn: Txn, parent: Job) -> None:
     else:
         substate = Substate.FINISHED
         ending = "finished"
-    comment = f"Job Array Began at {moment(array.started)} and {ending}"
+    comment = f"{_began(array.started)} and {ending}"
     accounting.ended(txn, parent, "E", exit_status)
     lifecycle.finish(txn, parent, substate, exit_status=exit_status, comment=comment)
 
@@ -117,7 +138,7 @@ def why_skipped(parent: Job, index: int) -> str | None:
         return partner_failure(parent.array, index)
     if parent.aborted_for or (parent.finished and parent.array.started is None):
         return parent.comment
-    return "Job deleted before it started"
+    return "Subjob finished: deleted before it started"
 
 
 def _emptied(txn: Txn, parent: Job, array: Array) -> Job:

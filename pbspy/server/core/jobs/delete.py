@@ -66,7 +66,8 @@ def _delete_range(txn: Txn, parent: Job, indices: IndexSet, how: Deleting) -> No
     if not pending and not any(subjob_ids(state, parent.id, indices)):
         if not indices & array.indices:
             raise PbsError(errors.INVALID_REQUEST, hint=f"the array's indices are {array.submitted}")
-        raise PbsError(errors.SUBJOB_FINISHED)
+        # As in PBS, only a subjob that is named by itself is refused for having finished.
+        return
     if pending:
         txn.account("D", parent.id.replace("[]", f"[{pending}]"), f"requestor={how.by}")
     if array.started is None and parent.number not in state.subjobs and len(pending) == len(array.pending):

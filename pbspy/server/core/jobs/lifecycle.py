@@ -60,7 +60,8 @@ def finish(txn: Txn, job: Job, substate: Substate, /, **changes: Any) -> Job:
 def finish_unrun(txn: Txn, job: Job) -> None:
     """End a waiting job that somebody has deleted, or the server has."""
     if job.deleted_by:
-        finish(txn, job, Substate.TERMINATED, comment=f"Job deleted by {job.deleted_by}")
+        what = "Job" if job.index is None else "Subjob finished:"
+        finish(txn, job, Substate.TERMINATED, comment=f"{what} deleted by {job.deleted_by}")
     elif job.aborted_for in ("dependency", "runone"):
         # PBS calls such a job finished, not terminated.
         finish(txn, job, Substate.FINISHED)

@@ -11,7 +11,7 @@ from pbspy.model.stages.job import waiting_for_stagein
 from pbspy.model.stages.run import NEVER_BEGAN, runs_again, without_nodes
 from pbspy.model.values import Resources, amount
 from pbspy.model.wait_reason import WaitReason, refused_by_server
-from pbspy.server.core.jobs import accounting, lifecycle
+from pbspy.server.core.jobs import accounting, arrays, lifecycle
 from pbspy.server.core.runs import setbacks
 from pbspy.server.core.txn import JobNews, Txn
 
@@ -106,6 +106,8 @@ def _after_failure(txn: Txn, job: Job, run: Run) -> Job:
     if failures > MAX_FAILED_RUNS:
         cause = f": {run.note}" if run.note and run.fault != "hook" else ""
         comment = f"job held, too many failed attempts to run{cause}"
+        if job.index is not None:
+            arrays.hold_for_subjob(txn, job)
         return replace(job, holds="s" + job.holds.lstrip("s"), comment=comment)
     if run.stagein_failed:
         return waiting_for_stagein(job, txn.now + STAGEIN_RETRY_SECONDS)

@@ -13,6 +13,7 @@ from pbspy.server.core import quarantine
 from pbspy.server.core.access import the_server
 from pbspy.server.core.indexes.explanations import CommentGroup, Explanations
 from pbspy.server.core.jobs import lifecycle
+from pbspy.server.core.lookup import job_if_live
 from pbspy.server.core.runs import suspend
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import PORTION, Txn
@@ -84,8 +85,12 @@ def interrupt(txn: Txn, decision: Preempt | Resume) -> None:
 
 def note_refusal(txn: Txn, job_id: str, reason: str) -> None:
     """Say in the job's comment why the server would not start it."""
-    job = txn.state.jobs.get(job_id)
-    if job and not job.run:
+    job = job_if_live(txn.state, job_id)
+    if job and job.id not in txn.state.jobs:
+        # A subjob without a record has the comment of its array, until that begins.
+        job = txn.state.jobs[job.script_id]
+        job_id = job.id
+    if job and not job.run and job.state != "B":
         txn.put(replace(job, comment=refused_by_server(reason).comment), lazily=True)
         _regroup(txn, [job_id], None)
         txn.set_item(txn.state.explanations.refusals, job_id, reason)

@@ -58,8 +58,10 @@ class Targets:
         if target == job.id or (whole.number == job.number and None in (job.index, name.index)):
             raise PbsError(errors.BAD_DEPENDENCY, hint="a job cannot depend on itself")
         fate = fate_of(state, whole, name.index)
-        if each.kind in BEFORE_KINDS:
-            _require_waiting(state, caller, whole, target, fate)
+        if each.kind in BEFORE_KINDS and fate in OVER:
+            self._note_failure(each.kind, target)
+        elif each.kind in BEFORE_KINDS:
+            _require_waiting(state, caller, whole, target)
             self.before.setdefault(each.kind.replace("before", "after"), {})[target] = None
         elif each.kind == "runone":
             self._add_rival(state, caller, whole, target, fate)
@@ -121,9 +123,7 @@ def _covers(other: Job, job: Job) -> bool:
     return mine == theirs or len(mine & theirs) == len(mine)
 
 
-def _require_waiting(state: State, caller: Caller, whole: Job, target: str, fate: Fate) -> None:
-    if fate in OVER:
-        raise PbsError(errors.BAD_DEPENDENCY, hint=f"{target} has finished")
+def _require_waiting(state: State, caller: Caller, whole: Job, target: str) -> None:
     require_control(caller, whole)
     if target in state.jobs and state.jobs[target].run:
         raise PbsError(errors.BAD_DEPENDENCY, hint=f"{target} has already started")

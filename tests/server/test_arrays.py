@@ -1,0 +1,43 @@
+"""What an array makes of the fates of its subjobs."""
+
+from pbspy.ifl import errors
+from pbspy.model.run import Exit, Phase
+from pbspy.server.core.jobs import alter
+from pbspy.server.core.runs import decisions
+from tests.server.sim import ROOT, refusal
+
+
+def test_a_subjob_that_cannot_start_holds_its_array_and_both_are_released_together(site):
+    array = site.submit("array_indices_submitted=1-4", "run_count=20")
+    subjob = array.replace("[]", "[1]")
+    site.start(subjob, settle=False)
+    mom = site.moms["n1"]
+    mom.inbox.clear()
+    mom.report(site.job(subjob).run_id, Phase.EXITED, exit_status=Exit.RETRY, fault="hook")
+    site.settle()
+
+    assert (site.job(array).state, site.job(subjob).state) == ("H", "H")
+    assert site.job(array).comment == f"Job Array Held, too many failed attempts to run subjob {subjob}"
+    assert refusal(site.start, array.replace("[]", "[2]")).code == errors.BAD_STATE
+
+    site.apply(alter.hold, ROOT, array, "s", release=True)
+    site.settle()
+
+    assert (site.job(array).state, site.job(subjob).state) == ("B", "Q")
+    assert site.job(array).comment.startswith("Job Array Began at")
+
+
+def test_a_range_of_finished_subjobs_may_be_deleted_again_but_a_single_one_may_not(site):
+    array = site.submit("array_indices_submitted=1-4")
+    for _ in range(2):
+        site.delete(array.replace("[]", "[1-2]"))
+
+    assert str(site.job(array).array.pending) == "3-4"
+    assert site.kinds(array.replace("[]", "[1-2]")) == "D"
+    assert refusal(site.delete, array.replace("[]", "[1]")).code == errors.SUBJOB_FINISHED
+
+
+def test_an_array_says_why_its_first_subjob_was_not_started(site):
+    array = site.submit("array_indices_submitted=1-4")
+    site.apply(decisions.note_refusal, array.replace("[]", "[1]"), "not today")
+    assert site.shown(array)["comment"] == "Not Running: PBS Error: not today"
