@@ -56,7 +56,7 @@ def parse_select(text: str, catalog: Catalog, default_count: int = 1) -> tuple[C
         for part in dict.fromkeys(parts):
             count, given = _count_and_settings(part, default_count)
             distinct[part] = Chunk(count, settings.read(given))
-    except _Malformed as error:
+    except Malformed as error:
         raise error.about("Resource_List.select") from None
     chunks = tuple(map(distinct.__getitem__, parts))
     counts = [chunk.count for chunk in chunks]
@@ -105,7 +105,7 @@ def parse_placement(text: str, catalog: Catalog) -> Placement:
     return tuple(hosts)
 
 
-class _Malformed(BadValue):
+class Malformed(BadValue):
     """The syntax is wrong, whatever the site's resources are."""
 
 
@@ -120,7 +120,7 @@ def _match(pattern: re.Pattern[str], piece: str, example: str) -> re.Match[str]:
     if match := pattern.fullmatch(piece.strip(_BLANKS)):
         return match
     problem = f"{piece[:200]!r} cannot be read" if piece else "a part is empty"
-    raise _Malformed(f"{problem}; write it like {example}")
+    raise Malformed(f"{problem}; write it like {example}")
 
 
 def _count_and_settings(part: str, default_count: int) -> tuple[int, list[str]]:

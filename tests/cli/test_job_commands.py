@@ -193,3 +193,14 @@ def test_over_tcp_a_reserved_port_vouches_for_the_caller(site):
     else:
         assert "PBS_AUTH_METHOD=munge" in selected.stderr
         assert "PBS_AUTH_METHOD=munge" in tested.stderr
+
+
+def test_a_list_of_nodes_that_cannot_be_read_names_no_node(site):
+    job = site.submit("true", "-l", "ncpus=99")
+    done = site.run("qrun", "-H", "'(a)+(b)'", job, check=False)
+    assert (done.returncode, done.stderr) == (2, "qrun: Unknown node  '(a)+(b)'\n")
+
+
+def test_qselect_refuses_a_name_that_no_queue_can_have(site):
+    done = site.run("qselect", "-q", "q" * 16, check=False)
+    assert (done.returncode, done.stderr) == (2, f"qselect: illegally formed destination: {'q' * 16}\n")

@@ -262,3 +262,9 @@ def test_a_resource_may_lack_a_value():
     job = qsub(script="#PBS -l wd,ncpus=2\n#PBS -l mem=\n#PBS -l mem=1gb\n")
     asked = [job.values[f"Resource_List.{name}"] for name in ("wd", "ncpus", "mem")]
     assert asked == ["", "2", "1gb"]
+
+
+def test_mail_for_subjobs_needs_an_array_and_an_event():
+    assert refusal("-m j").message == "mail option 'j' can not be used without array job"
+    assert refusal("-m j -J 1-2").message == "illegal -m value"
+    assert qsub("-m aj -J 1-2").values["Mail_Points"] == "aj"

@@ -194,6 +194,24 @@ def test_a_threshold_counts_only_jobs_that_wait(site):
     site.submit()
 
 
+@pytest.mark.parametrize(
+    ("limit", "text"),
+    [
+        ("=[u:alice=0]", "Maximum number of jobs in 'Q' state for user alice already in queue workq"),
+        ("=[o:PBS_ALL=0]", "Maximum number of jobs in 'Q' state already in queue workq"),
+        ("=[u:PBS_GENERIC=0]", "would exceed queue generic's per-user limit of jobs in 'Q' state"),
+        ("=[g:PBS_GENERIC=0]", "would exceed queue workq's per-group limit of jobs in 'Q' state"),
+        (
+            "_res.ncpus=[p:PBS_GENERIC=0]",
+            "would exceed per-project limit on resource ncpus in queue workq for jobs in 'Q' state",
+        ),
+    ],
+)
+def test_a_threshold_says_that_it_counts_jobs_that_wait(site, limit, text):
+    site.set_queue("workq", f"queued_jobs_threshold{limit}")
+    assert refusal(site.submit).text == text
+
+
 def test_a_million_subjobs_are_one_record(site):
     site.set_server("max_array_size=1000000")
     array = site.submit("array_indices_submitted=1-1000000")

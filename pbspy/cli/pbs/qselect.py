@@ -47,6 +47,7 @@ _TIMES = {
     "s": "stime",
     "t": "estimated.start_time",
 }
+_MAX_QUEUE_NAME = 15
 _STATES = "BEFHMQRSTUWX"
 
 
@@ -123,7 +124,7 @@ def qselect(command: Command) -> int:
             raise illegal(letter, f"-{letter}: {error}") from None
     chosen = dict(options)
     destination = split_destination(chosen.get("q", ""))
-    if destination is None:
+    if destination is None or len(destination[0]) > _MAX_QUEUE_NAME:
         raise Failure(f"illegally formed destination: {chosen['q']}", 2)
     queue, server = destination
     if queue:

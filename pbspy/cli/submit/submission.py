@@ -153,6 +153,9 @@ def _apply(job: Submission, setting: GivenOption, origin: Origin) -> None:
         job.values["Hold_Types"] = "u"
     elif letter == "I":
         job.values["interactive"] = "True"
+    elif letter == "m" and value.strip().lower() == "j":
+        # It is refused either way, but in words that depend on whether this is an array.
+        job.values["Mail_Points"] = "j"
     elif letter == "z":
         job.quiet = True
     elif letter == "X":
@@ -204,6 +207,8 @@ def _check_combination(job: Submission) -> None:
         raise Failure("interactive and array job submission cannot be used together", 2)
     if "j" in job.values["Mail_Points"] and not is_array:
         raise Failure("mail option 'j' can not be used without array job")
+    if job.values["Mail_Points"] == "j":
+        raise illegal("m", "-m: j needs a, b or e beside it")
 
 
 def _finish(job: Submission, argv: Sequence[str], operands: list[str], script: bytes) -> None:

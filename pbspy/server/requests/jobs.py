@@ -10,6 +10,7 @@ from typing import TypeVar
 from pbspy.ifl import errors, protocol
 from pbspy.ifl.errors import BadValue, PbsError
 from pbspy.model.attributes import Change, Role
+from pbspy.model.chunks import Placement
 from pbspy.model.decisions import Question, QuestionKind, StartJob
 from pbspy.model.job import Job
 from pbspy.model.job_attributes import JOB_ATTRIBUTES
@@ -186,14 +187,12 @@ async def locate(session: Session, request: protocol.Request) -> bytes:
 
 
 async def run(session: Session, request: protocol.Request) -> bytes:
-    from pbspy.model.grammar import parse_placement
-
     job_id, where, _ = request.body
     require(session.caller, Role.OPERATOR)
     async with _about(session, job_id):
         job = start.startable(session.state, job_id)
         if where and where != "-":
-            placement = start.as_asked(session.state, job, parse_placement(where, session.state.catalog))
+            placement = start.as_asked(session.state, job, _placement(session, where))
             decision = StartJob(job.id, job.version, placement)
             await start_job(session.site, session.hooks, session.caller, decision, by_hand=True)
             return protocol.reply_none()
@@ -203,6 +202,16 @@ async def run(session: Session, request: protocol.Request) -> bytes:
                 raise PbsError(errors.RESOURCES_UNAVAILABLE, reason)
             await start_job(session.site, session.hooks, session.caller, answer.start, by_hand=True)
     return protocol.reply_none()
+
+
+def _placement(session: Session, where: str) -> Placement:
+    from pbspy.model.grammar import Malformed, parse_placement
+
+    try:
+        return parse_placement(where, session.state.catalog)
+    except Malformed as error:
+        # PBS takes whatever it cannot read for the name of a node.
+        raise PbsError(errors.UNKNOWN_NODE, hint=error.hint) from None
 
 
 async def rerun(session: Session, request: protocol.Request) -> bytes:

@@ -202,19 +202,26 @@ def _check_limit(
         if taken + wanted > amount(bound):
             code = errors.RESOURCE_LIMIT if resource else errors.JOB_COUNT_LIMIT
             hint = f"the limit is {format_resource(resource, bound)} {resource or 'jobs'}"
-            raise PbsError(code, _refusal(scope, resource, entity, named=entity in bounds), hint=hint)
+            raise PbsError(code, _refusal(limit, entity), hint=hint)
 
 
-def _refusal(scope: str, resource: str, entity: str, *, named: bool) -> str:
+def _refusal(limit: _QueuedLimit, entity: str) -> str:
     """In PBS's words, which differ for each kind of limit."""
+    scope, resource, waiting_only, bounds = limit
     where = f"queue {scope}" if scope else "complex"
+    jobs = "jobs in 'Q' state" if waiting_only else "jobs"
     kind = _ENTITIES.get(entity[0])
     name = entity[2:]
+    is_named = entity in bounds
     if resource:
         whose = ""
         if kind:
-            whose = f"{kind} {name}'s " if named else f"per-{kind} "
-        return f"would exceed {whose}limit on resource {resource} in {where}"
-    if kind and not named:
-        return f"would exceed {'queue generic' if scope else 'complex'}'s per-{kind} limit"
-    return f"Maximum number of jobs {f'for {kind} {name} ' if kind else ''}already in {where}"
+            whose = f"{kind} {name}'s " if is_named else f"per-{kind} "
+        text = f"would exceed {whose}limit on resource {resource} in {where}"
+        return f"{text} for {jobs}" if waiting_only else text
+    if kind and not is_named:
+        if scope and (kind == "user" or not waiting_only):
+            where = "queue generic"
+        text = f"would exceed {where}'s per-{kind} limit"
+        return f"{text} of {jobs}" if waiting_only else text
+    return f"Maximum number of {jobs} {f'for {kind} {name} ' if kind else ''}already in {where}"

@@ -6,11 +6,11 @@ from itertools import chain
 
 from pbspy.ifl import errors
 from pbspy.ifl.errors import BadValue, PbsError
-from pbspy.model.attributes import Change, Role
+from pbspy.model.attributes import UNSET, Change, Role
 from pbspy.model.formula import check_formula
 from pbspy.model.grammar import parse_place, parse_select
 from pbspy.model.record import replace
-from pbspy.model.resources import find_resource
+from pbspy.model.resources import by_name, find_resource
 from pbspy.model.site import Queue, Rules, Server
 from pbspy.model.site_attributes import QUEUE_ATTRIBUTES, SCHEDULER_ATTRIBUTES, SERVER_ATTRIBUTES
 from pbspy.model.torque import convert_nodes
@@ -22,6 +22,7 @@ from pbspy.server.core.state import State
 from pbspy.server.core.txn import Txn
 
 MAX_QUEUE_NAME = 15
+_LICENCE_DEFAULTS = ("pbs_license_min", "pbs_license_max", "pbs_license_linger_time")
 _OF_THE_SERVER = ("scheduling", "scheduler_iteration")
 
 
@@ -49,6 +50,7 @@ def set_server(txn: Txn, caller: Caller, changes: Sequence[Change]) -> None:
     state = txn.state
     old = txn.state.server
     server = SERVER_ATTRIBUTES.apply(old, changes, caller.role, state.catalog)
+    server = _with_defaults_back(server, changes)
     # Each of these leads to root, which being a manager does not.
     is_root = owns_server(state, caller.user, caller.host)
     for name in "acl_roots", "default_qsub_arguments", "mailer", "resvport_hosts":
@@ -68,6 +70,20 @@ def set_server(txn: Txn, caller: Caller, changes: Sequence[Change]) -> None:
     txn.hints += SERVER_ATTRIBUTES.warnings(changes)
     if server.eligible_time_enable != old.eligible_time_enable:
         add_fanout(txn, "", Accruing())
+
+
+def _with_defaults_back(server: Server, changes: Sequence[Change]) -> Server:
+    """PBS does not let these stay unset. The others that it restores are defaults of the record."""
+    unset = {(name.lower(), resource.lower()) for name, resource, _, op in changes if op == UNSET}
+    fresh = new_server(server.name)
+    if ("max_array_size", "") in unset and server.max_array_size is None:
+        server = replace(server, max_array_size=fresh.max_array_size)
+    if ("resources_default", "ncpus") in unset:
+        server = replace(
+            server, resources_default=by_name(fresh.resources_default | server.resources_default)
+        )
+    licences = {name: fresh.inert[name] for name in _LICENCE_DEFAULTS if (name, "") in unset}
+    return replace(server, inert=licences | server.inert)
 
 
 def set_scheduler(txn: Txn, caller: Caller, changes: Sequence[Change]) -> None:

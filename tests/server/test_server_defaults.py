@@ -1,0 +1,11 @@
+from pbspy.model.attributes import UNSET
+from pbspy.server.core.site import manage
+from tests.server.sim import ROOT
+
+
+def test_unsetting_brings_back_the_defaults_that_pbs_restores(site):
+    before = site.state.server
+    site.set_server("max_array_size=5", "resources_default.ncpus=2", "pbs_license_min=3")
+    names = [("max_array_size", ""), ("resources_default", "ncpus"), ("PBS_license_min", "")]
+    site.apply(manage.set_server, ROOT, [(name, resource, "", UNSET) for name, resource in names])
+    assert site.state.server == before
