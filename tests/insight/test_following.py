@@ -61,6 +61,10 @@ def test_logs_are_the_owner_s_only(desk):
     assert "belongs to" in desk.as_stranger("output", job=desk.start())
 
 
+def test_a_stranger_cannot_read_a_script(desk):
+    assert "belongs to" in desk.as_stranger("script", job=desk.finish())
+
+
 def test_logs_of_much_output_and_of_subjobs(desk):
     array = desk.start("-J 1-2", "seq 200000; exec sleep 600")
     assert "name a subjob" in desk.run("pbspy", "logs", array, check=False).stderr

@@ -32,6 +32,7 @@ def _output(main, argv):
     with (
         mock.patch("sys.argv", argv),
         mock.patch("os._exit", sys.exit),
+        mock.patch("os.execv", side_effect=SystemExit),
         redirect_stdout(stream),
         redirect_stderr(stream),
         suppress(SystemExit),

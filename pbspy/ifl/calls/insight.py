@@ -5,7 +5,7 @@ Times are seconds, since the epoch or in all, and memory is bytes.
 
 from typing import Literal, NotRequired, TypedDict
 
-from pbspy.ifl.calls.named import NamedCall
+from pbspy.ifl.calls.named import CallForText, NamedCall
 
 
 class AboutJob(TypedDict):
@@ -194,3 +194,5 @@ RESUBMISSION = NamedCall[RetryWish, Resubmission]("resubmission")
 OUTPUT = NamedCall[OutputQuery, OutputAnswer]("output")
 OVERVIEW = NamedCall[OverviewQuery, OverviewAnswer]("overview")
 SHARE = NamedCall[ShareQuery, ShareAnswer]("share")
+# Answers with the job's script, in base64.
+SCRIPT = CallForText[AboutJob]("script")

@@ -1,10 +1,10 @@
-"""The calls behind `pbspy why`, `history`, `retry`, `logs` and `top`. Each takes and gives a JSON object."""
+"""The calls behind `pbspy why`, `history`, `retry`, `logs`, `top` and `printjob -s`."""
 
 import json
 
 from pbspy.ifl.calls import insight
 from pbspy.ifl.calls.why import DRY_RUN, WHY
-from pbspy.server.requests.insight import history, output, overview, retry, why
+from pbspy.server.requests.insight import history, output, overview, retry, scripts, why
 from pbspy.server.requests.serving import JsonPayload, ServedCall, served, verbatim
 
 MAX_PAYLOAD = 1 << 16
@@ -20,7 +20,8 @@ SERVED = (
         insight.OVERVIEW, JsonPayload(overview.OverviewPayload, MAX_PAYLOAD), overview.overview, json.dumps
     ),
     served(insight.SHARE, JsonPayload(overview.SharePayload, MAX_PAYLOAD), overview.share, json.dumps),
-    # This handler writes its answer itself, in parts.
+    # These handlers write their answers themselves, in parts.
+    ServedCall(insight.SCRIPT, JsonPayload(scripts.ScriptPayload, MAX_PAYLOAD), scripts.script_of, verbatim),
     ServedCall(
         insight.RESUBMISSION, JsonPayload(retry.RetryPayload, MAX_PAYLOAD), retry.resubmission, verbatim
     ),

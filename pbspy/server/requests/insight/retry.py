@@ -1,10 +1,8 @@
 """What to submit to run a job's failures again. The client submits it, so every check and hook applies."""
 
-import asyncio
 import json
-from base64 import b64encode
 
-from pbspy.ifl import errors, protocol
+from pbspy.ifl import errors
 from pbspy.ifl.calls.insight import ResubmissionHead
 from pbspy.ifl.errors import PbsError
 from pbspy.model.attributes import Role
@@ -18,11 +16,11 @@ from pbspy.server.core.jobs.paths import with_paths
 from pbspy.server.core.state import State
 from pbspy.server.requests.insight.finding import Payload, own_job
 from pbspy.server.requests.insight.history import outcome_of
+from pbspy.server.requests.insight.scripts import send_ahead
 from pbspy.server.session import Session
 
 # These are about the first submission only.
 _NOT_REPEATED = ("depend", "Execution_Time", "Hold_Types", "run_count", "create_resv_from_job")
-_PIECE = 3 << 18  # of a script; base64 joins up at multiples of 3
 
 
 class RetryPayload(Payload, frozen=True):
@@ -47,13 +45,7 @@ async def resubmission(session: Session, asked: RetryPayload) -> str:
         "attributes": attributes,
     }
     text = json.dumps(head).removesuffix("}") + ', "script": "'
-    for start in range(0, len(script), _PIECE):
-        if start:
-            await session.connection.send(protocol.reply_text(text, more=True))
-            await asyncio.sleep(0)
-            text = ""
-        text += b64encode(script[start : start + _PIECE]).decode()
-    return text + '"}'
+    return await send_ahead(session, text, script) + '"}'
 
 
 def _to_repeat(job: Job, deleted: bool) -> IndexSet | None:
