@@ -137,7 +137,7 @@ def test_a_user_cannot_see_anothers_variables_arguments_script_or_output_or_a_re
     assert shared.running in seen
     assert [secret for secret in SECRETS if secret in seen] == []
     assert all(secret in all_that_is_told(shared.owner, shared.jobs) for secret in SECRETS[:3])
-    for call in "output", "resubmission":
+    for call in "output", "resubmission", "script":
         for job in shared.running, shared.finished:
             assert (
                 refusal(partial(shared.stranger.call, call, json.dumps({"job": job}))) == errors.UNAUTHORIZED
