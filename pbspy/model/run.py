@@ -115,6 +115,7 @@ class Run(Record, frozen=True):
     caller_waits: bool = False  # it failed before it called `qsub -I`
     # At a site with hooks on its nodes, the first MOM runs execjob_begin before the sisters hear of the run.
     lead: Literal["", "beginning", "begun"] = ""
+    keeps_nodes: bool = False  # until it is over, so that its execjob_end hooks have them to themselves
     hook_status: int | None = None  # recorded in place of `exit_status`, which still decides what follows
     resume_after: int | None = None  # a preresume hook has refused it; the scheduler may try again then
 

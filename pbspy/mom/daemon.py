@@ -5,6 +5,7 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Coroutine
+from contextlib import suppress
 from typing import Any
 
 from pbspy.link.channel import Channel
@@ -35,6 +36,7 @@ log = logging.getLogger(__name__)
 
 REPORT_INTERVAL = 4
 _REPORTS_AT_ONCE = 100
+_END_HOOKS_PATIENCE = 60
 
 
 class MomDaemon:
@@ -286,6 +288,7 @@ class MomDaemon:
             run.settle(awaits_end_hooks=False)
         await run.until(lambda: run.forgotten)
         await self._for_run(run, self._events.end(run))
+        run.cleaned_up.set()
         run.dismiss_supervisor()
         await run.until(lambda: run.supervisor_link.released)
         self._drop(run)
@@ -297,6 +300,14 @@ class MomDaemon:
                 other.forget()
                 await other.gone.wait()
 
+    async def _outlast_end_hooks(self) -> None:
+        """A sister's end hooks run only as its resources are freed, and the next job may be given those."""
+        if self._events.wants("execjob_end"):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_END_HOOKS_PATIENCE):
+                    for other in [each for each in self.runs.values() if each.forgotten and each.exited]:
+                        await other.cleaned_up.wait()
+
     async def _conduct(self, run: NodeRun) -> None:
         events = self._events
         supervisor_link = run.supervisor_link
@@ -307,6 +318,7 @@ class MomDaemon:
             raise CannotStart("pbs_mom was started with -r", Exit.RETRY)
         if run.stage is StageOnNode.RECORDED:
             await guards.check_owner(self._context.config, run.job.user)
+            await self._outlast_end_hooks()
             await assign_gpus(run, self.runs.values())
             await events.begin(run)
             if run.awaits_sisters and not run.stopped:

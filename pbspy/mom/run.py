@@ -87,6 +87,7 @@ class NodeRun:
         self.supervisor_link = SupervisorLink(self.id.job_id, pool, so_far, self.changed)
         self.abandoned = False
         self.stopped = self.forgotten = False
+        self.cleaned_up = asyncio.Event()  # its execjob_end hooks are done
         self.gone = asyncio.Event()
         self.begun = False  # its execjob_begin hooks have let it through
         self._settled = self._awaits_end_hooks = False

@@ -266,3 +266,8 @@ def test_only_a_moms_hook_may_use_a_resource_that_is_not_defined(run):
     assert "no name for a resource" in run(body % "two words", event="exechost_startup").traceback
     result = run("e.job.resources_used['disks'] = 1", event="execjob_epilogue")
     assert (result.accepted, result.usage) == (True, {}) and "dropped" in result.log[0]
+
+
+def test_the_conf_has_the_keys_that_scripts_take_for_granted(run):
+    body = "print(pbs.pbs_conf['PBS_MOM_HOME'] or 'unset', pbs.get_pbs_conf()['PBS_TMPDIR'])"
+    assert run(body).log == ["unset /var/tmp"]

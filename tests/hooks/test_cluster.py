@@ -560,18 +560,41 @@ def test_a_job_is_exiting_until_its_end_hook_is_done(site, cluster):
         while os.path.getsize(TRACE): time.sleep(0.02)
         """
     site.hook("slow", "event=execjob_end", body)
-    job = site.submit()
+    job = site.submit(l_select="host=node1")
     site.saw("in 5")
-    assert cluster.job(job)["job_state"] == "E"
+    assert cluster.job(job)["job_state"] == "E" and site.node("node1")["resources_assigned.ncpus"] == "1"
     site.trace.write_text("")
     assert cluster.wait_for(job)["Exit_status"] == "0"
+
+
+def test_a_sister_ends_one_job_before_it_begins_the_next(site, cluster):
+    body = """
+        e = pbs.event()
+        if not e.job.in_ms_mom():
+            time.sleep(0.5 if e.type == pbs.EXECJOB_END else 0)
+            print("end" if e.type == pbs.EXECJOB_END else "begin", file=open(TRACE, "a"))
+        """
+    site.hook("slow", 'event="execjob_begin,execjob_end"', body)
+    for _ in range(2):
+        site.submit(l_select="host=node1+host=node2", l_place="excl")
+    until(lambda: len(site.lines()) == 4)
+    assert site.lines() == ["begin", "end", "begin", "end"]
+
+
+def test_jobobit_sees_the_run_that_has_ended_even_if_another_follows(site, cluster):
+    body = "j = pbs.event().job\nprint(j.substate, j.Exit_status, j.exec_vnode, file=open(TRACE, 'a'))"
+    site.hook("bill", "event=jobobit", body)
+    site.hook("again", "event=execjob_epilogue", "j = pbs.event().job\nif j.run_count == 1: j.rerun()")
+    site.submit(l_select="vnode=node1")
+    site.saw("53")
+    assert site.lines() == ["63 -18 (node1:ncpus=1)", "53 0 (node1:ncpus=1)"]
 
 
 def test_postqueuejob_runs_in_each_queue_and_before_any_start(site, cluster):
     cluster.qmgr("create queue lobby queue_type=r,enabled=true,started=true,route_destinations=workq")
     body = """
         time.sleep(0.3)
-        print(pbs.event().job.queue, file=open(TRACE, "a"))
+        print(pbs.server().job(pbs.event().job.id).queue, file=open(TRACE, "a"))
         pbs.event().job.Hold_Types = pbs.hold_types("s")
         """
     site.hook("vet", "event=postqueuejob", body)

@@ -124,7 +124,7 @@ class Site:
         self.moms = {f"n{n}": Mom(self, f"n{n}") for n in range(1, node_count + 1)}
         self.state = loading.load_state([], "head", "root")
         self.apply(startup.on_start)
-        self.state.has_execjob_hooks = has_execjob_hooks
+        self.state.has_execjob_hooks = self.state.has_end_scripts = has_execjob_hooks
         self.add_queue("workq")
         self.set_server("default_queue=workq")
         for name, mom in self.moms.items():
@@ -159,7 +159,7 @@ class Site:
             mom.connected = False
             mom.disconnect()
         self.state = self.reloaded()
-        self.state.has_execjob_hooks = self.has_execjob_hooks
+        self.state.has_execjob_hooks = self.state.has_end_scripts = self.has_execjob_hooks
         self.apply(startup.on_start)
         for mom in self.moms.values() if reconnect else ():
             mom.connect()

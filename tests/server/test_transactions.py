@@ -14,7 +14,19 @@ from tests.server.walk.world import World
 
 SERVER = Path(pbspy.server.__file__).parent
 # What the listeners and the committer may read of a transaction that is over.
-OUTCOME = {"state", "now", "clock", "before", "urgent", "scripts", "finished", "erased", "entries", "orders"}
+OUTCOME = {
+    "state",
+    "now",
+    "clock",
+    "before",
+    "urgent",
+    "scripts",
+    "finished",
+    "last_runs",
+    "erased",
+    "entries",
+    "orders",
+}
 OUTCOME |= {"events", "notices", "hints", "faults", "unfinished"}
 CORE_READERS = {"earlier_format.rows_changed_with"}
 MUTATORS = {"add", "append", "clear", "discard", "extend", "pop", "popitem", "popleft", "remove", "set"}

@@ -1,7 +1,7 @@
 """Jobs, reservations, vnodes, queues and the server as classic hooks see them."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -229,13 +229,17 @@ class _server(Entity):
         return (make(self._draft, *found) for found in read_texts(self._draft, question))
 
     def job(self, job_id: str) -> Any:
-        return _first(self._all(_job, "job", job_id)) or self._ending_job(str(job_id))
+        """PBS's server waits for these events' hooks. This one may have routed or finished the job since."""
+        return (
+            self._events_job(job_id, ["postqueuejob"])
+            or _first(self._all(_job, "job", job_id))
+            or self._events_job(job_id, _LAST_EVENTS)
+        )
 
-    def _ending_job(self, job_id: str) -> _job | None:
-        """PBS's server keeps a job until its last hook has run. This one may have finished it already."""
-        event, job = self._draft.call.event, self._draft.call.job
-        if job and job.id == job_id and event in _LAST_EVENTS:
-            return _job(self._draft, job.id, lambda: overlaid(job_as_shown(job, event)))
+    def _events_job(self, job_id: str, events: Sequence[str]) -> _job | None:
+        job = self._draft.call.job
+        if job and job.id == str(job_id) and self._draft.call.event in events:
+            return _job(self._draft, job.id, lambda: overlaid(job_as_shown(job, self._draft.call)))
         return None
 
     def jobs(self, qname: str | None = None, username: str | None = None) -> Iterator[_job]:

@@ -147,7 +147,7 @@ class _Members:
         if call.event in MODIFY_EVENTS:
             variables = ("Variable_List", "", os.fsdecode(self._draft.job.variables), SET)
             return self._writable(job, job.id, lambda: overlaid(self._requested(), [*changes, variables]))
-        return self._writable(job, job.id, lambda: overlaid(job_as_shown(job, call.event), changes))
+        return self._writable(job, job.id, lambda: overlaid(job_as_shown(job, call), changes))
 
     def _requested(self) -> Iterable[Change]:
         """A client may write a name in any letter case, or add to a value; neither may slip past the hook."""
@@ -171,7 +171,7 @@ class _Members:
     @cached_property
     def job_list(self) -> dict[str, _job]:
         def texts(job: Job) -> Texts:
-            return overlaid(job_as_shown(job, self._call.event), self._used(job))
+            return overlaid(job_as_shown(job, self._call), self._used(job))
 
         return {job.id: self._writable(job, job.id, partial(texts, job)) for job in self._call.jobs}
 

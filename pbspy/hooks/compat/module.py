@@ -19,6 +19,13 @@ _LOG_LEVELS = {
         (_NUMBERS["EVENT_ERROR"], _NUMBERS["LOG_ERROR"], _NUMBERS["LOG_WARNING"]), logging.WARNING
     ),
 }
+# OpenPBS spreads the module's names over these, and some scripts reach for them there.
+_PARTS = ("_base_types", "_exc_types", "_svr_types")
+# Scripts look these up without asking whether pbs.conf sets them.
+_CONF_DEFAULTS = {
+    **dict.fromkeys(("PBS_MOM_HOME", "PBS_PRIMARY", "PBS_SECONDARY", "PBS_SERVER_HOST_NAME"), ""),
+    "PBS_TMPDIR": "/var/tmp",
+}
 FUNCTIONS = (
     "event",
     "server",
@@ -52,19 +59,21 @@ class PbsModule(ModuleType):
             size_to_kbytes=values.size_to_kbytes,
             duration_to_secs=lambda text: int(values.duration(text)),
             v1=self,
+            **dict.fromkeys(_PARTS, self),
         )
 
     @staticmethod
     def installed() -> "PbsModule":
         module = sys.modules.get("pbs")
         if not isinstance(module, PbsModule):
-            module = sys.modules["pbs"] = sys.modules["pbs.v1"] = PbsModule()
+            module = PbsModule()
+            sys.modules.update(dict.fromkeys(["pbs", "pbs.v1", *(f"pbs.v1.{p}" for p in _PARTS)], module))
         return module
 
     def _begin(self, draft: VerdictDraft, config_file: str | None) -> _event:
         event = _event(draft)
         self.__dict__.update(
-            _current=event, hook_config_filename=config_file, pbs_conf=dict(draft.context.conf)
+            _current=event, hook_config_filename=config_file, pbs_conf=_CONF_DEFAULTS | draft.context.conf
         )
         return event
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from pbspy.hooks.messages.calls import Call
 from pbspy.model.attributes import SET, Change, Role
 from pbspy.model.hook_events import MOM_EVENTS
 from pbspy.model.job import Job, Substate
@@ -11,18 +12,19 @@ from pbspy.model.run import format_seats
 
 _VIEW = JOB_ATTRIBUTES.view(Role.SERVER)
 _MOM_PORT = 15002  # what scripts that cut `exec_host2` apart expect to find
-_EXITED = 53
+_EXITED, _RERUN = 53, 63  # substates
 
 
-def job_as_shown(job: Job, event: str) -> Iterator[Change]:
+def job_as_shown(job: Job, call: Call) -> Iterator[Change]:
+    event = call.event
     if event == "runjob":
         yield from _VIEW.show(_before_start(job))
         yield from (change for change in _VIEW.show(job) if change[0] == "exec_vnode")
         return
-    yield from _VIEW.show(job)
+    yield from _VIEW.show(call.last_run or job)
     if event == "jobobit":
         yield "job_state", "", "E", SET
-        yield "substate", "", str(_EXITED), SET
+        yield "substate", "", str(_RERUN if call.last_run else _EXITED), SET
     elif event in MOM_EVENTS and job.run:
         seats = tuple(replace(seat, host=f"{seat.host}:{_MOM_PORT}") for seat in job.run.seats)
         yield "exec_host2", "", format_seats(seats), SET

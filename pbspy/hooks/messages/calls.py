@@ -65,6 +65,7 @@ class Call(Record, frozen=True):
     pid: int = 0  # execjob_attach
     stdout_file: str = ""
     stderr_file: str = ""
+    last_run: Job | None = None  # jobobit, if the job is queued again: as it was, with its run and status
 
     @property
     def job_id(self) -> str | None:

@@ -24,7 +24,7 @@ class RunStage(StrEnum):
     REQUEUING = auto()  # the server is stopping it, and the job will wait for another run
     TERMINATING = auto()  # the server is stopping it, and the job will end
     EXITING = auto()  # no process is left on the first node, but some may be on a sister
-    DELIVERING = auto()  # its nodes are free, and the first MOM copies its files
+    DELIVERING = auto()  # the first MOM copies its files; its nodes are free, unless it `keeps_nodes`
     OVER = auto()  # never stored: the job ends or is queued again in the same transaction
 
 
@@ -83,7 +83,7 @@ def run_stage(run: Run) -> RunStage:
     """Of a live job's run. A finished job keeps its last run only for its nodes and usage."""
     phase = run.phase
     if phase >= Phase.EXITED:
-        if run.holds_nodes:
+        if run.holds_nodes and not (run.keeps_nodes and _sisters_have_reached(run, Phase.EXITED)):
             return RunStage.EXITING
         return RunStage.OVER if phase == Phase.DELIVERED else RunStage.DELIVERING
     if run.stopping:
@@ -177,7 +177,8 @@ def settled(run: Run) -> Run:
             run = _called_off(run)
         elif not run.provisioning and _sisters_have_reached(run, Phase.RUNNING):
             run = replace(run, launched=True)
-    if run.holds_nodes and run.phase >= Phase.EXITED and _sisters_have_reached(run, Phase.EXITED):
+    frees_at = Phase.DELIVERED if run.keeps_nodes else Phase.EXITED
+    if run.holds_nodes and run.phase >= frees_at and _sisters_have_reached(run, Phase.EXITED):
         run = without_nodes(run)
     return run
 

@@ -128,6 +128,7 @@ class State:
         self.absent_since: dict[str, int] = {}  # of each MOM that is not connected
         self.heard_until: int | None = None  # a MOM that called after this may still be waiting to get in
         self.has_execjob_hooks = False  # scripts or plugins
+        self.has_end_scripts = False  # classic hooks for execjob_end
         self.next_routing: dict[str, int] = {}
         self.arrears = Arrears()
         self.routing_rounds: dict[str, deque[str]] = {}  # by queue, the jobs that are yet to be tried again

@@ -71,6 +71,7 @@ class Txn:
         self.urgent: set[tuple[str, str]] = set()  # the rest may wait a moment to be stored
         self.scripts: dict[int, bytes] = {}
         self.finished: list[Job] = []
+        self.last_runs: dict[str, Job] = {}  # each requeued job as it was, with its run and status
         self.erased: list[tuple[int, int]] = []
         self.entries: list[AccountingRecord] = []
         self.orders: list[tuple[str, Order]] = []

@@ -178,6 +178,17 @@ class Hooking:
         hooks = (*self._runner.plugins, *(hook for hook in self._state.hooks.values() if hook.script))
         return tuple(h for h in hooks if h.enabled and any(event in MOM_EVENTS for event in h.events))
 
+    def note_execjob_hooks(self) -> None:
+        """The rules lead a run differently where there are some."""
+        hooks, state = self.for_moms(), self._state
+        has_some = any(event.startswith("execjob") for hook in hooks for event in hook.events)
+        # The previous release may yet take over, and would not deliver a run that keeps its nodes.
+        has_end_scripts = not self._site.committer.keeps_earlier_format and any(
+            hook.kind == "script" and "execjob_end" in hook.events for hook in hooks
+        )
+        if (has_some, has_end_scripts) != (state.has_execjob_hooks, state.has_end_scripts):
+            self._site.apply(effects.note_execjob_hooks, has_some, has_end_scripts)
+
     def on_mom(self, mom: str, message: Read | Effects, channel: Channel) -> None:
         if isinstance(message, Read):
             self._site.spawn(self._answer_mom(mom, message, channel))
@@ -236,9 +247,7 @@ class Hooking:
     async def _once_loaded(self) -> None:
         await self.ready()
         self._timers.follow(self._runner.hooks_for("periodic"))
-        has_some = any(event.startswith("execjob") for hook in self.for_moms() for event in hook.events)
-        if has_some != self._state.has_execjob_hooks:
-            self._site.apply(effects.note_execjob_hooks, has_some)
+        self.note_execjob_hooks()
 
     async def _periodic(self, name: str) -> None:
         await self.run(self._call("periodic"), name)
@@ -274,7 +283,8 @@ class Hooking:
             elif self.wants("jobobit") and (
                 what == "requeued" or (what == "ended" and (job.run or job.array))
             ):
-                self.notify(self._call("jobobit", job=job))
+                last_run = txn.last_runs.get(job.id) if what == "requeued" else None
+                self.notify(self._call("jobobit", job=job, last_run=last_run))
 
     async def _tell(self) -> None:
         while self._notices:

@@ -40,6 +40,7 @@ async def finalise(session: Session, asked: FinalisePayload) -> admin.FinaliseAn
             text = f"Not all daemons run pbspy {RELEASE} yet: {behind}; upgrade them first, or use --force"
             raise PbsError(errors.BAD_STATE, text)
         committer.raise_format()
+        session.hooks.note_execjob_hooks()
         log.info("%s finalises the upgrade: the store gets format %d", session.caller, NEWEST_FORMAT)
     await committer.durable()
     return {"format": NEWEST_FORMAT, "raised": was_pending}

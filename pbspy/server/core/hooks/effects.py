@@ -112,8 +112,9 @@ def _give_status(txn: Txn, job: Job, effect: JobEffect) -> None:
         txn.put(replace(job, run=replace(job.run, hook_status=effect.status)))
 
 
-def note_execjob_hooks(txn: Txn, has_some: bool) -> None:
+def note_execjob_hooks(txn: Txn, has_some: bool, has_end_scripts: bool) -> None:
     txn.set_field(txn.state, "has_execjob_hooks", has_some)
+    txn.set_field(txn.state, "has_end_scripts", has_end_scripts)
 
 
 def take_fail_actions(txn: Txn, mom: str, effects: Effects) -> None:

@@ -38,6 +38,7 @@ def conclude(txn: Txn, job: Job, run: Run) -> None:
     job = replace(job, run=without_nodes(run))
     if runs_again(job, run):
         accounting.ended(txn, job, "R", status)
+        txn.last_runs[job.id] = replace(job, exit_status=status)
         _requeue(txn, job, run)
         return
     if run.original:

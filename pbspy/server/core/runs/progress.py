@@ -50,7 +50,7 @@ Due = Literal["begin", "start", "stop", "deliver"]
 
 def launch(txn: Txn, job: Job) -> None:
     assert job.run
-    run = job.run
+    run = replace(job.run, keeps_nodes=True) if txn.state.has_end_scripts else job.run
     if txn.state.has_execjob_hooks and len(run.phases) > 1:
         first = txn.state.moms.get(run.first_mom)
         if first and first.software.can(Capability.EARLY_STARTS):
