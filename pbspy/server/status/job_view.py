@@ -6,14 +6,17 @@ from functools import partial
 from typing import Any
 
 from pbspy.model.attributes import Change, Role, View
+from pbspy.model.chunks import format_placement
 from pbspy.model.indices import IndexSet
 from pbspy.model.job import Job
 from pbspy.model.job_attributes import JOB_ATTRIBUTES
 from pbspy.model.reservation import Reservation
 from pbspy.model.run import Phase, Run
 from pbspy.model.stages.run import RunStage, run_stage
+from pbspy.model.values import Resources
 from pbspy.model.wait_reason import WaitReason
 from pbspy.server.core.access import Caller, is_owner
+from pbspy.server.core.indexes.placements import freed_by_suspension
 from pbspy.server.core.jobs.dependencies import conditions
 from pbspy.server.core.lookup import recorded_subjobs
 from pbspy.server.core.state import State
@@ -55,6 +58,9 @@ def _live_getters(state: State) -> dict[str, Callable[[Job], Any]]:
     return {
         "comment": lambda job: comment(state, job),
         "estimated": lambda job: estimates.get(job.id) or job.estimated,
+        "topjob": lambda job: state.explanations.is_top_job(job.id),
+        "resources_released": lambda job: _released_on_nodes(state, job) if job.state == "S" else None,
+        "resource_released_list": lambda job: _released_in_all(state, job) if job.state == "S" else None,
         "depend": lambda job: conditions.shown(state, job),
         "eligible_time": lambda job: job.eligible_time(now) if timed else None,
         "accrue_type": lambda job: _accrue_type(job) if timed else None,
@@ -122,6 +128,21 @@ def _subjob_counts(state: State, parent: Job) -> str:
     # PBS stops counting once the array has finished.
     expired = 0 if parent.finished else len(parent.array.indices) - queued - running - exiting
     return f"Queued:{queued} Running:{running} Exiting:{exiting} Expired:{expired}"
+
+
+def _released_on_nodes(state: State, job: Job) -> str | None:
+    """As in PBS, a suspended job shows what it has freed only at a site that restricts that."""
+    if not (job.run and state.server.restrict_res_to_release_on_suspend):
+        return None
+    return format_placement(freed_by_suspension(job.run.placement, state.server))
+
+
+def _released_in_all(state: State, job: Job) -> Resources | None:
+    server = state.server
+    if not server.restrict_res_to_release_on_suspend:
+        return None
+    used_up = {name: value for name, value in job.resources.items() if state.catalog[name].counted_on_server}
+    return {name: value for name, value in used_up.items() if server.frees_on_suspend(name)}
 
 
 def _accrue_type(job: Job) -> int:

@@ -25,6 +25,7 @@ class Explanations:
         self.groups: dict[int, CommentGroup] = {}
         self.group_of: dict[str, CommentGroup] = {}
         self.estimates: dict[str, Resources] = {}
+        self.former_top_jobs: dict[str, None] = {}
         self.refusals: dict[str, str] = {}  # why the server would not start a job that the scheduler chose
 
     def join(self, job_id: str, group: CommentGroup) -> None:
@@ -51,9 +52,19 @@ class Explanations:
         for (kind, job_id), old in before.items():
             if kind != "job" or not old:
                 continue
-            if job_id in self.group_of or job_id in self.estimates or job_id in self.refusals:
+            is_planned = job_id in self.estimates or job_id in self.former_top_jobs
+            if is_planned or job_id in self.group_of or job_id in self.refusals:
                 new = jobs.get(job_id)
                 if not new or (new.version, new.state) != (old.version, old.state):
                     self.leave_group(job_id)
-                    self.estimates.pop(job_id, None)
                     self.refusals.pop(job_id, None)
+                    self.former_top_jobs.pop(job_id, None)
+                    # How long a run will take holds until its end, and is not sent again.
+                    if not (new and new.run and "soft_walltime" in self.estimates.get(job_id, ())):
+                        self.estimates.pop(job_id, None)
+
+    def is_top_job(self, job_id: str) -> bool | None:
+        """None if it has not been one since it last changed."""
+        if "start_time" in self.estimates.get(job_id, ()):
+            return True
+        return False if job_id in self.former_top_jobs else None

@@ -36,6 +36,8 @@ def put(txn: Txn, job: Job) -> None:
         assert parent and parent.array
         pending = parent.array.pending - IndexSet.of(job.index)
         put(txn, replace(parent, array=replace(parent.array, pending=pending)))
+    if job.array and not has_something_waiting(job):
+        job = accruing(job, txn.now, False)
     # However often a transaction changes a job, it stores it once.
     is_repeated = ("job", job.id) in txn.before
     txn.count_work(min(_bulk(job), _RECORDS_PER_REPEAT) if is_repeated else _bulk(job))
@@ -48,6 +50,8 @@ def finish(txn: Txn, job: Job, substate: Substate, /, **changes: Any) -> Job:
         put(txn, job)
     job = accruing(conditions.in_full(txn.state, job), txn.now, False)
     job = replace(finished(job, substate, txn.now), modified=txn.now, **changes)
+    if job.run and "soft_walltime" in (estimate := txn.state.explanations.estimates.get(job.id, {})):
+        job = replace(job, estimated=estimate)
     txn.remove(job)
     txn.count_work(_bulk(job))
     if job.index is not None:
@@ -74,6 +78,11 @@ def accruing(job: Job, now: int, on: bool) -> Job:
     if on == (job.accruing_since is not None):
         return job
     return replace(job, accrued=job.eligible_time(now), accruing_since=now if on else None)
+
+
+def has_something_waiting(job: Job) -> bool:
+    """An array's eligible time is that of its subjobs without a record. The others count their own."""
+    return job.array is None or bool(job.array.pending)
 
 
 def follow_accrual_setting(txn: Txn, _: str, __: Accruing, job_id: str) -> None:
@@ -122,7 +131,7 @@ def _is_eligible(job: Job) -> bool:
 
 
 def _accrues(state: State, job: Job) -> bool:
-    return state.server.eligible_time_enable and _is_eligible(job)
+    return state.server.eligible_time_enable and _is_eligible(job) and has_something_waiting(job)
 
 
 def _waiting(txn: Txn, job: Job) -> Job:

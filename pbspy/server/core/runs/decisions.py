@@ -59,7 +59,7 @@ def accrue(txn: Txn, job_ids: Sequence[str]) -> None:
     for job_id in job_ids:
         job = state.jobs.get(job_id)
         group = state.explanations.group_of.get(job_id)
-        if job and group and not job.run:
+        if job and group and not job.run and lifecycle.has_something_waiting(job):
             with quarantine.contained(txn, "job", job_id):
                 if (changed := lifecycle.accruing(job, txn.now, not group.ineligible)) is not job:
                     txn.put(changed)
@@ -67,6 +67,8 @@ def accrue(txn: Txn, job_ids: Sequence[str]) -> None:
 
 def estimate(txn: Txn, message: Estimate) -> None:
     estimates = txn.state.explanations.estimates
+    if "start_time" in estimates.get(message.job_id, ()) and not message.values:
+        txn.set_item(txn.state.explanations.former_top_jobs, message.job_id, None)
     if message.values and message.job_id in txn.state.jobs:
         txn.set_item(estimates, message.job_id, message.values)
     else:
