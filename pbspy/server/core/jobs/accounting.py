@@ -3,13 +3,13 @@
 import re
 from collections.abc import Iterable
 
-from pbspy.model.chunks import Share, format_placement, sum_of
+from pbspy.model.chunks import format_placement, sum_of
 from pbspy.model.job import Job
 from pbspy.model.job_attributes import format_depend
 from pbspy.model.resources import by_name, format_resource
 from pbspy.model.run import Allocation, format_seats
 from pbspy.model.values import Resources
-from pbspy.server.core.indexes.placements import by_node
+from pbspy.server.core.indexes.placements import by_node, freed_by_suspension
 from pbspy.server.core.txn import Txn
 
 _NEEDS_QUOTES = re.compile(r"""[\s"';]""")
@@ -57,7 +57,7 @@ def suspended(txn: Txn, job: Job) -> None:
     assert job.run
     fields = resource_fields("resources_used", by_name(job.run.resources_used()))
     if txn.state.server.restrict_res_to_release_on_suspend:
-        freed = tuple(tuple(_freed(txn, share) for share in chunk) for chunk in job.run.placement)
+        freed = freed_by_suspension(job.run.placement, txn.state.server)
         fields.append(field("resources_released", format_placement(freed)))
     _write(txn, "z", job, fields)
 
@@ -87,12 +87,6 @@ def ended(txn: Txn, job: Job, kind: str, exit_status: int) -> None:
 
 def _write(txn: Txn, kind: str, job: Job, fields: Iterable[str]) -> None:
     txn.account(kind, job.id, " ".join(fields))
-
-
-def _freed(txn: Txn, share: Share) -> Share:
-    frees = txn.state.server.frees_on_suspend
-    freed = {name: value for name, value in share.resources.items() if frees(name)}
-    return Share(share.node, freed or {"ncpus": 0})
 
 
 def _who(txn: Txn, job: Job) -> list[str]:
