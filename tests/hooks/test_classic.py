@@ -3,6 +3,8 @@
 import getpass
 import json
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -271,3 +273,10 @@ def test_only_a_moms_hook_may_use_a_resource_that_is_not_defined(run):
 def test_the_conf_has_the_keys_that_scripts_take_for_granted(run):
     body = "print(pbs.pbs_conf['PBS_MOM_HOME'] or 'unset', pbs.get_pbs_conf()['PBS_TMPDIR'])"
     assert run(body).log == ["unset /var/tmp"]
+
+
+@pytest.mark.parametrize("imports", ["import pbs", "import pbs.v1._exc_types"])
+def test_a_program_may_import_the_module(imports, tmp_path):
+    code = f"{imports}; print(pbs.size('1gb') > 5, pbs.v1._exc_types.BadAttributeValueError.__name__)"
+    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("True BadAttributeValueError\n", "")
