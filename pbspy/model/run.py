@@ -82,6 +82,7 @@ class Seat(Record, frozen=True):
     ncpus: int
     ranks: int
     threads: int
+    alias: str = ""  # in `exec_host`, for a host whose only node has another name
 
 
 class Run(Record, frozen=True):
@@ -185,4 +186,4 @@ def _added(total: Value | None, value: Value) -> Value:
 
 def format_seats(seats: tuple[Seat, ...]) -> str:
     """As `exec_host`."""
-    return "+".join([f"{s.host}/{s.slot}" if s.ncpus == 1 else f"{s.host}/{s.slot}*{s.ncpus}" for s in seats])
+    return "+".join([f"{s.alias or s.host}/{s.slot}{'' if s.ncpus == 1 else f'*{s.ncpus}'}" for s in seats])

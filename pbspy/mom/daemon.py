@@ -317,7 +317,7 @@ class MomDaemon:
             self._unwanted.remove(run.id)
             raise CannotStart("pbs_mom was started with -r", Exit.RETRY)
         if run.stage is StageOnNode.RECORDED:
-            await guards.check_owner(self._context.config, run.job.user)
+            await guards.check_owner(self._context.config, run.job)
             await self._outlast_end_hooks()
             await assign_gpus(run, self.runs.values())
             await events.begin(run)

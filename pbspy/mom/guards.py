@@ -1,13 +1,18 @@
 """The directives that keep work off a node: `$max_load` and `$reject_root_scripts`."""
 
 import asyncio
+import logging
 import pwd
 from collections.abc import Sequence
 
 from pbspy.model.hook import Hook
+from pbspy.model.job import Job
 from pbspy.model.run import Exit
+from pbspy.model.wait_reason import refused_by_server
 from pbspy.mom.config import MomConfig
 from pbspy.mom.supervisor.account import CannotStart, NodeFault
+
+log = logging.getLogger(__name__)
 
 
 def is_busy(config: MomConfig, load: float, was_busy: bool) -> bool:
@@ -18,15 +23,17 @@ def is_busy(config: MomConfig, load: float, was_busy: bool) -> bool:
     return load >= (min(bounds) if was_busy else bounds[0])
 
 
-async def check_owner(config: MomConfig, user: str) -> None:
+async def check_owner(config: MomConfig, job: Job) -> None:
     if not config.reject_root_scripts:
         return
     try:
-        account = await asyncio.to_thread(pwd.getpwnam, user)
+        account = await asyncio.to_thread(pwd.getpwnam, job.user)
     except KeyError:
-        raise NodeFault(f"this node knows no user {user}") from None
+        raise NodeFault(f"this node knows no user {job.user}") from None
     if account.pw_uid == 0:
-        raise CannotStart("this node runs no jobs as root ($reject_root_scripts)", Exit.RETRY, "job")
+        log.warning("refused, because $reject_root_scripts is set", extra={"job": job.id})
+        # Like a hook's refusal, it is the site's own decision, and says nothing against the node.
+        raise CannotStart(refused_by_server("Execution server rejected request").text, Exit.RETRY, "hook")
 
 
 def hooks_to_use(config: MomConfig, offered: Sequence[Hook], installed: Sequence[Hook]) -> tuple[Hook, ...]:

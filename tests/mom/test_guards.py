@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 
 import pytest
 
@@ -11,6 +12,7 @@ from pbspy.model.record import replace
 from pbspy.model.run import Exit, Phase
 from pbspy.mom import guards
 from pbspy.mom.config import MomConfig
+from tests.support.cluster import SCRIPTS
 from tests.support.machine import unavailable
 from tests.support.waiting import alive, until
 
@@ -39,8 +41,19 @@ def test_reject_root_scripts_keeps_roots_job_from_starting(bare_rig):
     bare_rig.private("config", "$reject_root_scripts True\n")
     bare_rig.start_mom()
     _, report = bare_rig.run(": > ran")
-    assert report.exit_status == Exit.RETRY and "$reject_root_scripts" in report.note
+    assert report.exit_status == Exit.RETRY and "$reject_root_scripts" in bare_rig.log()
     assert not (bare_rig.work / "ran").exists()
+
+
+def test_attach_allow_false_refuses_pbs_attach(bare_rig):
+    bare_rig.private("config", "$attach_allow false\n")
+    bare_rig.start_mom()
+    job = bare_rig.start("echo $PBS_MOMPORT > port.new; mv port.new port; exec sleep 1000")
+    until((bare_rig.work / "port").exists)
+    port = (bare_rig.work / "port").read_text().strip()
+    attach = [SCRIPTS / "pbs_attach", "-m", port, "-j", job.id, "touch", bare_rig.work / "attached"]
+    assert "tm_attach" in subprocess.run(attach, capture_output=True, text=True).stderr
+    assert not (bare_rig.work / "attached").exists()
 
 
 def test_suspendsig_replaces_stop_and_continue(bare_rig):

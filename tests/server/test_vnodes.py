@@ -9,7 +9,7 @@ from pbspy.model.values import parse_size
 from pbspy.server.core.runs import reconcile
 from pbspy.server.core.site import nodes, vnodes
 from pbspy.server.status.site_view import node_state
-from tests.server.sim import ROOT, changes, refusal
+from tests.server.sim import ROOT, Mom, changes, refusal
 
 MACHINE = {"arch": "linux", "mem": parse_size("8gb"), "ncpus": 8}
 NCPUS = "resources_available.ncpus"
@@ -98,6 +98,10 @@ def test_a_moms_only_node_gets_the_machines_resources_under_any_name(site):
     site.apply(nodes.create_node, ROOT, "10.0.0.7", changes("Mom=lone"))
     hello(site, {}, "lone")
     assert shown(site, "10.0.0.7") == [("free", 8)]
+    site.moms["lone"] = Mom(site, "lone")
+    job = site.submit()
+    site.start(job, "10.0.0.7")
+    assert site.shown(job)["exec_host"] == "10.0.0.7/0"
 
 
 def test_a_busy_node_starts_nothing_but_stays_in_service(site):

@@ -26,7 +26,7 @@ def job_as_shown(job: Job, call: Call) -> Iterator[Change]:
         yield "job_state", "", "E", SET
         yield "substate", "", str(_RERUN if call.last_run else _EXITED), SET
     elif event in MOM_EVENTS and job.run:
-        seats = tuple(replace(seat, host=f"{seat.host}:{_MOM_PORT}") for seat in job.run.seats)
+        seats = tuple(replace(seat, host=f"{seat.host}:{_MOM_PORT}", alias="") for seat in job.run.seats)
         yield "exec_host2", "", format_seats(seats), SET
 
 

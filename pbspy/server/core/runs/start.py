@@ -173,5 +173,7 @@ def _seats(state: State, groups: list[Group]) -> tuple[Seat, ...]:
         ranks = int(amount(chunk.resources.get("mpiprocs", 1)))
         threads = int(amount(chunk.resources.get("ompthreads", ncpus)))
         slots = islice(free_slots[host], repeats)
-        seats += [Seat(host, node.mom, slot, ncpus, ranks, threads) for slot in slots]
+        is_renamed = node.name != node.mom and len(state.nodes_of_mom[node.mom]) == 1
+        alias = node.name if is_renamed and host == node.mom.partition(".")[0] else ""
+        seats += [Seat(host, node.mom, slot, ncpus, ranks, threads, alias) for slot in slots]
     return tuple(seats)
