@@ -43,6 +43,8 @@ def test_a_site_is_saved_with_its_keys_and_its_conf_from_outside_the_home(cluste
     (cluster.home / "trust").mkdir(0o700)
     (cluster.home / "trust/key").touch(0o600)
     of_the_node = {"mom_priv/prologue": 0o755, "mom_priv/epilogue": 0o700, "pbs_environment": 0o600}
+    (cluster.home / "mom_priv/config.d").mkdir()
+    of_the_node["mom_priv/config.d/vnodes"] = 0o600
     for name, mode in of_the_node.items():
         (cluster.home / name).touch(mode)
     conf = (cluster.home / "pbs.conf").rename(cluster.work / "pbs.conf")

@@ -44,7 +44,9 @@ def _copy_files(source: Home, target: Home) -> None:
     shutil.copy2(_conf_file(source), target.conf_file)
     moms = [source.path / "mom_priv", *source.path.glob("nodes/*/mom_priv")]
     paths = [source.server_priv, source.path / "sched_priv", source.path / "trust", source.settings_file]
-    paths += [mom / name for mom in moms for name in ("config", "plugins", "prologue", "epilogue")]
+    paths += [
+        mom / name for mom in moms for name in ("config", "config.d", "plugins", "prologue", "epilogue")
+    ]
     paths += [mom.with_name("pbs_environment") for mom in moms]
     for path in filter(Path.exists, paths):
         copy = target.path / path.relative_to(source.path)
