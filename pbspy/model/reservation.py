@@ -133,6 +133,7 @@ class Reservation(Record, frozen=True, kw_only=True):
     modified: int = 0
 
     alteration: Alteration | None = None
+    revised: bool = False  # it was altered while it was unconfirmed
     capped: bool = False  # the request or the alteration is a user's, whom the server's caps bind
     give_up_at: int | None = None  # on the request or the alteration, if it is undecided by then
     refusals: int = 0  # how often the server has turned down the scheduler's proposal for it

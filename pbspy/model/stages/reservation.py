@@ -47,7 +47,7 @@ def reservation_state(reservation: Reservation) -> tuple[Status, Status]:
     """The state and substate that PBS shows."""
     stage = reservation_stage(reservation)
     if stage is ReservationStage.UNCONFIRMED:
-        return Status.UNCONFIRMED, Status.UNCONFIRMED
+        return Status.BEING_ALTERED if reservation.revised else Status.UNCONFIRMED, Status.UNCONFIRMED
     if stage is ReservationStage.OVER:
         return Status.BEING_DELETED, Status.BEING_DELETED
     if reservation.alteration:

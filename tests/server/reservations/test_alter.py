@@ -108,6 +108,7 @@ def test_an_unconfirmed_request_is_changed_at_once_and_decided_as_a_whole(site):
     stale = site.decisions()
     site.ralter(name, start=300, select="2:ncpus=4", interactive=5, decide=False)
     site.act_on(stale)
+    assert (site.rstat(name)["reserve_state"], site.rstat(name)["reserve_substate"]) == ("11", "1")
     site.schedule()
     shown = site.rstat(name)
     assert (shown["reserve_duration"], shown["interactive"], site.nodes_of(name)) == ("360", "5", ["n1+n2"])

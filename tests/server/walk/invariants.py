@@ -143,6 +143,19 @@ def _use_of(state, job, start, end):
     return Use(job.id, start, end, placement, sharing, resources)
 
 
+def _borrowed(reservation, use):
+    """The part of a job's use that its reservation does not name."""
+    named = {name for chunk in reservation.extent.chunks for name in chunk.resources}
+    placement = tuple(
+        tuple(
+            type(share)(share.node, {n: v for n, v in share.resources.items() if n not in named})
+            for share in chunk
+        )
+        for chunk in use.placement
+    )
+    return use._replace(placement=placement, sharing=None, resources={})
+
+
 def _nodes(state, use):
     return {share.node for chunk in use.placement for share in chunk if share.node in state.nodes}
 
@@ -194,11 +207,13 @@ def _overbooked(world):
         return set()
     running = []
     for job in state.jobs.values():
-        if job.run and job.run.holds_nodes and job.state != "E" and not state.queues[job.queue].reservation:
+        if job.run and job.run.holds_nodes and job.state != "E":
             left = (ENDLESS if job.walltime is None else job.walltime) - world.time_run[job.run_id]
             # A job that is suspended keeps some resources for as long as nobody resumes it.
             if not job.run.suspended_by:
-                running.append(_use_of(state, job, now, now + left - START_SLACK))
+                use = _use_of(state, job, now, now + left - START_SLACK)
+                owner = state.queues[job.queue].reservation
+                running.append(_borrowed(state.reservations[owner], use) if owner else use)
     found = set()
     for moment in {use.start for use in booked}:
         present = [use for use in booked + running if use.start <= moment < use.end]

@@ -91,6 +91,7 @@ def _revise(txn: Txn, request: Reservation, change: Alteration) -> Reservation:
         schedule=request.schedule.with_first(Occurrence(change.start, change.end)),
         extent=change.extent,
         terms=TERMS.apply(request.terms, change.changes, Role.MANAGER, txn.state.catalog),
+        revised=True,
         refusals=0,
         modified=txn.now,
     )
