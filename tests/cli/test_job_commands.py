@@ -201,6 +201,7 @@ def test_a_list_of_nodes_that_cannot_be_read_names_no_node(site):
     assert (done.returncode, done.stderr) == (2, "qrun: Unknown node  '(a)+(b)'\n")
 
 
-def test_qselect_refuses_a_name_that_no_queue_can_have(site):
+def test_qselect_refuses_a_name_that_no_queue_or_user_can_have(site):
     done = site.run("qselect", "-q", "q" * 16, check=False)
     assert (done.returncode, done.stderr) == (2, f"qselect: illegally formed destination: {'q' * 16}\n")
+    assert site.run("qselect", "-u", "u" * 257, check=False).stderr.startswith("qselect: illegal -u value\n")

@@ -48,6 +48,7 @@ _TIMES = {
     "t": "estimated.start_time",
 }
 _MAX_QUEUE_NAME = 15
+_MAX_USER_OR_HOST = 256
 _STATES = "BEFHMQRSTUWX"
 
 
@@ -57,6 +58,13 @@ def _states(text: str) -> str:
     return text
 
 
+def _users(text: str) -> str:
+    users = lists.split_commas(text)
+    if any(len(part) > _MAX_USER_OR_HOST for user in users for part in user.split("@")):
+        raise ValueError(f"the name of a user or a host has at most {_MAX_USER_OR_HOST} characters")
+    return ",".join(users)
+
+
 _EQUALITIES: dict[str, tuple[str, Callable[[str], str]]] = {
     "A": ("Account_Name", str),
     "h": ("Hold_Types", job_options.hold_types),
@@ -64,7 +72,7 @@ _EQUALITIES: dict[str, tuple[str, Callable[[str], str]]] = {
     "P": ("project", str),
     "r": ("Rerunable", job_options.rerunnable),
     "s": ("job_state", _states),
-    "u": ("User_List", lambda text: ",".join(lists.split_commas(text))),
+    "u": ("User_List", _users),
 }
 
 
