@@ -209,3 +209,13 @@ def test_a_job_that_is_to_come_before_a_finished_one_is_deleted_at_once(site, ki
     job = site.job(site.submit(f"depend={kind}:{finished}"))
     assert job.state == "F" and "Finished job did not satisfy dependency" in job.comment
     assert refusal(site.alter, site.submit(), f"depend={kind}:{finished}").code == errors.BAD_DEPENDENCY
+
+
+@pytest.mark.parametrize("kind", ["after", "afterok", "afternotok", "afterany"])
+def test_deleting_the_middle_of_a_chain_deletes_the_rest(site, kind):
+    first = site.submit()
+    middle = site.submit(f"depend=afterany:{first}")
+    last = site.submit(f"depend={kind}:{middle}")
+    site.start(first)
+    site.delete(middle)
+    assert [site.job(each).state for each in (first, middle, last)] == ["R", "F", "F"]

@@ -12,7 +12,8 @@ class Fate(Enum):
     SUCCEEDED = auto()
     FAILED = auto()
     NEVER_RAN = auto()
-    DROPPED = auto()  # a condition of its own failed. As in PBS, it takes all its dependants with it
+    # A condition of its own failed, or held it when it was deleted. As in PBS, its dependants all go too.
+    DROPPED = auto()
 
 
 OVER = (Fate.SUCCEEDED, Fate.FAILED, Fate.NEVER_RAN, Fate.DROPPED)
@@ -41,6 +42,8 @@ def fate_of(state: State, whole: Job, index: int | None = None) -> Fate:
     if not whole.finished:
         return Fate.RUNNING if whole.run or began else Fate.WAITING
     if whole.aborted_for == "dependency" and not began:
+        return Fate.DROPPED
+    if whole.deleted_by and whole.dependent and not (whole.attempts or began):
         return Fate.DROPPED
     if whole.aborted_for == "runone" or not (whole.attempts or began):
         return Fate.NEVER_RAN
@@ -77,4 +80,5 @@ def outline(job: Job) -> Job:
         exit_status=job.exit_status,
         deleted_by=job.deleted_by,
         aborted_for=job.aborted_for,
+        dependent=job.dependent,
     )
