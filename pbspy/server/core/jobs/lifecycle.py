@@ -63,10 +63,10 @@ def finish(txn: Txn, job: Job, substate: Substate, /, **changes: Any) -> Job:
 
 def finish_unrun(txn: Txn, job: Job) -> None:
     """End a waiting job that somebody has deleted, or the server has."""
-    if job.deleted_by:
-        what = "Job" if job.index is None else "Subjob finished:"
-        finish(txn, job, Substate.TERMINATED, comment=f"{what} deleted by {job.deleted_by}")
-    elif job.aborted_for in ("dependency", "runone"):
+    if job.deleted_by and job.index is not None:
+        # PBS gives a comment to a subjob, and none to any other job.
+        finish(txn, job, Substate.TERMINATED, comment=f"Subjob finished: deleted by {job.deleted_by}")
+    elif not job.deleted_by and job.aborted_for in ("dependency", "runone"):
         # PBS calls such a job finished, not terminated.
         finish(txn, job, Substate.FINISHED)
     else:
