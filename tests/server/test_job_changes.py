@@ -2,6 +2,7 @@
 
 from pbspy.ifl import errors
 from pbspy.server.core.jobs import route
+from pbspy.server.core.site import manage
 from tests.server.sim import ALICE, ROOT, refusal
 from tests.server.test_dependencies import ARRAY, sub
 
@@ -62,3 +63,13 @@ def test_only_an_operator_lowers_the_count_of_runs(site):
     assert refusal(site.alter, job, "run_count=0").code == errors.UNAUTHORIZED
     site.alter(job, "run_count=0", by=ROOT)
     assert site.job(job).run_count == 0
+
+
+def test_a_queue_without_a_type_can_get_one_after_a_job_was_moved_into_it(site):
+    site.apply(manage.create_queue, ROOT, "new", [])
+    job = site.submit()
+    site.apply(route.move, ROOT, job, "new")
+    assert refusal(site.set_queue, "new", "queue_type=route").code == errors.BUSY
+    site.set_queue("new", "queue_type=execution", "started=true")
+    site.start(job)
+    assert site.job(job).state == "R"

@@ -211,7 +211,9 @@ class Walk:
         world.set_server("scheduling=true")
         for queue in [queue for queue in state.queues.values() if not queue.reservation]:
             unset(manage.set_queue, [*commands.RULES, "max_queuable"], queue.name)
-            if queue.kind and (queue.route_destinations or not queue.routes):
+            if not queue.kind:
+                world.set_queue(queue.name, "queue_type=execution")
+            if queue.route_destinations or not queue.routes:
                 world.set_queue(queue.name, "enabled=true", "started=true")
         for name in list(state.nodes):
             unset(nodes.set_nodes, ["max_running", "no_multinode_jobs"], name)

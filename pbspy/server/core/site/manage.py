@@ -128,7 +128,9 @@ def set_queue(txn: Txn, caller: Caller, name: str, changes: Sequence[Change]) ->
             raise PbsError(
                 errors.QUEUE_INCOMPLETE, hint="set queue_type first, and route_destinations for a route"
             )
-        if queue.kind != old.kind and state.census[old.name].total():
+        # A manager can move a job into a queue that has no type yet. It waits there as in an execution queue.
+        gets_its_type = not old.kind and queue.kind == "Execution"
+        if queue.kind != old.kind and not gets_its_type and state.census[old.name].total():
             raise PbsError(errors.BUSY, hint="a queue that has jobs cannot change its type")
         if queue.kind == "Execution" and queue.route_destinations:
             raise PbsError(errors.WRONG_QUEUE_TYPE).about("route_destinations")
