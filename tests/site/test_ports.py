@@ -7,9 +7,9 @@ from tests.support.waiting import until
 CLAIM = """
 import os, socket
 from pbspy.ifl import authenticate, connect, connection, load_conf, protocol
-from pbspy.ifl.channel import Channel
+from pbspy.ifl.channel import PacketChannel
 def open_tcp(host, port, timeout):
-    return Channel(socket.create_connection(("{head}", port), 60, ("{source}", 0)))
+    return PacketChannel(socket.create_connection(("{head}", port), 60, ("{source}", 0)))
 def vouch(channel, user, conf):
     authenticate.vouch(channel.socket.getpeername(), channel.socket.getsockname(), user)
 connection.open_tcp, connection.user_name, authenticate.authenticate = open_tcp, lambda: "{user}", vouch

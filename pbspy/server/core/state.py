@@ -4,6 +4,7 @@ import heapq
 from collections import Counter, defaultdict, deque
 from typing import Any
 
+from pbspy.ifl.hosts import short_name
 from pbspy.model.hook import Hook
 from pbspy.model.job import Job
 from pbspy.model.member import Member
@@ -139,6 +140,10 @@ class State:
     def is_own_host(self, host: str) -> bool:
         """Exact, because rights depend on it: another domain may have a host of the same short name."""
         return host == self.server.name or host in self.server_hosts
+
+    def goes_by(self, server: str) -> bool:
+        """Whether SERVER[:PORT] in an id or a destination means this server. It grants no right."""
+        return short_name(server.partition(":")[0]) in (short_name(self.server.name), "localhost")
 
     def quarantine_of(self, kind: str, key: str) -> Quarantine | None:
         return self.quarantined.get(f"{kind} {key}") if self.quarantined else None

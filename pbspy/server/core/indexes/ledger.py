@@ -19,7 +19,7 @@ _HOST = attrgetter("host")
 _SLOT = attrgetter("slot")
 
 
-class HeldResources(NamedTuple):
+class Allotment(NamedTuple):
     queue: str
     array: int | None  # the number of a subjob's
     placement: Placement
@@ -34,7 +34,7 @@ class HeldResources(NamedTuple):
     whole_hosts: tuple[str, ...]
 
 
-def claim_of(job: Job, nodes: Mapping[str, Node], catalog: Catalog, server: Server) -> HeldResources:
+def claim_of(job: Job, nodes: Mapping[str, Node], catalog: Catalog, server: Server) -> Allotment:
     """What the job's run takes, or keeps while suspended."""
     run = job.run
     assert run
@@ -51,7 +51,7 @@ def claim_of(job: Job, nodes: Mapping[str, Node], catalog: Catalog, server: Serv
         on_server = _kept(on_server, server)
     used = [] if run.suspended_by else [nodes[name] for name in on_nodes]
     levels = [(node, node.is_exclusive_for(job.place.sharing)) for node in used]
-    return HeldResources(
+    return Allotment(
         job.queue,
         None if job.index is None else job.number,
         run.placement,
@@ -72,7 +72,7 @@ def _kept(resources: Resources, server: Server) -> Resources:
 
 class Ledger:
     def __init__(self) -> None:
-        self.claims: dict[str, HeldResources] = {}
+        self.claims: dict[str, Allotment] = {}
         self.suspended: dict[str, None] = {}
         self.subjobs: Counter[int] = Counter()  # how many have a claim, by the array's number
         self.on_server: Resources = {}
@@ -97,7 +97,7 @@ class Ledger:
                 return
         self.enter(job_id, claim_of(job, nodes, catalog, server) if job and run else None)
 
-    def enter(self, job_id: str, claim: HeldResources | None) -> None:
+    def enter(self, job_id: str, claim: Allotment | None) -> None:
         """In place of the one that the job had."""
         if job_id in self.claims:
             self.suspended.pop(job_id, None)
@@ -112,7 +112,7 @@ class Ledger:
         for totals in (self.on_server, *self.in_queue.values(), *self.on_node.values()):
             totals.pop(name, None)
 
-    def _book(self, job_id: str, claim: HeldResources, sign: int) -> None:
+    def _book(self, job_id: str, claim: Allotment, sign: int) -> None:
         _add(self.on_server, claim.on_server, sign)
         _add(self.in_queue[claim.queue], claim.on_server, sign)
         for node, resources in claim.on_nodes.items():

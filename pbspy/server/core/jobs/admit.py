@@ -32,7 +32,7 @@ class _QueuedLimit(NamedTuple):
 
 def require_this_server(state: State, destination: str) -> None:
     server = destination.partition("@")[2]
-    if server and server.partition(":")[0].partition(".")[0] not in (state.server.name, "localhost"):
+    if server and not state.goes_by(server):
         raise PbsError(errors.UNSUPPORTED, f"Jobs cannot be sent to another server: {server}")
 
 

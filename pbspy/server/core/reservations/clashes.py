@@ -12,7 +12,7 @@ from pbspy.model.job import Job
 from pbspy.model.node import Node
 from pbspy.model.reservation import ENDLESS, Reservation
 from pbspy.model.values import Resources, amount
-from pbspy.server.core.indexes.ledger import HeldResources
+from pbspy.server.core.indexes.ledger import Allotment
 from pbspy.server.core.indexes.reservations import Footprint, on_server
 from pbspy.server.core.indexes.room import ROUNDING, room_beside
 from pbspy.server.core.reservations.spans import Span, first_excess, within
@@ -48,7 +48,7 @@ def check(state: State, now: int, old: Reservation, new: Reservation) -> None:
             Calendar(state, now, new.owner, own, upcoming).require_free(wish)
 
 
-def check_job(state: State, now: int, job: Job, claim: HeldResources, since: int | None = None) -> None:
+def check_job(state: State, now: int, job: Job, claim: Allotment, since: int | None = None) -> None:
     """A job that starts, resumes or gets more time `since` a moment must not reach into a booking."""
     if not state.reserved.booked_on:
         return

@@ -12,7 +12,7 @@ from pbspy.model.reservation import Reservation
 from pbspy.model.stages.reservation import ReservationStage, reservation_stage
 from pbspy.model.values import Resources, amount
 from pbspy.server.core.access import Caller, the_server
-from pbspy.server.core.indexes.ledger import HeldResources
+from pbspy.server.core.indexes.ledger import Allotment
 from pbspy.server.core.indexes.reservations import Hold
 from pbspy.server.core.jobs import delete, lifecycle
 from pbspy.server.core.quarantine import contained
@@ -103,7 +103,7 @@ def _may_last(state: State, now: int, job: Job, walltime: int) -> bool:
 
 
 def _in_the_way(
-    state: State, hold: Hold, claim: HeldResources, freed: Counter[tuple[str, str]]
+    state: State, hold: Hold, claim: Allotment, freed: Counter[tuple[str, str]]
 ) -> Iterator[tuple[tuple[str, str], float]]:
     """What the claim has of resources that are overbooked, by node and name. The server's node is ""."""
 

@@ -29,7 +29,7 @@ FIRST_RETRY_TIME = 60
 def find(state: State, text: str) -> Reservation:
     """The id may lack the server's name, or have a longer form of it."""
     name, _, server = text.partition("@")[0].partition(".")
-    ours = server.partition(":")[0].partition(".")[0] in ("", state.server.name.partition(".")[0])
+    ours = not server or state.goes_by(server)
     if ours and (reservation := state.reservations.get(f"{name}.{state.server.name}")):
         return reservation
     raise PbsError(errors.UNKNOWN_RESERVATION)

@@ -12,7 +12,7 @@ from pbspy.model.node import Node
 from pbspy.model.reservation import Reservation
 from pbspy.model.site import Queue
 from pbspy.model.values import Resources, amount, plus
-from pbspy.server.core.indexes.ledger import HeldResources
+from pbspy.server.core.indexes.ledger import Allotment
 from pbspy.server.core.indexes.room import first_lacking
 from pbspy.server.core.state import State
 
@@ -64,7 +64,7 @@ def check_sharing(state: State, job: Job, queue: Queue) -> None:
         raise PbsError(errors.RESERVATION_MISMATCH, hint=hint).about("Resource_List.place")
 
 
-def check_start(state: State, job: Job, claim: HeldResources) -> None:
+def check_start(state: State, job: Job, claim: Allotment) -> None:
     """Jobs inside a reservation keep to its share of what it names, and all others off it."""
     kept = state.ledger.claims.get(job.id)  # by a suspended job
     if state.queues[job.queue].reservation:
@@ -90,7 +90,7 @@ def takes_time_left(state: State, job: Job) -> bool:
     return "min_walltime" not in job.resources and ("walltime" not in job.resources or given)
 
 
-def _check_inside(state: State, claim: HeldResources, kept: HeldResources | None) -> None:
+def _check_inside(state: State, claim: Allotment, kept: Allotment | None) -> None:
     queue = claim.queue
     hold = state.reserved.holds.get(claim.queue)
     if hold is None:
@@ -114,7 +114,7 @@ def _check_inside(state: State, claim: HeldResources, kept: HeldResources | None
         raise _unavailable(f"reservation {queue} has too little {lacking} free")
 
 
-def _check_outside(state: State, claim: HeldResources, kept: HeldResources | None) -> None:
+def _check_outside(state: State, claim: Allotment, kept: Allotment | None) -> None:
     index = state.reserved
     whole_nodes = set(claim.whole_nodes)
     whole_hosts = set(claim.whole_hosts)

@@ -14,7 +14,7 @@ from pbspy.model.run import Phase, Run, Seat
 from pbspy.model.stages.job import with_run
 from pbspy.model.stages.run import awaiting_provisioning
 from pbspy.model.values import Resources, amount
-from pbspy.server.core.indexes.ledger import HeldResources, claim_of
+from pbspy.server.core.indexes.ledger import Allotment, claim_of
 from pbspy.server.core.indexes.placements import abridged, compact, matched
 from pbspy.server.core.indexes.room import first_lacking
 from pbspy.server.core.jobs import accounting, arrays, lifecycle
@@ -106,7 +106,7 @@ def check_fits(state: State, now: int, job: Job, *, in_maintenance: bool = False
     clashes.check_job(state, now, job, claim)
 
 
-def _check_ledger(state: State, job: Job, claim: HeldResources, in_maintenance: bool) -> None:
+def _check_ledger(state: State, job: Job, claim: Allotment, in_maintenance: bool) -> None:
     """A node is not asked for what it does not define."""
     ledger = state.ledger
     kept = ledger.claims.get(job.id)  # by a suspended job
