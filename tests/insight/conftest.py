@@ -15,7 +15,7 @@ _CHANGING = ("server_state", "state_count", "total_jobs", "resources_assigned", 
 _BACK_IN_SERVICE = ("set", "state=free"), ("unset", "comment")
 
 
-class Desk:
+class Submitter:
     """A user and manager of three nodes with 4 cpus each. The cluster is put back after each test."""
 
     def __init__(self, cluster):
@@ -127,6 +127,6 @@ def shared(make_module_cluster):
 
 
 @pytest.fixture
-def desk(shared):
-    yield (desk := Desk(shared))
-    desk.clear()
+def submitter(shared):
+    yield (submitter := Submitter(shared))
+    submitter.clear()

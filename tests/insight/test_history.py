@@ -13,14 +13,14 @@ from pbspy.insight.text import Table, printable, size, span
 from tests.support.waiting import until
 
 
-def ids(desk, *options):
-    return [row["id"] for row in desk.json("history", *options)]
+def ids(submitter, *options):
+    return [row["id"] for row in submitter.json("history", *options)]
 
 
-def on_a_terminal(desk, *argv, until_shown, then_type=b""):
+def on_a_terminal(submitter, *argv, until_shown, then_type=b""):
     """What the command shows."""
     terminal, device = os.openpty()
-    env = desk.cluster.env | {"TERM": "xterm", "NO_COLOR": "", "LINES": "12"}
+    env = submitter.cluster.env | {"TERM": "xterm", "NO_COLOR": "", "LINES": "12"}
     with subprocess.Popen(["pbspy", *argv], stdin=device, stdout=device, stderr=device, env=env) as process:
         screen = b""
         while until_shown not in screen:
@@ -32,15 +32,20 @@ def on_a_terminal(desk, *argv, until_shown, then_type=b""):
     return screen
 
 
-def test_filters_and_typed_values(desk):
-    good = desk.finish("-P lab -l ncpus=2,mem=1gb,walltime=600")
-    bad = desk.finish("-P lab", "exit 3")
-    desk.run("qdel", dropped := desk.submit("-P lab -h"))
-    assert ids(desk, "-P", "lab", "--since", "7D") == [dropped, bad, good]
-    assert ids(desk, "-P", "lab", "--failed") == [dropped, bad]
-    assert ids(desk, "-P", "lab", "-q", "workq", "-n", "1") == [dropped]
-    assert ids(desk, "--until", "1h") == ids(desk, "-u", "no one") == ids(desk, "--since", "2999-01-01") == []
-    [row] = desk.json("history", good)
+def test_filters_and_typed_values(submitter):
+    good = submitter.finish("-P lab -l ncpus=2,mem=1gb,walltime=600")
+    bad = submitter.finish("-P lab", "exit 3")
+    submitter.run("qdel", dropped := submitter.submit("-P lab -h"))
+    assert ids(submitter, "-P", "lab", "--since", "7D") == [dropped, bad, good]
+    assert ids(submitter, "-P", "lab", "--failed") == [dropped, bad]
+    assert ids(submitter, "-P", "lab", "-q", "workq", "-n", "1") == [dropped]
+    assert (
+        ids(submitter, "--until", "1h")
+        == ids(submitter, "-u", "no one")
+        == ids(submitter, "--since", "2999-01-01")
+        == []
+    )
+    [row] = submitter.json("history", good)
     wanted = {
         "ncpus": 2,
         "mem_requested": 1 << 30,
@@ -49,8 +54,8 @@ def test_filters_and_typed_values(desk):
         "result": "ok",
     }
     assert row.items() >= wanted.items()
-    assert desk.json("history", bad, "-o", "ID, result") == [{"id": bad, "result": "exit 3"}]
-    [total] = desk.json("history", "-P", "lab", "--totals", "project")
+    assert submitter.json("history", bad, "-o", "ID, result") == [{"id": bad, "result": "exit 3"}]
+    [total] = submitter.json("history", "-P", "lab", "--totals", "project")
     assert (total["project"], total["jobs"], total["failed"]) == ("lab", 3, 2)
 
 
@@ -61,57 +66,64 @@ def test_totals_compare_what_was_used_with_what_was_asked_for():
     assert (total["cpu_hours"], total["gpu_hours"], total["cpu_use"], total["mem_use"]) == (8, 2, 0.5, 0.25)
 
 
-def test_an_array_s_failures_are_listed_and_run_again(desk):
+def test_an_array_s_failures_are_listed_and_run_again(submitter):
     script = '#PBS -J 1-5\n#PBS -l walltime=90\necho "$1 $WORD"\n'
     script += "[ -e $PBS_O_WORKDIR/mended ] || exit $((PBS_ARRAY_INDEX % 2 ? 0 : PBS_ARRAY_INDEX))\n"
-    (desk.cluster.work / "sweep").write_text(script)
-    desk.cluster.wait_for(
-        array := desk.run("qsub", "-v", "WORD='a,b'", "-e", "err.$PBS_JOBID", "sweep", "first").stdout.strip()
+    (submitter.cluster.work / "sweep").write_text(script)
+    submitter.cluster.wait_for(
+        array := submitter.run(
+            "qsub", "-v", "WORD='a,b'", "-e", "err.$PBS_JOBID", "sweep", "first"
+        ).stdout.strip()
     )
-    assert [row["result"] for row in desk.json("history", array)] == [
+    assert [row["result"] for row in submitter.json("history", array)] == [
         "3 ok, 2 failed: [2,4]",
         "exit 2",
         "exit 4",
     ]
-    assert len(ids(desk, "--subjobs", "--failed", "-n", "2")) == 2
-    (desk.cluster.work / "mended").touch()
-    again = desk.json("retry", array)
+    assert len(ids(submitter, "--subjobs", "--failed", "-n", "2")) == 2
+    (submitter.cluster.work / "mended").touch()
+    again = submitter.json("retry", array)
     assert (again["retries"], again["indices"]) == (array, "2,4")
-    assert desk.run("pbspy", "wait", again["job"]).returncode == 0
+    assert submitter.run("pbspy", "wait", again["job"]).returncode == 0
     subjob, number = again["job"].replace("[]", "[4]"), again["job"].partition("[")[0]
-    assert (desk.cluster.work / f"sweep.o{number}.4").read_text() == "first a,b\n"
-    assert (desk.cluster.work / f"err.{subjob}").exists()
-    assert desk.json("history", subjob)[0]["walltime_requested"] == 90
-    assert "has failed" in desk.run("pbspy", "retry", again["job"], check=False).stderr
-    one = desk.json("retry", array.replace("[]", "[2]"))
-    desk.run("pbspy", "wait", one["job"])
-    assert (desk.cluster.work / f"sweep.o{one['job'].partition('[')[0]}.2").exists()
+    assert (submitter.cluster.work / f"sweep.o{number}.4").read_text() == "first a,b\n"
+    assert (submitter.cluster.work / f"err.{subjob}").exists()
+    assert submitter.json("history", subjob)[0]["walltime_requested"] == 90
+    assert "has failed" in submitter.run("pbspy", "retry", again["job"], check=False).stderr
+    one = submitter.json("retry", array.replace("[]", "[2]"))
+    submitter.run("pbspy", "wait", one["job"])
+    assert (submitter.cluster.work / f"sweep.o{one['job'].partition('[')[0]}.2").exists()
 
 
-def test_only_the_owner_may_repeat_a_job_and_only_a_failed_one(desk):
-    bad = desk.finish(script="exit 7")
+def test_only_the_owner_may_repeat_a_job_and_only_a_failed_one(submitter):
+    bad = submitter.finish(script="exit 7")
     assert (
-        desk.run("pbspy", "wait", desk.run("pbspy", "retry", bad).stdout.strip(), check=False).returncode == 7
+        submitter.run(
+            "pbspy", "wait", submitter.run("pbspy", "retry", bad).stdout.strip(), check=False
+        ).returncode
+        == 7
     )
-    assert "succeeded" in desk.run("pbspy", "retry", desk.finish(), check=False).stderr
-    assert "belongs to" in desk.as_stranger("resubmission", job=bad)
+    assert "succeeded" in submitter.run("pbspy", "retry", submitter.finish(), check=False).stderr
+    assert "belongs to" in submitter.as_stranger("resubmission", job=bad)
 
 
-def test_users_text_stays_text(desk):
+def test_users_text_stays_text(submitter):
     account = '=cmd|"x";@SUM(1)\u202e\t'
-    with desk.cluster.connect() as client:
-        desk.cluster.wait_for(job := client.submit({"Account_Name": account + "z", "executable": "true"}))
-    text = desk.run("pbspy", "history", job, "--csv", "-o", "account,exit_status").stdout
+    with submitter.cluster.connect() as client:
+        submitter.cluster.wait_for(
+            job := client.submit({"Account_Name": account + "z", "executable": "true"})
+        )
+    text = submitter.run("pbspy", "history", job, "--csv", "-o", "account,exit_status").stdout
     assert list(csv.reader(io.StringIO(text)))[1] == ["'=cmd|\"x\";'@SUM(1)\\u202e\\tz", "0"]
-    assert all(map(str.isprintable, desk.run("pbspy", "history", job, "-o", "all").stdout.splitlines()))
-    assert desk.json("history", job)[0]["account"] == account + "z"
+    assert all(map(str.isprintable, submitter.run("pbspy", "history", job, "-o", "all").stdout.splitlines()))
+    assert submitter.json("history", job)[0]["account"] == account + "z"
     assert printable("a\x1b[2J\x9b\udcff") == "a\\x1b[2J\\x9b\\udcff"
 
 
-def test_colour_is_for_a_terminal(desk):
-    bad = desk.finish(script="exit 1")
-    assert "\x1b" not in desk.run("pbspy", "history", bad).stdout
-    assert b"\x1b[31m" + bad.encode() in on_a_terminal(desk, "history", bad, until_shown=b"exit 1")
+def test_colour_is_for_a_terminal(submitter):
+    bad = submitter.finish(script="exit 1")
+    assert "\x1b" not in submitter.run("pbspy", "history", bad).stdout
+    assert b"\x1b[31m" + bad.encode() in on_a_terminal(submitter, "history", bad, until_shown=b"exit 1")
 
 
 @pytest.mark.parametrize(
@@ -126,15 +138,15 @@ def test_colour_is_for_a_terminal(desk):
         ("-u \udcff", "Invalid request"),
     ],
 )
-def test_mistakes_are_named(desk, options, complaint):
-    done = desk.run("pbspy", "history", *options.split(), check=False)
+def test_mistakes_are_named(submitter, options, complaint):
+    done = submitter.run("pbspy", "history", *options.split(), check=False)
     assert done.returncode and complaint in done.stderr and "Traceback" not in done.stderr
 
 
-def test_pages_follow_on_from_each_other(desk):
-    desk.cluster.wait_for(desk.submit("-P paged -J 1-7", "true"))
+def test_pages_follow_on_from_each_other(submitter):
+    submitter.cluster.wait_for(submitter.submit("-P paged -J 1-7", "true"))
     found, after = [], None
-    with desk.cluster.connect() as client:
+    with submitter.cluster.connect() as client:
         while after or not found:
             asked = {"project": "paged", "arrays": "subjobs", "limit": 2, "after": after}
             page = json.loads(client.call("history", json.dumps(asked)))
@@ -142,22 +154,22 @@ def test_pages_follow_on_from_each_other(desk):
     assert len(set(found)) == len(found) == 7
 
 
-def test_top_shows_nodes_queues_reservations_and_the_share(desk):
-    assert desk.json("top")["fairshare"] is None
-    desk.configure("fair_share: true")
-    desk.start("-l ncpus=3,mem=2gb,walltime=600")
-    desk.submit("-h")
-    name = desk.reserve("-I 60 -R now -D 7200 -l select=1:ncpus=4")
-    view = until(lambda: (view := desk.json("top"))["reservations"][0]["state"] == "running" and view)
+def test_top_shows_nodes_queues_reservations_and_the_share(submitter):
+    assert submitter.json("top")["fairshare"] is None
+    submitter.configure("fair_share: true")
+    submitter.start("-l ncpus=3,mem=2gb,walltime=600")
+    submitter.submit("-h")
+    name = submitter.reserve("-I 60 -R now -D 7200 -l select=1:ncpus=4")
+    view = until(lambda: (view := submitter.json("top"))["reservations"][0]["state"] == "running" and view)
     assert view["resources"]["ncpus"] == {"used": 3, "total": 12}
     assert view["nodes"][0]["mem"] == {"used": 2 << 30, "total": 8 << 30}
     assert (view["queues"][0]["jobs"]["running"], view["jobs"]["held"]) == (1, 1)
     assert view["fairshare"]["share"] == 1
-    text = desk.run("pbspy", "top").stdout
+    text = submitter.run("pbspy", "top").stdout
     assert (
         all(word in text for word in (name, "m left", "is due 100%", "node3", "workq")) and "\x1b" not in text
     )
-    screen = on_a_terminal(desk, "top", "-d", "600", until_shown=b"\x1b[J", then_type=b"q")
+    screen = on_a_terminal(submitter, "top", "-d", "600", until_shown=b"\x1b[J", then_type=b"q")
     assert screen.count(b"\n") < 12 and b"node1" in screen
 
 
