@@ -289,3 +289,14 @@ def test_each_occurrence_meets_the_jobs_and_reservations_of_its_own_time(site):
     site.reserve(start=4 * HOUR + 5, duration=60, select="1:ncpus=4:vnode=n2")
     name = site.reserve(start=HOUR, duration=60, select="1:ncpus=4", rule="FREQ=HOURLY;COUNT=5", zone="UTC")
     assert site.nodes_of(name) == ["n3", "n2", "n2", "n1", "n1"]
+
+
+def test_an_alteration_gets_a_new_default_of_the_server_only_if_there_is_room(site):
+    site.apply(definitions.create_resource, ROOT, "seats", changes("type=long", "flag=q"))
+    site.set_server("resources_available.seats=1")
+    name = site.reserve(start=600, duration=HOUR, select="1:ncpus=2")
+    site.set_server("resources_default.seats=1")
+    assert site.job(site.qsub(walltime=2 * HOUR)).state == "R"
+    site.ralter(name, select="1:ncpus=2", duration=600)
+    assert "seats" in site.denial()
+    assert "Resource_List.seats" not in site.rstat(name)

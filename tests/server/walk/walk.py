@@ -228,8 +228,9 @@ class Walk:
 
     def _move_things_on(self):
         world, state = self.world, self.world.state
-        for job in list(state.jobs.values()):
-            if job.id not in state.jobs:
+        for job_id in list(state.jobs):
+            job = state.jobs.get(job_id)  # what was done to another job may have changed it
+            if job is None:
                 continue
             if job.holds:
                 world.apply(alter.hold, ROOT, job.id, job.holds, release=True)

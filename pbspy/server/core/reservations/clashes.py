@@ -50,7 +50,7 @@ def check(state: State, now: int, old: Reservation, new: Reservation) -> None:
 
 def check_job(state: State, now: int, job: Job, claim: Allotment, since: int | None = None) -> None:
     """A job that starts, resumes or gets more time `since` a moment must not reach into a booking."""
-    if not state.reserved.booked_on:
+    if not state.reservations:  # one that has lost its nodes still has the server's resources
         return
     start = now if since is None else max(now, since)
     end = job_end(job, now) - START_SLACK
@@ -105,6 +105,12 @@ def _additions(state: State, old: Reservation, new: Reservation) -> Iterator[tup
     for (at, old_at), spans in moved.items():
         grown = {node: share for node, share in has[at].items() if _is_more(share, had[old_at].get(node))}
         yield Wish(grown, {}, new.place.sharing), spans
+    if before and new.extent != old.extent:
+        # An alteration takes up the server's present defaults, and so may want more of its resources.
+        held = on_server(old.extent.resources, state.catalog)
+        wanted = on_server(new.extent.resources, state.catalog)
+        more = {name: value for name, value in wanted.items() if amount(value) > amount(held.get(name))}
+        yield Wish({}, more, new.place.sharing), [new.schedule.spans[0]]
 
 
 def _is_more(share: Resources, before: Resources | None) -> bool:
