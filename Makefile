@@ -7,7 +7,7 @@ WORKERS ?= $(shell $(PYTHON) -c 'import os; print(min(16, 3 * len(os.sched_getaf
 # Without bytecode, every command and daemon would compile its modules at each start.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo quick test test-clients test-api test-bounds test-walk test-fuzz bench lint surface constraints
+.PHONY: demo quick test test-clients test-api test-bounds test-walk test-fuzz bench differential lint surface constraints
 
 demo: $(VENV)/.installed
 	@PATH="$(BIN):$$PATH" sh examples/demo.sh
@@ -42,6 +42,10 @@ test-walk: $(VENV)/.installed-dev
 # OPENPBS is the pbs.conf of a disposable OpenPBS on this host: see docs/performance.md.
 bench: $(VENV)/.installed
 	"$(BIN)/python" benchmarks/compare.py $(if $(OPENPBS),--openpbs "$(OPENPBS)") $(BENCH)
+
+# Seeded commands on pbspy and on that OpenPBS, as root. DIFFER takes options: see docs/differential.md.
+differential: $(VENV)/.installed
+	"$(BIN)/python" -m benchmarks.differential --openpbs "$(OPENPBS)" $(DIFFER)
 
 lint: $(VENV)/.installed-dev
 	"$(BIN)/ruff" format --check .
