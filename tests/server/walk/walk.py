@@ -10,6 +10,7 @@ from pbspy.model.attributes import UNSET
 from pbspy.model.decisions import Estimate, Explain
 from pbspy.model.run import Exit, Phase, Usage
 from pbspy.server.core import txn
+from pbspy.server.core.indexes.placements import by_node
 from pbspy.server.core.jobs import alter, delete
 from pbspy.server.core.jobs.dependencies import conditions
 from pbspy.server.core.site import manage, nodes
@@ -19,6 +20,7 @@ from tests.server.walk.commands import Commands
 from tests.server.walk.invariants import Auditor, check_at_rest
 from tests.server.walk.world import World
 
+FINAL_CPUS = 8  # of each node, as a walk winds up
 STEPS = 500
 MAX_JOBS, MAX_RESERVATIONS = 16, 5
 # How often each step is taken.
@@ -217,7 +219,9 @@ class Walk:
                 world.set_queue(queue.name, "enabled=true", "started=true")
         for name in list(state.nodes):
             unset(nodes.set_nodes, ["max_running", "no_multinode_jobs"], name)
-            world.set_node(name, "state=free", "resources_available.ncpus=8", "resources_available.mem=8gb")
+            world.set_node(
+                name, "state=free", f"resources_available.ncpus={FINAL_CPUS}", "resources_available.mem=8gb"
+            )
             if "disk" in state.catalog:
                 with suppress(PbsError):  # it may have another type by now
                     world.set_node(name, "resources_available.disk=8gb")
@@ -249,7 +253,10 @@ class Walk:
             world.pass_time(700)
 
     def _can_never_run(self, job):
-        """By what its owner is told."""
+        """By what its owner is told, or because a manager has made its node smaller than its share."""
+        if job.state == "S":
+            shares = by_node(job.run.placement)
+            return any(share.get("ncpus", 0) > FINAL_CPUS for share in shares.values())
         comment = self.world.shown(job.id).get("comment", "")
         backlog = self.world.core.mirror.known_jobs.backlog
         if job.state == "B" and job.id in backlog.jobs:
