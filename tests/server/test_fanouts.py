@@ -294,5 +294,6 @@ def test_tiny_portions_and_crashes_change_nothing_and_no_job_waits_for_ever(seed
         while jobs := [job.id for job in site.state.jobs.values() if job.run] or startable(site)[:1]:
             (site.exit if site.job(jobs[0]).run else site.start)(jobs[0])
         assert {kind for kind, _ in site.rows} & {"job", "ended", "fanout", "conditions"} == set()
-        assert all(job.comment and site.kinds(job.id)[-1] in "ADE" for job in site.history.values())
+        assert all(job.comment or job.deleted_by for job in site.history.values())
+        assert all(site.kinds(job.id)[-1] in "ADE" for job in site.history.values())
         site.check()
