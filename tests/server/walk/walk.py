@@ -214,6 +214,7 @@ class Walk:
         for queue in [queue for queue in state.queues.values() if not queue.reservation]:
             unset(manage.set_queue, [*commands.RULES, "max_queuable"], queue.name)
             if not queue.kind:
+                unset(manage.set_queue, ["route_destinations"], queue.name)
                 world.set_queue(queue.name, "queue_type=execution")
             if queue.route_destinations or not queue.routes:
                 world.set_queue(queue.name, "enabled=true", "started=true")
