@@ -11,6 +11,7 @@ from pathlib import Path
 from pbspy.ifl import Outage, PbsError, connect, munge
 from pbspy.ifl.calls.admin import HEALTH, MEMBERS, HealthAnswer, MembersAnswer
 from pbspy.ifl.conf import load_conf
+from pbspy.ifl.hosts import short_name
 from pbspy.link.network import has_many_hosts, server_hosts
 from pbspy.link.tls import MOM, SERVER, trust_folder
 from pbspy.server import store
@@ -91,7 +92,7 @@ class Examination:
             yield f"this host's clock is {self._skew:.0f} s from the server's; run NTP on both"
 
     def names(self) -> Iterator[str]:
-        own = {socket.gethostname().partition(".")[0].lower(), self.conf.get("PBS_MOM_NODE_NAME")}
+        own = {short_name(socket.gethostname()), self.conf.get("PBS_MOM_NODE_NAME")}
         unknown = []
         looped = []
         nodes = list(self._members["expires"]) if self._members else []
