@@ -61,6 +61,8 @@ NOT_A_CHUNK_RESOURCE = _define(15108, 'Resource invalid in "select" specificatio
 NOT_A_JOB_RESOURCE = _define(15109, '"-lresource=" cannot be used with "select" or "place", resource is')
 NODES_WITH_SELECT = _define(15110, "Cannot be used with select or place")
 PLACE_WITHOUT_SELECT = _define(15111, 'Cannot have "place" without "select"')
+INDIRECT_CHAIN = _define(15112, "invalid multi-level indirect reference for resource")
+INDIRECT_UNSET = _define(15113, "indirect target undefined on node for resource")
 DUPLICATE_RESOURCE = _define(
     15116, "duplicated resource within a section of a select specification, resource is"
 )

@@ -39,6 +39,7 @@ class Node(Record, frozen=True, kw_only=True):
     state_changed: int | None = None
     last_used: int | None = None
     inert: dict[str, str] = {}
+    indirect: dict[str, str] = {}  # by resource: the target, whose value it shares
 
     @property
     def host(self) -> str:

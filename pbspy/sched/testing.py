@@ -297,13 +297,16 @@ class Site:
             for number, chunk in enumerate(_run(job).placement):
                 for share in chunk:
                     for name, value in charged(share.resources, self.catalog, first=number == 0).items():
-                        used[share.node, name] += amount(value)
+                        used[self._target_of(share.node, name), name] += amount(value)
         listed = self.core.view.config.value(RESOURCES)
         for (name, resource), total in used.items():
             is_scheduled = listed is None or resource.lower() in listed
             is_zero_if_unset = is_scheduled and resource not in UNLIMITED_IF_UNSET
             if name in nodes and (is_zero_if_unset or resource in self.nodes[name].available):
                 assert total <= amount(self.nodes[name].available.get(resource)) + 1e-9, (name, resource)
+
+    def _target_of(self, node: str, resource: str) -> str:
+        return self.nodes[node].indirect.get(resource, node) if node in self.nodes else node
 
     # What users see
 

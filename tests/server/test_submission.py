@@ -77,12 +77,6 @@ def test_a_resource_without_a_value_is_left_to_the_default(site):
     assert "needs a value" in refusal(site.alter, job, *asking("walltime=")).hint
 
 
-@pytest.mark.parametrize("resource", ["mem", "arch"])
-def test_an_indirect_resource_is_refused_by_name(site, resource):
-    setting = changes(f"resources_available.{resource}=@n1")
-    assert "Indirect resources" in refusal(site.apply, nodes.set_nodes, ROOT, "n2", setting).text
-
-
 @pytest.mark.parametrize(
     ("setting", "hint"),
     [

@@ -76,7 +76,7 @@ def test_what_qmgr_has_set_wins_until_it_is_unset(big):
         ("n1", {NCPUS: "99"}, "belongs to n1"),
         ("a b", {NCPUS: "1"}, "a node's name has"),
         ("big[2]", {"resources_available.rack": "r1"}, "no resource 'rack'"),
-        ("big[2]", {"resources_available.mem": "@big[0]"}, "Indirect resources are not supported"),
+        ("big[2]", {"resources_available.mem": "@nowhere"}, "no node 'nowhere'"),
         ("big[2]", {NCPUS: "many"}, "many"),
         ("big[2]", {"mom": "n1"}, "a file cannot set it"),
         ("big[2]", {"colour": "red"}, "no attribute 'colour'"),

@@ -14,6 +14,7 @@ from pbspy.model.node import Node
 from pbspy.model.resources import Catalog, Resource
 from pbspy.model.values import LARGEST, Size, Value, amount
 from pbspy.sched.capacity.free_amounts import ALL_SLOTS, SLOTS, Free, Take
+from pbspy.sched.capacity.indirect import SharedAmounts, with_targets_values
 from pbspy.sched.capacity.nodeset import positions
 
 # Floats are counted in millionths, so that giving back what was taken leaves no rounding error.
@@ -38,7 +39,9 @@ def words_of(value: Value) -> tuple[Value, ...]:
 
 def same_layout(one: Node, other: Node) -> bool:
     """Whether the two differ at most in state and in what no placement depends on."""
-    return one.available == other.available and _traits(one) == _traits(other)
+    return (
+        one.available == other.available and one.indirect == other.indirect and _traits(one) == _traits(other)
+    )
 
 
 def _traits(node: Node) -> tuple[object, ...]:
@@ -62,6 +65,8 @@ class NodeTable:
         }
         self.nodes = sorted(nodes, key=lambda node: node.position)
         self.index = {node.name: at for at, node in enumerate(self.nodes)}
+        self.shared = SharedAmounts(self.nodes, self.index, catalog)
+        self.nodes = [with_targets_values(n, self.nodes, self.index) if n.indirect else n for n in self.nodes]
         self.all = (1 << len(self.nodes)) - 1
         self.usable = self.mask(at for at, node in enumerate(self.nodes) if node.usable)
         self._by_queue = self._grouped(node.queue for node in self.nodes)
@@ -102,7 +107,7 @@ class NodeTable:
         at = self.index[node.name]
         if node.usable != self.nodes[at].usable:
             self.usable ^= 1 << at
-        self.nodes[at] = node
+        self.nodes[at] = with_targets_values(node, self.nodes, self.index) if node.indirect else node
 
     def serving(self, queue: str) -> int:
         """A queue that has nodes of its own uses no others."""
@@ -199,6 +204,8 @@ class NodeTable:
         for (name, at), total in held.items():
             alike[name, total].append(at)
         takes = [(name, total, self.mask(members)) for (name, total), members in alike.items() if total]
+        if self.shared.members:
+            takes = self.shared.from_groups(takes)
         return takes + self.slots_taken(self.mask(used), asked)
 
     def names(self, nodes: int) -> list[str]:

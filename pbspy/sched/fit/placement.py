@@ -1,7 +1,8 @@
 """Choosing nodes for a job's chunks, first fit."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 from pbspy.model.chunks import Placement, Share
 from pbspy.model.values import Size, Value
@@ -58,6 +59,8 @@ class Fit:
             takes += _takes(need, pieces)
             for piece in pieces:
                 nodes |= piece.nodes
+        if demand.table.shared.members:
+            takes = demand.table.shared.from_groups(takes)
         return (*takes, *demand.table.slots_taken(nodes, demand.place.sharing))
 
     def placement(self) -> Placement:
@@ -88,11 +91,13 @@ def fit(
     if not nodes:
         return None
     check_time()
+    shared = demand.table.shared.members
+    arrange = partial(_one_by_one, check_time) if shared and shared.keys() & demand.totals else _arrange
     if demand.place.arrangement != "pack":
-        return _arrange(demand, free, nodes, order, demand.place.arrangement)
+        return arrange(demand, free, nodes, order, demand.place.arrangement)
     for host in _hosts(demand.table, _could_pack(demand, free, nodes), order):
         check_time()
-        if found := _arrange(demand, free, nodes & host, order, "free"):
+        if found := arrange(demand, free, nodes & host, order, "free"):
             return found
     return None
 
@@ -125,6 +130,42 @@ def _arrange(demand: Demand, free: Free, nodes: int, order: Sequence[int], arran
     if hardest != as_written and (found := _in_sequence(demand, hardest, free, nodes, order, arrangement)):
         return found
     return _Backtracking(demand, order, arrangement).run(hardest, free, nodes)
+
+
+def _one_by_one(
+    check_time: Callable[[], None],
+    demand: Demand,
+    free: Free,
+    nodes: int,
+    order: Sequence[int],
+    arrangement: str,
+) -> Fit | None:
+    """For an indirect resource, of which each chunk may leave less on other vnodes than its own."""
+    table = demand.table
+    placed: list[list[Piece]] = []
+    for need in demand.needs:
+        single = replace(need, count=1)
+        pieces: list[Piece] = []
+        untried = nodes
+        while len(pieces) < need.count:
+            check_time()
+            if arrangement != "vscatter" and untried & table.with_siblings:
+                found = _host_by_host(single, table, free, untried, order, once=True)
+            else:
+                found = _one_each(single, free, untried, order)
+            if not found:
+                return None
+            used = found[0].nodes
+            takes = table.shared.from_groups(_takes(need, found))
+            if not all(at_least(free[name], wanted) & mask == mask for name, wanted, mask in takes):
+                untried &= ~used  # spread over vnodes that share one amount
+                continue
+            free = after(free, takes)
+            pieces += found
+            nodes &= ~{"free": 0, "vscatter": used, "scatter": table.whole_hosts(used)}[arrangement]
+            untried &= nodes
+        placed.append(pieces)
+    return Fit(demand, placed)
 
 
 def _could_hold(demand: Demand, free: Free, nodes: int, arrangement: str) -> bool:

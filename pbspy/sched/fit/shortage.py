@@ -84,10 +84,13 @@ class Supply:
     def _measure(self, measure: tuple[str, int, bool], nodes: int, table: NodeTable) -> tuple[int, str]:
         """What is available, and the end of a comment that says so."""
         name, suitable, on_one_host = measure
-        available, total = (
-            _most_on_a_host(table, state, name, among) if on_one_host else total_on(state[name], among)
-            for state, among in ((self._free, nodes & suitable), (self._capacity, suitable))
-        )
+
+        def amount_in(state: Free, among: int) -> int:
+            among = table.shared.one_of_each_group(name, among)
+            return _most_on_a_host(table, state, name, among) if on_one_host else total_on(state[name], among)
+
+        available = amount_in(self._free, nodes & suitable)
+        total = amount_in(self._capacity, suitable)
         self._measured[measure, nodes] = found = available, _had(table, name, available, total)
         return found
 

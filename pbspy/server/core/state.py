@@ -114,6 +114,7 @@ class State:
         self.nodes_of_mom: dict[str, Ids] = {}
         self.nodes_of_host: dict[str, Ids] = {}
         self.nodes_of_queue: dict[str, Ids] = {}  # those that are tied to one
+        self.nodes_of_target: dict[str, Ids] = {}  # those that have an indirect resource
         self.jobs_of_mom: dict[str, Ids] = {}
         self.troubled_moms: Ids = {}  # those that have setbacks
         self.subjobs: dict[int, Ids] = {}  # those with a record, by the array's number
@@ -173,6 +174,7 @@ class State:
             _move(self.nodes_of_mom, key, (old.mom,) if old else (), (new.mom,) if new else ())
             _move(self.nodes_of_host, key, (old.host,) if old else (), (new.host,) if new else ())
             _move(self.nodes_of_queue, key, _tied_to(old), _tied_to(new))
+            _move(self.nodes_of_target, key, _targets_of(old), _targets_of(new))
         elif kind == "mom":
             self.troubled_moms.pop(key, None)
             if new and new.setbacks:
@@ -232,6 +234,10 @@ def _tied_to(node: Node | None) -> tuple[str, ...]:
 
 def _routing(job: Job | None) -> tuple[str, ...]:
     return (job.queue,) if job and job.in_routing_queue else ()
+
+
+def _targets_of(node: Node | None) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(node.indirect.values())) if node else ()
 
 
 def _move(index: dict[Any, Ids], member: str, before: tuple[Any, ...], after: tuple[Any, ...]) -> None:

@@ -79,7 +79,8 @@ def node_view(state: State, caller: Caller, wanted: Sequence[Change]) -> View[No
         {
             "state": lambda node: node_state(state, node),
             "jobs": lambda node: _jobs_by_cpu(state, node),
-            "resources_assigned": lambda node: _assigned(node, shares.assigned_on(state, node.name)),
+            "resources_available": _available,
+            "resources_assigned": lambda node: _assigned(state, node),
             "resv": lambda node: ", ".join(state.reserved.booked_on.get(node.name, ())),
             "drain_state": lambda node: _drain_state(state, node),
             "drained_at": lambda node: _empty_at(state, node) if node.offline else None,
@@ -162,9 +163,18 @@ def _state_count(censuses: Iterable[Counter[str]]) -> str:
     )
 
 
-def _assigned(node: Node, assigned: Resources) -> Resources:
+def _available(node: Node) -> Resources:
+    return by_name(node.available | _targets(node)) if node.indirect else node.available
+
+
+def _targets(node: Node) -> Resources:
+    return {name: f"@{target}" for name, target in node.indirect.items()}
+
+
+def _assigned(state: State, node: Node) -> Resources:
     gpus: Resources = {"ngpus": 0} if "ngpus" in node.available else {}
-    return by_name(_NONE_ASSIGNED | gpus | assigned)
+    shared = {name: text for name, text in _targets(node).items() if state.catalog[name].counted_on_nodes}
+    return by_name(_NONE_ASSIGNED | gpus | shares.assigned_on(state, node.name) | shared)
 
 
 def _jobs_by_cpu(state: State, node: Node) -> str:

@@ -26,6 +26,7 @@ class Allotment(NamedTuple):
     seats: tuple[Seat, ...]
     suspended_by: str
     on_nodes: dict[str, Resources]
+    charges: dict[str, Resources]  # the same, but an indirect resource is under its target
     on_server: Resources
     # Each is empty while the job is suspended.
     nodes: tuple[str, ...]
@@ -58,12 +59,24 @@ def claim_of(job: Job, nodes: Mapping[str, Node], catalog: Catalog, server: Serv
         run.seats,
         run.suspended_by,
         on_nodes,
+        _charges(on_nodes, nodes),
         on_server,
         tuple(node.name for node in used),
         tuple({node.host for node in used}),
         tuple(node.name for node, level in levels if level),
         tuple({node.host for node, level in levels if level == "exclhost"}),
     )
+
+
+def _charges(on_nodes: dict[str, Resources], nodes: Mapping[str, Node]) -> dict[str, Resources]:
+    if not any(nodes[name].indirect for name in on_nodes):
+        return on_nodes
+    charges: dict[str, Resources] = {}
+    for node, resources in on_nodes.items():
+        for name, value in resources.items():
+            target = nodes[node].indirect.get(name, node)
+            _add(charges.setdefault(target if target in nodes else node, {}), {name: value}, 1)
+    return charges
 
 
 def _kept(resources: Resources, server: Server) -> Resources:
@@ -115,8 +128,9 @@ class Ledger:
     def _book(self, job_id: str, claim: Allotment, sign: int) -> None:
         _add(self.on_server, claim.on_server, sign)
         _add(self.in_queue[claim.queue], claim.on_server, sign)
-        for node, resources in claim.on_nodes.items():
+        for node, resources in claim.charges.items():
             _add(self.on_node[node], resources, sign)
+        for node in claim.on_nodes:
             if sign > 0:
                 self.jobs_on_node[node][job_id] = None
             else:

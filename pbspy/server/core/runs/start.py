@@ -110,7 +110,7 @@ def _check_ledger(state: State, job: Job, claim: Allotment, in_maintenance: bool
     """A node is not asked for what it does not define."""
     ledger = state.ledger
     kept = ledger.claims.get(job.id)  # by a suspended job
-    for name, wanted in claim.on_nodes.items():
+    for name in claim.on_nodes:
         node = state.nodes[name]
         if node.down or (node.offline and not kept) or (node.maintenance and not in_maintenance):
             raise PbsError(errors.RESOURCES_UNAVAILABLE, hint=f"{name} is down, offline or in maintenance")
@@ -121,7 +121,9 @@ def _check_ledger(state: State, job: Job, claim: Allotment, in_maintenance: bool
         taken = ledger.whole_nodes[name] or ledger.whole_hosts[node.host]
         if taken or (ledger.active_on_node[name] and node.is_exclusive_for(job.place.sharing)):
             raise PbsError(errors.RESOURCES_UNAVAILABLE, hint=f"{name} cannot be shared")
-        _check_free(name, wanted, node.available, ledger.on_node[name], kept.on_nodes[name] if kept else {})
+    for name, wanted in claim.charges.items():
+        own = kept.charges.get(name, {}) if kept else {}
+        _check_free(name, wanted, state.nodes[name].available, ledger.on_node[name], own)
     for host in claim.whole_hosts:
         if ledger.active_on_host[host]:
             raise PbsError(errors.RESOURCES_UNAVAILABLE, hint=f"{host} cannot be shared")

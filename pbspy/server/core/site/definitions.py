@@ -125,7 +125,9 @@ def _deletable(state: State, caller: Caller, name: str, suspects: Suspects) -> R
 
 def _clear(txn: Txn, nodes: list[Node], name: str) -> None:
     for node in nodes:
-        txn.put(replace(node, available={key: value for key, value in node.available.items() if key != name}))
+        available = {key: value for key, value in node.available.items() if key != name}
+        indirect = {key: target for key, target in node.indirect.items() if key != name}
+        txn.put(replace(node, available=available, indirect=indirect))
 
 
 def _unused(state: State, caller: Caller, name: str, suspects: Suspects) -> Resource:
@@ -204,7 +206,7 @@ def _rules(state: State) -> list[Server | Queue]:
 
 
 def _nodes_with(state: State, name: str) -> Iterator[Node]:
-    return (node for node in state.nodes.values() if name in node.available)
+    return (node for node in state.nodes.values() if name in node.available or name in node.indirect)
 
 
 def _without(rules: Server | Queue, name: str) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from pbspy.model.values import parse_words
 from pbspy.server.core.access import Caller, require
 from pbspy.server.core.jobs import admit
 from pbspy.server.core.runs import setbacks
-from pbspy.server.core.site import conditions
+from pbspy.server.core.site import conditions, indirect
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Txn
 
@@ -83,6 +83,7 @@ def delete_nodes(txn: Txn, caller: Caller, name: str) -> None:
         last_of_its_mom = len(state.nodes_of_mom[node.mom]) == 1
         if state.ledger.jobs_on_node[node.name] or (last_of_its_mom and node.mom in state.jobs_of_mom):
             raise PbsError(errors.BUSY, hint=f"{node.name} has jobs")
+        indirect.require_no_jobs_of_sharers(state, node.name)
         txn.remove(node)
         if last_of_its_mom and node.mom in state.moms:
             txn.remove(state.moms[node.mom])
@@ -103,15 +104,9 @@ def _changed(txn: Txn, caller: Caller, node: Node, changes: Sequence[Change]) ->
     was_offline = node.offline
     had_fault = node.fault is not None
     plain = [change for change in changes if change[0].lower() != "state"]
-    for name, resource, text, op in plain:
-        if name.lower() == "resources_available" and op in (SET, ADD) and text.lstrip().startswith("@"):
-            hint = "set it on one vnode only; a chunk may take from several vnodes of a host"
-            raise PbsError(
-                errors.UNSUPPORTED,
-                f"Indirect resources are not supported: {resource[:64]}={text[:80]}",
-                hint=hint,
-            )
-    node = NODE_ATTRIBUTES.apply(node, plain, caller.role, txn.state.catalog)
+    old = node
+    node = indirect.apply(old, plain, caller.role, txn.state.catalog)
+    indirect.check(txn.state, old, node)
     txn.hints += NODE_ATTRIBUTES.warnings(plain)
     for name, _, text, op in changes:
         if name.lower() == "state":

@@ -16,11 +16,10 @@ from pbspy.model.node import Node
 from pbspy.model.orders import MomSetup
 from pbspy.model.record import replace
 from pbspy.model.resources import by_name
-from pbspy.model.site_attributes import NODE_ATTRIBUTES
 from pbspy.model.values import Resources
 from pbspy.server.core import quarantine
 from pbspy.server.core.access import the_server
-from pbspy.server.core.site import conditions, nodes
+from pbspy.server.core.site import conditions, indirect, nodes
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Txn
 
@@ -122,9 +121,8 @@ def _define(txn: Txn, update: VnodeUpdate, name: str, wanted: dict[str, str] | N
         machine = {"arch": machine["arch"]} if "arch" in machine else {}
     defined = _apply_settings(txn, update, name, wanted or {}, machine)
     old = state.nodes[name]
-    node = replace(
-        old, available=by_name(machine | old.available), defined=None if wanted is None else defined
-    )
+    own = {resource: value for resource, value in machine.items() if resource not in old.indirect}
+    node = replace(old, available=by_name(own | old.available), defined=None if wanted is None else defined)
     if name == update.own_node:
         cpus = machine.get("ncpus")
         node = replace(node, physical_cpus=cpus if isinstance(cpus, int) else None)
@@ -192,7 +190,7 @@ def _holds(state: State, node: Node, change: Change) -> bool:
 
 
 def _changed(state: State, node: Node, change: Change) -> Node:
-    return NODE_ATTRIBUTES.apply(node, [change], Role.MANAGER, state.catalog)
+    return indirect.apply(node, [change], Role.MANAGER, state.catalog)
 
 
 def _change(key: str, text: str | None) -> Change:
