@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Coroutine, Mapping
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -42,10 +42,18 @@ def day_and_stamp(second: int) -> tuple[str, str]:
     return time.strftime("%Y%m%d", moment), time.strftime("%m/%d/%Y %H:%M:%S", moment)
 
 
+@cache
+def _code(event: int) -> str:
+    return f"{event:04x}"
+
+
 def _lines(text: str) -> list[str]:
     return (
         [text] if text.isprintable() else [line.translate(_CONTROL_CHARACTERS) for line in text.split("\n")]
     )
+
+
+LogLine = tuple[int, str, str, str]  # its bits of `log_events`, its class, its subject and its text
 
 
 class DailyLog(logging.Handler):
@@ -94,13 +102,20 @@ class DailyLog(logging.Handler):
         return _ADMIN, "Svr", self._daemon
 
     def write(self, event: int, kind: str, texts: list[tuple[str, str]], at: float) -> None:
-        if not event & self.events:
-            return
+        if event & self.events:
+            self.write_lines([(event, kind, subject, text) for subject, text in texts], at)
+
+    def write_lines(self, entries: list[LogLine], at: float) -> None:
+        """Those that `events` asks for, in one write."""
         day, stamp = day_and_stamp(int(at))
         if self._microseconds:
             stamp += f".{int(at % 1 * 1e6):06d}"
-        prefix = f"{stamp};{event:04x};{self._daemon};{kind}"
-        lines = [f"{prefix};{subject};{line}\n" for subject, text in texts for line in _lines(text)]
+        lines = [
+            f"{stamp};{_code(event)};{self._daemon};{kind};{subject};{line}\n"
+            for event, kind, subject, text in entries
+            if event & self.events
+            for line in _lines(text)
+        ]
         # A full disk must not stop the daemon.
         with suppress(OSError):
             self._file_for(day).write("".join(lines))

@@ -23,6 +23,7 @@ from pbspy.sched.cycle.cycle import Cycle, CycleMemory
 from pbspy.sched.cycle.skip_cache import SkipCache
 from pbspy.sched.effort import Effort
 from pbspy.sched.faults import one_line
+from pbspy.sched.mirror.backlog import Shape
 from pbspy.sched.mirror.known_jobs import holds_nodes
 from pbspy.sched.policies.config import DISABLED, RESOURCES, SchedConfig
 from pbspy.sched.policies.loader import Policies, PolicyFailed
@@ -153,11 +154,18 @@ class Core:
         return refused
 
     def will_schedule(self, now: int) -> bool:
-        """After `apply`: whether a cycle would look at the waiting jobs."""
+        """After `apply`: whether a cycle would look at any waiting job."""
+        if self._forced or any(question.kind == QuestionKind.RUN for question in self._questions):
+            return True
         is_due = self._has_cause or self._following_up or now >= self.next_wake
         return is_due and bool(self.mirror.server.scheduling)
 
-    def cycle(self, now: int, out_of_time: Callable[[], bool] = lambda: False) -> Iterator[Decision]:
+    def cycle(
+        self,
+        now: int,
+        out_of_time: Callable[[], bool] = lambda: False,
+        on_turn: Callable[[Shape], None] = lambda _: None,
+    ) -> Iterator[Decision]:
         """Decides nothing if nothing has happened and no timer is due."""
         mirror = self.mirror
         view = self.view
@@ -179,7 +187,7 @@ class Core:
             self._timed_cycle = mirror.now + max(1, mirror.server.scheduler_iteration)
         view.wake = FOREVER
         try:
-            for decision in self._decide(out_of_time):
+            for decision in self._decide(out_of_time, on_turn):
                 if isinstance(decision, StartJob | Preempt | Resume):
                     self._asked[decision.job_id] = decision
                 yield decision
@@ -187,7 +195,9 @@ class Core:
             while self._kept_clear:
                 mirror.stop_keeping(self._kept_clear.pop())
 
-    def _decide(self, out_of_time: Callable[[], bool]) -> Iterator[Decision]:
+    def _decide(
+        self, out_of_time: Callable[[], bool], on_turn: Callable[[Shape], None]
+    ) -> Iterator[Decision]:
         mirror = self.mirror
         view = self.view
         prime = self._policies.first("is_prime", view) is not False
@@ -218,7 +228,7 @@ class Core:
             if mirror.known_jobs.backlog.shapes or self.plans.plans:
                 mirror.settle()
                 mirror.known_jobs.backlog.split_by(self._job_fields())
-                yield from Cycle(view, self.plans, self._skip_cache, self._memory).run(out_of_time)
+                yield from Cycle(view, self.plans, self._skip_cache, self._memory).run(out_of_time, on_turn)
             self._policies.answers("end_cycle", view)
         while mirror.new_guesses:
             job_id, seconds = mirror.new_guesses.popitem()

@@ -28,9 +28,9 @@ from pbspy.model.decisions import (
     Query,
 )
 from pbspy.model.reservation import Confirm
-from pbspy.sched import cycle_log
 from pbspy.sched.core import Core
 from pbspy.sched.cycle.cycle import JOINED_AT_ONCE
+from pbspy.sched.cycle_log import CycleLog
 from pbspy.sched.faults import describe
 from pbspy.sched.policies.config import DISABLED, SchedConfig, read_config
 from pbspy.sched.policies.loader import Policies, load_policies, site_files
@@ -55,6 +55,7 @@ class SchedulerDaemon:
         self._network = network
         self._folder = home / "sched_priv"
         self._log = daily_log
+        self._cycle_log = CycleLog(daily_log)
         self._config: SchedConfig | None = None
         self._channel: Channel | None = None
         self._quit = False
@@ -174,7 +175,7 @@ class SchedulerDaemon:
 
     def _reconfigure(self) -> bool:
         """False if the policies themselves have changed, and must be shown everything anew."""
-        cycle_log.note_reconfiguring(self._log)
+        self._cycle_log.note_reconfiguring()
         self._reread = False
         self._crash = None
         disabled = self._core.view.config.value(DISABLED)
@@ -186,6 +187,7 @@ class SchedulerDaemon:
         return True
 
     def _cycle(self) -> None:
+        cycle_log = self._cycle_log
         batch: list[Decision] = []
         began = sent = time.monotonic()
         length = self._core.mirror.scheduler.sched_cycle_length
@@ -194,7 +196,6 @@ class SchedulerDaemon:
         def flush() -> None:
             nonlocal sent
             self._watchdog.send(Decisions(tuple(batch)))
-            cycle_log.note_decisions(self._log, batch)
             batch.clear()
             sent = time.monotonic()
 
@@ -204,24 +205,28 @@ class SchedulerDaemon:
             now = time.monotonic()
             if now - sent > (BATCH_SECONDS if batch else SIGN_OF_LIFE_SECONDS):
                 flush()
+                cycle_log.flush()
             is_cut_short = now - began > length
             return is_cut_short
 
         now = int(time.time())
         schedules = self._core.will_schedule(now)
         if schedules:
-            cycle_log.note_start(self._log)
-        for decision in self._core.cycle(now, out_of_time):
+            cycle_log.note_start()
+        for decision in self._core.cycle(now, out_of_time, cycle_log.note_turn):
             batch.append(decision)
+            cycle_log.note_decision(decision)
             # Someone waits for a reservation's verdict, and planning around it comes next.
             is_awaited = isinstance(decision, Confirm)
             is_large = isinstance(decision, Explain) and len(decision.joined) >= JOINED_AT_ONCE
             if is_awaited or is_large or time.monotonic() - sent > BATCH_SECONDS:
                 flush()
+                cycle_log.flush()
         if batch:
             flush()
         if schedules:
-            cycle_log.note_end(self._log)
+            cycle_log.note_end(self._core.mirror.known_jobs.backlog.shapes.values())
+        cycle_log.flush()
         if is_cut_short and not self._cut_short:
             log.warning("a cycle was cut short at sched_cycle_length")
         self._cut_short = _CUT_SHORT if is_cut_short else None

@@ -1,5 +1,6 @@
 """Order by `job_sort_formula`, hold back jobs under its threshold, and break ties by `job_sort_key`."""
 
+import logging
 from collections.abc import Callable
 from functools import lru_cache
 
@@ -17,6 +18,9 @@ _FIELDS = {
 }
 _INELIGIBLE = 1
 _ELIGIBLE = 2
+_EVERY_CYCLE = 0x100  # the bit of `log_events` that asks for the scores
+
+log = logging.getLogger(__name__)
 
 
 def _parse_sort_key(text: str) -> tuple[str, int]:
@@ -56,6 +60,11 @@ class JobOrder:
         formula = _formula(cluster)
         self._score = score = self._scorer(formula, cluster) if formula else None
         self._threshold = cluster.scheduler.job_sort_formula_threshold
+        # Without a folder, this is a simulation.
+        if score and cluster.scheduler.log_events & _EVERY_CYCLE and cluster.folder:
+            for shape in cluster.shapes:
+                about = {"job": shape.job.id, "event": _EVERY_CYCLE}
+                log.info("Formula Evaluation = %.4f", score(shape), extra=about)
         keys = [SortKey(Stage.SCORE, lambda shape: -score(shape))] if score else []
         readers = [
             (sign, self._reader(name, cluster, _subject(cluster.line_of(JOB_SORT_KEY, (name, sign)))))

@@ -116,7 +116,8 @@ def test_the_log_has_the_cycles_and_decisions_that_log_events_asks_for(make_clus
     urgent = cluster.submit("sleep 100", "-q", "fast", "-l", "walltime=200")
     until(lambda: "top job" in log() and log().endswith(";0080;pbs_sched;Req;;Leaving Scheduling Cycle\n"))
     cycle = next(each for each in log().split("Starting Scheduling Cycle\n") if "preempted" in each)
-    assert [line.split(";", 4)[4].partition(" at ")[0] for line in cycle.splitlines()[:4]] == [
+    assert [line.split(";", 4)[4].partition(" at ")[0] for line in cycle.splitlines()[:5]] == [
+        f"{urgent};Considering job to run",
         f"{victim};Job preempted by suspension",
         f"{urgent};Job run",
         f"{victim};Job is a top job and will run",
@@ -130,3 +131,14 @@ def test_the_log_has_the_cycles_and_decisions_that_log_events_asks_for(make_clus
     small = cluster.submit("true", "-l", "walltime=10")
     until(lambda: f"{small};Job run" in log())
     assert log().count("Scheduling Cycle") == cycles
+
+    cluster.run("qmgr", "-c", "set server job_sort_formula=ncpus/8")
+    cluster.run("qmgr", "-c", "set sched log_events=767")
+    large = cluster.submit("true", "-l", "ncpus=3")
+    until(lambda: cluster.job(large).get("comment"))
+    small = cluster.submit("true", "-l", "walltime=10")
+    until(lambda: f"{small};Job run" in log())
+    assert log().count(f";{large};") == log().count(f";{large};Considering job to run") == 1
+    cluster.run("qmgr", "-c", "set sched log_events=1023")
+    until(lambda: f";0100;pbs_sched;Job;{large};Insufficient amount of resource: ncpus" in log())
+    assert f";0100;pbs_sched;Job;{large};Formula Evaluation = 0.3750\n" in log()

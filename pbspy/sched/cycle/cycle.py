@@ -77,11 +77,12 @@ class Cycle:
         self._look_now = True
         self._open_queues: set[str] = set()  # where a job that does not fit may be planned, or hold up others
 
-    def run(self, out_of_time: Callable[[], bool]) -> Iterator[Decision]:
+    def run(self, out_of_time: Callable[[], bool], on_turn: Callable[[Shape], None]) -> Iterator[Decision]:
         self._plans.begin(self._backfill)
         self._skip_cache.begin_cycle(self._shapes)
         try:
             while shape := self._next():
+                on_turn(shape)
                 try:
                     if _may_be_slow(shape.job):
                         yield from self._timed_turn(shape)
