@@ -238,6 +238,7 @@ class MomDaemon:
                     run.store(aborted=True)
                 self._in_background(self._for_run(run, self._events.stop(run)))
             case orders.Signal():
+                run.log_signal(order.name)
                 run.send_signal(order.name)
             case orders.Write():
                 run.write(order.streams, order.text)

@@ -173,6 +173,9 @@ class NodeRun:
     def warn(self, text: str) -> None:
         log.warning("%s", text, extra={"job": self.id.job_id})
 
+    def log_signal(self, name: str) -> None:
+        log.info("signal job with %s", name[:100], extra={"job": self.id.job_id})
+
     async def create_record(self, script_parts: list[bytes]) -> None:
         try:
             if script_parts:

@@ -252,6 +252,8 @@ def test_quotes_and_backslashes_are_escaped_and_survive_a_copy(run, monkeypatch)
             "True True",
         ),
         ("execjob_prologue", "e.job.exec_host2, e.job.failed_mom_list", "node1:15002/0 []"),
+        ("runjob", "[getattr(e, a) for a in e.attributes][:3], e.job.resv", "[16, 'p', 'site'] None"),
+        ("queuejob", "pbs.__file__.endswith('.py')", "True"),
         ("postqueuejob", "e.job.queue_type == pbs.QTYPE_EXECUTION", "True"),
         ("jobobit", "e.job.job_state, e.job.substate, pbs.server().job(e.job.id).Exit_status", "5 53 0"),
         ("modifyvnode", "*e.vnode.extract_state_strs()", "ND_STATE_OFFLINE ND_STATE_VNODE_UNAVAILABLE"),
@@ -280,3 +282,22 @@ def test_a_program_may_import_the_module(imports, tmp_path):
     code = f"{imports}; print(pbs.size('1gb') > 5, pbs.v1._exc_types.BadAttributeValueError.__name__)"
     done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("True BadAttributeValueError\n", "")
+
+
+def test_a_moms_hook_may_describe_the_hardware_but_not_move_its_vnode(run):
+    body = "v = e.vnode_list['node1']\nv.Mom, v.pcpus, v.ntype, v.comment = None, 7, pbs.ND_PBS, 'seen'"
+    result = run(body, event="exechost_startup")
+    assert result.nodes == {"node1": {"pcpus": "7", "comment": "seen"}}
+    assert result.log == ["Mom of node1 is left as it is: a hook cannot set it"]
+
+
+def test_a_managers_change_prints_as_on_openpbs(run):
+    result = run("print(*e.management.attribs)", event="management", change={"comment": "new"})
+    assert result.log == ["name=comment:resource=None:value=new:op=0:flags=0:sisters=[]"]
+
+
+def test_the_log_tells_of_a_rejection_or_an_exception_in_the_words_of_openpbs(run):
+    assert run("e.reject('too big')").log == ["queuejob request rejected by 'p'", "too big"]
+    assert run("e.reject()").log == ["queuejob request rejected by 'p'"]
+    assert run("x").traceback.startswith("queuejob hook 'p' encountered an exception, request rejected:")
+    assert run("x", event="jobobit").traceback.startswith("jobobit hook 'p' encountered an exception:")

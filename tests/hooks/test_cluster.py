@@ -143,6 +143,9 @@ def test_a_reservation_meets_every_event_of_its_life(site, cluster):
     later = (datetime.now() + timedelta(hours=1)).strftime("%Y%m%d%H%M")
     name = cluster.run("pbs_rsub", "-I", 60, "-R", later, "-D", 600).stdout.split()[0]
     site.saw("resvsub", f"resv_confirm {name}")
+    site.hook("inside", "event=postqueuejob", "print('in', pbs.event().job.resv, file=open(TRACE, 'a'))")
+    cluster.run("qsub", "-h", "-q", name.partition(".")[0], "--", "/bin/true")
+    site.saw(f"in {name}")
 
     def brought_forward():
         """On a slow machine the time may have passed before the server hears of it."""
@@ -232,6 +235,7 @@ def test_periodic_hooks_read_the_server_and_change_nodes_and_jobs(site, cluster)
         here = pbs.get_local_nodename()
         ncpus = pbs.server().vnode(here).resources_available.ncpus
         pbs.event().vnode_list[here].resources_available["widgets"] = ncpus + 1
+        pbs.event().vnode_list[here].pcpus = 77
         for job in pbs.event().job_list.values():
             job.resources_used["widgets"] = 7
         """,
@@ -239,6 +243,7 @@ def test_periodic_hooks_read_the_server_and_change_nodes_and_jobs(site, cluster)
     until(lambda: site.node("node2").get("comment") == "1 held")
     ncpus = int(site.node("node2")["resources_available.ncpus"])
     until(lambda: site.node("node2").get("resources_available.widgets") == str(ncpus + 1))
+    assert site.node("node2")["pcpus"] == "77"
     until(lambda: cluster.job(running).get("resources_used.widgets") == "7")
 
 
@@ -634,6 +639,8 @@ def test_a_preresume_hook_may_keep_a_job_suspended(site, cluster):
     site.client.signal_job(job, "resume")
     until(lambda: ") T " not in stat.read_text())
     assert cluster.job(job)["job_state"] == "R"
+    told = re.findall(rf";{job};signal job with (\w+)", cluster.log("node1") + cluster.log("node2"))
+    assert told[:2] == ["suspend", "resume"]
 
 
 def test_a_moms_hook_defines_the_resources_that_it_sets(site, cluster):

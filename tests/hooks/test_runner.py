@@ -109,6 +109,7 @@ def test_a_hook_that_never_ends_is_killed_and_its_line_is_logged(wait, runner, c
             return await event
 
     assert "got an alarm call" in wait(overdue()).rejection
+    assert "alarm call while running queuejob hook 'h', request rejected" in caplog.text
     assert 'File "<hook h>", line 3' in caplog.text
     assert len(caplog.records) < 1010
     assert wait(runner.run(doing("pass"))).rejection is None

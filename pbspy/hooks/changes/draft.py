@@ -80,6 +80,15 @@ class VerdictDraft:
         """Our words about the hook."""
         self._write(Log(level, f"{self.call.event} hook '{self.hook.name}' {text}", self.call.job_id))
 
+    @property
+    def bare_rejection(self) -> str:
+        return f"{self.call.event} request rejected by '{self.hook.name}'"
+
+    def report_rejection(self) -> None:
+        """As PBS logs it: who has rejected, and then the message on a line of its own."""
+        lines = dict.fromkeys([self.bare_rejection, self.verdict.rejection or self.bare_rejection])
+        self._write(Log(logging.INFO, "\n".join(lines), self.call.job_id))
+
     def read(self, question: Read) -> Iterator[Found]:
         while True:
             found = self._ask(question)

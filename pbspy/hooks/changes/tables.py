@@ -59,7 +59,8 @@ def check_node(change: Change, catalog: Catalog) -> None:
     if name == "Mom":
         raise PbsError(errors.READ_ONLY).about(name)
     if name != "state":
-        NODE_ATTRIBUTES.apply(Node(name=""), [change], Role.MANAGER, catalog)
+        role = Role.SERVER if name == "pcpus" else Role.MANAGER
+        NODE_ATTRIBUTES.apply(Node(name=""), [change], role, catalog)
     elif text not in ("offline", "free"):
         raise BadValue("a hook may set a node's state to offline or free")
 

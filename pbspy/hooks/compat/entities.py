@@ -1,6 +1,8 @@
 """Jobs, reservations, vnodes, queues and the server as classic hooks see them."""
 
+import logging
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NoReturn
@@ -8,7 +10,7 @@ from typing import Any, NoReturn
 from pbspy.hooks.changes.draft import VerdictDraft
 from pbspy.hooks.compat import errors, values
 from pbspy.hooks.compat.attributes import Attributes, Texts, writing
-from pbspy.hooks.compat.constants import NODE_STATES, REVERSED, SHARING
+from pbspy.hooks.compat.constants import NODE_STATES, NUMBERS, REVERSED, SHARING
 from pbspy.hooks.compat.moments import job_as_shown
 from pbspy.hooks.compat.schema import JOB, NODE, QUEUE, RESERVATION, RESOURCE_LIST, SERVER
 from pbspy.hooks.compat.variables import pbs_env, plain_variables
@@ -16,10 +18,12 @@ from pbspy.hooks.events import overlaid
 from pbspy.model.environment import format_variables, parse_variables
 from pbspy.model.grammar import parse_placement
 from pbspy.model.hook import Read
-from pbspy.model.hook_events import MODIFY_EVENTS
+from pbspy.model.hook_events import MODIFY_EVENTS, MOM_EVENTS
 from pbspy.model.resources import format_resource
 
 _LAST_EVENTS = ("jobobit", "execjob_abort", "execjob_epilogue", "execjob_end")
+# PBS lets a MOM's hook assign to these without an exception, so its other changes still count.
+_NOT_FOR_MOMS = ("Mom", "Port", "pbs_version", "jobs", "last_state_change_time", "last_used_time")
 
 
 class Entity(Attributes):
@@ -73,6 +77,14 @@ class _job(Entity):
             return _queue.lazy(self._draft, name)
         # Hooks read the empty string as the default queue.
         return None if self._draft.call.event in MODIFY_EVENTS else ""
+
+    @property
+    def resv(self) -> Any:
+        """A reservation's queue has its name. PBS tells only the server's hooks."""
+        queue = self._get("queue") or ""
+        if self._draft.call.event in MOM_EVENTS or not re.fullmatch(r"[RSM]\d+", queue):
+            return None
+        return _server(self._draft).resv(queue)
 
     @property
     def failed_mom_list(self) -> list[str] | None:
@@ -156,6 +168,11 @@ class _vnode(Entity):
         return self._name
 
     def _assign(self, name: str, value: object) -> None:
+        if name in _NOT_FOR_MOMS and self._draft.call.event in MOM_EVENTS:
+            self._draft.log(f"{name} of {self._name} is left as it is: a hook cannot set it", logging.WARNING)
+            return
+        if name == "ntype" and value == NUMBERS["ND_PBS"]:
+            return  # every vnode has this one
         if name == "state" and isinstance(value, int):
             value = self._state_word(value)
         elif name == "sharing" and isinstance(value, int):

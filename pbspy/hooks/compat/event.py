@@ -59,6 +59,11 @@ class _Facts(SimpleNamespace):
         raise BadAttributeValueError(f"{name} is read-only: the request has been answered")
 
 
+class _server_attribute(_Facts):
+    def __str__(self) -> str:
+        return ":".join(f"{name}={value}" for name, value in vars(self).items())
+
+
 class _event:
     def __init__(self, draft: VerdictDraft) -> None:
         call = draft.call
@@ -88,6 +93,10 @@ class _event:
         if name not in ("progname", "argv", "env"):
             raise BadAttributeValueError(f"the event's {name} is read-only")
         setattr(self._members, name, value)
+
+    @property
+    def attributes(self) -> dict[str, None]:
+        return dict.fromkeys(("type", "hook_name", "hook_type", "requestor", "requestor_host"))
 
     def accept(self, ecode: int = 0) -> NoReturn:
         self.__dict__["_code"] = ecode
@@ -212,7 +221,9 @@ class _Members:
             reply_choice=NUMBERS["BRP_CHOICE_Text" if request.text else "BRP_CHOICE_NULL"],
             reply_text=request.text or None,
             attribs=[
-                _Facts(name=name, resource=resource or None, value=text, op=op, flags=0, sisters=[])
+                _server_attribute(
+                    name=name, resource=resource or None, value=text, op=op, flags=0, sisters=[]
+                )
                 for name, resource, text, op in self._call.requested
             ],
         )

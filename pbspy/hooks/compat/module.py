@@ -58,6 +58,7 @@ class PbsModule(ModuleType):
             **{kind.__name__: kind for kind in (pbs_resource, pbs_env, entities.exec_vnode, entities.vchunk)},
             size_to_kbytes=values.size_to_kbytes,
             duration_to_secs=lambda text: int(values.duration(text)),
+            __file__=__file__,
             v1=self,
             **dict.fromkeys(_PARTS, self),
         )

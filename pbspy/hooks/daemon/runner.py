@@ -14,7 +14,7 @@ from pbspy.hooks.daemon.host_process import HostProcess
 from pbspy.hooks.daemon.worker_handle import Source, WorkerHandle, WorkerLost
 from pbspy.hooks.discovery import find_plugins
 from pbspy.hooks.messages.calls import Call, HookVerdict
-from pbspy.hooks.messages.outcome import after_failure, in_order
+from pbspy.hooks.messages.outcome import after_failure, consequence, in_order
 from pbspy.hooks.messages.protocol import HookContext, HookStep, RunRequest
 from pbspy.model.hook import Found, Hook, Read, Tally
 from pbspy.model.hook_events import AS_USER_EVENTS, MOM_EVENTS
@@ -264,8 +264,11 @@ class HookRunner:
             cause = " ".join(str(lost).split())[:400]
             tally = Tally(calls=1, failures=1, seconds=seconds, longest=seconds, last_failure=cause)
             self.count(hook.name, call.event, tally)
-            log.error("%s hook '%s' %s", call.event, hook.name, lost, extra={"job": call.job_id})
-            return after_failure(hook, call.event, so_far, lost.late)
+            verdict = after_failure(hook, call.event, so_far, lost.late)
+            what = "alarm call" if lost.late else "error"
+            heading = f"{what} while running {call.event} hook '{hook.name}'{consequence(verdict)}"
+            log.error("%s: it %s", heading, lost, extra={"job": call.job_id})
+            return verdict
         if call.event in _ALONE or generation != self._generation or spoilt:
             worker.close()
         else:

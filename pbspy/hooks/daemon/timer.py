@@ -10,9 +10,14 @@ log = logging.getLogger(__name__)
 
 
 class Timers:
-    def __init__(self, run: Callable[[str], Awaitable[None]], at_once: bool) -> None:
+    """As in PBS, a MOM runs a hook at once and then rests for `freq` seconds after each run.
+
+    The server runs it on every multiple of `freq` at which the run before has ended.
+    """
+
+    def __init__(self, run: Callable[[str], Awaitable[None]], *, on_mom: bool) -> None:
         self._run = run
-        self._at_once = at_once
+        self._on_mom = on_mom
         self._tasks: dict[str, tuple[Hook, asyncio.Task[None]]] = {}
 
     def follow(self, hooks: Iterable[Hook]) -> None:
@@ -24,10 +29,12 @@ class Timers:
             self._tasks[name] = wanted[name], asyncio.ensure_future(self._repeat(wanted[name]))
 
     async def _repeat(self, hook: Hook) -> None:
-        await asyncio.sleep(0 if self._at_once else hook.freq)
+        await asyncio.sleep(0 if self._on_mom else hook.freq)
+        clock = asyncio.get_running_loop().time
         while True:
+            began = clock()
             try:
                 await self._run(hook.name)
             except Exception:
                 log.exception("internal error at periodic hook %s", hook.name)
-            await asyncio.sleep(hook.freq)
+            await asyncio.sleep(hook.freq if self._on_mom else hook.freq - (clock() - began) % hook.freq)

@@ -22,6 +22,11 @@ def after_failure(hook: Hook, event: str, before: HookVerdict, late: bool = Fals
     return replace(before, rejection=rejection, rejected_by=hook.name, failed=True)
 
 
+def consequence(verdict: HookVerdict) -> str:
+    """The end of PBS's log line about a failure, where it is true."""
+    return "" if verdict.rejection is None else ", request rejected"
+
+
 def summary(verdict: HookVerdict, before: HookVerdict) -> Iterator[str]:
     """What has been decided since `before`, in words."""
     if verdict.rejection is not None:

@@ -19,7 +19,7 @@ from pbspy.hooks.compat.script import load_script
 from pbspy.hooks.events import Event
 from pbspy.hooks.loading import Functions, NotLoaded, describe_failure, load_plugin
 from pbspy.hooks.messages.calls import HookVerdict
-from pbspy.hooks.messages.outcome import after_failure, in_order, summary
+from pbspy.hooks.messages.outcome import after_failure, consequence, in_order, summary
 from pbspy.hooks.messages.protocol import HookContext, HookStep, Loaded, Log, RunRequest
 from pbspy.model.hook import Found, Hook, Read, Tally
 from pbspy.model.hook_events import EVENTS, MOM_EVENTS
@@ -108,20 +108,22 @@ def _attempt(hook: Hook, function: Callable[..., object], event: Event, output: 
     try:
         _call(function, event, output.to(draft))
     except Rejected as rejected:
-        message = _fit_to_show(str(rejected), event.name) or f"{event.name} request rejected by '{hook.name}'"
+        message = _fit_to_show(str(rejected), event.name) or draft.bare_rejection
         draft.verdict = replace(draft.verdict, rejection=message, rejected_by=hook.name)
     except BaseException as error:
         failure = describe_failure(error)
     seconds = time.monotonic() - began
     has_rejected = not failure and draft.verdict.rejection is not None
     if failure:
-        draft.report(f"failed:\n{failure}", logging.ERROR)
         draft.verdict = after_failure(hook, event.name, before)
-    elif hook.debug or has_rejected or (hook.log_only and draft.verdict != before):
+        draft.report(f"encountered an exception{consequence(draft.verdict)}:\n{failure}", logging.ERROR)
+    elif hook.debug or (hook.log_only and draft.verdict != before):
         outcome = "; ".join(summary(draft.verdict, before)) or "accepted"
         draft.report(f"{'(log only) ' if hook.log_only else ''}{outcome}"[:MAX_LINE], logging.INFO)
     if hook.log_only:
         draft.verdict = before
+    elif has_rejected:
+        draft.report_rejection()
     tally = Tally(
         calls=1,
         rejections=1 if has_rejected else 0,

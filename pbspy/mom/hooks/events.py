@@ -87,6 +87,8 @@ class RunHooks:
         """Pass a change on to the supervisor, between the hooks that come before and after it."""
         old = planning.run_of(was)
         new = planning.run_of(run.job)
+        if bool(old.suspended_by) != bool(new.suspended_by):
+            run.log_signal("suspend" if new.suspended_by else "resume")
         if old.suspended_by and not new.suspended_by and self.wants("execjob_preresume"):
             outcome = await self._call(run, "execjob_preresume")
             if outcome.rejection is not None and self._server_can(Capability.REFUSED_RESUMPTIONS):

@@ -75,7 +75,7 @@ class NodeHooks:
         self._jobs = jobs
         self._add_usage = add_usage
         self._runner = HookRunner(None, config_folder=folder, node=name, conf=conf, source=self._ask)
-        self._timers = Timers(self._periodic, at_once=True)
+        self._timers = Timers(self._periodic, on_mom=True)
         self._saved = _Saved(1)
         self._unsent: deque[Effects] = deque(maxlen=_MAX_UNSENT)
         self._reads = AwaitedReplies[Found](first_number=1)

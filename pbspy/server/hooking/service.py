@@ -59,7 +59,7 @@ class Hooking:
         self._set_aside: list[str] = []  # the names of hooks
         self._reads = Reads(site.state)
         self._provisioning = Provisioning(site, runner, self.run)
-        self._timers = Timers(self._periodic, at_once=False)
+        self._timers = Timers(self._periodic, on_mom=False)
         self._node_states: NodeStates | None = None  # only while a hook wants them
         self._notices = WaitingNotices()
         self._node_problems: dict[str, dict[str, str]] = {}
@@ -292,7 +292,7 @@ class Hooking:
             with self._site.faults.survived(f"the {call.event} event"):
                 await self._site.durable()
                 verdict = await self.run(call)
-                if verdict.changes and call.job:
+                if verdict.changes and call.job and verdict.rejection is None:
                     self._attempt(f"job {call.job.id}", effects.change_job, call.job.id, verdict.changes)
             self._notices.drop_first()
 

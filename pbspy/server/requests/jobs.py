@@ -14,7 +14,7 @@ from pbspy.model.chunks import Placement
 from pbspy.model.decisions import Question, QuestionKind, StartJob
 from pbspy.model.job import Job
 from pbspy.model.job_attributes import JOB_ATTRIBUTES
-from pbspy.server.core.access import require, require_control
+from pbspy.server.core.access import require, require_control, the_server
 from pbspy.server.core.delete_list import delete_each
 from pbspy.server.core.jobs import admit, alter, delete, demand, route
 from pbspy.server.core.lookup import find_job
@@ -200,7 +200,8 @@ async def run(session: Session, request: protocol.Request) -> bytes:
             if not answer.start:
                 reason = answer.text if answer.reason is None else answer.reason.text
                 raise PbsError(errors.RESOURCES_UNAVAILABLE, reason)
-            await start_job(session.site, session.hooks, session.caller, answer.start, by_hand=True)
+            scheduler = the_server(session.state, "Scheduler")
+            await start_job(session.site, session.hooks, scheduler, answer.start, by_hand=True)
     return protocol.reply_none()
 
 

@@ -11,6 +11,7 @@ from pbspy.model.job_attributes import JOB_ATTRIBUTES
 from pbspy.model.record import replace
 from pbspy.model.resources import Resource
 from pbspy.model.run import Exit
+from pbspy.model.site_attributes import NODE_ATTRIBUTES
 from pbspy.server.core.access import the_server
 from pbspy.server.core.jobs import alter, delete
 from pbspy.server.core.runs import progress, suspend
@@ -23,6 +24,15 @@ MAX_RESOURCES_FOR_HOOKS = 1000
 
 def change_node(txn: Txn, name: str, changes: Sequence[Change], mom: str | None = None) -> None:
     """A MOM's hooks may add vnodes to it, and change those and the others of the jobs that it leads."""
+    _change_as_manager(txn, name, [change for change in changes if change[0] != "pcpus"], mom)
+    # A hook that counts the hardware itself may say what it has found, which no manager can.
+    if counted := [change for change in changes if change[0] == "pcpus"]:
+        old = txn.state.nodes[name]
+        if (node := NODE_ATTRIBUTES.apply(old, counted, Role.SERVER, txn.state.catalog)) != old:
+            txn.put(node)
+
+
+def _change_as_manager(txn: Txn, name: str, changes: Sequence[Change], mom: str | None) -> None:
     state = txn.state
     node = state.nodes.get(name)
     if mom and not node:
