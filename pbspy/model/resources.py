@@ -1,5 +1,6 @@
 """Resource definitions: the built-in ones, and what a definition says about a value."""
 
+import re
 from collections.abc import Callable, Mapping
 from difflib import get_close_matches
 
@@ -173,6 +174,8 @@ def find_resource(catalog: Catalog, name: str) -> Resource:
     for resource in catalog.values():
         if resource.name.lower() == lowered:
             return resource
+    if not re.fullmatch(r"[-\w.]*", name[:100]):
+        raise BadValue(f"{name[:100]!r} cannot be the name of a resource")
     nearest = get_close_matches(lowered[:100], list(catalog), n=1)
     advice = f"did you mean {nearest[0]}?" if nearest else 'a manager defines one with "create resource"'
     raise PbsError(errors.UNKNOWN_RESOURCE, hint=f"there is no resource {name[:100]!r}; {advice}")

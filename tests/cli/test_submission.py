@@ -71,6 +71,30 @@ def test_a_script_means_the_same_however_it_was_typed_and_saved(script):
     assert [line for line in job.script.splitlines() if line and b"#" not in line] == [b"echo ok"]
 
 
+def test_a_continued_directive_is_joined_so_that_the_job_can_submit_its_own_script():
+    job = qsub(script="#PBS -l ncpus=2,\\\n\\ \nmem=1gb \\\n#PBS -N a\n# a remark \\\nqsub $0")
+    assert job.script == b"#PBS -l ncpus=2,mem=1gb  -N a\n# a remark \\\nqsub $0"
+    assert qsub(script=job.script).attributes == job.attributes
+
+
+@pytest.mark.parametrize(
+    ("text", "resources"),
+    [
+        ("ncpus=1 mem=1gb", {"ncpus": "1", "mem": "1gb"}),
+        (
+            "select=1:ncpus=1\twalltime=10\nplace=free",
+            {"select": "1:ncpus=1", "walltime": "10", "place": "free"},
+        ),
+        ("select=1: ncpus=1 :mem=1 gb + ngpus=1", {"select": "1: ncpus=1 :mem=1 gb + ngpus=1"}),
+        ("software='a b=c' mem=1gb", {"software": "a b=c", "mem": "1gb"}),
+        ("select=ncpus=1\r:mem=1gb", {"select": "ncpus=1", ":mem": "1gb"}),
+    ],
+)
+def test_white_space_parts_resources_but_may_stand_within_a_value(text, resources):
+    values = qsub(f"-l {shlex.quote(text)}").values
+    assert {name.partition(".")[2]: value for name, value in values.items() if "." in name} == resources
+
+
 def test_an_appended_archive_keeps_its_bytes():
     script = b"#!/bin/sh\nexit\n\0\r\n"
     assert qsub(script=script).script == script

@@ -87,6 +87,7 @@ def test_a_resource_without_a_value_is_left_to_the_default(site):
         ("Resource_List.nodes=1:bigmem", "create resource bigmem"),
         ("Resource_List.select=200000", "at most 100000"),
         ("Resource_List.select=2:ncpus=1:mpiprocs=900000000", "at most"),
+        ("Resource_List.:mem=1gb", "cannot be the name of a resource"),
         ("umask=12345", "octal"),
         ("Job_Name=two\nlines", "control character"),
         ("Job_Name=caf\udce9", "UTF-8"),

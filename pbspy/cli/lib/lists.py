@@ -8,6 +8,7 @@ _DEPENDENCIES = (
     *("after", "afterok", "afternotok", "afterany", "aftercorr", "afterstart"),
     *("before", "beforeok", "beforenotok", "beforeany", "beforestart", "runone"),
 )
+_LONGEST_NAME = 64  # of a resource
 _BOOLEANS = dict.fromkeys(("true", "t", "y", "yes", "1"), True) | dict.fromkeys(
     ("false", "f", "n", "no", "0"), False
 )
@@ -49,20 +50,68 @@ def _unquoted(value: str) -> str:
     return value[1:-1] if value[:1] in ("'", '"') and value.find(value[0], 1) == len(value) - 1 else value
 
 
-def parse_pairs(text: str, *, list_values: bool = False) -> list[tuple[str, str]]:
-    """Read `name=value,...`. A bare name has an empty value; with `list_values`, it continues the last."""
+def _is_name(text: str) -> bool:
+    return text.replace("_", "").replace("-", "").replace(".", "").isalnum()
+
+
+def _not_a_pair(item: str) -> ValueError:
+    return ValueError(f"{item!r} is not NAME=VALUE; a value with commas needs quotes of its own")
+
+
+def parse_pairs(text: str) -> list[tuple[str, str]]:
+    """Read -W's `name=value,...`. What does not start with a name continues the last value."""
     pairs: list[tuple[str, list[str]]] = []
     for item in split_commas(text):
         name, equals, value = item.partition("=")
-        name = name.strip()
-        is_name = name.replace("_", "").replace("-", "").replace(".", "").isalnum()
-        if is_name and (equals or (name[0].isalpha() and not list_values)):
-            pairs.append((name, [_unquoted(value)]))
-        elif list_values and pairs:
+        if equals and _is_name(name.strip()):
+            pairs.append((name.strip(), [_unquoted(value)]))
+        elif pairs:
             pairs[-1][1].append(item)
         else:
-            raise ValueError(f"{item!r} is not NAME=VALUE; a value with commas needs quotes of its own")
+            raise _not_a_pair(item)
     return [(name, ",".join(values)) for name, values in pairs]
+
+
+def parse_resources(text: str) -> list[tuple[str, str]]:
+    """Read -l's `name=value,...`. A bare name has an empty value. The server judges a name before `=`."""
+    pairs = []
+    for item in [each for part in split_commas(text) for each in _split_blanks(part)]:
+        name, equals, value = item.partition("=")
+        name = name.strip()
+        is_readable = len(name.split()) == 1 if equals else _is_name(name) and name[0].isalpha()
+        if not is_readable:
+            raise _not_a_pair(item)
+        pairs.append((name, _unquoted(value)))
+    return pairs
+
+
+def _split_blanks(item: str) -> list[str]:
+    """As in PBS, white space parts resources too. A blank may still stand within a value, such as `1 gb`."""
+    if len(item.split(maxsplit=1)) == 1:
+        return [item]
+    items = []
+    start = end = 0  # of the resource being read, without the white space after it
+    quote = ""
+    for at, character in enumerate(item):
+        if not quote and character.isspace():
+            continue
+        if at > end and _starts_resource(item, end, at):
+            items.append(item[start:end])
+            start = at
+        end = at + 1
+        if character == quote:
+            quote = ""
+        elif not quote and character in "'\"":
+            quote = character
+    return [*items, item[start:]]
+
+
+def _starts_resource(item: str, end: int, at: int) -> bool:
+    """Whether a new one follows the white space from `end` to `at`."""
+    if item[end:at].strip(" \t"):
+        return True
+    name, equals, _ = item[at : at + _LONGEST_NAME + 1].partition("=")
+    return bool(equals) and item[end - 1] not in ":+=" and _is_name(name) and name[0].isalpha()
 
 
 def parse_indices(text: str) -> tuple[str, str]:

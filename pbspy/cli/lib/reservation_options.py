@@ -7,7 +7,7 @@ import time
 from pbspy.cli.lib.command import Command
 from pbspy.cli.lib.dates import DATE_FORM, local_time, parse_date
 from pbspy.cli.lib.ids import complete_id
-from pbspy.cli.lib.lists import parse_pairs
+from pbspy.cli.lib.lists import parse_pairs, parse_resources
 from pbspy.cli.lib.options import UsageError, illegal
 
 _ATTRIBUTES = {
@@ -38,7 +38,7 @@ def settings(letter: str, text: str, now: int) -> dict[str, str]:
     """The attributes that one option sets, by `name` or `name.resource`."""
     if letter in "lW":
         try:
-            pairs = parse_pairs(text, list_values=letter == "W")
+            pairs = parse_resources(text) if letter == "l" else parse_pairs(text)
         except ValueError as error:
             raise illegal(letter, str(error)) from None
         return {f"Resource_List.{name}" if letter == "l" else name: value for name, value in pairs}

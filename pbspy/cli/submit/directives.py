@@ -156,14 +156,20 @@ def read_directives(script: bytes, prefix: str, hints: list[str]) -> list[tuple[
     return directives
 
 
-def comment_out(script: bytes, numbers: list[int]) -> bytes:
-    """Hide continuation lines from the shell, for which a backslash does not continue a comment."""
-    if not numbers:
+def join_continued(script: bytes, prefix: str, directives: list[range]) -> bytes:
+    """Put each directive on one line, as PBS does: for the shell, a backslash does not continue a comment."""
+    continuations = {number for numbers in directives for number in numbers[1:]}
+    if not continuations:
         return script
-    lines = script.split(b"\n", max(numbers))
-    for number in numbers:
-        lines[number - 1] = b"#" + lines[number - 1]
-    return b"\n".join(lines)
+    pieces: list[str] = []
+    lines = _Lines(script)
+    for _ in range(max(continuations)):
+        line = next(lines)
+        if lines.number in continuations:
+            pieces[-1] = pieces[-1].rstrip().removesuffix("\\")
+            line = _after_prefix(line, prefix) or line
+        pieces.append(line + "\n")
+    return "".join(pieces).encode("utf-8", "surrogateescape") + script[lines.offset :]
 
 
 def explain_stray_word(word: str) -> str:

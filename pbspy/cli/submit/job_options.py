@@ -207,9 +207,9 @@ def _output_path(text: str, origin: Origin) -> str:
 
 def _translate(letter: str, text: str, origin: Origin) -> list[tuple[str, str]]:
     if letter == "l":
-        return [(f"Resource_List.{name}", value) for name, value in lists.parse_pairs(text)]
+        return [(f"Resource_List.{name}", value) for name, value in lists.parse_resources(text)]
     if letter == "W":
-        return [_extra(name, value, origin) for name, value in lists.parse_pairs(text, list_values=True)]
+        return [_extra(name, value, origin) for name, value in lists.parse_pairs(text)]
     if letter in "oe":
         return [("Output_Path" if letter == "o" else "Error_Path", _output_path(text, origin))]
     if letter == "a":

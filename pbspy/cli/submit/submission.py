@@ -13,7 +13,7 @@ from pbspy.cli.submit.directives import (
     DEFAULT_PREFIX,
     UnmatchedQuote,
     clean_script,
-    comment_out,
+    join_continued,
     read_directives,
     split_words,
 )
@@ -255,7 +255,7 @@ def prepare(
     prefixes = [origin.environ.get("PBS_DPREFIX") or DEFAULT_PREFIX]
     prefixes += [setting.value for setting in typed if setting.letter == "C"]
     directives = read_directives(script, prefixes[-1], hints)
-    script = comment_out(script, [number for lines, _ in directives for number in lines[1:]])
+    script = join_continued(script, prefixes[-1], [lines for lines, _ in directives])
     if written := script_settings(directives):
         job = _build(written + typed, origin)
     if text := defaults(job.server):
