@@ -17,6 +17,7 @@ MAX_ENTRIES = 250_000
 MAX_LIMIT_ENTRIES = 50_000
 MAX_RAW = 4 << 20
 MAX_VARIABLES = 100_000
+_CONTROL_CHARACTER = re.compile("[\x01-\x1f]")
 _LIMIT_ENTRY = re.compile(r"\[\s*([ugpo])\s*:\s*([^\s=\[\]]+)\s*(?:=\s*([^\s\[\]]+)\s*)?\]\s*,?\s*")
 
 
@@ -118,6 +119,12 @@ def _format_limit(resource: str, limit: Limit) -> str:
     return ",".join(f"[{entity}={format_resource(resource, value)}]" for entity, value in limit.items())
 
 
+def _parse_comment(text: str) -> str:
+    """It may hold a program's output, so whatever shows it must escape control characters."""
+    values.parse_text(_CONTROL_CHARACTER.sub(" ", text))
+    return text
+
+
 def _parse_raw(text: str) -> bytes:
     if "\0" in text:
         raise BadValue("a NUL byte cannot be passed to a job")
@@ -146,6 +153,7 @@ def _check_variables(wire: bytes, longest: int = MAX_RAW + 1024, most: int = MAX
 
 
 TEXT = text_of(MAX_TEXT)
+COMMENT = text_of(MAX_TEXT, _parse_comment)
 RAW = Kind(_parse_raw, lambda data: data.decode(errors="surrogateescape"), MAX_RAW, _check_raw)
 VARIABLES = Kind(_parse_variables, RAW.format, MAX_RAW, _check_variables)
 WORDS = Kind(values.parse_words, ",".join, MAX_LIST, _check_words)

@@ -8,6 +8,8 @@ import sys
 
 import pytest
 
+from pbspy.server.core.site import nodes
+from tests.server.sim import ROOT, changes
 from tests.support.machine import unavailable
 from tests.support.waiting import until
 
@@ -44,6 +46,20 @@ def test_one_unknown_name_drains_nothing(cluster):
     done = cluster.run("pbspy", "drain", "node[2-3]", "--reason", "x", check=False)
     assert (done.returncode, done.stderr) == (1, "pbspy drain: there is no node node3\n")
     assert cluster.run("pbsnodes", "-l").stdout == ""
+
+
+def test_a_comment_may_have_several_lines_but_forges_none(cluster):
+    comment = "fan 2\x1b[31m\nnode9"
+    cluster.run("qmgr", "-c", f"set node node1 comment = '{comment}'")
+    listed = json.loads(cluster.run("pbsnodes", "-F", "json", "node1").stdout)
+    assert listed["nodes"]["node1"]["comment"] == comment
+    for command in ["pbsnodes", "node1"], ["qmgr", "-c", "print node node1"], ["pbspy", "nodes"]:
+        assert "fan 2^[[31m\\nnode9" in cluster.run(*command).stdout
+
+
+def test_a_control_character_in_a_reason_is_escaped_in_the_accounting(site):
+    site.apply(nodes.change_each, ROOT, ["n1"], changes("comment=a\x1bb", "state=offline"))
+    assert site.accounting("N", "n1")[-1]["reason"] == "a%1Bb"
 
 
 def test_a_node_that_goes_and_returns_is_recorded_once(site):

@@ -10,13 +10,16 @@ def _visible_character(character: str) -> str:
     code = ord(character)
     if character == "\n":
         return "\\n"
-    if character == "\f":
-        return "\\f"
     if code < 32 and character != "\t":
         return "^" + chr(code + 64)
     if 0x7F <= code < 0xA0 or 0xDC80 <= code <= 0xDCFF:
         return f"\\x{code & 0xFF:02x}"
     return f"\\u{code:04x}" if character in "\u2028\u2029" else character
+
+
+def on_one_line(text: str) -> str:
+    """As `visible`. Where PBS promises one line for a value, it writes a form feed otherwise."""
+    return visible(text.replace("\f", "\\f"))
 
 
 def fit(text: str, width: int) -> str:
@@ -25,4 +28,4 @@ def fit(text: str, width: int) -> str:
 
 
 def delimited(value: str, delimiter: str) -> str:
-    return visible(value.replace("\\", "\\\\").replace(delimiter, "\\" + delimiter))
+    return on_one_line(value.replace("\\", "\\\\").replace(delimiter, "\\" + delimiter))

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from pbspy.cli.pbs.qmgr.directive import DirectiveError, parse, quote
 from pbspy.cli.pbs.qmgr.hook_files import from_base64, to_base64
-from pbspy.cli.pbs.qmgr.source import Source
+from pbspy.cli.pbs.qmgr.source import Source, split_lines
 
 
 def directives(text):
@@ -26,6 +26,11 @@ def test_a_directive_has_names_and_then_attributes():
         ("max_run", "+=", "[u:ann=1],[u:ben=2]"),
         ("resources_max.mem", "-=", "1gb"),
     ]
+
+
+def test_the_value_of_c_has_a_directive_on_each_line_unless_the_newline_is_quoted():
+    first, second = Source(iter(split_lines("\ns n a comment='x\n#y' # it's\nl q # isn't it")))
+    assert ([item.value for item in parse(first).second], second) == (["x\n#y"], "l q")
 
 
 def test_a_comma_inside_a_node_range_does_not_end_the_name():

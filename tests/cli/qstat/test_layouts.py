@@ -114,3 +114,12 @@ def test_options_that_cannot_all_be_honoured_are_refused_with_a_cause(line):
     with pytest.raises(UsageError) as refusal:
         QstatRequest(line.split())
     assert refusal.value.hint
+
+
+@pytest.mark.parametrize(("wrap", "shown"), [(True, "a^Lb"), (False, "a\\fb")])
+def test_a_form_feed_is_shown_as_in_pbs(wrap, shown):
+    assert f" = X={shown}\n" in TextListing("Job Id", wrap).add([["1.head", "Variable_List=X=a\fb"]])
+
+
+def test_a_full_listing_in_json_takes_p():
+    assert QstatRequest(["-fp", "-F", "json"]).form == "json"

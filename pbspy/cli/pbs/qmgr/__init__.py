@@ -8,7 +8,7 @@ from pbspy.cli.lib.command import Command, run
 from pbspy.cli.lib.options import parse_options
 from pbspy.cli.pbs.qmgr.directive import DirectiveError, parse
 from pbspy.cli.pbs.qmgr.session import QmgrSession
-from pbspy.cli.pbs.qmgr.source import MAX_DIRECTIVE, Source
+from pbspy.cli.pbs.qmgr.source import MAX_DIRECTIVE, Source, split_lines
 from pbspy.ifl import Outage
 
 DIRECTIVES = """\
@@ -44,7 +44,7 @@ def qmgr(command: Command) -> int:
     flags = "".join(letter for letter, _ in found)
     typed = "c" not in flags and sys.stdin is not None and sys.stdin.isatty()
     stdin = Source(_typed_lines() if typed else _piped_lines())
-    given = [line for letter, value in found if letter == "c" for line in value.split("\n")]
+    given = [line for letter, value in found if letter == "c" for line in split_lines(value)]
 
     def complain(message: str, cause: str) -> None:
         if "z" not in flags:

@@ -9,6 +9,8 @@ MAX_DIRECTIVE = 2**20
 # A `#` inside a word is text: OpenPBS prints such values without quotes.
 _PIECE = re.compile(r""""[^"]*"|'[^']*'|["'].*|;|(?<![^\s;])#.*|[^"';#]+|#""")
 
+_LINE = re.compile(r"""(?:\A|\n)((?:"[^"]*"|'[^']*'|(?<![^\s;])#.*|.)*)""")
+
 
 class Source:
     """Directives from lines of text. `line` is the number of the line last read."""
@@ -57,6 +59,11 @@ class Source:
                 break
             lines.append(text)
         return "".join(lines)
+
+
+def split_lines(text: str) -> list[str]:
+    """Of the value of -c. As in PBS, a newline between quotes is part of a value."""
+    return _LINE.findall(text)
 
 
 def _directives(line: str) -> list[str]:

@@ -5,7 +5,7 @@ A record is a list: an object's name, then one `name=value` field for each attri
 
 from __future__ import annotations
 
-from pbspy.cli.lib.listing import delimited, visible
+from pbspy.cli.lib.listing import delimited, on_one_line, visible
 from pbspy.cli.pbs.qstat.values import shown
 
 TYPE_CHECKING = False
@@ -80,8 +80,10 @@ class TextListing(Listing):
     def _render(self, field: str) -> str:
         name, _, raw = field.partition("=")
         label = f"    {name} = "
+        if not self._wrap:
+            return f"{label}{on_one_line(shown(name, raw))}\n"
         value = visible(shown(name, raw))
-        if self._wrap and len(label) + len(value) >= _MARGIN:
+        if len(label) + len(value) >= _MARGIN:
             return wrapped(label, value) + "\n"
         return f"{label}{value}\n"
 

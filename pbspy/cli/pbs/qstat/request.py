@@ -58,7 +58,8 @@ class QstatRequest:
             return "-1 needs -f, -n or -s"
         if "p" in self.flags and self.shows_requests:
             return "-p goes with the plain table only"
-        if self.form and (letters := self.given("GMTp")):
+        # PBS takes -fp, where the full listing has the figures that -p would sum up.
+        if self.form and (letters := self.given("GMT" if "f" in self.flags else "GMTp")):
             return f"-{letters[0]} changes a table, so it does not go with -F"
         return ""
 

@@ -81,7 +81,9 @@ def with_offline_recorded(txn: Txn, node: Node, by: str) -> Node:
     if not node.offline:
         txn.account("N", node.name, f"state=online requestor={by}")
         return replace(node, offline_by=None, offline_since=None)
-    reason = f" {accounting.field('reason', node.comment)}" if node.comment else ""
+    reason = ""
+    if node.comment:
+        reason = " " + accounting.field("reason", node.comment, always_quoted=not node.comment.isprintable())
     txn.account("N", node.name, f"state=offline requestor={by}{reason}")
     return replace(node, offline_by=by, offline_since=txn.now)
 

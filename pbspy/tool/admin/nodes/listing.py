@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from pbspy.cli.lib.listing import visible
 from pbspy.ifl import Client, connect, protocol
 from pbspy.tool.admin.nodes import named_nodes, parser_for
 
@@ -54,7 +55,7 @@ def _cell(key: str, value: Any) -> str:
         return "-"
     if key in _TIMES:
         return time.strftime("%b %d %H:%M", time.localtime(value))
-    return str(len(value) if key == "jobs" else value)
+    return visible(str(len(value) if key == "jobs" else value))
 
 
 def main(argv: list[str]) -> int:
