@@ -156,6 +156,7 @@ class Job(Record, frozen=True, kw_only=True):
     stageout_status: int | None = None
     comment: str | None = None
     estimated: Resources = {}
+    unvetted: bool = False  # the postqueuejob hooks have yet to see it in its queue
 
     @property
     def run_id(self) -> RunId:

@@ -281,9 +281,12 @@ def test_a_node_is_provisioned_before_the_job_starts(site, cluster):
     site.set(
         protocol.OBJECT_NODE, "node2", provision_enable="true", **{"resources_available.aoe": "app,os,broken"}
     )
+    torn = cluster.wait_for(site.submit(l_select="ncpus=0:aoe=app+ncpus=1:aoe=os"), "H")
+    assert "node2 cannot have two images at once" in torn["comment"]
+    site.hook("watch", "event=runjob", "print(pbs.event().job.exec_vnode, file=open(TRACE, 'a'))")
     for _ in range(2):
         job = cluster.wait_for(site.submit(f"echo ran >> {site.trace}", l_select="aoe=app"))
-    assert site.lines() == ["provision node2 app", "ran", "ran"]
+    assert site.lines() == ["(node2:aoe=app:ncpus=1)", "provision node2 app", "ran", "(node2:ncpus=1)", "ran"]
     assert job["Exit_status"] == "0" and site.node("node2")["current_aoe"] == "app"
 
     rebooting = site.submit(l_select="aoe=os")
@@ -596,11 +599,20 @@ def test_jobobit_sees_the_run_that_has_ended_even_if_another_follows(site, clust
 
 
 def test_postqueuejob_runs_in_each_queue_and_before_any_start(site, cluster):
-    cluster.qmgr("create queue lobby queue_type=r,enabled=true,started=true,route_destinations=workq")
+    cluster.qmgr(
+        "create queue small queue_type=e,enabled=true,started=true,resources_max.ncpus=1",
+        'create queue lobby queue_type=r,enabled=true,started=true,route_destinations="small,workq"',
+    )
     body = """
         time.sleep(0.3)
         print(pbs.server().job(pbs.event().job.id).queue, file=open(TRACE, "a"))
-        pbs.event().job.Hold_Types = pbs.hold_types("s")
+        if pbs.event().job.queue.name == "lobby":
+            pbs.event().job.Resource_List["ncpus"] = 2
+        else:
+            pbs.event().job.Hold_Types = pbs.hold_types("s")
+        if pbs.event().job.queue.name == "other":
+            pbs.event().job.project = "dropped"
+            pbs.event().reject()
         """
     site.hook("vet", "event=postqueuejob", body)
     job = cluster.run("qsub", "-q", "lobby", "--", "/bin/true").stdout.strip()
@@ -608,6 +620,25 @@ def test_postqueuejob_runs_in_each_queue_and_before_any_start(site, cluster):
     site.client.move_job(job, "other")
     site.saw("other")
     assert site.lines() == ["lobby", "workq", "other"]
+    site.client.move_job(job, "workq")
+    until(lambda: len(site.lines()) == 4)
+    assert cluster.job(job)["project"] != "dropped"
+
+
+def test_postqueuejob_runs_again_if_the_server_dies_first(site, cluster):
+    body = """
+        is_first_try = not os.path.getsize(TRACE)
+        print("asked", file=open(TRACE, "a"), flush=True)
+        time.sleep(600 if is_first_try else 0)
+        pbs.event().job.project = "vetted"
+        """
+    job = site.submit(Hold_Types="u")
+    site.hook("vet", "event=postqueuejob", body)
+    site.client.move_job(job, "other")
+    site.saw("asked")
+    cluster.restart("server")
+    until(lambda: cluster.job(job)["project"] == "vetted")
+    assert site.lines() == ["asked", "asked"]
 
 
 def test_a_management_hook_hears_of_its_import_before_it_is_deleted(site, cluster):

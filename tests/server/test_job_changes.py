@@ -73,3 +73,14 @@ def test_a_queue_without_a_type_can_get_one_after_a_job_was_moved_into_it(site):
     site.set_queue("new", "queue_type=execution", "started=true")
     site.start(job)
     assert site.job(job).state == "R"
+
+
+def test_a_job_is_routed_only_once_the_postqueuejob_hooks_have_seen_it(site):
+    site.add_queue("lobby", "queue_type=route", "route_destinations=workq")
+    site.state.has_postqueue_hooks = True
+    job = site.submit(queue="lobby")
+    site.restart_server()
+    site.advance(60)
+    assert site.job(job).queue == "lobby"
+    site.apply(route.vetted, job)
+    assert (site.job(job).queue, site.job(job).unvetted) == ("workq", False)

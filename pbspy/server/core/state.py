@@ -131,6 +131,7 @@ class State:
         self.heard_until: int | None = None  # a MOM that called after this may still be waiting to get in
         self.has_execjob_hooks = False  # scripts or plugins
         self.has_end_scripts = False  # classic hooks for execjob_end
+        self.has_postqueue_hooks = False
         self.next_routing: dict[str, int] = {}
         self.arrears = Arrears()
         self.routing_rounds: dict[str, deque[str]] = {}  # by queue, the jobs that are yet to be tried again

@@ -28,6 +28,14 @@ class WaitingNotices:
     def first(self) -> Call:
         return self._line[0].call
 
+    def is_last_of_its_job(self) -> bool:
+        """Of the first in line, at `postqueuejob`."""
+        call, told = self._line[0]
+        return self._latest[call.event, call.job_id] is told
+
+    def has(self, event: str, job_id: str | None) -> bool:
+        return (event, job_id) in self._latest
+
     def add(self, call: Call) -> None:
         told = None
         if call.event in ("postqueuejob", "management"):

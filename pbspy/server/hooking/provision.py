@@ -66,6 +66,9 @@ class Provisioning:
     async def _provide(self, job: Job) -> None:
         await self._site.durable()
         await self._runner.ready()
+        if torn := provisioning.torn_node(job):
+            self._give_up(job, f"{torn} cannot have two images at once; ask for place=scatter", hold=True)
+            return
         nodes = self._site.state.nodes
         asked = provisioning.wanted_on_nodes(job)
         wanted = {name: aoe for name, aoe in asked.items() if nodes[name].current_aoe != aoe}

@@ -22,6 +22,7 @@ from pbspy.model.hook_events import MODIFY_EVENTS, MOM_EVENTS
 from pbspy.model.job import Job
 from pbspy.server.core.access import Caller
 from pbspy.server.core.hooks import effects, manage
+from pbspy.server.core.jobs import route
 from pbspy.server.core.txn import Txn
 from pbspy.server.hooking import files
 from pbspy.server.hooking.listing import row_of
@@ -34,6 +35,8 @@ from pbspy.server.site import Site
 MAX_WORKERS = 64
 # It has a limit because a management hook may itself be what changes a hook.
 _MANAGEMENT_PATIENCE = 5
+# And a postqueuejob hook may itself be what submits a job.
+_SUBMISSION_PATIENCE = 2
 # Nobody knows what a damaged hook forbade. Refusing starts stands in for the hooks on the nodes too.
 _GUARDED = ("queuejob", "modifyjob", "movejob", "runjob", "resvsub", "modifyresv")
 
@@ -70,6 +73,9 @@ class Hooking:
         await self._runner.start()
         self._configure()
         self._provisioning.resume()
+        for job in self._state.jobs.values():
+            if job.unvetted and job.index is None:
+                self._vet(job)
 
     def reload(self) -> None:
         self._runner.reload()
@@ -104,6 +110,17 @@ class Hooking:
                 "skipped the %s hooks, which are too far behind", call.event, extra={"job": call.job_id}
             )
             return
+        self._line_up(call)
+
+    def _vet(self, job: Job) -> None:
+        """An unvetted job is never left without a notice, for it would never be routed."""
+        call = Call("postqueuejob", job.owner, job.owner_host, job)
+        if job.unvetted and not self._notices.has(call.event, job.id):
+            self._line_up(call)
+        else:
+            self.notify(call)
+
+    def _line_up(self, call: Call) -> None:
         self._notices.add(call)
         if len(self._notices) == 1:
             self._site.spawn(self._tell())
@@ -111,6 +128,12 @@ class Hooking:
     async def until_vetted(self, job: Job) -> None:
         """No job starts before its postqueuejob hooks, or its array's, have run."""
         await self._notices.until_told("postqueuejob", job.script_id)
+
+    async def before_acknowledging(self, job: Job) -> None:
+        """As in PBS, whoever has a new job's id sees what the postqueuejob hooks have made of the job."""
+        if job.unvetted:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.until_vetted(job), _SUBMISSION_PATIENCE)
 
     async def manage(
         self, caller: Caller, verb: int, kind: int, name: str, changes: Sequence[Change]
@@ -245,9 +268,16 @@ class Hooking:
         self._site.spawn(self._once_loaded())
 
     async def _once_loaded(self) -> None:
+        self._note_postqueue_hooks()  # scripts are known at once, and plugins only when they have loaded
         await self.ready()
+        self._note_postqueue_hooks()
         self._timers.follow(self._runner.hooks_for("periodic"))
         self.note_execjob_hooks()
+
+    def _note_postqueue_hooks(self) -> None:
+        has_some = bool(self._runner.hooks_for("postqueuejob"))
+        if has_some != self._state.has_postqueue_hooks:
+            self._site.apply(effects.note_postqueue_hooks, has_some)
 
     async def _periodic(self, name: str) -> None:
         await self.run(self._call("periodic"), name)
@@ -272,9 +302,9 @@ class Hooking:
                     self.notify(call)
         if any(kind in ("hook", "resource") for kind, _ in txn.urgent):
             self._configure()
-        if self.wants("postqueuejob"):
+        if self._state.has_postqueue_hooks or self.wants("postqueuejob"):
             for job in _arrivals(txn):
-                self.notify(Call("postqueuejob", job.owner, job.owner_host, job))
+                self._vet(job)
         for what, job in txn.events:
             if what in ("ended", "requeued"):
                 self._provisioning.abandon(job)
@@ -294,6 +324,8 @@ class Hooking:
                 verdict = await self.run(call)
                 if verdict.changes and call.job and verdict.rejection is None:
                     self._attempt(f"job {call.job.id}", effects.change_job, call.job.id, verdict.changes)
+            if call.event == "postqueuejob" and self._notices.is_last_of_its_job():
+                self._attempt(f"job {call.job_id}", route.vetted, call.job_id)
             self._notices.drop_first()
 
     def _attempt(self, subject: str, rule: Callable[..., None], *arguments: object) -> None:

@@ -140,9 +140,11 @@ async def _enqueue(session: Session, draft: Draft, job: Job, targets: Targets | 
     if session.connection.ended:
         raise ConnectionResetError
     script = draft.script.getvalue()
-    session.submitted = (await session.apply_fully(submit.enqueue, job, script, targets)).id
+    job = await session.apply_fully(submit.enqueue, job, script, targets)
+    session.submitted = job.id
     if script:
         site.archive.remember_script(job.number, script)
+    await session.hooks.before_acknowledging(job)
     return protocol.reply_committed(job.id)
 
 

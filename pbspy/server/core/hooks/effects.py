@@ -127,6 +127,10 @@ def note_execjob_hooks(txn: Txn, has_some: bool, has_end_scripts: bool) -> None:
     txn.set_field(txn.state, "has_end_scripts", has_end_scripts)
 
 
+def note_postqueue_hooks(txn: Txn, has_some: bool) -> None:
+    txn.set_field(txn.state, "has_postqueue_hooks", has_some)
+
+
 def take_fail_actions(txn: Txn, mom: str, effects: Effects) -> None:
     for name in list(txn.state.nodes_of_mom.get(mom, ())):
         node = txn.state.nodes[name]

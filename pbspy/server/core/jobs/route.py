@@ -71,10 +71,19 @@ def _movable(state: State, caller: Caller, job_id: str) -> Job:
 def arrive(txn: Txn, job: Job, rank: int, *, forced: bool = True) -> None:
     """Put a job, as `admit` gave it back, into its new queue. `forced` is for its subjobs."""
     comment = job.comment if "s" in job.holds else None
+    if txn.state.has_postqueue_hooks and job.queue != txn.state.jobs[job.id].queue:
+        job = replace(job, unvetted=True)
     job = lifecycle.save(txn, job, rank=rank, queued=txn.now, first_eligible=None, comment=comment)
     accounting.queued(txn, conditions.in_full(txn.state, job))
     txn.count_work(len(txn.state.waits.pages.get(job.id, ())))
     _take_subjobs_along(txn, job, forced)
+
+
+def vetted(txn: Txn, job_id: str) -> None:
+    """Its postqueuejob hooks have run, so a routing queue may send it on as they have left it."""
+    if (job := txn.state.jobs.get(job_id)) and job.unvetted:
+        txn.put(replace(job, unvetted=False))
+        _route(txn, job_id)
 
 
 def move_subjob(txn: Txn, array_id: str, step: Moving, subjob_id: str) -> None:
@@ -154,7 +163,7 @@ def _route(txn: Txn, job_id: str) -> None:
     job = txn.state.jobs.get(job_id)
     if not job or not job.in_routing_queue or job.index is not None or job.deleted_by or job.aborted_for:
         return
-    if not txn.state.quarantine_of("job", job_id):
+    if not job.unvetted and not txn.state.quarantine_of("job", job_id):
         with contained(txn, "job", job_id):
             _send_on(txn, job)
 

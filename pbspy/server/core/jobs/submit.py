@@ -111,6 +111,7 @@ def enqueue(txn: Txn, caller: Caller, job: Job, script: bytes, targets: Targets 
         created=txn.now,
         queued=txn.now,
         rank=route.next_rank(txn),
+        unvetted=state.has_postqueue_hooks,
     )
     if targets:
         job, unmeetable = depend.attach(txn, caller, replace(job, depend=()), targets)

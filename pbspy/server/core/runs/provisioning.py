@@ -1,5 +1,7 @@
 """What provisioning does to runs and nodes. `server.hooking.provision` runs the hooks."""
 
+from collections.abc import Iterator
+
 from pbspy.model.job import Job
 from pbspy.model.node import Node
 from pbspy.model.record import replace
@@ -18,14 +20,21 @@ _UNFINISHED = "being provisioned with "
 
 def wanted_on_nodes(job: Job) -> dict[str, str]:
     """The aoe that its run needs, by node."""
+    return dict(_wishes(job))
+
+
+def torn_node(job: Job) -> str | None:
+    """A node that has got chunks with different images."""
+    wanted = wanted_on_nodes(job)
+    return next((node for node, aoe in _wishes(job) if wanted[node] != aoe), None)
+
+
+def _wishes(job: Job) -> Iterator[tuple[str, str]]:
     assert job.run
     chunks = (chunk for chunk in job.chunks for _ in range(chunk.count))
-    return {
-        share.node: format_value(chunk.resources["aoe"])
-        for chunk, shares in zip(chunks, job.run.placement, strict=True)
-        for share in shares
-        if "aoe" in chunk.resources
-    }
+    for chunk, shares in zip(chunks, job.run.placement, strict=True):
+        if "aoe" in chunk.resources:
+            yield from ((share.node, format_value(chunk.resources["aoe"])) for share in shares)
 
 
 def waiting_job(state: State, run: RunId) -> Job | None:
