@@ -182,7 +182,7 @@ class Client:
         return str(self._ask(protocol.LOCATE_JOB, (job_id,)).body)
 
     def release_nodes(self, job_id: str, nodes: Iterable[str] = (), *, keep: str = "") -> str:
-        """Give back the named nodes, all but the select statement `keep`, or all but the first."""
+        """Give back the named nodes, or all but the first host and the select statement `keep`."""
         extension = f"select={keep}" if keep else ""
         return self._ask(protocol.RELEASE_NODES, (job_id, "+".join(nodes)), extension).body or ""
 

@@ -4,7 +4,7 @@ import json
 from enum import IntEnum
 from typing import Literal
 
-from pbspy.model.chunks import Chunk, Placement
+from pbspy.model.chunks import Chunk, Placement, Share, sum_of
 from pbspy.model.record import Record, replace
 from pbspy.model.values import Resources, Size, Value, plus
 
@@ -83,6 +83,7 @@ class Seat(Record, frozen=True):
     ranks: int
     threads: int
     alias: str = ""  # in `exec_host`, for a host whose only node has another name
+    spread: bool = False  # over several vnodes, for which `exec_host` has `*0`, as in PBS
 
 
 class Run(Record, frozen=True):
@@ -119,6 +120,8 @@ class Run(Record, frozen=True):
     keeps_nodes: bool = False  # until it is over, so that its execjob_end hooks have them to themselves
     hook_status: int | None = None  # recorded in place of `exit_status`, which still decides what follows
     resume_after: int | None = None  # a preresume hook has refused it; the scheduler may try again then
+    # By MOM: released, but still the run's, since its processes there may go on using them.
+    leaving: dict[str, tuple[Share, ...]] = {}
 
     @property
     def first_mom(self) -> str:
@@ -132,6 +135,17 @@ class Run(Record, frozen=True):
     @property
     def phase(self) -> Phase:
         return self.phases[self.seats[0].mom]
+
+    @property
+    def held(self) -> Placement:
+        """What no other job can have."""
+        return (*self.placement, *self.leaving.values()) if self.leaving else self.placement
+
+    def totals_held(self, asked: Resources) -> Resources:
+        """The job's resources, with what it has released and still holds."""
+        if not self.leaving:
+            return asked
+        return asked | sum_of(share.resources for shares in self.held for share in shares)
 
     def time_run(self, now: int) -> int:
         """How much of its walltime it has used. Time spent suspended does not count."""
@@ -186,4 +200,10 @@ def _added(total: Value | None, value: Value) -> Value:
 
 def format_seats(seats: tuple[Seat, ...]) -> str:
     """As `exec_host`."""
-    return "+".join([f"{s.alias or s.host}/{s.slot}{'' if s.ncpus == 1 else f'*{s.ncpus}'}" for s in seats])
+    return "+".join([f"{seat.alias or seat.host}/{seat.slot}{_cpus_shown(seat)}" for seat in seats])
+
+
+def _cpus_shown(seat: Seat) -> str:
+    if seat.spread:
+        return "*0"
+    return "" if seat.ncpus == 1 else f"*{seat.ncpus}"

@@ -264,7 +264,7 @@ class Site:
         cpus = Counter()
         for job in self.state.jobs.values():
             if job.run and job.run.holds_nodes and not job.run.suspended_by:
-                for share in (share for chunk in job.run.placement for share in chunk):
+                for share in (share for chunk in job.run.held for share in chunk):
                     cpus[share.node] += share.resources["ncpus"]
         for name, node in self.state.nodes.items():
             assert (

@@ -15,13 +15,17 @@ Give back nodes that a running job no longer needs. Its first node stays.
 
   -j JOB_ID  the job; by default the one in which this runs
   -a         release all but the first node
-  -k KEEP    keep this many nodes, or these chunks, and release the rest
+  -k KEEP    keep the first node and this many more, or these chunks, and release the rest
 """
 
 
 def pbs_release_nodes(command: Command) -> int:
     options, nodes = parse_options(command.argv, "j:ak:")
     chosen = dict(options)
+    if "k" in chosen and "a" in chosen:
+        raise UsageError("-a and -k options cannot be used together")
+    if "k" in chosen and nodes:
+        raise UsageError("cannot supply node list with -k option")
     if [bool(nodes), "a" in chosen, "k" in chosen].count(True) != 1:
         raise UsageError
     keep = chosen.get("k", "").removeprefix("select=")

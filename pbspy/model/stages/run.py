@@ -177,10 +177,21 @@ def settled(run: Run) -> Run:
             run = _called_off(run)
         elif not run.provisioning and _sisters_have_reached(run, Phase.RUNNING):
             run = replace(run, launched=True)
+    if run.leaving:
+        run = _without_those_left(run)
     frees_at = Phase.DELIVERED if run.keeps_nodes else Phase.EXITED
     if run.holds_nodes and run.phase >= frees_at and _sisters_have_reached(run, Phase.EXITED):
         run = without_nodes(run)
     return run
+
+
+def _without_those_left(run: Run) -> Run:
+    """Released hosts become free together, since each change costs as much as the run is large."""
+    members = set(run.moms)
+    released = [mom for mom in run.leaving if mom not in members]
+    if not released or any(run.phases[mom] < Phase.EXITED for mom in released):
+        return run
+    return replace(run, leaving={mom: shares for mom, shares in run.leaving.items() if mom in members})
 
 
 def _called_off(run: Run) -> Run:

@@ -81,7 +81,7 @@ class Candidate:
         if request.demand is None or request.demand[0] != mirror.stamps.demands:
             pinned = None
             if job.state == "S" and job.run:
-                takes = mirror.takes_of(job, job.run.placement)
+                takes = mirror.takes_held(job, job.run)
                 pinned = tuple(take for take in takes if not mirror.kept_when_suspended(take))
             demand = Demand(job, mirror.table, mirror.server, self.shape.queue, pinned)
             demand.pools = [take for take in demand.pools if take[0] in self.calendar.planned.capacity]

@@ -26,7 +26,7 @@ class FirstFit:
         takes: list[Take] = []
         for job in running:
             if job.run is not None:
-                takes += self._table.takes_of(job.run.placement, job.place.sharing)
+                takes += self._table.takes_of(job.run.held, job.place.sharing)
         self._free = after(self._table.capacity, takes)
 
     def place(self, job: Job) -> Placement | None:

@@ -407,7 +407,7 @@ def _shares(need: Need, spread: Spread, table: NodeTable) -> tuple[Share, ...]:
         parts = {name: amount for name, amount, node in spread.takes if node == 1 << at}
         resources = {
             name: from_units(table, name, parts[name]) if name in parts else value
-            for name, value in need.share.items()
+            for name, value in reversed(need.share.items())  # PBS's order, in a chunk that is spread
             if name in parts or (name not in divided and not shares)
         }
         shares.append(Share(table.nodes[at].name, resources))

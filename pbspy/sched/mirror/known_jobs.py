@@ -31,7 +31,7 @@ def same_use(one: Job, other: Job) -> bool:
         == (other.queue, other.user, other.group, other.project, other.account, other.run.suspended_by)
         and one.run.attempt == other.run.attempt
         and one.resources == other.resources
-        and one.run.placement == other.run.placement
+        and one.run.held == other.run.held
     )
 
 

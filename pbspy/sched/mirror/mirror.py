@@ -8,6 +8,7 @@ from pbspy.model.chunks import Placement
 from pbspy.model.decisions import Changes
 from pbspy.model.job import Job
 from pbspy.model.node import Node
+from pbspy.model.record import replace
 from pbspy.model.reservation import nodes_of
 from pbspy.model.resources import BUILT_IN, Catalog
 from pbspy.model.run import Run
@@ -198,6 +199,11 @@ class Mirror:
         counted = self.calendar_for(job.queue).planned.capacity
         return tuple(take for take in takes if take[0] in counted)
 
+    def takes_held(self, job: Job, run: Run) -> tuple[Take, ...]:
+        if run.leaving:
+            job = replace(job, resources=run.totals_held(job.resources))
+        return self.takes_of(job, run.held)
+
     def kept_when_suspended(self, take: Take) -> bool:
         name, _, _ = take
         return name != SLOTS and not self.server.frees_on_suspend(name.partition("@")[0])
@@ -221,7 +227,7 @@ class Mirror:
 
     def _holding_of(self, job: Job, run: Run, takes: tuple[Take, ...] | None) -> HeldResources:
         if takes is None:
-            takes = self.takes_of(job, run.placement)
+            takes = self.takes_held(job, run)
         if is_suspended(job):
             takes = tuple(filter(self.kept_when_suspended, takes))
             end = latest = self.now + UNLIMITED
@@ -237,7 +243,7 @@ class Mirror:
     def _whole_nodes(self, job_id: str, run: Run) -> HeldResources:
         """For a job of which only the nodes are known."""
         index = self.table.index
-        nodes = self.table.mask(index[name] for name in nodes_of(run.placement) if name in index)
+        nodes = self.table.mask(index[name] for name in nodes_of(run.held) if name in index)
         end = self.now + UNLIMITED
         return HeldResources(self.calendar, Claim(job_id, 0, end, ((SLOTS, ALL_SLOTS, nodes),)), end)
 

@@ -155,7 +155,7 @@ def _in_use(mirror: Mirror, reservation: Reservation) -> dict[str, Resources]:
     for job in mirror.known_jobs.holding.values():
         if job.run is None or job.queue != reservation.queue:
             continue
-        for chunk in job.run.placement:
+        for chunk in job.run.held:
             for share in chunk:
                 parts[share.node].append(share.resources)
     return {node: sum_of(shares) for node, shares in parts.items()}

@@ -110,11 +110,12 @@ def _provide_for_run(state: State, job: Job) -> None:
         return
     _provide_resources(state, job.resources)
     moms_of_hosts = {seat.host: seat.mom for seat in job.run.seats}
-    for shares, seat in zip(job.run.placement, job.run.seats, strict=False):
+    moms = [*(seat.mom for seat in job.run.seats), *job.run.leaving]
+    for shares, mom in zip(job.run.held, moms, strict=False):
         for share in shares:
             _provide_resources(state, share.resources)
             if share.node not in state.nodes:
-                node = damage.closed_node(state, share.node, moms_of_hosts.get(share.node, seat.mom))
+                node = damage.closed_node(state, share.node, moms_of_hosts.get(share.node, mom))
                 damage.stand_in(state, "node", node.name, node, f"job {job.id}")
 
 

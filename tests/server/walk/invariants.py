@@ -135,7 +135,7 @@ def _check_start(state, job):
 
 
 def _use_of(state, job, start, end):
-    placement, resources, sharing = job.run.placement, job.resources, job.place.sharing
+    placement, resources, sharing = job.run.held, job.run.totals_held(job.resources), job.place.sharing
     if job.run.suspended_by:
         claim = state.ledger.claims[job.id]
         placement = tuple((type(placement[0][0])(node, kept),) for node, kept in claim.on_nodes.items())

@@ -6,9 +6,10 @@ from itertools import groupby
 from operator import attrgetter
 from typing import NamedTuple
 
-from pbspy.model.chunks import Placement, charged
+from pbspy.model.chunks import Placement, Share, charged
 from pbspy.model.job import Job
 from pbspy.model.node import Node
+from pbspy.model.reservation import nodes_of
 from pbspy.model.resources import Catalog
 from pbspy.model.run import Seat
 from pbspy.model.site import Server
@@ -23,7 +24,8 @@ class Allotment(NamedTuple):
     queue: str
     array: int | None  # the number of a subjob's
     placement: Placement
-    seats: tuple[Seat, ...]
+    leaving: dict[str, tuple[Share, ...]]
+    seats: tuple[Seat, ...]  # as in PBS, a run keeps its numbers in `exec_host` on hosts that it has released
     suspended_by: str
     on_nodes: dict[str, Resources]
     charges: dict[str, Resources]  # the same, but an indirect resource is under its target
@@ -39,14 +41,15 @@ def claim_of(job: Job, nodes: Mapping[str, Node], catalog: Catalog, server: Serv
     """What the job's run takes, or keeps while suspended."""
     run = job.run
     assert run
-    on_nodes = by_node(run.placement)
+    on_nodes = by_node(run.held)
     if any("f" in catalog[name].flags for name in set[str]().union(*on_nodes.values())):
         first = by_node(run.placement[:1])
         on_nodes = {
             node: first.get(node, {}) | charged(total, catalog, first=False)
             for node, total in on_nodes.items()
         }
-    on_server = {name: value for name, value in job.resources.items() if catalog[name].counted_on_server}
+    totals = run.totals_held(job.resources)
+    on_server = {name: value for name, value in totals.items() if catalog[name].counted_on_server}
     if run.suspended_by:
         on_nodes = {node: _kept(total, server) for node, total in on_nodes.items()}
         on_server = _kept(on_server, server)
@@ -56,7 +59,8 @@ def claim_of(job: Job, nodes: Mapping[str, Node], catalog: Catalog, server: Serv
         job.queue,
         None if job.index is None else job.number,
         run.placement,
-        run.seats,
+        run.leaving,
+        (run.original or run).seats,
         run.suspended_by,
         on_nodes,
         _charges(on_nodes, nodes),
@@ -104,7 +108,7 @@ class Ledger:
     ) -> None:
         old = self.claims.get(job_id)
         run = job.run if job and job.run and job.run.holds_nodes else None
-        if old and job and run and old.placement is run.placement:
+        if old and job and run and old.placement is run.placement and old.leaving == run.leaving:
             unchanged = old.queue == job.queue and old.suspended_by == run.suspended_by
             if unchanged:
                 return
@@ -142,7 +146,7 @@ class Ledger:
             if not self.subjobs[claim.array]:
                 del self.subjobs[claim.array]
         for counter, names in (
-            (self.admin_suspended, tuple(claim.on_nodes) if claim.suspended_by == "admin" else ()),
+            (self.admin_suspended, set(nodes_of(claim.placement)) if claim.suspended_by == "admin" else ()),
             (self.active_on_node, claim.nodes),
             (self.active_on_host, claim.hosts),
             (self.whole_nodes, claim.whole_nodes),

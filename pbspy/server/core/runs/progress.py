@@ -35,7 +35,7 @@ from pbspy.server.core import quarantine
 from pbspy.server.core.access import Caller, require
 from pbspy.server.core.indexes.arrears import Stopping
 from pbspy.server.core.lookup import running_jobs
-from pbspy.server.core.runs import setbacks
+from pbspy.server.core.runs import setbacks, shrinking
 from pbspy.server.core.runs.conclusion import LIMITS, conclude
 from pbspy.server.core.site import conditions
 from pbspy.server.core.txn import Txn
@@ -50,7 +50,7 @@ Due = Literal["begin", "start", "stop", "deliver"]
 
 def launch(txn: Txn, job: Job) -> None:
     assert job.run
-    run = replace(job.run, keeps_nodes=True) if txn.state.has_end_scripts else job.run
+    run = replace(job.run, keeps_nodes=True) if txn.state.has_end_scripts or job.stageout else job.run
     if txn.state.has_execjob_hooks and len(run.phases) > 1:
         first = txn.state.moms.get(run.first_mom)
         if first and first.software.can(Capability.EARLY_STARTS):
@@ -241,6 +241,10 @@ def advance(txn: Txn, job: Job, run: Run, *, first_time: bool = False) -> None:
     if stage is RunStage.OVER:
         conclude(txn, job, run)
         return
+    if stage is RunStage.DELIVERING and job.release_nodes_on_stageout and _stages_out_with_sisters(job, run):
+        job = shrinking.shrink(txn, replace(job, run=run), shrinking.without(run, []))
+        assert job.run
+        run = settled(job.run)
     job = with_run(job, run, txn.now)
     newly_due = due(run)
     if old and newly_due:
@@ -254,11 +258,18 @@ def advance(txn: Txn, job: Job, run: Run, *, first_time: bool = False) -> None:
         conditions.note_used(txn, {share.node for shares in run.placement for share in shares})
 
 
+def _stages_out_with_sisters(job: Job, run: Run) -> bool:
+    has_sisters = any(seat.host != run.seats[0].host for seat in run.seats)
+    return bool(job.stageout) and has_sisters and run.holds_nodes and not runs_again(job, run)
+
+
 def _is_minor(old: Run, run: Run) -> bool:
     """A MOM reports a started run again after any crash, so that news need not be hurried."""
     before = run_stage(old)
     stage = run_stage(run)
-    if stage not in UNDER_WAY or run.suspended_by != old.suspended_by or run.seats != old.seats:
+    if stage not in UNDER_WAY or run.suspended_by != old.suspended_by:
+        return False
+    if run.seats != old.seats or run.leaving != old.leaving:
         return False
     return stage is before or (before is RunStage.STARTING and stage is RunStage.RUNNING)
 

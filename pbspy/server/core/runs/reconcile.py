@@ -213,7 +213,8 @@ def _waits_in_vain(job: Job, mom: str, is_overdue: bool) -> bool:
         return False
     if mom == run.first_mom:
         return is_overdue and run.phase < Phase.DELIVERED
-    is_holding_up = stage is RunStage.JOINING or stage in ENDED
+    is_released = mom in run.leaving and mom not in run.moms
+    is_holding_up = stage is RunStage.JOINING or stage in ENDED or is_released
     return run.phases[mom] < Phase.EXITED and (is_overdue or is_holding_up)
 
 

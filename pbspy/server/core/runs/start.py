@@ -177,5 +177,5 @@ def _seats(state: State, groups: list[Group]) -> tuple[Seat, ...]:
         slots = islice(free_slots[host], repeats)
         is_renamed = node.name != node.mom and len(state.nodes_of_mom[node.mom]) == 1
         alias = node.name if is_renamed and host == node.mom.partition(".")[0] else ""
-        seats += [Seat(host, node.mom, slot, ncpus, ranks, threads, alias) for slot in slots]
+        seats += [Seat(host, node.mom, slot, ncpus, ranks, threads, alias, len(shares) > 1) for slot in slots]
     return tuple(seats)
