@@ -23,6 +23,8 @@ DATA = b"d"
 ERRORS = b"e"
 WINDOW = b"w"
 STATUS = b"x"
+X11_OPENED = b"O"
+X11 = b"X"
 BUFFER = 1 << 15
 
 WINDOW_BODY = struct.Struct("!4H")  # rows, columns, and the width and height in pixels

@@ -51,6 +51,8 @@ def _arguments(argv: list[str]) -> list[str]:
     if not program:
         raise UsageError("name a command to run")
     for setting in settings:
+        if setting.letter == "X":
+            raise UsageError("-X needs a session; use qsub -I -X")
         if setting.letter in _NOT_FOR_RUN:
             raise UsageError(f"-{setting.letter} is for batch jobs; use qsub")
     name = "".join(c if is_name_character(c) else "_" for c in os.path.basename(program[0])[:MAX_NAME])

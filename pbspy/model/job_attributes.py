@@ -139,7 +139,7 @@ ADDRESSES = list_of(
 STAGED_FILES = list_of(matching(r"[^@]+@[^:]+:.+", "LOCAL@HOST:REMOTE"), MAX_STAGED)
 SHELLS = list_of(matching(r"/.*", "the full path of a shell"), MAX_SHELLS)
 _PER_CHUNK = text_of(MAX_RAW)
-_NO_X11 = "X11 forwarding is not available; use ssh -X to the job's node"
+_NO_X11 = "X11 is forwarded only by pbspy's own qsub"
 
 _shown = Attribute
 _users = partial(Attribute, write=Role.USER)

@@ -27,6 +27,7 @@ class Capability(StrEnum):
     SCRIPT_PARTS = "script-parts"  # it understands `ScriptPart`
     TRIAL_STARTS = "trial-starts"  # it answers `Check`
     ENCRYPTED_SESSIONS = "encrypted-sessions"  # it checks the certificate of a waiting `qsub -I`
+    X11_FORWARDING = "x11-forwarding"  # it opens a display for `qsub -X`
     # Of a supervisor:
     NODE_FILE_REPEATS = "node-file-repeats"  # it understands `repeats` in its terms
     EARLY_STARTS = "early-starts"  # it understands `Run.lead`
@@ -39,7 +40,10 @@ class Capability(StrEnum):
 
 
 # Those without which some jobs cannot run on a MOM, each with the words for their comment.
-NEEDED_FOR = {Capability.ENCRYPTED_SESSIONS.value: "an encrypted interactive session"}
+NEEDED_FOR = {
+    Capability.ENCRYPTED_SESSIONS.value: "an encrypted interactive session",
+    Capability.X11_FORWARDING.value: "X11 forwarding",
+}
 
 
 class Software(Record, frozen=True):

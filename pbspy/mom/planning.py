@@ -9,6 +9,7 @@ from functools import cached_property
 from itertools import chain, groupby
 from operator import attrgetter
 
+from pbspy.ifl import x11
 from pbspy.ifl.hosts import same_host
 from pbspy.link.daemon import DailyLog
 from pbspy.link.network import has_many_hosts
@@ -44,6 +45,7 @@ _NOT_INHERITED = (
     TOKEN_VARIABLE,
     LOOPBACK_VARIABLE,
     RUN_VARIABLE,
+    x11.COOKIE_VARIABLE,
     "PBS_ARRAY_INDEX",
     "PBS_ARRAY_ID",
     "PBS_ARRAYID",
@@ -347,7 +349,12 @@ def _caller(job: Job, variables: dict[str, str], context: MomContext) -> Interac
     token = variables.get(TOKEN_VARIABLE, "")
     run = variables.get(RUN_VARIABLE, "")
     allowed = context.config.unproven_interactive
-    return InteractiveCaller(host=host, port=job.interactive, token=token, run=run, unproven_allowed=allowed)
+    caller = InteractiveCaller(
+        host=host, port=job.interactive, token=token, run=run, unproven_allowed=allowed
+    )
+    if token and x11.COOKIE_VARIABLE in variables:
+        caller["x11_cookie"] = variables[x11.COOKIE_VARIABLE]
+    return caller
 
 
 def _prologue(job: Job, home: MomHome) -> list[str]:

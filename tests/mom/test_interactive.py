@@ -10,7 +10,7 @@ import struct
 import subprocess
 import sys
 import termios
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 
@@ -23,18 +23,20 @@ QSUB = """
 import json, sys
 from pbspy.cli.submit.interactive import Listener
 listener = Listener(loopback=True)
+if sys.argv[2]:
+    listener.forward_x11(sys.argv[2])
 print(json.dumps([listener.port, listener.variables]), file=sys.stderr, flush=True)
 sys.exit(listener.attend(sys.argv[1], lambda: True, lambda: print("deleting")))
 """
 
 
 class Qsub:
-    def __init__(self, job_id):
+    def __init__(self, job_id, display="", **environment):
         self.terminal, device = os.openpty()
         os.set_blocking(self.terminal, False)
-        command = ["setsid", "--ctty", sys.executable, "-c", QSUB, job_id]
+        command = ["setsid", "--ctty", sys.executable, "-c", QSUB, job_id, display]
         self.process = subprocess.Popen(
-            command, stdin=device, stdout=device, stderr=subprocess.PIPE, env={"TERM": "vt52"}
+            command, stdin=device, stdout=device, stderr=subprocess.PIPE, env={"TERM": "vt52", **environment}
         )
         self._device, self.screen = device, b""
         self.port, variables = json.loads(self.process.stderr.readline())
@@ -87,6 +89,42 @@ def test_a_session_has_a_terminal_its_size_and_signals(rig, qsub):
     assert qsub.process.wait() == 0
     assert rig.finish(job).exit_status == 0
     assert not list(rig.work.iterdir())
+
+
+X_CLIENT = r"""
+import os, socket, struct
+cookie = open(os.environ["XAUTHORITY"], "rb").read()[-16:]
+host, number = os.environ["DISPLAY"].removesuffix(".0").split(":")
+for shown in bytes(16), cookie:
+    display = socket.create_connection((host, 6000 + int(number)))
+    display.sendall(struct.pack("<2s5H", b"l", 11, 0, 18, 16, 0) + b"MIT-MAGIC-COOKIE-1\0\0" + shown)
+    if shown != cookie:
+        print("refused:", display.recv(1))
+display.sendall(bytes(3_000_000))
+print("answer:", len(display.makefile("rb").read()))
+"""
+
+
+def test_x11_reaches_the_users_display_with_its_real_cookie(rig, tmp_path):
+    xauth = tmp_path / "xauth"
+    xauth.write_text(f"#!/bin/sh\necho 'login/unix:7  MIT-MAGIC-COOKIE-1  {'ab' * 16}'\n")
+    xauth.chmod(0o755)
+    with socket.socket(socket.AF_UNIX) as display:
+        display.bind(f"{tmp_path}/x:7")
+        display.listen()
+        display.settimeout(60)
+        path = f"{tmp_path}:{os.environ['PATH']}"
+        with closing(Qsub(f"{len(rig.jobs) + 1}.srv", f"{tmp_path}/x:7", PATH=path)) as qsub:
+            display.accept()[0].close()  # qsub tries it first
+            assert b"ab" * 16 not in qsub.variables.values()
+            command = {"executable": sys.executable, "arguments": [b"-c", X_CLIENT.encode()]}
+            job = rig.start("", interactive=qsub.port, variables=qsub.variables, **command)
+            with display.accept()[0] as client, client.makefile("rb") as said:
+                assert said.read(48).endswith(b"MIT-MAGIC-COOKIE-1\0\0" + b"\xab" * 16)
+                assert said.read(3_000_000) == bytes(3_000_000)
+                client.sendall(bytes(2_000_000))
+            assert qsub.shows(b"refused: b''\r\nanswer: 2000000")
+            assert rig.finish(job).exit_status == 0
 
 
 def test_qsub_exits_with_the_status_of_a_command(rig, qsub):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from pbspy.cli.lib.command import Command, run
+from pbspy.cli.lib.command import Command, Failure, run
 from pbspy.cli.lib.options import UsageError
 from pbspy.cli.submit.job_options import Origin
 from pbspy.cli.submit.qsub_options import parse_words
@@ -26,7 +26,7 @@ standard input. Options also count in #PBS lines above the script's first comman
   -A ACCOUNT         the account to charge
   -P PROJECT         the job's project
   -J RANGE[%N]       an array, such as 1-100, 1-9:2 or 3,7,20-22; N run at once
-  -I                 an interactive session
+  -I                 an interactive session; with -X, its windows open on your display
   -h                 submit the job held
   -a TIME            do not start before [[[[CC]YY]MM]DD]hhmm[.SS]
   -p PRIORITY        from -1024 to 1023
@@ -68,6 +68,10 @@ def _submit_interactive(command: Command, client: Client, job: Submission, origi
 
     loopback = client.is_pbspy and command.conf.get("PBSPY_LISTEN", "").startswith("127.")
     listener = Listener(loopback, openpbs=not client.is_pbspy)
+    if job.display:
+        if not client.is_pbspy:
+            raise Failure("-X needs a pbspy server; use that server's own qsub", 2)
+        listener.forward_x11(job.display)
     job.variables |= listener.variables
     if not client.is_pbspy:
         # OpenPBS's MOM does not start the job without this, even if it is empty.

@@ -22,12 +22,14 @@ import tty
 from collections import Counter
 
 from pbspy import framing
+from pbspy.ifl import x11
 from pbspy.ifl.loopback import is_local, peer_uid, root_uid
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from pbspy.cli.submit.display import UsersDisplay
     from pbspy.cli.submit.pinned import PinnedTls
 
 _ID_SIZE = 276
@@ -69,12 +71,20 @@ class Listener:
 
             self._tls = pinned.PinnedTls()
             self._token += f".{self._tls.fingerprint}"
+        self._display: UsersDisplay | None = None
         self._callers: dict[socket.socket, _Call] = {}
         self.port: int = self._socket.getsockname()[1]
         self.status: int | None = None  # after `attend`: how the shell or command ended, if the node said
         self.variables = {"PBS_O_INTERACTIVE_AUTH_METHOD": "resvport", "PBSPY_INTERACTIVE_TOKEN": self._token}
         if loopback:
             self.variables["PBSPY_INTERACTIVE_LOOPBACK"] = "1"
+
+    def forward_x11(self, display: str) -> None:
+        """Before `variables` are read."""
+        from pbspy.cli.submit.display import UsersDisplay
+
+        self._display = UsersDisplay(display)
+        self.variables[x11.COOKIE_VARIABLE] = self._display.cookie.hex()
 
     def attend(self, job_id: str, exists: Callable[[], bool], delete: Callable[[], None]) -> int:
         """Return qsub's exit status. `exists` says whether the job is still worth waiting for."""
@@ -91,6 +101,8 @@ class Listener:
             print(f"qsub: job {job_id} apparently deleted", file=sys.stderr)
             return 1
         _say(f"qsub: job {job_id} ready\n")
+        if self._display:
+            session.forward_to(self._display)
         session.run()
         self.status = session.status
         _say(f"\nqsub: job {job_id} completed")
@@ -180,6 +192,11 @@ class InteractiveSession:
         # With frames, a connection that ends without a status means that the node was lost.
         self.exit_code = 1 if framed else 0
         self.status: int | None = None
+        self._display: UsersDisplay | None = None
+
+    def forward_to(self, display: UsersDisplay) -> None:
+        self._display = display
+        display.forward(self._unsent.extend)
 
     def run(self) -> None:
         settings = termios.tcgetattr(0)
@@ -205,14 +222,23 @@ class InteractiveSession:
     def _turn(self, resized: int) -> bool:
         node = self.node.fileno()
         sources = [node, resized]
-        if len(self._unsent) < framing.BUFFER:
+        sinks = [node] if self._unsent else []
+        has_room = len(self._unsent) < framing.BUFFER
+        if has_room:
             sources.append(0)
-        readable, writable, _ = select.select(sources, [node] if self._unsent else [], [])
+        windows = self._display.connections.watches(has_room) if self._display else {}
+        sources += [each for each, (events, _) in windows.items() if events & select.POLLIN]
+        sinks += [each for each, (events, _) in windows.items() if events & select.POLLOUT]
+        if self._display and self._display.connections.backlog > framing.BUFFER:
+            sources.remove(node)  # until the display has caught up
+        readable, writable, _ = select.select(sources, sinks, [])
+        for ready in windows.keys() & {*readable, *writable}:
+            windows[ready][1]()
         if node in readable:
             if not (data := self.node.recv(framing.BUFFER)):
                 return False
             self._receive(data)
-        if writable:
+        if node in writable:
             self._send()
         if resized in readable and os.read(resized, 4096) and self._framed:
             self._queue(framing.WINDOW, framing.WINDOW_BODY.pack(*_window()))
@@ -239,6 +265,8 @@ class InteractiveSession:
         for kind, body in framing.take_tagged(self._inbound):
             if kind == framing.DATA:
                 _show(body)
+            elif kind in (framing.X11, framing.X11_OPENED) and self._display:
+                self._display.receive(kind, body)
             elif kind == framing.STATUS:
                 status, logged_out = framing.STATUS_BODY.unpack(body)
                 # As in PBS, leaving a shell is no failure, whatever its last command returned.

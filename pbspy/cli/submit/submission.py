@@ -57,6 +57,7 @@ class Submission:
         self.values: dict[str, str] = {}
         self.variables: dict[str, str] = {}
         self.interactive = False
+        self.display = ""  # the one that -X forwards to
         self.block = False
         self.quiet = False
         self.hints: list[str] = []
@@ -159,7 +160,9 @@ def _apply(job: Submission, setting: GivenOption, origin: Origin) -> None:
     elif letter == "z":
         job.quiet = True
     elif letter == "X":
-        raise Failure("-X is not supported: start the job with -I, then `ssh -X` to its node", 2)
+        if not origin.environ.get("DISPLAY"):
+            raise Failure("DISPLAY not set", hint="log in with `ssh -X`, or leave out -X")
+        job.display = origin.environ["DISPLAY"]
     elif letter not in "Cf":
         _set_attributes(job, setting, origin)
 
@@ -203,6 +206,8 @@ def _default_name(path: str) -> str:
 
 def _check_combination(job: Submission) -> None:
     is_array = "array_indices_submitted" in job.values
+    if job.display and not job.interactive:
+        raise Failure("X11 Forwarding possible only for interactive jobs")
     if job.interactive and is_array:
         raise Failure("interactive and array job submission cannot be used together", 2)
     if "j" in job.values["Mail_Points"] and not is_array:

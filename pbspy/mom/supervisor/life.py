@@ -113,7 +113,7 @@ class RunLife:
         watch = self._watch
         terminal = self._tasks.terminal
         variables = launch.environment(plan, owner, self._progress["directory"])
-        command = launch.job_command(plan, variables | ({"TERM": terminal.kind} if terminal else {}))
+        command = launch.job_command(plan, variables | (terminal.variables if terminal else {}))
         if plan["gated"]:
             watch.proposal = command
             watch.tell()

@@ -22,10 +22,9 @@ _PATIENCE = 100  # for the caller to take the last output; the MOM replaces a su
 class Pipes:
     """Stands in for a `Terminal`. Nothing is dropped: a side that is not ready makes the other wait."""
 
-    kind = "dumb"
-
     def __init__(self, caller: InteractiveCaller, job_id: str, owner: JobOwner) -> None:
         self.hung_up = False
+        self.variables = {"TERM": "dumb"}
         self._inbound = bytearray()
         self._typed = bytearray()
         self._shown = bytearray()

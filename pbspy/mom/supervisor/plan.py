@@ -71,6 +71,7 @@ class InteractiveCaller(TypedDict):
     token: str
     run: str  # "pipes" or "terminal" if the caller is `pbspy run`
     unproven_allowed: NotRequired[bool]  # on another host, without a certificate
+    x11_cookie: NotRequired[str]  # with `qsub -X`
 
 
 class RunPlan(TypedDict):

@@ -50,6 +50,8 @@ class Tasks:
         if plan["caller"]:
             kind = Pipes if plan["caller"].get("run") == "pipes" else Terminal
             self.terminal = kind(plan["caller"], plan["job_id"], owner)
+            if isinstance(self.terminal, Terminal) and "x11_cookie" in plan["caller"]:
+                self.terminal.open_display(plan["caller"]["x11_cookie"], plan["tmpdir"], owner)
             return
         self._owner = owner
         for stream in files["streams"]:

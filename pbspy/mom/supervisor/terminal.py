@@ -16,6 +16,7 @@ from pbspy import framing
 from pbspy.framing import BUFFER, DATA, STATUS, WINDOW
 from pbspy.mom.supervisor.account import CannotStart, JobOwner
 from pbspy.mom.supervisor.calling import call
+from pbspy.mom.supervisor.display import NodeDisplay
 from pbspy.mom.supervisor.mailbox import Watches
 from pbspy.mom.supervisor.plan import InteractiveCaller
 
@@ -28,13 +29,14 @@ _PATIENCE = 20
 class Terminal:
     def __init__(self, caller: InteractiveCaller, job_id: str, owner: JobOwner) -> None:
         self.hung_up = False
+        self._display: NodeDisplay | None = None
         self._framed = bool(caller["token"])
         self._inbound = bytearray()
         self._typed = bytearray()
         self._shown = bytearray()
         try:
             self._socket = call(caller, job_id, owner)
-            self.kind = os.fsdecode(self._field(_TEXT_SIZE, b"TERM="))
+            self.variables = {"TERM": os.fsdecode(self._field(_TEXT_SIZE, b"TERM="))}
             controls = self._take(len(_CONTROLS))
             window = framing.WINDOW_BODY.pack(*map(int, self._field(_TEXT_SIZE, b"WINSIZE ").split(b",")))
         except (OSError, ValueError, struct.error) as error:
@@ -52,6 +54,10 @@ class Terminal:
         self._resize(window)
         self._serve_socket()  # TLS may hold keys that came with the opening, which no poll would show
 
+    def open_display(self, cookie: str, folder: str, owner: JobOwner) -> None:
+        self._display = NodeDisplay(cookie, folder, owner, self._shown.extend)
+        self.variables |= self._display.variables
+
     def watches(self) -> Watches:
         """Neither side is read while the other has not caught up."""
         if self.hung_up:
@@ -63,6 +69,7 @@ class Terminal:
         return {
             self._socket.fileno(): (events(self._typed, self._shown) | select.POLLRDHUP, self._serve_socket),
             self._master: (events(self._shown, self._typed), self._serve_terminal),
+            **(self._display.watches(len(self._shown) < BUFFER) if self._display else {}),
         }
 
     @property
@@ -76,6 +83,8 @@ class Terminal:
         """`logged_out` says that the job was a shell, and ended by itself."""
         while self._read_terminal():
             pass
+        if self._display:
+            self._display.close()
         if self._framed:
             self._queue(STATUS, framing.STATUS_BODY.pack(status, logged_out))
         with suppress(OSError), self._socket:
@@ -146,3 +155,5 @@ class Terminal:
                 self._typed += body
             elif kind == WINDOW and len(body) == framing.WINDOW_BODY.size:
                 self._resize(body)
+            elif kind == framing.X11 and self._display:
+                self._display.receive(body)

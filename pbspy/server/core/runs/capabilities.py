@@ -16,7 +16,10 @@ def needs_of(job: Job) -> tuple[str, ...]:
         return ()
     # A `qsub -I` that offers TLS ends its token with a dot and the fingerprint of its certificate.
     token = find_variable(job.variables, b"PBSPY_INTERACTIVE_TOKEN") or b""
-    return (Capability.ENCRYPTED_SESSIONS.value,) if b"." in token else ()
+    needs = [Capability.ENCRYPTED_SESSIONS.value] if b"." in token else []
+    if find_variable(job.variables, b"PBSPY_INTERACTIVE_X11"):
+        needs.append(Capability.X11_FORWARDING.value)
+    return tuple(needs)
 
 
 def lacks_of(mom: Mom | None) -> tuple[str, ...]:
