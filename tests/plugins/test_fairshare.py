@@ -196,3 +196,25 @@ def test_planned_starts_are_shared_out_as_real_ones_are_and_cost_nothing(folder)
         site.node("n1")
     site.advance(10)
     assert not (folder / "usage.json").exists()
+
+
+def test_the_file_shows_a_charge_at_once_but_is_not_written_without_pause(folder):
+    site = make_site(folder)
+    job = site.submit()
+    site.cycle()
+    shown = []
+    for seconds in range(1, 21):
+        running = site.job(job)
+        site.put(
+            replace(
+                running,
+                run=replace(
+                    running.run, usage={running.run.first_mom: Usage(cput=seconds, walltime=seconds)}
+                ),
+            )
+        )
+        site.cycle()
+        shown.append(stored(folder)["alice"])
+    assert shown[:3] == [2, 3, 4] and shown[-1] < 21
+    site.advance(2)
+    assert stored(folder) == {"alice": 21}

@@ -12,6 +12,7 @@ from pbspy_plugins.fairshare.ledger import Charge, UsageLedger
 from pbspy_plugins.fairshare.tree import Standings, Vertex
 
 SAVE_INTERVAL = 2
+_SAVES_IN_HAND = 10  # after a quiet spell, so that pbsfs at once shows what a job has used
 _ASSUMED_WALLTIME = 3600
 _FIRST_USAGE = 1  # PBS starts each entity at this, and adds to it
 _CHARGES_KEPT = 30 * 86400  # for jobs whose end the scheduler missed
@@ -123,7 +124,7 @@ class Fairshare:
         if job.run and (self._active or _is_wanted(cluster)):
             self._catch_up(cluster)
             self._charge(job, cluster.now)
-            self._save_if_due(cluster)
+            self._save_soon(cluster)
 
     @hookimpl
     def end_cycle(self, cluster: Cluster) -> None:
@@ -133,9 +134,7 @@ class Fairshare:
         while self._advances:
             name, cost = self._advances.pop()
             self._standings.charge(name, -cost)
-        self._save_if_due(cluster)
-        if self._changed and cluster.folder:
-            cluster.wake_at(self._save_at)
+        self._save_soon(cluster)
 
     @hookimpl
     def shutdown(self, cluster: Cluster) -> None:
@@ -226,10 +225,16 @@ class Fairshare:
         self._standings = Standings(tree, unknown_shares, self._ledger.usage)
         self._advances = []
 
+    def _save_soon(self, cluster: Cluster) -> None:
+        self._save_if_due(cluster)
+        if self._changed and cluster.folder:
+            cluster.wake_at(self._save_at)
+
     def _save_if_due(self, cluster: Cluster) -> None:
         if not self._changed or cluster.folder is None or 0 < self._save_at - cluster.now <= SAVE_INTERVAL:
             return
-        self._save_at = cluster.now + SAVE_INTERVAL
+        earliest = cluster.now - (_SAVES_IN_HAND - 1) * SAVE_INTERVAL
+        self._save_at = min(max(self._save_at, earliest), cluster.now) + SAVE_INTERVAL
         try:
             with ledger.locked(cluster.folder, wait=False):
                 self._reload(cluster)
