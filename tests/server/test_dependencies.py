@@ -202,6 +202,15 @@ def test_a_dependency_does_not_keep_a_job_in_a_routing_queue(site):
     assert (job.queue, job.state) == ("workq", "H")
 
 
+def test_a_job_that_is_to_come_before_a_finished_one_leaves_the_others_alone(site):
+    finished, running, waiting = site.submit(), site.submit(), site.submit()
+    site.run(finished)
+    site.start(running)
+    job = site.submit(f"depend=before:{finished}:{running}:{waiting}")
+    site.settle()
+    assert [site.job(each).state for each in (job, running, waiting)] == ["F", "R", "Q"]
+
+
 @pytest.mark.parametrize("kind", ["before", "beforeok", "beforenotok", "beforeany"])
 def test_a_job_that_is_to_come_before_a_finished_one_is_deleted_at_once(site, kind):
     finished = site.submit()

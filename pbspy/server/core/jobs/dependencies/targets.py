@@ -61,6 +61,8 @@ class Targets:
         if each.kind in BEFORE_KINDS and fate in OVER:
             self._note_failure(each.kind, target)
         elif each.kind in BEFORE_KINDS:
+            if self.unmeetable:
+                return  # The job will be deleted, so no other is made to wait for it.
             _require_waiting(state, caller, whole, target)
             self.before.setdefault(each.kind.replace("before", "after"), {})[target] = None
         elif each.kind == "runone":
