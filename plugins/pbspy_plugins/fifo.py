@@ -7,4 +7,5 @@ from pbspy.sched.api import SortKey, Stage, hookimpl
 
 @hookimpl
 def sort_keys() -> list[SortKey]:
-    return [SortKey(Stage.ARRIVAL, attrgetter("job.rank", "job.number"))]
+    # The id puts a subjob that was requeued before its array, which stands for those yet to start.
+    return [SortKey(Stage.ARRIVAL, attrgetter("job.rank", "job.number", "job.id"))]

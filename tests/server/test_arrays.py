@@ -1,9 +1,11 @@
 """What an array makes of the fates of its subjobs."""
 
+import pytest
+
 from pbspy.ifl import errors
 from pbspy.model.run import Exit, Phase
 from pbspy.server.core.jobs import alter
-from pbspy.server.core.runs import decisions
+from pbspy.server.core.runs import decisions, progress
 from tests.server.sim import ROOT, refusal
 
 
@@ -23,7 +25,7 @@ def test_a_subjob_that_cannot_start_holds_its_array_and_both_are_released_togeth
     site.apply(alter.hold, ROOT, array, "s", release=True)
     site.settle()
 
-    assert (site.job(array).state, site.job(subjob).state) == ("B", "Q")
+    assert (site.job(array).state, site.job(subjob).state) == ("Q", "Q")
     assert site.job(array).comment.startswith("Job Array Began at")
 
 
@@ -41,3 +43,26 @@ def test_an_array_says_why_its_first_subjob_was_not_started(site):
     array = site.submit("array_indices_submitted=1-4")
     site.apply(decisions.note_refusal, array.replace("[]", "[1]"), "not today")
     assert site.shown(array)["comment"] == "Not Running: PBS Error: not today"
+
+
+@pytest.mark.parametrize(("fate", "released"), [("failed", "B"), ("running", "B")])
+def test_a_released_array_is_queued_again_if_no_subjob_runs_or_has_run_to_its_end(site, fate, released):
+    array = site.submit("array_indices_submitted=1-3")
+    first, second = array.replace("[]", "[1]"), array.replace("[]", "[2]")
+    site.start(first)
+    site.start(second)
+    if fate == "deleted":
+        site.delete(first)
+    elif fate == "failed":
+        site.exit(first, 1)
+    site.apply(progress.rerun, ROOT, second, force=False)
+    site.settle()
+    assert site.job(array).state == "B"
+
+    site.apply(alter.hold, ROOT, array, "u")
+    site.apply(alter.hold, ROOT, array, "u", release=True)
+    site.restart_server()
+    assert site.job(array).state == released
+
+    site.start(second)
+    assert (site.job(array).state, site.kinds(array).count("S")) == ("B", 1)

@@ -43,6 +43,9 @@ def test_a_held_subjob_shows_as_held_in_every_form(client):
     assert states(client, array) == "QQQQ"
     client.hold_job(array.replace("[]", "[2]"))
     assert states(client, array) == "QQHQ"
+    client.alter_job(array.replace("[]", "[3]"), {"Job_Name": "with_a_record"})
+    client.hold_job(array)
+    assert states(client, array) == "HQQQ"
     assert states(client, client.submit(never | HELD, b"true")) == "HQQQ"
     assert states(client, client.submit(never | {"Execution_Time": "4000000000"}, b"true")) == "WQQQ"
     assert states(client, client.submit(never | {"depend": f"aftercorr:{array}"}, b"true")) == "QHHH"

@@ -77,6 +77,12 @@ def test_a_resource_without_a_value_is_left_to_the_default(site):
     assert "needs a value" in refusal(site.alter, job, *asking("walltime=")).hint
 
 
+def test_each_change_by_a_hook_alone_has_a_record_with_the_path_as_given(site):
+    job = site.submit()
+    site.apply(alter.alter, ROOT, job, (), changes("Output_Path=/tmp/o", "project=p"))
+    assert site.accounting("a", job) == [{"Output_Path": "/tmp/o"}, {"project": "p"}]
+
+
 @pytest.mark.parametrize(
     ("setting", "hint"),
     [

@@ -40,7 +40,7 @@ def job_state(job: Job, now: int) -> tuple[JobState, Substate]:
         return "H", Substate.HELD
     if job.not_before is not None and job.not_before > now:
         return "W", Substate.STAGEIN_FAILED if job.substate == Substate.STAGEIN_FAILED else Substate.WAITING
-    if job.array and job.array.started is not None:
+    if job.array and job.array.started is not None and job.state != "Q":  # see `queued_again`
         return "B", Substate.BEGUN
     return "Q", Substate.QUEUED
 
@@ -70,10 +70,18 @@ def with_run(job: Job, run: Run, now: int) -> Job:
 
 
 def begun(parent: Job, now: int) -> Job:
-    """An array whose first subjob starts. One that is held or waiting shows that it has begun only later."""
+    """An array of which a subjob starts. One that is held or waiting shows that it has begun only later."""
     assert parent.array
-    parent = replace(parent, array=replace(parent.array, started=now), modified=now)
-    return with_state(parent, now) if parent.state == "Q" else parent
+    if parent.array.started is None:
+        parent = replace(parent, array=replace(parent.array, started=now))
+    if parent.state == "Q":
+        parent = replace(parent, state="B", substate=Substate.BEGUN)
+    return replace(parent, modified=now)
+
+
+def queued_again(parent: Job) -> Job:
+    """An array that had begun. `job_state` keeps this until a subjob starts, unless it is held back."""
+    return replace(parent, state="Q", substate=Substate.QUEUED)
 
 
 def held_by_force(job: Job) -> Job:

@@ -10,7 +10,7 @@ from pbspy.ifl import errors
 from pbspy.ifl.errors import PbsError
 from pbspy.model.attributes import Role
 from pbspy.model.indices import IndexSet
-from pbspy.model.job import Array, Job, JobName, Substate
+from pbspy.model.job import Job, JobName, Substate
 from pbspy.model.record import replace
 from pbspy.model.stages.job import as_finished_subjob, as_queued_subjob
 from pbspy.server.commits.archive import PAGE
@@ -141,18 +141,27 @@ async def subjobs(site: Site, parent: Job, indices: IndexSet) -> AsyncIterator[l
 
 
 async def shown_subjobs(site: Site, parent: Job, indices: IndexSet) -> AsyncIterator[list[Job]]:
-    """As PBS lists them. One without a record is queued even if its array is held, and has its comment."""
+    """As PBS lists them. One that only its array holds back is queued, and has the array's comment."""
     state = site.state
     async for page in subjobs(site, parent, indices):
         parent = state.jobs.get(parent.id, parent)
         assert parent.array
         text = comment(state, parent)
-        yield [as_queued_subjob(job, text) if _is_ready(parent.array, job) else job for job in page]
+        yield [as_queued_subjob(job, text) if _is_ready(parent, job) else job for job in page]
 
 
-def _is_ready(array: Array, subjob: Job) -> bool:
+def _is_ready(parent: Job, subjob: Job) -> bool:
+    assert parent.array
     index = subjob.key[1]
-    return not subjob.finished and index in array.pending and index not in array.blocked
+    if index in parent.array.pending:
+        return not subjob.finished and index not in parent.array.blocked
+    # A system hold is the subjob's own, even if its array has one too.
+    if subjob.state not in ("H", "W") or subjob.dependent or "s" in subjob.holds:
+        return False
+    return subjob.state == parent.state and (subjob.holds, subjob.not_before) == (
+        parent.holds,
+        parent.not_before,
+    )
 
 
 def _finished_subjob(parent: Job, index: int, stored: Job | None) -> Job:

@@ -7,9 +7,9 @@ from itertools import islice
 
 from pbspy.ifl import errors
 from pbspy.ifl.errors import PbsError
-from pbspy.model.attributes import Change, Role
+from pbspy.model.attributes import SET, Change, Role
 from pbspy.model.job import Dependency, Job
-from pbspy.model.job_attributes import JOB_ATTRIBUTES, parse_holds
+from pbspy.model.job_attributes import JOB_ATTRIBUTES, PATH, parse_holds
 from pbspy.model.orders import Amend
 from pbspy.model.record import replace
 from pbspy.model.resources import find_resource
@@ -71,7 +71,12 @@ def alter(
         job = holds.save(txn, job)
     else:
         job = _store(txn, job)
-    _account(txn, job, [*changes, *from_hooks])
+    if changes:
+        _account(txn, job, [*changes, *from_hooks])
+    else:
+        # PBS writes a record for each change that a hook makes by itself.
+        for change in from_hooks:
+            _account(txn, job, [change])
     txn.hints += JOB_ATTRIBUTES.warnings(changes)
     if job.run:
         running_limits.stop_if_none_left(txn, old, job)
@@ -222,7 +227,7 @@ def _without(changes: Sequence[Change], names: Sequence[str]) -> tuple[Change, .
 
 
 def _store(txn: Txn, job: Job) -> Job:
-    job = lifecycle.save(txn, arrays.after_release(job))
+    job = lifecycle.save(txn, arrays.after_release(txn.state, job))
     if job.run:
         for mom in job.run.moms:
             txn.send(mom, Amend(job))
@@ -273,9 +278,15 @@ def _checked_while_running(
 def _account(txn: Txn, job: Job, changes: Sequence[Change]) -> None:
     public = [change for change in changes if not JOB_ATTRIBUTES.is_secret(change[0])]
     public.sort(key=lambda change: _ORDER[JOB_ATTRIBUTES.find(change[0]).name])
-    if public:
-        shown = JOB_ATTRIBUTES.view(Role.MANAGER, public).show(conditions.in_full(txn.state, job))
-        fields = (
-            accounting.field(f"{name}.{resource}".rstrip("."), value) for name, resource, value, _ in shown
-        )
-        txn.account("a", job.id, " ".join(fields))
+    if not public:
+        return
+    shown = JOB_ATTRIBUTES.view(Role.MANAGER, public).show(conditions.in_full(txn.state, job))
+    values = {f"{name}.{resource}".rstrip("."): value for name, resource, value, _ in shown}
+    for name, _, text, op in public:
+        attribute = JOB_ATTRIBUTES.find(name)
+        # PBS records a path as it was given.
+        if attribute.kind is PATH and op == SET:
+            values[attribute.name] = text
+    for name in sorted(_resources_named(txn.state, public) - {""}):
+        values.setdefault(f"Resource_List.{name}", "UNSET")
+    txn.account("a", job.id, " ".join(accounting.field(name, value) for name, value in values.items()))

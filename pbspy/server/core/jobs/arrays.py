@@ -5,12 +5,13 @@ from datetime import datetime
 from pbspy.model.indices import IndexSet
 from pbspy.model.job import Array, Job, Substate
 from pbspy.model.record import replace
-from pbspy.model.stages.job import begun
+from pbspy.model.stages.job import begun, queued_again
 from pbspy.server.core.indexes.fanouts import Review
 from pbspy.server.core.jobs import accounting, lifecycle
 from pbspy.server.core.jobs.fanouts.adding import add_fanout
 from pbspy.server.core.lookup import by_number
 from pbspy.server.core.quarantine import contained
+from pbspy.server.core.state import State
 from pbspy.server.core.txn import JobNews, Txn
 
 _HELD_FOR_SUBJOB = "Job Array Held, too many failed attempts to run subjob"
@@ -28,6 +29,8 @@ def begin(txn: Txn, subjob: Job) -> None:
         txn.put(parent)
         accounting.started(txn, parent)
         txn.events.append(JobNews("started", parent))
+    elif parent and parent.state == "Q":
+        txn.put(begun(parent, txn.now))
 
 
 def skip(txn: Txn, parent: Job, indices: IndexSet) -> None:
@@ -55,12 +58,24 @@ def hold_for_subjob(txn: Txn, subjob: Job) -> None:
         lifecycle.save(txn, parent, holds="s" + parent.holds, comment=f"{_HELD_FOR_SUBJOB} {subjob.id}")
 
 
-def after_release(job: Job) -> Job:
-    """Without a comment that no longer holds."""
+def after_release(state: State, job: Job) -> Job:
+    """Without an outdated comment. As in PBS, it is Q again if no subjob runs or has run to its end."""
     if not job.array or job.array.started is None or "s" in job.holds:
         return job
-    is_outdated = (job.comment or "").startswith(_HELD_FOR_SUBJOB)
-    return replace(job, comment=_began(job.array.started)) if is_outdated else job
+    if (job.comment or "").startswith(_HELD_FOR_SUBJOB):
+        job = replace(job, comment=_began(job.array.started))
+    if job.state == "H" and not job.holds and _are_all_waiting_or_deleted(state, job):
+        return queued_again(job)
+    return job
+
+
+def _are_all_waiting_or_deleted(state: State, parent: Job) -> bool:
+    array = parent.array
+    assert array
+    recorded = state.subjobs.get(parent.number, ())
+    if len(array.pending) + len(recorded) + len(array.deleted) + array.interrupted < len(array.indices):
+        return False
+    return not any(state.jobs[subjob_id].run for subjob_id in recorded)
 
 
 def _began(started: int) -> str:
