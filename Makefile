@@ -7,7 +7,7 @@ WORKERS ?= $(shell $(PYTHON) -c 'import os; print(min(16, 3 * len(os.sched_getaf
 # Without bytecode, every command and daemon would compile its modules at each start.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo quick test test-clients test-api test-bounds test-walk test-fuzz bench differential lint surface constraints
+.PHONY: demo quick test test-clients test-api test-bounds test-walk test-fuzz test-guest bench differential lint surface constraints
 
 demo: $(VENV)/.installed
 	@PATH="$(BIN):$$PATH" sh examples/demo.sh
@@ -34,6 +34,10 @@ test-bounds: $(VENV)/.installed-dev
 # Seeded requests of every type against a real server. FUZZ is "SEEDS REQUESTS FIRST_SEED".
 test-fuzz: $(VENV)/.installed-dev
 	"$(BIN)/python" -m tests.fuzz.run $(FUZZ)
+
+# Real kernels under systemd, in QEMU. It needs root, and names the packages that are missing.
+test-guest: $(VENV)/.installed-dev
+	CI=1 PYTHON="$(BIN)/python" "$(BIN)/pytest" $(or $(TESTS),tests/guest)
 
 # The random walk, for a million steps. WALK takes its options, such as "--steps 100000" or "--seed 17".
 test-walk: $(VENV)/.installed-dev

@@ -16,6 +16,8 @@ from tests.support.cluster import Cluster
 from tests.support.machine import hide_login_profile, unavailable
 from tests.support.waiting import until
 
+collect_ignore = ["guest"]  # unless it is named, as by `make test-guest`
+
 
 def pytest_configure(config):
     # A shell starts background commands with SIGINT ignored, which the commands under test would inherit.

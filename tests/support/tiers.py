@@ -10,7 +10,7 @@ import pytest
 TIERS = "site", "cluster", "quick"
 # Fixtures that other fixtures use count too.
 FIXTURES = {
-    "site": {"make_network", "browser"},
+    "site": {"make_network", "browser", "booted"},
     "cluster": {"make_cluster", "make_module_cluster", "postgres", "munged", "bare_rig", "rig", "public_rig"},
 }
 DAEMONS = {"pbs_server", "pbs_sched", "pbs_mom", "pg_ctl", "munged", "chromium"}
