@@ -5,8 +5,10 @@ from collections.abc import Callable
 from itertools import count
 from typing import TypeVar
 
+from pbs_ifl.structures import attrl, ecl_attribute_errors, unlinked
 from pbspy.ifl import Client, PbsError, connect, errors, load_conf
 from pbspy.ifl.connection import default_server
+from pbspy.ifl.dis import Attribute
 
 __all__ = [
     "get_pbs_errno",
@@ -15,6 +17,7 @@ __all__ = [
     "pbs_connect_extend",
     "pbs_default",
     "pbs_disconnect",
+    "pbs_get_attributes_in_error",
     "pbs_geterrmsg",
     "pbs_loadconf",
     "pbse_to_txt",
@@ -33,6 +36,7 @@ _last = _LastCall()
 _numbers = count(1)
 _clients: dict[int, Client] = {}
 _messages: dict[int, str | None] = {}
+_refused: dict[int, tuple[int, list[Attribute]]] = {}  # the kind of object, and what was to be set on it
 
 
 def attempt(connection: int, request: Callable[[Client], T]) -> T | None:
@@ -40,6 +44,7 @@ def attempt(connection: int, request: Callable[[Client], T]) -> T | None:
     if connection not in _clients:
         _last.errno = errors.INVALID_REQUEST
         return None
+    _refused.pop(connection, None)
     try:
         result = request(_clients[connection])
     except PbsError as error:
@@ -49,6 +54,24 @@ def attempt(connection: int, request: Callable[[Client], T]) -> T | None:
     _last.errno = 0
     _messages[connection] = None
     return result
+
+
+def attempt_to_set(
+    connection: int, kind: int, attributes: attrl | None, request: Callable[[Client, list[Attribute]], T]
+) -> T | None:
+    """As `attempt`, and `pbs_get_attributes_in_error` tells more."""
+    given = unlinked(attributes)
+    result = attempt(connection, lambda client: request(client, given))
+    if _messages.get(connection):
+        _refused[connection] = kind, given
+    return result
+
+
+def pbs_get_attributes_in_error(connection: int) -> ecl_attribute_errors | None:
+    # The attribute tables take longer to import than all the rest.
+    from pbs_ifl.attribute_errors import in_error
+
+    return in_error(*_refused[connection]) if connection in _refused else None
 
 
 def get_pbs_errno() -> int:
@@ -102,6 +125,7 @@ def pbs_connect_extend(server: str | None, extend: str | None) -> int:
 
 def pbs_disconnect(connection: int) -> int:
     _messages.pop(connection, None)
+    _refused.pop(connection, None)
     if client := _clients.pop(connection, None):
         client.close()
     return 0

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from itertools import chain
 from pathlib import Path
 
-from pbs_ifl.connections import attempt, get_pbs_errno
+from pbs_ifl.connections import attempt, attempt_to_set, get_pbs_errno
 from pbs_ifl.constants import PBSE_BADSCRIPT
 from pbs_ifl.structures import (
     attrl,
@@ -12,9 +12,11 @@ from pbs_ifl.structures import (
     batch_status,
     linked_failures,
     linked_statuses,
+    preempt_job_info,
     unlinked,
 )
-from pbspy.ifl import Client, PbsError, Status, protocol
+from pbspy.cli.pbs.pbsnodes import hosts
+from pbspy.ifl import Client, PbsError, Status, errors, protocol
 
 __all__ = [
     "pbs_alterjob",
@@ -33,6 +35,7 @@ __all__ = [
     "pbs_movejob",
     "pbs_msgjob",
     "pbs_orderjob",
+    "pbs_preempt_jobs",
     "pbs_relnodesjob",
     "pbs_rerunjob",
     "pbs_rlsjob",
@@ -42,6 +45,7 @@ __all__ = [
     "pbs_sigjob",
     "pbs_statfree",
     "pbs_stathook",
+    "pbs_stathost",
     "pbs_statjob",
     "pbs_statnode",
     "pbs_statque",
@@ -123,6 +127,30 @@ def pbs_statvnode(connection: int, name: Text, wanted: attrl | None, extend: Tex
 pbs_statnode = pbs_statvnode
 
 
+def pbs_stathost(connection: int, name: Text, wanted: attrl | None, extend: Text) -> batch_status | None:
+    return _statuses(connection, lambda client: _hosts(client, name or "", _names(wanted), extend or ""))
+
+
+def _hosts(client: Client, name: str, wanted: list[str], extend: str) -> list[Status]:
+    needed = [*wanted, "resources_available.host", "state"] if wanted else []
+    vnodes = client.status(protocol.STATUS_NODE, "", list(dict.fromkeys(needed)), extend)
+    merged = [
+        hosts.as_host(host, own)
+        for host, own in hosts.by_host([(vnode.name, vnode.as_dict()) for vnode in vnodes]).items()
+        if name.lower() in ("", host.lower())
+    ]
+    if name and not merged:
+        raise PbsError(errors.UNKNOWN_NODE)
+    return [
+        Status(
+            protocol.OBJECT_HOST,
+            host,
+            [(*key.partition(".")[::2], value, protocol.OP_SET) for key, value in values.items()],
+        )
+        for host, values in merged
+    ]
+
+
 def pbs_statresv(connection: int, name: Text, wanted: attrl | None, extend: Text) -> batch_status | None:
     return _status(connection, protocol.STATUS_RESV, name, wanted, extend)
 
@@ -144,17 +172,29 @@ pbs_delstatfree = pbs_statfree
 
 def pbs_submit(connection: int, attributes: attrl | None, script: Text, queue: Text, extend: Text) -> Text:
     """`script` is a file's name."""
-    return attempt(
-        connection, lambda client: client.submit(unlinked(attributes), _read_script(script), queue or "")
+    return attempt_to_set(
+        connection,
+        protocol.OBJECT_JOB,
+        attributes,
+        lambda client, given: client.submit(given, _read_script(script), queue or ""),
     )
 
 
 def pbs_alterjob(connection: int, job_id: str, attributes: attrl | None, extend: Text) -> int:
-    return _code(connection, lambda client: client.alter_job(job_id, unlinked(attributes)))
+    attempt_to_set(
+        connection, protocol.OBJECT_JOB, attributes, lambda client, given: client.alter_job(job_id, given)
+    )
+    return get_pbs_errno()
 
 
 def pbs_asyalterjob(connection: int, job_id: str, attributes: attrl | None, extend: Text) -> int:
-    return _code(connection, lambda client: client.alter_job(job_id, unlinked(attributes), wait=False))
+    attempt_to_set(
+        connection,
+        protocol.OBJECT_JOB,
+        attributes,
+        lambda client, given: client.alter_job(job_id, given, wait=False),
+    )
+    return get_pbs_errno()
 
 
 def pbs_deljob(connection: int, job_id: str, extend: Text) -> int:
@@ -192,6 +232,12 @@ def pbs_orderjob(connection: int, job_id: str, other_id: str, extend: Text) -> i
     return _code(connection, lambda client: client.order_jobs(job_id, other_id))
 
 
+def pbs_preempt_jobs(connection: int, job_ids: Sequence[str]) -> list[preempt_job_info] | None:
+    return attempt(
+        connection, lambda client: [preempt_job_info(*each) for each in client.preempt_jobs(job_ids)]
+    )
+
+
 def pbs_relnodesjob(connection: int, job_id: str, nodes: Text, extend: Text) -> int:
     keep = (extend or "").removeprefix("select=")
     return _code(connection, lambda client: client.release_nodes(job_id, [nodes or ""], keep=keep))
@@ -220,7 +266,10 @@ def pbs_sigjob(connection: int, job_id: str, signal: str, extend: Text) -> int:
 def pbs_manager(
     connection: int, verb: int, kind: int, name: Text, attributes: attrl | None, extend: Text
 ) -> int:
-    return _code(connection, lambda client: client.manage(verb, kind, name or "", unlinked(attributes)))
+    attempt_to_set(
+        connection, kind, attributes, lambda client, given: client.manage(verb, kind, name or "", given)
+    )
+    return get_pbs_errno()
 
 
 def pbs_terminate(connection: int, manner: int, extend: Text) -> int:
@@ -228,13 +277,20 @@ def pbs_terminate(connection: int, manner: int, extend: Text) -> int:
 
 
 def pbs_submit_resv(connection: int, attributes: attrl | None, extend: Text) -> Text:
-    return attempt(connection, lambda client: client.submit_reservation(unlinked(attributes), extend or ""))
+    return attempt_to_set(
+        connection,
+        protocol.OBJECT_RESERVATION,
+        attributes,
+        lambda client, given: client.submit_reservation(given, extend or ""),
+    )
 
 
 def pbs_modify_resv(connection: int, reservation_id: str, attributes: attrl | None, extend: Text) -> Text:
-    return attempt(
+    return attempt_to_set(
         connection,
-        lambda client: client.alter_reservation(reservation_id, unlinked(attributes), extend or ""),
+        protocol.OBJECT_RESERVATION,
+        attributes,
+        lambda client, given: client.alter_reservation(reservation_id, given, extend or ""),
     )
 
 

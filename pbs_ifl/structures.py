@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from pbspy.ifl import Status, protocol
 from pbspy.ifl.dis import Attribute
@@ -40,6 +41,22 @@ class batch_deljob_status:
         self.name: str | None = None
         self.code = 0
         self.next: batch_deljob_status | None = None
+
+
+class preempt_job_info(NamedTuple):
+    job_id: str
+    order: str  # the letter of the method that was used, or 0
+
+
+class ecl_attrerr(NamedTuple):
+    ecl_attribute: attropl
+    ecl_errcode: int
+    ecl_errmsg: str
+
+
+class ecl_attribute_errors(NamedTuple):
+    ecl_numerrors: int
+    ecl_attrerr: ecl_attrerr  # the first; OpenPBS's module cannot reach the others either
 
 
 def unlinked(item: attrl | None) -> list[Attribute]:

@@ -77,6 +77,39 @@ def test_a_refusal_is_a_number_that_the_next_call_clears(connection):
     assert ifl.get_pbs_errno() == ifl.PBSE_BADSCRIPT
 
 
+def test_the_attributes_that_caused_a_refusal_are_named(connection):
+    asked = linked(("Job_Name", "fine"), ("Priority", "x"), ("Resource_List.ncpus", "-"))
+    assert ifl.pbs_submit(connection, asked, None, None, None) is None
+    faults = ifl.pbs_get_attributes_in_error(connection)
+    first = faults.ecl_attrerr
+    assert (faults.ecl_numerrors, first.ecl_attribute.name) == (2, "Priority")
+    assert first.ecl_errcode == ifl.PBSE_BADATVAL
+
+    ifl.pbs_manager(connection, ifl.MGR_CMD_SET, ifl.MGR_OBJ_QUEUE, "workq", linked(("enabled", "so")), None)
+    assert ifl.pbs_get_attributes_in_error(connection).ecl_attrerr.ecl_attribute.value == "so"
+    assert ifl.pbs_alterjob(connection, "999999", linked(("Job_Name", "fine")), None) == ifl.PBSE_UNKJOBID
+    assert ifl.pbs_get_attributes_in_error(connection) is None
+
+
+def test_a_host_is_the_sum_of_its_vnodes(connection, cluster):
+    vnode = ifl.pbs_statvnode(connection, None, None, None)
+    name, ncpus = (values(vnode)["resources_available", key] for key in ("host", "ncpus"))
+    more = linked(("Mom", vnode.name), ("resources_available.host", name), ("resources_available.ncpus", "3"))
+    assert ifl.pbs_manager(connection, ifl.MGR_CMD_CREATE, ifl.MGR_OBJ_NODE, "extra", more, None) == 0
+
+    [host] = each(ifl.pbs_stathost(connection, name.upper(), linked(("resources_available.ncpus", "")), None))
+    assert (host.name, values(host)["resources_available", "ncpus"]) == (name, str(int(ncpus) + 3))
+    assert ifl.pbs_stathost(connection, "absent", None, None) is None
+    assert ifl.get_pbs_errno() == ifl.PBSE_UNKNODE
+
+
+def test_a_job_is_preempted(connection, cluster):
+    job = cluster.submit("sleep 100")
+    cluster.wait_for(job, "R")
+    assert ifl.pbs_preempt_jobs(connection, [job]) == [(job, "S")]
+    assert ifl.pbs_deljob(connection, job, None) == 0
+
+
 def test_no_connection_is_an_error_and_not_an_exception(monkeypatch, tmp_path):
     monkeypatch.setenv("PBS_CONF_FILE", str(tmp_path / "absent"))
     assert (ifl.pbs_loadconf(0), ifl.pbs_default(), ifl.pbs_connect(None)) == (0, None, -1)
