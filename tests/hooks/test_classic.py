@@ -65,7 +65,7 @@ for text in {texts!r}:
         ("pbs.REVERSE_HOOK_EVENT[1], pbs.REVERSE_MGR_CMDS[1]", "('HOOK_EVENT_QUEUEJOB', 'MGR_CMD_DELETE')"),
         ('pbs.select("3:ncpus=4+mem=1gb").increment_chunks("50%")', "4:ncpus=4+2:mem=1gb"),
         # Spellings that only pbspy accepts.
-        ("e.job.Resource_List", "walltime=01:30:00,mem=1536mb"),
+        ("e.job.Resource_List", "mem=1536mb,walltime=01:30:00"),
     ],
 )
 def test_values(run, expression, text):
@@ -301,3 +301,21 @@ def test_the_log_tells_of_a_rejection_or_an_exception_in_the_words_of_openpbs(ru
     assert run("e.reject()").log == ["queuejob request rejected by 'p'"]
     assert run("x").traceback.startswith("queuejob hook 'p' encountered an exception, request rejected:")
     assert run("x", event="jobobit").traceback.startswith("jobobit hook 'p' encountered an exception:")
+
+
+def test_a_count_in_a_select_loses_its_fraction(run):
+    body = 'e.job.Resource_List.select = pbs.select("ncpus=5:ompthreads=2.5:speed=2.5+mpiprocs=2.0")'
+    changes = run(body, resources={"speed": "float:h"}).changes
+    assert changes == {"Resource_List.select": "ncpus=5:ompthreads=2:speed=2.5+mpiprocs=2"}
+
+
+def test_sizes_in_a_select_are_spelt_as_pbs_has_them(run):
+    asked = "-l select=2:mem=1.5gb:arch=1.5gb+mem=2GB:vmem=4GiB"
+    assert run("print(e.job.Resource_List.select)", asked).log == ["2:mem=1536mb:arch=1.5gb+mem=2GB:vmem=4gb"]
+
+
+def test_resources_are_listed_in_the_order_of_their_definitions(run):
+    body = "print(e.job.Resource_List.keys(), e.job.Resource_List)"
+    assert run(body, "-l ncpus=1,walltime=10,mem=1gb").log == [
+        "['mem', 'walltime', 'ncpus'] mem=1gb,walltime=10,ncpus=1"
+    ]

@@ -131,6 +131,8 @@ class pbs_resource:
         text = self._owner._get(self._attribute, defined)
         if text is None or text.startswith("["):  # limits are by user, group and project
             return text
+        if defined == "select":
+            text = values.with_plain_sizes(text, self._owner._draft.catalog)
         return values.resource_value(defined, self._owner._draft.catalog[defined].type, text)
 
     def __getattr__(self, name: str) -> Any:
@@ -150,6 +152,8 @@ class pbs_resource:
                 with writing(draft, resource=True):
                     draft.introduce(name, _type_of(value))
         name = self._defined(name) or name
+        if name == "select" and value is not None:
+            value = values.with_whole_counts(str(_text(value)), draft.catalog)
         resource = self._owner._draft.catalog.get(name)
         self._owner._set(self._attribute, name, _text(value, bool(resource and resource.type == "long")))
 
@@ -163,6 +167,11 @@ class pbs_resource:
         return self._defined(name) is not None
 
     def keys(self) -> list[str]:
+        """In the order in which the resources are defined."""
+        given = set(self._given())
+        return [name for name in self._owner._draft.catalog if name in given]
+
+    def _given(self) -> list[str]:
         texts = self._owner._loaded | self._owner._written
         return [resource for (name, resource), text in texts.items() if name == self._attribute and text]
 
@@ -170,4 +179,7 @@ class pbs_resource:
         return iter(self.keys())
 
     def __str__(self) -> str:
-        return ",".join(f"{name}={self[name]}" for name in self)
+        call = self._owner._draft.call
+        # PBS's server has status's order for an object that it has stored.
+        names = self.keys() if call.requested or call.event in MOM_EVENTS else self._given()
+        return ",".join(f"{name}={self[name]}" for name in names)

@@ -4,6 +4,7 @@ import math
 import operator
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from fractions import Fraction
 from typing import Any, ClassVar, Literal, Self
 
@@ -12,6 +13,11 @@ from pbspy.hooks.compat.errors import BadAttributeValueError, BadResourceValueEr
 from pbspy.ifl.errors import PbsError
 from pbspy.model import values as model
 from pbspy.model.grammar import check_syntax
+from pbspy.model.resources import Catalog
+
+_SIZE = re.compile(r"\+?\d+[kmgtp]?[bw]?", re.ASCII | re.IGNORECASE)
+# Quoted text is matched too, so that nothing inside it is taken for a setting.
+_SETTING = re.compile(r"""(?<![-\w])([-\w]+)=([\w.]+)(?=[:+]|$)|"[^"]*"|'[^']*'""")
 
 
 class pbs_int(int):
@@ -60,7 +66,7 @@ class size:
 
     def __init__(self, value: object) -> None:
         text = str(value)
-        if not re.fullmatch(r"\+?\d+[kmgtp]?[bw]?", text, re.ASCII | re.IGNORECASE):
+        if not _SIZE.fullmatch(text):
             raise TypeError(f"{text!r} is not a size; write it like 512mb")
         self._size = model.parse_size(text)
 
@@ -213,6 +219,31 @@ CLASSES: dict[str, Any] = {
         )
     },
 }
+
+
+def with_plain_sizes(select: str, catalog: Catalog) -> str:
+    """Scripts cut a select apart by themselves, and would misread `1.5gb`, which only pbspy accepts."""
+
+    def plain(text: str) -> str:
+        with suppress(PbsError):
+            return text if _SIZE.fullmatch(text) else str(model.parse_size(text))
+        return text
+
+    return _rewritten(select, catalog, "size", plain)
+
+
+def with_whole_counts(select: str, catalog: Catalog) -> str:
+    """Scripts from the days of Python 2 write `ncpus / mpiprocs` into a select, and PBS cuts the fraction."""
+    return _rewritten(select, catalog, "long", lambda text: re.sub(r"^(\d+)\.\d+$", r"\1", text))
+
+
+def _rewritten(select: str, catalog: Catalog, kind: str, rewrite: Callable[[str], str]) -> str:
+    def setting(match: re.Match[str]) -> str:
+        name = match[1] or ""
+        resource = catalog.get(name) or catalog.get(name.lower())
+        return f"{name}={rewrite(match[2])}" if resource and resource.type == kind else match[0]
+
+    return _SETTING.sub(setting, select)
 
 
 def resource_value(name: str, kind: str, text: str) -> object:
