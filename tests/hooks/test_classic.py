@@ -319,3 +319,9 @@ def test_resources_are_listed_in_the_order_of_their_definitions(run):
     assert run(body, "-l ncpus=1,walltime=10,mem=1gb").log == [
         "['mem', 'walltime', 'ncpus'] mem=1gb,walltime=10,ncpus=1"
     ]
+
+
+def test_a_moms_hook_prints_the_resources_with_the_flag_m_and_can_read_the_others(run):
+    body = "r = e.job.Resource_List\nprint('sent=a' in str(r), 'kept' in str(r), r['kept'])"
+    own = {"sent": "string:m", "kept": "string"}
+    assert run(body, "-l sent=a,kept=b", event="execjob_begin", resources=own).log == ["True False b"]

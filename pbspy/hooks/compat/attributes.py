@@ -11,6 +11,7 @@ from pbspy.hooks.compat import errors, values
 from pbspy.hooks.compat.schema import RESOURCE_LIST, Schema
 from pbspy.ifl.errors import UNKNOWN_ATTRIBUTE, UNKNOWN_RESOURCE, BadValue, PbsError
 from pbspy.model.hook_events import MOM_EVENTS
+from pbspy.model.resources import BUILT_IN
 
 Texts = dict[tuple[str, str], str]  # by attribute and resource
 Write = Callable[[str, str, str | None], None]
@@ -182,4 +183,8 @@ class pbs_resource:
         call = self._owner._draft.call
         # PBS's server has status's order for an object that it has stored.
         names = self.keys() if call.requested or call.event in MOM_EVENTS else self._given()
+        if self._attribute == "Resource_List" and call.event in MOM_EVENTS:
+            # Of the site's own resources, PBS tells a MOM only those with the flag `m`.
+            catalog = self._owner._draft.catalog
+            names = [name for name in names if name in BUILT_IN or "m" in catalog[name].flags]
         return ",".join(f"{name}={self[name]}" for name in names)
