@@ -211,6 +211,9 @@ def test_a_threshold_counts_only_jobs_that_wait(site):
 def test_a_threshold_says_that_it_counts_jobs_that_wait(site, limit, text):
     site.set_queue("workq", f"queued_jobs_threshold{limit}")
     assert refusal(site.submit).text == text
+    site.set_queue("workq", f"max_queued{limit}")
+    if "_res" not in limit:
+        assert refusal(site.submit).text == text.replace(" in 'Q' state", "").removesuffix(" of jobs")
 
 
 def test_a_million_subjobs_are_one_record(site):

@@ -220,7 +220,7 @@ def _refusal(limit: _QueuedLimit, entity: str) -> str:
         text = f"would exceed {whose}limit on resource {resource} in {where}"
         return f"{text} for {jobs}" if waiting_only else text
     if kind and not is_named:
-        if scope and (kind == "user" or not waiting_only):
+        if scope and kind == "user":
             where = "queue generic"
         text = f"would exceed {where}'s per-{kind} limit"
         return f"{text} of {jobs}" if waiting_only else text
