@@ -14,6 +14,7 @@ from typing import Any, TextIO
 
 import uvloop
 
+from pbspy import linux
 from pbspy.link.locks import take_for_daemon
 
 # PBS's event classes, which `log_events` selects from.
@@ -141,6 +142,7 @@ def start_log(folder: Path, daemon: str, conf: Mapping[str, str]) -> DailyLog:
 
 def run_until_stopped(work: Coroutine[Any, Any, None]) -> None:
     """Run `work`; SIGTERM and SIGINT cancel it."""
+    linux.shun_oom_killer()
 
     async def supervised() -> None:
         task = asyncio.ensure_future(work)

@@ -9,6 +9,9 @@ from pbspy.model.resources import Resource
 from pbspy.model.run import RunId
 from pbspy.model.site import Queue, Server
 
+# OpenPBS's own. Its script is never run: the MOMs read its configuration, and do that work themselves.
+CGROUPS_HOOK = "pbs_cgroups"
+
 
 class Hook(Record, frozen=True, kw_only=True):
     """A script imported with qmgr, or a plugin. Only scripts are stored; plugins are found at start-up."""

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pbspy.model.record import Record
 from pbspy.model.software import Software
-from pbspy.model.values import Resources
+from pbspy.model.values import Resources, Value
 
 
 class Node(Record, frozen=True, kw_only=True):
@@ -40,6 +40,7 @@ class Node(Record, frozen=True, kw_only=True):
     last_used: int | None = None
     inert: dict[str, str] = {}
     indirect: dict[str, str] = {}  # by resource: the target, whose value it shares
+    lowered: dict[str, tuple[Value, Value]] = {}  # by resource: from what, and to which ceiling of its MOM's
 
     @property
     def host(self) -> str:
@@ -80,6 +81,15 @@ class Setback(Record, frozen=True, kw_only=True):
     evidence: Literal["", "suspected", "proven"] = ""
 
 
+class Enforcement(Record, frozen=True):
+    """How a MOM holds its jobs to what they were given: see docs/nodes.md."""
+
+    enforces: tuple[str, ...] = ()  # what the kernel sees to, of mem, ncpus, processes, cores, gpus and tmp
+    ceilings: Resources = {}  # the most that it can give to jobs
+    gpu_fault: str = ""
+    unfit: str = ""  # why it runs no job at all
+
+
 class Mom(Record, frozen=True):
     """What the server remembers of a MOM."""
 
@@ -93,3 +103,4 @@ class Mom(Record, frozen=True):
     busy: bool = False
     problems: tuple[str, ...] = ()  # with its configuration
     setbacks: dict[str, Setback] = {}  # by user; under "" if not even a trial of its own can start
+    enforcement: Enforcement | None = None  # a MOM of 0.1.0 does not say

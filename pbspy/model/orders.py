@@ -14,6 +14,7 @@ If the run has a `lead`, the first MOM gets an early Start before the sisters. I
 
 from pbspy.model.hook import Effects, Found, Hook, Read
 from pbspy.model.job import Job
+from pbspy.model.node import Enforcement
 from pbspy.model.record import Message, Record
 from pbspy.model.resources import Resource
 from pbspy.model.run import Fault, Phase, RunId, Usage
@@ -48,6 +49,7 @@ class MomSetup(Record, frozen=True):
 
     vnodes: dict[str, dict[str, str]] = {}  # for each, texts by "attribute" or "attribute.resource"
     problems: tuple[str, ...] = ()
+    enforcement: Enforcement | None = None
 
 
 class Hello(Message, frozen=True):
@@ -108,6 +110,7 @@ class Start(Message, frozen=True):
     script: bytes  # empty for sisters
     addresses: dict[str, str]  # of the run's MOMs
     kill_delay: int
+    whole_cpus: dict[str, int] = {}  # by MOM, where it has a node to itself: all the cpus that it has there
 
 
 class ScriptPart(Message, frozen=True):

@@ -6,11 +6,14 @@ import re
 import signal
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 
 from pbspy.model.orders import MomSetup
 from pbspy.model.record import Record, replace
 from pbspy.mom import config_folder
+from pbspy.mom.config_values import boolean, folder, whole_number
+from pbspy.mom.containment import settings
 
 _POLLING = "usage is measured at least every 5 seconds"
 _CHECKPOINTS = "there are no checkpoints"
@@ -64,8 +67,7 @@ class MomConfig(Record, frozen=True):
     tmpdir: str = ""
     jobdir_root: str = ""
     logevent: int | None = None
-    cgroup: str = ""
-    gpus: tuple[str, ...] | None = None
+    containment: tuple[settings.Directive, ...] = ()  # as written, for they go on top of a hook's
     unproven_interactive: bool = True
     reject_root_scripts: bool = False
     attach_allow: bool = True
@@ -76,30 +78,6 @@ class MomConfig(Record, frozen=True):
     resume_signal: int = signal.SIGCONT.value
     environment: dict[str, str] = {}
     setup: MomSetup = MomSetup()
-
-
-def _folder(value: str) -> str:
-    if not os.path.isabs(value):
-        raise ValueError("it needs an absolute path")
-    return os.path.normpath(value)
-
-
-def _number(value: str, least: int) -> int:
-    try:
-        number = int(value, 16 if value.lower().startswith("0x") else 10)
-    except ValueError:
-        raise ValueError(f"{value!r} is not a whole number") from None
-    if number < least:
-        raise ValueError(f"it must be at least {least}")
-    return number
-
-
-def _boolean(value: str) -> bool:
-    if value.lower() in ("true", "yes", "on", "1"):
-        return True
-    if value.lower() in ("false", "no", "off", "0"):
-        return False
-    raise ValueError(f"{value!r} is neither true nor false")
 
 
 def _decimal(value: str) -> float:
@@ -134,7 +112,7 @@ def _max_load(config: MomConfig, value: str) -> MomConfig:
 
 
 def _only_off(config: MomConfig, value: str) -> MomConfig:
-    if _boolean(value):
+    if boolean(value):
         raise ValueError("pbspy does not look for processes of users who have no job here")
     return config
 
@@ -158,14 +136,19 @@ def _usecp(config: MomConfig, value: str) -> MomConfig:
 def _jobdir_root(config: MomConfig, value: str) -> MomConfig:
     words = value.split()
     # `shared` asks that only the first node remove the sandbox, which is always so.
-    folder = words[0] if len(words) == 2 and words[1].lower() == "shared" else value
-    return replace(config, jobdir_root="" if folder.upper() == "PBS_USER_HOME" else _folder(folder))
+    path = words[0] if len(words) == 2 and words[1].lower() == "shared" else value
+    return replace(config, jobdir_root="" if path.upper() == "PBS_USER_HOME" else folder(path))
 
 
 def _enforce(config: MomConfig, value: str) -> MomConfig:
     if value.lower() != "mem":
         raise ValueError(f"pbspy does not support {value!r}; mem is always enforced")
     return config
+
+
+def _contain(name: str, config: MomConfig, value: str) -> MomConfig:
+    settings.settings_from([(name, value)])
+    return replace(config, containment=(*config.containment, (name, value)))
 
 
 _DIRECTIVES: dict[str, Callable[[MomConfig, str], MomConfig]] = {
@@ -175,20 +158,19 @@ _DIRECTIVES: dict[str, Callable[[MomConfig, str], MomConfig]] = {
     "$suspendsig": _suspendsig,
     "$max_load": _max_load,
     "$ideal_load": lambda config, value: replace(config, ideal_load=_decimal(value)),
-    "$reject_root_scripts": lambda config, value: replace(config, reject_root_scripts=_boolean(value)),
-    "$attach_allow": lambda config, value: replace(config, attach_allow=_boolean(value)),
+    "$reject_root_scripts": lambda config, value: replace(config, reject_root_scripts=boolean(value)),
+    "$attach_allow": lambda config, value: replace(config, attach_allow=boolean(value)),
     "$restrict_user": _only_off,
     "$alien_attach": _only_off,
     "$alien_kill": _only_off,
     "$cputmult": _only_one,
     "$wallmult": _only_one,
-    "$prologalarm": lambda config, value: replace(config, prologalarm=_number(value, 1)),
-    "$stagealarm": lambda config, value: replace(config, stagealarm=_number(value, 1)),
-    "$tmpdir": lambda config, value: replace(config, tmpdir=_folder(value)),
-    "$logevent": lambda config, value: replace(config, logevent=_number(value, -1)),
-    "$cgroup": lambda config, value: replace(config, cgroup=_folder(value)),
-    "$unproven_interactive": lambda config, value: replace(config, unproven_interactive=_boolean(value)),
-    "$gpus": lambda config, value: replace(config, gpus=tuple(value.replace(",", " ").split())),
+    "$prologalarm": lambda config, value: replace(config, prologalarm=whole_number(value, 1)),
+    "$stagealarm": lambda config, value: replace(config, stagealarm=whole_number(value, 1)),
+    "$tmpdir": lambda config, value: replace(config, tmpdir=folder(value)),
+    "$logevent": lambda config, value: replace(config, logevent=whole_number(value, -1)),
+    "$unproven_interactive": lambda config, value: replace(config, unproven_interactive=boolean(value)),
+    **{name: partial(_contain, name) for name in settings.DIRECTIVES},
 }
 
 

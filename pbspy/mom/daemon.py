@@ -16,10 +16,12 @@ from pbspy.model.job import Job
 from pbspy.model.record import Message, replace
 from pbspy.model.run import Exit, Phase, RunId, Usage
 from pbspy.model.software import RELEASE, Capability
+from pbspy.model.values import Resources
 from pbspy.mom import guards, machine, planning, recovery
 from pbspy.mom.checks import StartChecks
+from pbspy.mom.containment import assignment
+from pbspy.mom.containment.upkeep import ContainmentUpkeep
 from pbspy.mom.excerpts import send_excerpt
-from pbspy.mom.gpus import assign_gpus
 from pbspy.mom.home import Identity
 from pbspy.mom.hooks.events import RunHooks
 from pbspy.mom.hooks.service import NodeHooks
@@ -55,6 +57,7 @@ class MomDaemon:
         self._context = context
         self._identity = identity
         self._network = network
+        self._upkeep = ContainmentUpkeep(context, self._tell_of_setup)
         self._pool = SupervisorPool(context.home)
         self._checks = StartChecks(context, self._pool, self._send)
         self._server: Channel | None = None
@@ -72,6 +75,7 @@ class MomDaemon:
     def recover(self, *, kill: bool = False) -> None:
         """Pick up the runs that an earlier MOM recorded."""
         self.hooks.start()
+        self._upkeep.take_hooks(self.hooks.installed)
         for so_far, stored in recovery.recorded_runs(self._context):
             self._begin(stored, [], so_far)
         if kill:
@@ -80,6 +84,7 @@ class MomDaemon:
 
     async def serve(self, own_address: str) -> None:
         self._in_background(self._keep_time())
+        self._in_background(self._upkeep.keep_up())
         if credentials := self._network.credentials:
             from pbspy.trust.enrolment import keep_renewed  # A cluster on one host needs no cryptography.
 
@@ -105,8 +110,8 @@ class MomDaemon:
     def _hello(self, address: str) -> orders.Hello:
         context = self._context
         reports = tuple(run.report() for run in self.runs.values() if not run.forgotten)
-        resources = machine.resources(len(context.gpus))
-        limits = "cgroup" if context.cgroup_limits else "polling"
+        resources = self._resources()
+        limits = "cgroup" if "mem" in context.containment.enforcement.enforces else "polling"
         self._busy = guards.is_busy(context.config, os.getloadavg()[0], self._busy)
         hello = orders.Hello(context.name, address, self._identity.spool_id, resources, reports, limits)
         return replace(hello, setup=self._setup(), busy=self._busy)
@@ -116,21 +121,29 @@ class MomDaemon:
         if self._offered:
             self._take_hooks(self._offered)
         self.hooks.start_over()
+        self._upkeep.review()
+        self._in_background(self._upkeep.look_at_gpus(unless_within=0))
         self._tell_of_setup()
         self._watch_load()
 
     def _setup(self) -> orders.MomSetup:
         setup = self._context.config.setup
-        return replace(setup, problems=(*self._refused_hooks, *setup.problems))
+        containment = self._context.containment
+        problems = (*self._refused_hooks, *containment.problems, *setup.problems)
+        return replace(setup, problems=problems, enforcement=containment.enforcement)
+
+    def _resources(self) -> Resources:
+        return machine.resources(len(self._context.containment.gpus.offered))
 
     def _tell_of_setup(self) -> None:
         if self._server and self._server.software.can(Capability.MOM_SETUPS):
-            self._server.send(orders.Reconfigured(machine.resources(len(self._context.gpus)), self._setup()))
+            self._server.send(orders.Reconfigured(self._resources(), self._setup()))
 
     def _take_hooks(self, offered: orders.Configure) -> None:
         self._offered = offered
         hooks = guards.hooks_to_use(self._context.config, offered.hooks, self.hooks.installed)
         self.hooks.configure(hooks, offered.resources)
+        self._upkeep.take_hooks(hooks)
         if (refused := guards.refused_hooks(offered.hooks, hooks)) != self._refused_hooks:
             self._refused_hooks = refused
             for problem in refused:
@@ -253,6 +266,7 @@ class MomDaemon:
         if run and job != run.job and self._context.name in planning.run_of(job).moms:
             was = run.job
             run.store(job=job)
+            assignment.refit(run, self.runs.values())
             run.changed()
             self._in_background(self._for_run(run, self._events.amended(run, was)))
 
@@ -320,7 +334,9 @@ class MomDaemon:
         if run.stage is StageOnNode.RECORDED:
             await guards.check_owner(self._context.config, run.job)
             await self._outlast_end_hooks()
-            await assign_gpus(run, self.runs.values())
+            if assignment.wants_gpus(run):
+                await self._upkeep.look_at_gpus()
+            await assignment.assign(run, self.runs.values())
             await events.begin(run)
             if run.awaits_sisters and not run.stopped:
                 run.begun = True

@@ -16,7 +16,7 @@ from pbspy.link.daemon import hold_lock, run_until_stopped, start_log
 from pbspy.link.network import Network, has_many_hosts
 from pbspy.link.options import IN_PBS_CONF, daemon_parser
 from pbspy.model.record import replace
-from pbspy.mom import config_folder, machine
+from pbspy.mom import config_folder
 from pbspy.mom.config import MomConfig, read_config
 from pbspy.mom.daemon import MomDaemon
 from pbspy.mom.home import Identity, MomHome, UnusableHome
@@ -58,14 +58,12 @@ async def _serve(context: MomContext, *, kill_jobs: bool) -> None:
     network = Network(context.conf, "mom")
     events = context.journal.events
     _configure(context, events)
-    context.cgroup, context.cgroup_limits = machine.cgroup_root(context.config.cgroup)
-    context.gpus = machine.find_gpus() if context.config.gpus is None else context.config.gpus
+    # Each run takes a descriptor.
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
     identity, tm_socket = _open_tm_port(context)
     daemon = MomDaemon(context, identity, network)
-    # Each run takes a descriptor. The zygote has started, so jobs keep the usual limit.
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     daemon.recover(kill=kill_jobs)
     address, for_sisters = await network.listen_for_sisters(context.name, daemon.sisters.serve)
     listeners = port.TmPort(tm_socket, TmServer(daemon.runs, daemon.sisters).answer), for_sisters

@@ -22,6 +22,7 @@ from pbspy.model.resources import format_resource
 from pbspy.model.run import Run, RunId, Seat
 from pbspy.model.values import Resources, amount
 from pbspy.mom.config import MomConfig
+from pbspy.mom.containment.node import Containment
 from pbspy.mom.home import MomHome
 from pbspy.mom.supervisor.account import PLAIN_PATH
 from pbspy.mom.supervisor.plan import (
@@ -68,9 +69,10 @@ class MomContext:
     journal: DailyLog
     config_file: str = "config"  # in mom_priv
     tm_port: int = 0
-    cgroup: str = ""
-    cgroup_limits: bool = False
-    gpus: tuple[str, ...] = ()
+
+    @cached_property
+    def containment(self) -> Containment:
+        return Containment(self.home.private)
 
 
 class Allotment(Record, frozen=True):
@@ -82,6 +84,12 @@ class Allotment(Record, frozen=True):
     cgroup: str
     first_task: int
     task_step: int
+    cgroup_v1: dict[str, str] = {}  # these two as in `RunPlan`
+    private_folders: dict[str, str] = {}
+
+    def may_use(self, controller: str) -> bool:
+        """Under version 1, a run has only those controllers that were in use when it arrived."""
+        return bool(self.cgroup) or controller in self.cgroup_v1
 
 
 def run_of(job: Job) -> Run:
@@ -102,17 +110,31 @@ def share(job: Job, mom: str) -> Resources:
     return sum_of(part.resources for part in chain.from_iterable(mine))
 
 
+def cpus_of(order: Start, job: Job, mom: str) -> int:
+    """With all those of the nodes that it has to itself, unless it has since released some."""
+    mine = share(job, mom)
+    is_whole = mom in order.whole_cpus and mine == share(order.job, mom)
+    return order.whole_cpus[mom] if is_whole else int(amount(mine.get("ncpus")))
+
+
 def allot(job: Job, context: MomContext) -> Allotment:
     config = context.config
     moms = run_of(job).moms
     private = (job.sandbox or "").upper() == "PRIVATE"
+    containment = context.containment
+    group = containment.tree and containment.tree.below(f"job.{job.id}.{context.name}")
     return Allotment(
         cookie=secrets.token_hex(16).upper(),
         tmpdir=f"{config.tmpdir or context.home.path / 'tmp'}/pbs.{job.id}",
         sandbox=os.path.join(config.jobdir_root, f"pbs.{job.id}.{job.attempts}") if private else "",
-        cgroup=f"{context.cgroup}/job.{job.id}.{context.name}" if context.cgroup else "",
+        cgroup=group.v2 if group else "",
         first_task=SCRIPT_TASK + 1 + (moms.index(context.name) if context.name in moms else 0),
         task_step=len(moms),
+        cgroup_v1=group.v1 if group else {},
+        # Anyone can write there, so nobody must be able to guess the name.
+        private_folders={
+            path: f"{path}/pbs.{job.id}.{secrets.token_hex(8)}" for path in containment.private_folders
+        },
     )
 
 
@@ -175,10 +197,22 @@ def make_plan(order: Start, allotment: Allotment, context: MomContext, gated: bo
         resume_signal=context.config.resume_signal,
         caller=_caller(job, variables, context) if first else None,
         cgroup=allotment.cgroup,
+        cgroup_v1=allotment.cgroup_v1,
+        max_processes=context.containment.max_processes,
+        ulimits=context.containment.ulimits,
+        private_folders=allotment.private_folders,
+        kept_in_sight=_kept_in_sight(allotment, context) if allotment.private_folders else [],
         first_task=allotment.first_task,
         task_step=allotment.task_step,
         gated=gated,
     )
+
+
+def _kept_in_sight(allotment: Allotment, context: MomContext) -> list[str]:
+    """The folders that the site has chosen, and without which a job cannot work."""
+    conf_folder = os.path.dirname(context.conf["PBS_CONF_FILE"])
+    folders = str(context.home.path), conf_folder, allotment.tmpdir, allotment.sandbox
+    return [folder for folder in folders if os.path.isabs(folder)]
 
 
 def node_file(job: Job, home: MomHome) -> str:

@@ -18,6 +18,10 @@ from pbspy.model.record import Record, replace
 from pbspy.model.run import Exit, Fault, Phase, Usage
 from pbspy.model.software import Capability
 from pbspy.mom import bulk, planning
+from pbspy.mom.containment import leftovers
+from pbspy.mom.containment.gpu_listings import CUDA_VARIABLE
+from pbspy.mom.containment.grants import GpuAccess, Pinning
+from pbspy.mom.containment.topology import format_list
 from pbspy.mom.planning import Allotment, MomContext
 from pbspy.mom.supervisor import messages, output, processes, record
 from pbspy.mom.supervisor.account import CannotStart, NodeFault
@@ -48,6 +52,8 @@ class StoredRun(Record, frozen=True):
     damaged: bool = False  # this stands in for a record that cannot be read
     aborted: bool = False  # on a sister: the job's script never started
     hook_status: int | None = None  # as in `Run`
+    gpu_access: GpuAccess | None = None
+    pinning: Pinning | None = None
 
 
 class _StoredChanges(TypedDict, total=False):
@@ -57,6 +63,8 @@ class _StoredChanges(TypedDict, total=False):
     hooked: tuple[str, ...]
     aborted: bool
     hook_status: int
+    gpu_access: GpuAccess
+    pinning: Pinning
 
 
 class StageOnNode(IntEnum):
@@ -110,6 +118,18 @@ class NodeRun:
     def usage(self) -> Usage:
         measured = Usage(**self.progress["used"]) if "used" in self.progress else Usage()
         return measured.merged_with(self.stored.hook_usage)
+
+    @property
+    def ncpus(self) -> int:
+        """On this MOM, with all those of the nodes that it has to itself."""
+        return planning.cpus_of(self.stored.order, self.job, self.context.name)
+
+    @property
+    def gpu_variables(self) -> dict[str, str]:
+        stored = self.stored
+        if stored.gpu_access:
+            return stored.gpu_access.variables
+        return {} if stored.gpus is None else {CUDA_VARIABLE: ",".join(stored.gpus)}
 
     @property
     def stage(self) -> StageOnNode:
@@ -212,6 +232,7 @@ class NodeRun:
         if progress:
             mark = f"PBS_NODEFILE={planning.node_file(self.job, self.context.home)}"
             await asyncio.to_thread(processes.kill_survivors, mark, progress)
+            await asyncio.to_thread(leftovers.remove, self.stored.allotment)
         outcome = self._outcome(progress, failure)
         with suppress(OSError):
             record.append(self._path, outcome)
@@ -246,9 +267,8 @@ class NodeRun:
         for path in *files, *planning.spool_files(self.job, home).values(), self._path:
             with suppress(OSError):
                 os.unlink(path)
-        for folder in allotment.tmpdir, allotment.cgroup:
-            with suppress(OSError):
-                os.rmdir(folder)
+        with suppress(OSError):
+            os.rmdir(allotment.tmpdir)
 
     def store(self, **changes: Unpack[_StoredChanges]) -> None:
         self.stored = replace(self.stored, **changes)
@@ -308,9 +328,14 @@ class NodeRun:
 
         def encoded() -> bytes:
             plan = planning.make_plan(order, self.stored.allotment, self.context, gated)
-            plan["terms"] = self._as_understood(plan["terms"])
-            if self.stored.gpus is not None:
-                plan["environment"]["CUDA_VISIBLE_DEVICES"] = ",".join(self.stored.gpus)
+            plan["terms"] = self._as_understood(self._with_cpus(plan["terms"]))
+            plan["environment"] |= self.gpu_variables
+            if not self.stored.pinning:  # an empty cpuset takes no process
+                plan["cgroup_v1"] = {
+                    name: path for name, path in plan["cgroup_v1"].items() if name != "cpuset"
+                }
+            if self.stored.gpu_access:
+                plan["denied_devices"] = list(self.stored.gpu_access.denied)
             if self.stored.trial:
                 plan["prologue"] = plan["epilogue"] = []
             for script in without:
@@ -327,7 +352,7 @@ class NodeRun:
 
     async def send_terms(self) -> None:
         def made() -> tuple[messages.AmendOrder, bytes]:
-            terms = self._as_understood(planning.make_terms(job, self.context))
+            terms = self._as_understood(self._with_cpus(planning.make_terms(job, self.context)))
             order = messages.AmendOrder(do="amend", terms=terms)
             return order, bulk.as_json(job, order)
 
@@ -335,6 +360,17 @@ class NodeRun:
             job = self.job
             order, encoded = await bulk.work_out(job, made)
             self.supervisor_link.order(order, encoded)
+
+    def _with_cpus(self, terms: PlanTerms) -> PlanTerms:
+        pinning = self.stored.pinning
+        if pinning:
+            terms["cpus"] = format_list(pinning.cpus)
+            terms["mems"] = format_list(pinning.mems)
+        if pinning and not pinning.shared:
+            terms["limits"].pop("ncpus", None)  # a quota would keep it from its cores' other threads
+        elif self.stored.order.whole_cpus and self.ncpus:
+            terms["limits"]["ncpus"] = self.ncpus
+        return terms
 
     def _as_understood(self, terms: PlanTerms) -> PlanTerms:
         if self.supervisor_link.software.can(Capability.NODE_FILE_REPEATS):

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import CodeType
 
+from pbspy import linux
 from pbspy.hooks.changes.draft import Rejected
 from pbspy.hooks.compat.module import PbsModule
 from pbspy.hooks.events import Event, ProvisionEvent
@@ -87,7 +88,7 @@ def _store_config(hook: Hook, path: Path | None) -> Path | None:
 
 @contextmanager
 def _config_file(hook: Hook, stored: Path | None) -> Iterator[str]:
-    with open(os.memfd_create("hook-config"), "wb", buffering=0) as copy:
+    with open(linux.memory_file("hook-config"), "wb", buffering=0) as copy:
         path = str(stored)
         # A hook that runs as a job's owner cannot reach the daemon's folder.
         if not (stored and os.access(stored, os.R_OK)):

@@ -13,7 +13,7 @@ from typing import TypeVar
 
 import msgspec
 
-from pbspy import framing
+from pbspy import framing, linux
 from pbspy.hooks.messages.protocol import (
     DUMP_SIGNAL,
     MAX_FRAME,
@@ -51,7 +51,7 @@ class WorkerHandle:
     def __init__(self, source: Source) -> None:
         self._source = source
         self._socket, far = socket.socketpair()
-        self._dump = os.memfd_create("hook-dump")
+        self._dump = linux.memory_file("hook-dump")
         lifeline, self._lifeline = os.pipe()
         self.far_ends = [far.detach(), os.dup(self._dump), lifeline]
         self._buffer = bytearray()

@@ -18,7 +18,7 @@ import threading
 from contextlib import suppress
 from typing import TypeVar
 
-from pbspy import framing
+from pbspy import framing, linux
 from pbspy.hooks.messages.calls import Call
 from pbspy.hooks.messages.protocol import (
     DUMP_SIGNAL,
@@ -208,6 +208,7 @@ def _become(user: str, group: str) -> None:
 def main() -> None:
     requests = socket.socket(fileno=int(sys.argv[1]))
     requests.set_inheritable(False)
+    linux.face_oom_killer()
     signal.signal(DUMP_SIGNAL, signal.SIG_DFL)
     pipeline = Pipeline(HookContext())
     prepared = False

@@ -26,6 +26,7 @@ class HealthAnswer(TypedDict):
     standby_release: NotRequired[str | None]
     upgrade: NotRequired[PendingUpgrade | None]
     node_releases: NotRequired[dict[str, str]]
+    enforced: NotRequired[dict[str, list[str]]]  # the MOMs, by what the kernel enforces for them
     earlier_supervisors: NotRequired[dict[str, dict[str, int]]]  # by MOM: how many there are of each release
     jobs: dict[str, int]  # by the letter of their state
 

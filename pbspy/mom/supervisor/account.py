@@ -7,6 +7,7 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from pbspy import linux
 from pbspy.mom.supervisor.plan import FAILED_TO_START, RETRY, ExecCommand
 
 PLAIN_PATH = "/usr/local/bin:/usr/bin:/bin"
@@ -107,18 +108,19 @@ def spawn(
 ) -> int:
     """Start a helper in the current folder, as `owner` or else as ourselves. The caller reaps it."""
     switch = owner if owner and owner.foreign else None
-    child = subprocess.Popen(
-        command["arguments"],
-        executable=command["program"],
-        env=command["environment"],
-        stdin=streams[0],
-        stdout=streams[1],
-        stderr=streams[2],
-        start_new_session=True,
-        umask=umask,
-        user=switch.uid if switch else None,
-        group=switch.gid if switch else None,
-        extra_groups=switch.groups if switch else None,
-    )
+    with linux.children_face_oom_killer():
+        child = subprocess.Popen(
+            command["arguments"],
+            executable=command["program"],
+            env=command["environment"],
+            stdin=streams[0],
+            stdout=streams[1],
+            stderr=streams[2],
+            start_new_session=True,
+            umask=umask,
+            user=switch.uid if switch else None,
+            group=switch.gid if switch else None,
+            extra_groups=switch.groups if switch else None,
+        )
     child.returncode = 0  # or Popen would reap it, and its usage would be lost
     return child.pid

@@ -5,12 +5,12 @@ goes on enforcing the limits.
 """
 
 import os
-import select
 import signal
 import time
 from collections import deque
 from contextlib import suppress
 
+from pbspy import linux
 from pbspy.mom.supervisor import processes
 from pbspy.mom.supervisor.account import JobOwner
 
@@ -46,12 +46,11 @@ class InPlaceWriter:
                 self._tree.writer_pid = _write_in_child(*self._waiting.popleft())
 
     def wait(self, seconds: float) -> None:
-        self.go_on()
-        if self._tree.writer_pid is not None:
-            handle = os.pidfd_open(self._tree.writer_pid)
-            select.select([handle], [], [], seconds)
-            os.close(handle)
+        def is_done() -> bool:
             self.go_on()
+            return not self.busy
+
+        linux.poll_until(is_done, seconds)
 
     def give_up_if_stuck(self) -> None:
         self.go_on()

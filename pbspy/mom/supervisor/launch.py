@@ -10,10 +10,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
-from pbspy.mom.supervisor import processes
+from pbspy import linux
+from pbspy.mom.supervisor import private_folders, processes
 from pbspy.mom.supervisor.account import JobOwner
 from pbspy.mom.supervisor.cgroup import Cgroup
-from pbspy.mom.supervisor.plan import CANNOT_EXECUTE, ExecCommand, RunPlan
+from pbspy.mom.supervisor.plan import CANNOT_EXECUTE, UNLIMITED, ExecCommand, RunPlan
 
 _PER_PROCESS = {
     "file": resource.RLIMIT_FSIZE,
@@ -54,7 +55,7 @@ def shell_input(plan: RunPlan, shell: str) -> int:
         line = f"setenv PATH {path}; exec {words} < /dev/null\n"
     else:
         line = f"export PATH={path.replace('{PATH}', 'PATH', 1)}; exec {words} < /dev/null\n"
-    descriptor = os.memfd_create("job")
+    descriptor = linux.memory_file("job")
     os.pwrite(descriptor, os.fsencode(line), 0)
     return descriptor
 
@@ -66,6 +67,7 @@ class TaskSetup(NamedTuple):
     folders: Sequence[str]  # it starts in the first that it can enter, or else where the supervisor is
     controls_terminal: bool
     cgroup: Cgroup | None
+    namespace: int | None  # the descriptor of the one with the run's private folders
 
 
 def fork_task(plan: RunPlan, command: ExecCommand, owner: JobOwner, setup: TaskSetup) -> int:
@@ -77,9 +79,10 @@ def fork_task(plan: RunPlan, command: ExecCommand, owner: JobOwner, setup: TaskS
     reading, writing = os.pipe()
     with open(reading, "rb") as complaints:
         try:
-            pid = os.fork()
-            if pid == 0:
-                _be_born(plan, command, owner, setup, writing)
+            with linux.children_face_oom_killer():
+                pid = os.fork()
+                if pid == 0:
+                    _be_born(plan, command, owner, setup, writing)
         finally:
             os.close(writing)
         complaint = complaints.read()
@@ -95,7 +98,9 @@ def _be_born(
     try:
         os.setsid()
         if setup.cgroup:
-            setup.cgroup.join()
+            setup.cgroup.adopt(0)
+        if setup.namespace is not None:
+            private_folders.enter(setup.namespace)
         for number, descriptor in enumerate(setup.streams):
             os.dup2(descriptor, number)
         # This ends the supervisor's wait. It comes first because the owner can stop a process of hers.
@@ -113,6 +118,7 @@ def _be_born(
 
 
 def _execute(plan: RunPlan, command: ExecCommand, owner: JobOwner, setup: TaskSetup) -> None:
+    _set_ulimits(plan.get("ulimits", {}))
     owner.become()
     os.umask(plan["umask"])
     for ignored_by_python in signal.SIGPIPE, signal.SIGXFSZ:
@@ -125,6 +131,18 @@ def _execute(plan: RunPlan, command: ExecCommand, owner: JobOwner, setup: TaskSe
             break
     _restrict(plan["terms"]["limits"])
     os.execvpe(command["program"], command["arguments"], command["environment"])
+
+
+def _set_ulimits(ulimits: dict[str, tuple[int, int]]) -> None:
+    for name, wanted in ulimits.items():
+        kind = getattr(resource, f"RLIMIT_{name.upper()}")
+        soft, hard = [resource.RLIM_INFINITY if each == UNLIMITED else each for each in wanted]
+        try:
+            resource.setrlimit(kind, (soft, hard))
+        except ValueError:
+            # Only root can raise a hard limit.
+            most = resource.getrlimit(kind)[1]
+            resource.setrlimit(kind, (most if wanted[0] == UNLIMITED else min(soft, most), most))
 
 
 def _restrict(limits: dict[str, int]) -> None:

@@ -3,6 +3,7 @@
 import errno
 import os
 import signal
+import time
 import traceback
 from contextlib import suppress
 
@@ -86,9 +87,7 @@ class RunLife:
         watch = self._watch
         self._progress["directory"] = workspace.job_directory(plan, owner)
         workspace.create(plan, owner)
-        if self._tasks.cgroup:
-            self._tasks.cgroup.create()
-            self._tasks.cgroup.restrict(plan["terms"]["limits"])
+        self._tasks.confine()
         copier = self._side_programs.copier(owner)
         if complaint := copier.stage_in():
             watch.verdict |= Progress(stagein_failed=not watch.stopping)
@@ -188,8 +187,9 @@ class RunLife:
         progress = self._progress
         rebooted = progress["boot"] != processes.boot_id()
         if not rebooted:
-            if self._tasks.cgroup:
+            while self._tasks.cgroup and self._tasks.cgroup.pids():
                 self._tasks.cgroup.kill()
+                time.sleep(processes.KILL_PAUSE)
             processes.kill_survivors(f"PBS_JOBCOOKIE={plan['cookie']}", progress)
         # Otherwise nothing is the owner's yet, and the name service may be what held the last supervisor.
         if progress.get("prepared") or os.path.lexists(plan["tmpdir"]):
@@ -266,6 +266,7 @@ class RunLife:
         self._tasks.close_output()
         os.chdir("/")
         workspace.remove_files(plan)
+        self._side_programs.remove_private_folders()
         if owner:
             if not workspace.remove_if_empty(plan["tmpdir"]):
                 self._side_programs.copier(owner).remove(plan["tmpdir"])
@@ -274,8 +275,7 @@ class RunLife:
             if plan["sandbox"] and plan["first"] and self._progress.get("copied", True):
                 self._side_programs.copier(owner).remove(workspace.job_directory(plan, owner))
         self._kill_all()
-        if self._tasks.cgroup:
-            self._tasks.cgroup.remove()
+        self._tasks.release()
         with suppress(FileNotFoundError):
             os.unlink(plan["record"])
 

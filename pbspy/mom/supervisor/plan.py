@@ -14,6 +14,9 @@ CANNOT_EXECUTE = 254
 SIGNALLED = 256
 
 SCRIPT_TASK = 1
+UNLIMITED = -1
+
+Device = tuple[int, int]  # a character device's major and minor number
 
 
 class ExecCommand(TypedDict):
@@ -61,6 +64,8 @@ class PlanTerms(TypedDict):
     nodes: str  # the lines of the node file
     repeats: NotRequired[list[int]]  # how many times each of them stands there; by default once
     files: Files
+    cpus: NotRequired[str]  # if it is pinned: these and its NUMA nodes, in the kernel's notation
+    mems: NotRequired[str]
 
 
 class InteractiveCaller(TypedDict):
@@ -103,7 +108,13 @@ class RunPlan(TypedDict):
     suspend_signal: NotRequired[int]
     resume_signal: NotRequired[int]
     caller: InteractiveCaller | None
-    cgroup: str
+    cgroup: str  # under version 2
+    cgroup_v1: NotRequired[dict[str, str]]  # a folder for each controller
+    max_processes: NotRequired[int]
+    denied_devices: NotRequired[list[Device]]
+    ulimits: NotRequired[dict[str, tuple[int, int]]]  # soft and hard, by the name after RLIMIT_
+    private_folders: NotRequired[dict[str, str]]  # for /tmp and the like, where the run's own files are kept
+    kept_in_sight: NotRequired[list[str]]  # even if they are inside those
     first_task: int
     task_step: int  # each MOM of a run numbers its tasks from a different start
     gated: bool  # wait for `launch`, because hooks come first

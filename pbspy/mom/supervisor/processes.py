@@ -9,10 +9,10 @@ from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
+from pbspy import linux
 from pbspy.mom.supervisor.plan import Progress
 
 _TICKS = os.sysconf("SC_CLK_TCK")
-_PAGE = os.sysconf("SC_PAGE_SIZE")
 _PF_FORKNOEXEC = 0x40
 
 KILL_PAUSE = 0.05
@@ -26,8 +26,20 @@ class ProcessStat(NamedTuple):
     dead: bool
     cpu: float  # its own, and that of the children that it has waited for
     vmem: int
-    mem: int
     executed: bool  # or else it is still a copy of its parent
+
+
+class Resident(NamedTuple):
+    """The bytes of a process that are in memory."""
+
+    anonymous: int
+    shared: int  # in tmpfs, or System V's
+    files: int  # mapped from a disk, so the kernel can take them back
+    peak: int  # of all three together
+
+    @property
+    def held(self) -> int:
+        return self.anonymous + self.shared
 
 
 def _read(pid: int, name: str) -> bytes:
@@ -51,27 +63,48 @@ def look_up(pid: int) -> ProcessStat | None:
     # A process whose main thread has ended shows as a zombie while its other threads go on.
     dead = fields[0] == b"Z" and fields[17] == b"1"
     cpu = sum(map(int, fields[11:15])) / _TICKS
-    parent, session, started, vmem, pages = (int(fields[n]) for n in (1, 3, 19, 20, 21))
+    parent, session, started, vmem = (int(fields[n]) for n in (1, 3, 19, 20))
     executed = not int(fields[6]) & _PF_FORKNOEXEC
-    return ProcessStat(pid, started, parent, session, dead, cpu, vmem, pages * _PAGE, executed)
+    return ProcessStat(pid, started, parent, session, dead, cpu, vmem, executed)
 
 
 def figure(pid: int, name: str, label: bytes) -> int | None:
     """The first number after `label` in a file such as `status`."""
-    words = _read(pid, name).partition(b"\n" + label + b":")[2].split(None, 1)
+    return _after(label, _read(pid, name))
+
+
+def _after(label: bytes, text: bytes) -> int | None:
+    words = text.partition(b"\n" + label + b":")[2].split(None, 1)
     return int(words[0]) if words else None
+
+
+def resident(pid: int) -> Resident:
+    status = _read(pid, "status")
+    labels = b"RssAnon", b"RssShmem", b"RssFile", b"VmHWM"
+    return Resident(*[(_after(label, status) or 0) << 10 for label in labels])
+
+
+def proportional_memory(pid: int) -> tuple[int, int] | None:
+    """Its part of the anonymous and of the shared memory that it maps, if we may look.
+
+    Linux 4.18 cannot tell the second, and gives 0.
+    """
+    totals = _read(pid, "smaps_rollup")
+    if (anonymous := _after(b"Pss_Anon", totals)) is not None:
+        return anonymous << 10, (_after(b"Pss_Shmem", totals) or 0) << 10
+    mappings = _read(pid, "smaps").split(b"\nPss:")[1:]
+    parts = [min(int(each.split(None, 1)[0]), _after(b"Anonymous", each) or 0) for each in mappings]
+    return (sum(parts) << 10, 0) if parts else None
 
 
 def send(process: ProcessStat, number: int) -> None:
     """Signal this very process, and never a later one that has its pid."""
-    with suppress(ProcessLookupError, PermissionError):
-        handle = os.pidfd_open(process.pid)
-        try:
-            now = look_up(process.pid)
-            if now and now.started == process.started:
-                signal.pidfd_send_signal(handle, number)
-        finally:
-            os.close(handle)
+
+    def is_the_one() -> bool:
+        now = look_up(process.pid)
+        return now is not None and now.started == process.started
+
+    linux.send_signal(process.pid, number, is_the_one)
 
 
 def close_descriptors(except_for: Collection[int]) -> None:

@@ -4,7 +4,8 @@ import os
 import signal
 import time
 
-from pbspy.mom.supervisor import workspace
+from pbspy import linux
+from pbspy.mom.supervisor import private_folders, workspace
 from pbspy.mom.supervisor.account import PLAIN_PATH, JobOwner, spawn
 from pbspy.mom.supervisor.plan import ExecCommand
 from pbspy.mom.supervisor.staging import FileCopier
@@ -42,6 +43,11 @@ class SidePrograms:
         folders = self._progress.get("stagein_folders", [])
         return FileCopier(owner, files, directory, lambda command: self._tool(owner, command), folders)
 
+    def remove_private_folders(self) -> None:
+        if stores := self._plan.get("private_folders"):
+            arguments = private_folders.removal(stores.values())
+            self._tool(None, ExecCommand(program="rm", arguments=arguments, environment={"PATH": PLAIN_PATH}))
+
     def _site_script(self, arguments: list[str]) -> int | None:
         """With the MOM's rights and nothing of the job's environment."""
         tasks = self._watch.tasks
@@ -55,9 +61,9 @@ class SidePrograms:
             pid = spawn(command, None, (nothing.fileno(), *outputs), 0o022)
         return self._wait_for(pid, self._plan["script_timeout"])
 
-    def _tool(self, owner: JobOwner, command: ExecCommand) -> str:
+    def _tool(self, owner: JobOwner | None, command: ExecCommand) -> str:
         os.chdir("/")
-        with open(os.memfd_create("complaint"), "r+b", buffering=0) as said, open(os.devnull) as nothing:
+        with open(linux.memory_file("complaint"), "r+b", buffering=0) as said, open(os.devnull) as nothing:
             try:
                 pid = spawn(command, owner, (nothing.fileno(), said.fileno(), said.fileno()))
             except OSError as error:

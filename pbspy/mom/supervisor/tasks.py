@@ -5,9 +5,9 @@ import signal
 from collections.abc import Sequence
 from contextlib import suppress
 
-from pbspy.mom.supervisor import launch, output, processes
+from pbspy.mom.supervisor import launch, output, private_folders, processes, workspace
 from pbspy.mom.supervisor.account import JobOwner
-from pbspy.mom.supervisor.cgroup import Cgroup
+from pbspy.mom.supervisor.cgroup import cgroup_at
 from pbspy.mom.supervisor.in_place_writer import InPlaceWriter
 from pbspy.mom.supervisor.meter import UsageMeter
 from pbspy.mom.supervisor.pipes import Pipes
@@ -26,7 +26,7 @@ def exit_status(wait_status: int) -> int:
 
 class Tasks:
     def __init__(self, plan: RunPlan) -> None:
-        self.cgroup = Cgroup(plan["cgroup"]) if plan["cgroup"] else None
+        self.cgroup = cgroup_at(plan["cgroup"], plan.get("cgroup_v1", {}))
         self.meter = UsageMeter(self.cgroup)
         self.tree = processes.ProcessTree()
         self.in_place_writer = InPlaceWriter(self.tree)
@@ -35,6 +35,7 @@ class Tasks:
         self.statuses: dict[int, int | None] = {}  # by task; None while it runs
         self.news: list[int] = []  # tasks whose end the MOM has not been told of
         self._plan = plan
+        self._namespace: int | None = None  # the descriptor of the one with the run's private folders
         self._streams: list[int] = []
         self._owner: JobOwner | None = None
         self._running: dict[int, int] = {}  # tasks by pid
@@ -43,6 +44,25 @@ class Tasks:
         self._published: dict[tuple[int, str], str] = {}
         self._published_size = 0
         self._relayed: dict[tuple[str, int], int] = {}
+
+    def confine(self) -> None:
+        """Make what every task is put into."""
+        plan = self._plan
+        if self.cgroup:
+            self.cgroup.create(plan.get("max_processes"))
+            self.cgroup.restrict(plan["terms"])
+            if denied := plan.get("denied_devices"):
+                self.cgroup.deny(denied)
+        if stores := plan.get("private_folders"):
+            self._namespace = private_folders.create(stores, plan["kept_in_sight"])
+
+    def release(self) -> None:
+        """Once no task is left."""
+        if self._namespace is not None:
+            os.close(self._namespace)
+            self._namespace = None
+        if self.cgroup:
+            self.cgroup.remove()
 
     def open_output(self, owner: JobOwner) -> None:
         plan = self._plan
@@ -105,7 +125,10 @@ class Tasks:
     ) -> int:
         """The new session's id. Raises OSError if this node cannot start a process."""
         controls_terminal = isinstance(self.terminal, Terminal) and task == SCRIPT_TASK
-        setup = launch.TaskSetup((standard_input, *self.outputs), folders, controls_terminal, self.cgroup)
+        if self._namespace is not None and not folders:
+            folders = workspace.task_folders(self._plan, owner)  # entering it loses the working directory
+        streams = standard_input, *self.outputs
+        setup = launch.TaskSetup(streams, folders, controls_terminal, self.cgroup, self._namespace)
         pid = launch.fork_task(self._plan, command, owner, setup)
         self._running[pid] = task
         self.statuses[task] = None
@@ -148,7 +171,7 @@ class Tasks:
         """With nothing attached, the kernel knows without a search of /proc."""
         has_children = self.reap()
         self.in_place_writer.go_on()
-        if has_children or self.in_place_writer.busy:
+        if has_children or self.in_place_writer.busy or (self.cgroup and self.cgroup.pids()):
             return True
         return bool(self.tree.attached) and any(not p.dead for p in self.sample())
 
@@ -178,7 +201,16 @@ class Tasks:
         self.statuses[task] = None
         if pid not in {member.pid for member in self.tree.members()}:
             self.tree.attach(process)
+            self._adopt(process, owner)
         return task
+
+    def _adopt(self, root: processes.ProcessStat, owner: JobOwner) -> None:
+        """What the kernel will not move is still polled."""
+        if self.cgroup:
+            for process in processes.descendants([root], self.tree.members()):
+                if processes.figure(process.pid, "status", b"Uid") == owner.uid:
+                    with suppress(OSError):
+                        self.cgroup.adopt(process.pid)
 
     def signal_task(self, task: int, number: int) -> bool | None:
         if task not in self.statuses or not 0 <= number < signal.NSIG:

@@ -209,8 +209,10 @@ class RunWatch:
         with suppress(OSError):
             if (terms["nodes"], terms.get("repeats")) != (old["nodes"], old.get("repeats")):
                 workspace.rewrite_node_file(self.plan)
-            if self.tasks.cgroup:
-                self.tasks.cgroup.restrict(terms["limits"])
+        if self.tasks.cgroup:
+            # cgroup v1 refuses a limit below what the job holds; the next sample then ends the job.
+            with suppress(OSError):
+                self.tasks.cgroup.restrict(terms)
         if self.active and not self.stopping and terms["suspended"] != old["suspended"]:
             self.tasks.meter.set_running(not terms["suspended"])
             if terms["suspended"]:

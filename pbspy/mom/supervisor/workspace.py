@@ -9,6 +9,7 @@ from itertools import repeat
 
 from pbspy.mom.supervisor.account import CannotStart, JobOwner, NodeFault
 from pbspy.mom.supervisor.plan import RETRY, RunPlan
+from pbspy.mom.supervisor.private_folders import is_under
 
 _LINES_AT_ONCE = 10_000
 # An owner can bring these about, and would meet them on any node.
@@ -96,6 +97,12 @@ def enter(plan: RunPlan, owner: JobOwner) -> None:
     except OSError as error:
         kind = NodeFault if error.errno in _BROKEN_MOUNT else CannotStart
         raise kind(f"cannot enter {os.path.normpath(folder)}: {error.strerror}") from None
+    if covered := plan.get("private_folders"):
+        here = os.getcwd()
+        if here not in covered and is_under(here, covered) and not is_under(here, plan["kept_in_sight"]):
+            raise CannotStart(
+                f"cannot enter {here}: on this node each job has a /tmp and /dev/shm of its own"
+            )
 
 
 def task_folders(plan: RunPlan, owner: JobOwner) -> list[str]:

@@ -31,9 +31,7 @@ async def _spawn(run: NodeRun, events: RunHooks, spawn: asking.SpawnTask) -> int
         return task  # and no hook hears of it again
     if (own := await run.supervisor_link.ask(asking.TaskEnvironment())) is None:
         return None
-    fixed = list(_OF_THE_NODE)
-    if run.stored.gpus is not None:
-        fixed.append("CUDA_VISIBLE_DEVICES")
+    fixed = [*_OF_THE_NODE, *run.gpu_variables]
     environment = own | spawn.seat_variables | spawn.variables | {name: own[name] for name in fixed}
     environment["PBS_NODENUM"] = spawn.seat_variables["PBS_NODENUM"]
     wanted = ExecCommand(program=spawn.arguments[0], arguments=spawn.arguments, environment=environment)

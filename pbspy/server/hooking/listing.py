@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Literal
 
 from pbspy.ifl.calls.admin import EventTally, HookRow
-from pbspy.model.hook import Hook, Tally
+from pbspy.model.hook import CGROUPS_HOOK, Hook, Tally
 
 
 def row_of(hook: Hook, tallies: Mapping[str, Tally]) -> HookRow:
@@ -17,7 +17,8 @@ def row_of(hook: Hook, tallies: Mapping[str, Tally]) -> HookRow:
 
 
 def _mode_of(hook: Hook) -> Literal["on", "off", "log-only"]:
-    if not hook.enabled or (hook.kind == "script" and not hook.script):
+    is_empty = hook.kind == "script" and not hook.script and hook.name != CGROUPS_HOOK
+    if not hook.enabled or is_empty:
         return "off"
     return "log-only" if hook.log_only else "on"
 

@@ -17,7 +17,7 @@ from pbspy.ifl.conf import load_conf
 from pbspy.ifl.errors import PbsError
 from pbspy.link.channel import Channel
 from pbspy.model.attributes import UNSET, Change
-from pbspy.model.hook import Effects, Found, Hook, Read
+from pbspy.model.hook import CGROUPS_HOOK, Effects, Found, Hook, Read
 from pbspy.model.hook_events import MODIFY_EVENTS, MOM_EVENTS
 from pbspy.model.job import Job
 from pbspy.server.core.access import Caller
@@ -150,6 +150,8 @@ class Hooking:
         apply = self._site.apply
         folder = self._folder / "tmp"
         changes = changes[::-1]  # qmgr sends them in the reverse of the order typed
+        if name == CGROUPS_HOOK and verb in (protocol.VERB_SET, protocol.VERB_IMPORT):
+            apply(manage.provide_cgroups_hook)
         match verb:
             case protocol.VERB_CREATE:
                 await self.ready()
@@ -198,8 +200,14 @@ class Hooking:
         return [(hook.name, manage.show_hook(hook, wanted)) for hook in chosen]
 
     def for_moms(self) -> tuple[Hook, ...]:
-        hooks = (*self._runner.plugins, *(hook for hook in self._state.hooks.values() if hook.script))
-        return tuple(h for h in hooks if h.enabled and any(event in MOM_EVENTS for event in h.events))
+        hooks = (*self._runner.plugins, *(hook for hook in self._scripts() if hook.script))
+        sent = [h for h in hooks if h.enabled and any(event in MOM_EVENTS for event in h.events)]
+        if (cgroups := self._state.hooks.get(CGROUPS_HOOK)) and cgroups.enabled:
+            sent.append(Hook(name=CGROUPS_HOOK, config=cgroups.config))
+        return tuple(sent)
+
+    def _scripts(self) -> list[Hook]:
+        return [hook for hook in self._state.hooks.values() if hook.name != CGROUPS_HOOK]
 
     def note_execjob_hooks(self) -> None:
         """The rules lead a run differently where there are some."""
@@ -261,7 +269,7 @@ class Hooking:
 
     def _configure(self) -> None:
         # A script for the nodes alone needs no process here.
-        own = [hook for hook in self._state.hooks.values() if not set(hook.events) <= set(MOM_EVENTS)]
+        own = [hook for hook in self._scripts() if not set(hook.events) <= set(MOM_EVENTS)]
         self._runner.configure(own, self._state.resources.values())
         if self.wants("modifyvnode") and not self._node_states:
             self._node_states = NodeStates(self._state)

@@ -36,6 +36,10 @@ async def health(session: Session, _: None) -> HealthAnswer:
         nodes[node.name] = ",".join(node_state(state, node))
         if mom := state.moms.get(node.mom):
             node_releases[node.name] = mom.software.release
+    enforced: dict[str, list[str]] = {}
+    for mom in state.moms.values():
+        if mom.enforcement:
+            enforced.setdefault(", ".join(mom.enforcement.enforces), []).append(mom.name)
     links = session.services.moms.links
     scheduler_problems = list(session.services.scheduler.problems)
     server_problems = [line for source in SERVER_PROBLEMS for line in source(session)]
@@ -54,6 +58,7 @@ async def health(session: Session, _: None) -> HealthAnswer:
         "standby_release": session.services.standby_release(),
         "upgrade": upgrade.pending(session.services),
         "node_releases": node_releases,
+        "enforced": enforced,
         "earlier_supervisors": {
             name: link.earlier_supervisors for name, link in links.items() if link.earlier_supervisors
         },

@@ -87,6 +87,11 @@ class Examination:
         if stale := [name for name, expires in members["expires"].items() if expires < soon]:
             yield f"the certificates of {_some(stale)} are about to expire, or have; start or join them again"
 
+    def enforcement(self) -> Iterator[str]:
+        """These are facts, and no problems."""
+        for words, moms in (self._health.get("enforced", {}) if self._health else {}).items():
+            yield f"on {_some(moms)}: " + (f"the kernel enforces {words}" if words else "limits are polled")
+
     def clock(self) -> Iterator[str]:
         if self._skew > MAX_SKEW_SECONDS:
             yield f"this host's clock is {self._skew:.0f} s from the server's; run NTP on both"
@@ -161,7 +166,8 @@ def main(argv: list[str]) -> int:
             raise SubcommandFailure(f"{conf['PBS_CONF_FILE']} does not set {key}")
     if os.geteuid() not in (0, Path(conf["PBS_CONF_FILE"]).stat().st_uid):
         raise SubcommandFailure("run this as the cluster's owner, who can read its private files")
-    for subject, check in Examination(conf).checks():
+    examination = Examination(conf)
+    for subject, check in examination.checks():
         problems: list[str] = []
         try:
             problems.extend(check)
@@ -171,4 +177,6 @@ def main(argv: list[str]) -> int:
             print(f"{'FIX' if line else 'ok':3}  {subject:12}  {line}".rstrip(), flush=True)
         if problems:
             status = 1
+    for line in examination.enforcement():
+        print(f"{'ok':3}  {'nodes':12}  {line}")
     return status

@@ -1,14 +1,13 @@
 """Finding and ending the processes of one cluster."""
 
 import os
-import select
 import signal
 import time
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from pbspy import linux
 from pbspy.tool.host.daemons import MARK
 from pbspy.tool.host.home import Home
 
@@ -24,7 +23,9 @@ def look_up(pid: int) -> Process | None:
         fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
     except OSError:
         return None
-    return None if fields[0] == b"Z" else Process(pid, int(fields[1]), fields[19])
+    # A process shows as a zombie while its other threads still hold its files and locks.
+    has_ended = fields[0] == b"Z" and fields[17] == b"1"
+    return None if has_ended else Process(pid, int(fields[1]), fields[19])
 
 
 def _belongs_to(home: Home, pid: int) -> bool:
@@ -54,14 +55,13 @@ def processes_of(home: Home) -> list[Process]:
 
 def send(process: Process, number: signal.Signals, patience: float = 0) -> None:
     """Signal a process if it still exists, and wait up to `patience` seconds for its end."""
-    with suppress(ProcessLookupError, PermissionError):
-        descriptor = os.pidfd_open(process.pid)
-        try:
-            if (now := look_up(process.pid)) and now.began == process.began:
-                signal.pidfd_send_signal(descriptor, number)
-                select.select([descriptor], [], [], max(patience, 0))
-        finally:
-            os.close(descriptor)
+
+    def exists() -> bool:
+        now = look_up(process.pid)
+        return now is not None and now.began == process.began
+
+    linux.send_signal(process.pid, number, exists)
+    linux.poll_until(lambda: not exists(), patience)
 
 
 def end(processes: Iterable[Process], number: signal.Signals, patience: float) -> None:

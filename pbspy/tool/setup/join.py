@@ -38,8 +38,7 @@ def _become_node(home: Home) -> str:
     has_systemd = site_host.install_units(home, "pbspy-mom", "pbspy-jobs")
     config = home.path / "mom_priv" / "config"
     make_folder(config.parent, 0o751)
-    can_delegate = Path("/run/systemd/system").is_dir() and Path("/sys/fs/cgroup/cgroup.controllers").exists()
-    if can_delegate and not config.exists():
+    if Path("/run/systemd/system").is_dir() and not config.exists():
         replace_file(config, f"$cgroup {_JOBS_CGROUP}\n", 0o644)
     return site_host.how_to_start(has_systemd, "pbspy-mom")
 

@@ -7,7 +7,7 @@ from typing import Any
 from pbspy.ifl import errors
 from pbspy.ifl.errors import PbsError
 from pbspy.model.attributes import ADD, REMOVE, SET, UNSET, Change
-from pbspy.model.hook import Hook
+from pbspy.model.hook import CGROUPS_HOOK, Hook
 from pbspy.model.hook_events import AS_USER_EVENTS, EVENTS, FAIL_ACTIONS, PERIODIC_EVENTS
 from pbspy.model.record import replace
 from pbspy.model.values import parse_boolean
@@ -17,6 +17,14 @@ from pbspy.server.core.txn import Txn
 
 MAX_HOOKS = 1000
 _BLANK = Hook(name="")
+_CGROUPS_HOOK = {
+    "enabled": "false",
+    "event": "execjob_begin,execjob_epilogue,execjob_end,execjob_launch,execjob_attach,execjob_resize,"
+    "execjob_abort,execjob_postsuspend,execjob_preresume,exechost_periodic,exechost_startup",
+    "alarm": "90",
+    "order": "100",
+    "fail_action": "offline_vnodes",
+}
 
 
 def refusal(text: str, hint: str = "") -> PbsError:
@@ -50,6 +58,12 @@ def create_hook(txn: Txn, name: str, changes: Sequence[Change], plugins: Sequenc
         raise refusal(f"there may be at most {MAX_HOOKS} hooks")
     position = max((hook.position for hook in hooks.values()), default=0) + 1
     txn.put(_changed(txn.state, Hook(name=name, position=position), changes))
+
+
+def provide_cgroups_hook(txn: Txn) -> None:
+    """OpenPBS comes with it, so a site sets it and imports into it without creating it."""
+    if CGROUPS_HOOK not in txn.state.hooks:
+        create_hook(txn, CGROUPS_HOOK, [(name, "", text, SET) for name, text in _CGROUPS_HOOK.items()], ())
 
 
 def set_hook(txn: Txn, name: str, changes: Sequence[Change]) -> None:

@@ -37,6 +37,7 @@ from pbspy.server.core.indexes.arrears import Stopping
 from pbspy.server.core.lookup import running_jobs
 from pbspy.server.core.runs import setbacks, shrinking
 from pbspy.server.core.runs.conclusion import LIMITS, conclude
+from pbspy.server.core.runs.whole_nodes import whole_cpus
 from pbspy.server.core.site import conditions
 from pbspy.server.core.txn import Txn
 
@@ -327,7 +328,9 @@ def order(txn: Txn, job: Job, what: Due) -> Order:
     moms = txn.state.moms
     addresses = {mom: moms[mom].address for mom in job.run.phases if mom in moms}
     delay = txn.state.queues[job.queue].kill_delay
-    return Start(job, b"", addresses, DEFAULT_KILL_DELAY if delay is None else delay)
+    return Start(
+        job, b"", addresses, DEFAULT_KILL_DELAY if delay is None else delay, whole_cpus(txn.state, job)
+    )
 
 
 def _ended_before_script(run: Run) -> bool:

@@ -20,6 +20,8 @@ SUSPECTED_WITNESSES = 5
 
 def unfitness(mom: Mom) -> str | None:
     """Why its nodes should be offline, if they should."""
+    if mom.enforcement and mom.enforcement.unfit:
+        return mom.enforcement.unfit
     if "" in mom.setbacks:
         return mom.setbacks[""].cause
     witnesses = [setback for setback in mom.setbacks.values() if setback.barring and setback.evidence]

@@ -74,6 +74,14 @@ def set_nodes(
         txn.put(node)
         if old.offline and not node.offline:
             setbacks.forgive(txn, node.mom)
+            _keep_offline_if_unfit(txn, node)
+
+
+def _keep_offline_if_unfit(txn: Txn, node: Node) -> None:
+    mom = txn.state.moms.get(node.mom)
+    if mom and (cause := conditions.unfitness(mom)):
+        conditions.align(txn, node.name)
+        txn.hints.append(f"{node.name} stays offline: {cause}")
 
 
 def delete_nodes(txn: Txn, caller: Caller, name: str) -> None:

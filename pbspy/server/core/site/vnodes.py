@@ -12,14 +12,14 @@ from typing import NamedTuple
 from pbspy.ifl import errors
 from pbspy.ifl.errors import PbsError
 from pbspy.model.attributes import SET, UNSET, Change, Role
-from pbspy.model.node import Node
+from pbspy.model.node import Enforcement, Node
 from pbspy.model.orders import MomSetup
 from pbspy.model.record import replace
 from pbspy.model.resources import by_name
-from pbspy.model.values import Resources
+from pbspy.model.values import Resources, Size, amount
 from pbspy.server.core import quarantine
 from pbspy.server.core.access import the_server
-from pbspy.server.core.site import conditions, indirect, nodes
+from pbspy.server.core.site import ceilings, conditions, indirect, nodes
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Txn
 
@@ -51,6 +51,11 @@ def plan(state: State, mom: str, setup: MomSetup, machine: Resources) -> VnodeUp
     own_node = next(iter(served)) if len(served) == 1 and not defined and not setup.vnodes else mom
     # Its own node comes first, for it usually gives up its cpus to the others.
     names = dict.fromkeys([own_node, *setup.vnodes, *defined])
+    if setup.enforcement:
+        setup = replace(setup, enforcement=_vetted(setup.enforcement))
+    earlier = state.moms[mom].enforcement if mom in state.moms else None
+    if any(each and each.ceilings for each in (earlier, setup.enforcement)):
+        names |= dict.fromkeys(served)
     return VnodeUpdate(mom, setup, machine, own_node, deque(names), problems)
 
 
@@ -63,12 +68,20 @@ def carry_out(txn: Txn, update: VnodeUpdate) -> bool:
         name = update.names.popleft()
         if not state.quarantine_of("node", name):
             with quarantine.contained(txn, "node", name):
+                _lift_ceilings(txn, update, name)
                 _update(txn, update, name)
+                _impose_ceilings(txn, update, name)
     if update.names:
         return False
     problems = tuple([_one_line(problem) for problem in update.problems[:MAX_PROBLEMS]])
-    if problems != state.moms[update.mom].problems:
-        txn.put(replace(state.moms[update.mom], problems=problems))
+    old = state.moms[update.mom]
+    mom = replace(old, problems=problems, enforcement=update.setup.enforcement)
+    if mom.enforcement:
+        mom = replace(mom, limits="cgroup" if "mem" in mom.enforcement.enforces else "polling")
+    if mom != old:
+        txn.put(mom)
+    if conditions.unfitness(mom) != conditions.unfitness(old):
+        conditions.pass_on(txn, mom.name)
     return True
 
 
@@ -90,6 +103,39 @@ def problems(state: State) -> Iterator[str]:
         yield f"on {moms[0]}{others}: {problem}"
     if len(sharing) > MAX_PROBLEMS:
         yield f"the MOMs' files have {len(sharing) - MAX_PROBLEMS} more problems"
+
+
+def _vetted(said: Enforcement) -> Enforcement:
+    kinds = {"ncpus": int, "ngpus": int, "mem": Size}
+    return Enforcement(
+        tuple([_one_line(word) for word in said.enforces[:MAX_PROBLEMS]]),
+        {
+            name: most
+            for name, most in said.ceilings.items()
+            if type(most) is kinds.get(name) and amount(most) >= 0
+        },
+        _one_line(said.gpu_fault),
+        _one_line(said.unfit),
+    )
+
+
+def _lift_ceilings(txn: Txn, update: VnodeUpdate, name: str) -> None:
+    node = txn.state.nodes.get(name)
+    if node and node.mom == update.mom and node.lowered:
+        txn.put(ceilings.lifted(node))
+
+
+def _impose_ceilings(txn: Txn, update: VnodeUpdate, name: str) -> None:
+    node = txn.state.nodes.get(name)
+    enforcement = update.setup.enforcement
+    if not (node and node.mom == update.mom and enforcement):
+        return
+    node = ceilings.imposed(node, enforcement.ceilings)
+    if node.lowered:
+        txn.put(node)
+    # A MOM that has never found a GPU cannot know that it should have.
+    if "ngpus" in node.lowered and enforcement.gpu_fault and enforcement.gpu_fault not in update.problems:
+        update.problems.insert(0, enforcement.gpu_fault)
 
 
 def _update(txn: Txn, update: VnodeUpdate, name: str) -> None:

@@ -1,0 +1,1 @@
+"""Holding jobs to what they were given on this node: see docs/nodes.md."""
