@@ -22,7 +22,7 @@ from pbspy.model.kinds import (
     text_of,
 )
 from pbspy.model.record import replace
-from pbspy.model.reservation import Reservation, Terms
+from pbspy.model.reservation import Reservation, Schedule, Terms
 from pbspy.model.stages.reservation import ReservationStage, reservation_stage, reservation_state
 from pbspy.model.stages.reservation import Status as Status
 from pbspy.model.values import Resources
@@ -97,6 +97,18 @@ def _duration(reservation: Reservation) -> int:
     return reservation.schedule.first.end - reservation.schedule.first.start
 
 
+def _as_altered(get: Callable[[Reservation], Any]) -> Callable[[Reservation], Any]:
+    """PBS shows the new times and size while they are being decided."""
+
+    def get_altered(reservation: Reservation) -> Any:
+        if change := reservation.alteration:
+            schedule = Schedule(((change.start, change.end, 0),), ((),))
+            reservation = replace(reservation, schedule=schedule, extent=change.extent)
+        return get(reservation)
+
+    return get_altered
+
+
 def _start(reservation: Reservation) -> int | None:
     undecided = (
         reservation.terms.queued_job and reservation_stage(reservation) is ReservationStage.UNCONFIRMED
@@ -127,12 +139,12 @@ RESERVATION_ATTRIBUTES = AttributeTable(
     _shown("Reserve_Owner", TEXT, lambda r: f"{r.owner}@{r.owner_host}"),
     _shown("reserve_state", INTEGER, lambda r: int(state_of(r))),
     _shown("reserve_substate", INTEGER, lambda r: int(substate_of(r))),
-    _shown("reserve_start", TIME, _start),
-    _shown("reserve_end", TIME, lambda r: _start(r) and r.schedule.first.end),
-    _shown("reserve_duration", INTEGER, _duration),
+    _shown("reserve_start", TIME, _as_altered(_start)),
+    _shown("reserve_end", TIME, _as_altered(lambda r: _start(r) and r.schedule.first.end)),
+    _shown("reserve_duration", INTEGER, _as_altered(_duration)),
     _shown("queue", TEXT, "queue"),
-    _shown("Resource_List", RESOURCES, resource_list),
-    _shown("schedselect", TEXT, lambda r: format_select(r.extent.chunks), Role.MANAGER),
+    _shown("Resource_List", RESOURCES, _as_altered(resource_list)),
+    _shown("schedselect", TEXT, _as_altered(lambda r: format_select(r.extent.chunks)), Role.MANAGER),
     _shown("resv_nodes", TEXT, reserved_nodes),
     *map(_term, ("User_List", "group_list", "Authorized_Users", "Authorized_Groups", "Authorized_Hosts")),
     _shown("server", TEXT, lambda r: r.id.partition(".")[2]),

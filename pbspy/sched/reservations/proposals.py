@@ -1,8 +1,8 @@
 """The schedule that a request, an alteration or a repair would give, or `NoRoom`."""
 
 from collections import defaultdict
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from itertools import groupby
 
 from pbspy.model.chunks import Chunk, Placement, sum_of
@@ -47,17 +47,16 @@ def for_alteration(view: ClusterView, reservation: Reservation) -> Schedule:
         kept = fewer_chunks(reservation.extent, old.placement, change.extent, in_use)
         if kept is None:
             raise NoRoom(f"its jobs on {', '.join(list(in_use)[:5])} need more chunks than that")
+        if reservation.phase != "running" and _lost_chunks(mirror.table, kept, ()):
+            raise NoRoom("it has lost nodes, and no others are free")
         search.require_free(kept, change.start, min(change.end, old.start))
         search.require_free(kept, max(change.start, old.end), change.end)
         return kept
 
     def moving() -> Placement:
         occurrences = reservation.schedule.occurrences()
-        mirror.book(reservation.id, booking_of(reservation, occurrences[1:]))
-        try:
+        with _booked_only(mirror, reservation, occurrences[1:]):
             return search.find(change.start, change.end)
-        finally:
-            mirror.book(reservation.id, booking_of(reservation, occurrences))
 
     # As in PBS, one that shrinks before it has begun is packed afresh.
     afresh = change.extent != reservation.extent and reservation.phase != "running"
@@ -72,19 +71,38 @@ def for_alteration(view: ClusterView, reservation: Reservation) -> Schedule:
     return reservation.schedule.with_first(Occurrence(change.start, change.end, placement))
 
 
+@contextmanager
+def _booked_only(mirror: Mirror, reservation: Reservation, occurrences: list[Occurrence]) -> Iterator[None]:
+    """For a search that may take again what the reservation has besides."""
+    mirror.book(reservation.id, booking_of(reservation, occurrences))
+    try:
+        yield
+    finally:
+        mirror.book(reservation.id, booking_of(reservation, reservation.schedule.occurrences()))
+
+
 def for_repair(view: ClusterView, reservation: Reservation) -> Schedule:
     """Only lost chunks move, and not those that a job is on. Each occurrence is repaired if it can be."""
     table = view.mirror.table
     occurrences = reservation.schedule.occurrences()
     busy = _in_use(view.mirror, reservation)
     repairs: dict[tuple[int, bool], _Repair] = {}
-    for at, (start, end, placement) in enumerate(occurrences):
+    chosen = []  # for each occurrence
+    for at, (_, _, placement) in enumerate(occurrences):
         key = id(placement), at == 0
         if key not in repairs:
             lost = _lost_chunks(table, placement, busy if at == 0 else ())
             repairs[key] = _Repair(view, reservation, reservation.extent_of(at), placement, lost)
-        with suppress(NoRoom):
-            occurrences[at] = Occurrence(start, end, repairs[key].placement(start, end))
+        chosen.append(repairs[key])
+    # A lost chunk may have vnodes that still work, which its replacement can use.
+    kept = [
+        Occurrence(start, end, repair.kept)
+        for (start, end, _), repair in zip(occurrences, chosen, strict=True)
+    ]
+    with _booked_only(view.mirror, reservation, kept):
+        for at, (start, end, _) in enumerate(kept):
+            with suppress(NoRoom):
+                occurrences[at] = Occurrence(start, end, chosen[at].placement(start, end))
     schedule = Schedule.of(occurrences)
     if schedule == reservation.schedule:
         raise NoRoom("no other nodes are free")
@@ -105,15 +123,15 @@ class _Repair:
         self._placement = placement
         self._lost = lost
         self._mended: tuple[Placement, Placement] = (), placement  # the last new chunks, and the whole
+        gone = set(lost)
+        self.kept = tuple(chunk for at, chunk in enumerate(placement) if at not in gone)
         if lost:
             wanted = extent.each_chunk()
-            gone = set(lost)
             runs = [list(alike) for _, alike in groupby(wanted[at] for at in lost)]
             # What the server counts is still booked.
             missing = Extent({}, tuple(Chunk(len(alike), alike[0]) for alike in runs))
             self._search = ReservationSearch(view, reservation, missing)
-            kept = tuple(chunk for at, chunk in enumerate(placement) if at not in gone)
-            self._search.nodes &= _beside(view.mirror.table, reservation, kept)
+            self._search.nodes &= _beside(view.mirror.table, reservation, self.kept)
 
     def placement(self, start: int, end: int) -> Placement:
         if self._lost and (found := self._search.find(start, end)) != self._mended[0]:

@@ -76,6 +76,9 @@ async def modify(session: Session, request: protocol.Request) -> bytes:
         session.hint(error.hint)
         return _answer(reservation, "DENIED")
     patience = asked.patience
+    if reservation.phase == "unconfirmed" and force:
+        session.hint("the change is made, but the scheduler has yet to confirm the reservation itself")
+        return _answer(reservation, "CONFIRMED")
     if reservation.phase == "unconfirmed":
         patience = patience and abs(patience)  # The change is made, and cannot be withdrawn.
     elif reservation.alteration is None or reservation.alteration is before:

@@ -16,7 +16,9 @@ def test_a_refused_change_leaves_no_trace_though_the_server_dies_in_the_middle(s
     site.ralter(name, duration=3 * HOUR, select="1:ncpus=4", Reserve_Name="longer", decide=False)
     site.decisions()
     site.restart_server()
-    assert site.rstat(name) == before | {"reserve_state": "11", "reserve_substate": "11"}
+    shown = site.rstat(name)
+    assert (shown["reserve_state"], shown["resv_nodes"]) == ("11", before["resv_nodes"])
+    assert (shown["reserve_duration"], shown["Resource_List.ncpus"]) == (str(3 * HOUR), "4")
     site.schedule()
     assert (site.rstat(name), site.state.queues, site.kinds(name)) == (before, queues, "UY")
 
@@ -115,6 +117,18 @@ def test_an_unconfirmed_request_is_changed_at_once_and_decided_as_a_whole(site):
     assert site.kinds(name) == "UY"
 
 
-def test_an_unconfirmed_request_cannot_be_forced(site):
-    name = site.reserve(start=600, duration=60, decide=False)
-    assert refusal(site.ralter, name, ROOT, force=True, start=300).code == errors.BAD_STATE
+def test_force_changes_an_unconfirmed_request_but_does_not_confirm_it(site):
+    name = site.reserve(start=600, duration=60, select="4:ncpus=4", decide=False)
+    site.ralter(name, ROOT, force=True, start=300, decide=False)
+    assert (site.rstat(name)["reserve_state"], site.rstat(name)["reserve_duration"]) == ("1", "360")
+    site.schedule()
+    assert not site.exists(name)
+
+
+def test_a_duration_that_is_already_up_ends_a_reservation_unless_it_has_jobs(site):
+    idle, busy = (site.reserve(start=0, duration=HOUR) for _ in range(2))
+    site.qsub(busy)
+    site.wait(120)
+    assert refusal(site.ralter, busy, duration=60).code == errors.BAD_TIME
+    site.ralter(idle, duration=60)
+    assert (site.exists(idle), site.kinds(idle)) == (False, "UYBYF")

@@ -300,3 +300,11 @@ def test_an_alteration_gets_a_new_default_of_the_server_only_if_there_is_room(si
     site.ralter(name, select="1:ncpus=2", duration=600)
     assert "seats" in site.denial()
     assert "Resource_List.seats" not in site.rstat(name)
+
+
+def test_a_job_fails_with_an_occurrence_and_is_terminated_with_the_reservation(site):
+    name = site.reserve(start=60, duration=600, rule="FREQ=HOURLY;COUNT=2", zone="UTC")
+    first, last = site.qsub(name, walltime=HOUR), site.qsub(name, walltime=HOUR)
+    for seconds in 60, 600, HOUR - 600, 600:
+        site.wait(seconds)
+    assert (site.job(first).substate, site.job(last).substate) == (93, 91)

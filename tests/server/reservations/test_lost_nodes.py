@@ -1,7 +1,9 @@
 """Degraded reservations, and maintenance."""
 
 from pbspy.ifl import errors
-from pbspy.server.core.reservations import submit
+from pbspy.model.attributes import Role
+from pbspy.server.core.access import Caller
+from pbspy.server.core.reservations import periods, submit
 from pbspy.server.core.site import nodes
 from tests.server.reservations.scheduled import DAY, HOUR
 from tests.server.sim import ALICE, ROOT, changes, refusal
@@ -93,3 +95,33 @@ def test_maintenance_lists_each_vnode_that_has_processors_on_its_own(site):
         site.apply(nodes.create_node, ROOT, name, changes("Mom=n1", "resources_available.ncpus=2"))
     name = site.reserve(start=60, duration=60, hosts=["n1"])
     assert site.rstat(name)["resv_nodes"] == "(n1[0]:ncpus=2)+(n1[1]:ncpus=2)"
+
+
+def test_maintenance_is_not_in_the_hands_of_an_owner_who_is_no_longer_an_operator(site):
+    window = site.reserve(hosts=["n1"], **DAILY)
+    demoted = Caller(ROOT.user, ROOT.host, Role.USER)
+    for rule in periods.cancel, periods.skip:
+        assert refusal(site.apply, rule, demoted, window).code == errors.UNAUTHORIZED
+
+
+def test_an_alteration_of_a_degraded_reservation_needs_nodes_that_work(site):
+    name = site.reserve(start=HOUR, duration=HOUR, select="2:ncpus=4")
+    for node in "n1", "n3":
+        site.set_node(node, "state=offline")
+    site.ralter(name, duration=600)
+    assert site.rstat(name)["reserve_duration"] == str(HOUR)
+    site.set_node("n3", "state=free")
+    site.ralter(name, duration=600)
+    assert (site.nodes_of(name), site.rstat(name)["reserve_duration"]) == (["n2+n3"], "600")
+
+
+def test_a_chunk_over_several_vnodes_keeps_those_that_still_work(site):
+    for node in "n2", "n3":
+        site.set_node(node, "resources_available.host=n1")
+    name = site.reserve(select="1:ncpus=8", **DAILY)
+    site.set_node("n2", "state=offline")
+    site.wait(60)
+    assert (site.rstat(name)["resv_nodes"], site.rstat(name)["reserve_state"]) == (
+        "(n1:ncpus=4+n3:ncpus=4)",
+        "2",
+    )

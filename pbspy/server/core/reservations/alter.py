@@ -45,12 +45,12 @@ def alter(
     """`asked` is what `read_terms` made of `changes`. `force` overbooks, and needs no scheduler."""
     state = txn.state
     old = records.changeable(state, caller, reservation_id)
-    if force or old.maintenance:
+    if force:
         require(caller, Role.OPERATOR)
     lasting = tuple(change for change in changes if TERMS.find(change[0]).field not in _OF_THE_REQUEST)
     rebooks = asked.resources or (asked.start, asked.end, asked.duration) != (None, None, None)
     if reservation_stage(old) is ReservationStage.OVER or (
-        rebooks and not old.booked and not _is_revisable(old, asked, force)
+        rebooks and not old.booked and not _is_revisable(old, asked)
     ):
         raise PbsError(errors.BAD_STATE, hint=f"{old.id} is {old.phase}")
     if not rebooks:
@@ -69,21 +69,21 @@ def alter(
         longer = Occurrence(change.start, change.end, was.placement if change.extent == old.extent else ())
         caps.check_request(state, replace(old, extent=change.extent, schedule=Schedule.of([longer])))
     if not old.booked:
-        return _revise(txn, old, change)
+        return _revise(txn, old, change, force=force)
     old = periods.drop_alteration(txn, old, Notice("denied", old, "a later alteration took its place"))
-    if not (force or old.maintenance):
+    if not (force or old.maintenance or change.end <= txn.now):
         return records.save(txn, old, alteration=change, give_up_at=submit.deadline(txn, asked.patience))
     _impose(txn, caller, replace(old, alteration=change), change)
     return state.reservations.get(old.id, old)
 
 
-def _is_revisable(request: Reservation, asked: Terms, force: bool) -> bool:
-    """It has no nodes to be forced onto yet, and one for a job has no times of its own."""
+def _is_revisable(request: Reservation, asked: Terms) -> bool:
+    """One for a job has no times of its own."""
     resizes_an_occurrence = request.count > 1 and "select" in asked.resources
-    return not (force or request.terms.queued_job or resizes_an_occurrence)
+    return not (request.terms.queued_job or resizes_an_occurrence)
 
 
-def _revise(txn: Txn, request: Reservation, change: Alteration) -> Reservation:
+def _revise(txn: Txn, request: Reservation, change: Alteration, *, force: bool) -> Reservation:
     """An undecided request has no old values to fall back on, so it is changed at once."""
     return records.save(
         txn,
@@ -91,7 +91,7 @@ def _revise(txn: Txn, request: Reservation, change: Alteration) -> Reservation:
         schedule=request.schedule.with_first(Occurrence(change.start, change.end)),
         extent=change.extent,
         terms=TERMS.apply(request.terms, change.changes, Role.MANAGER, txn.state.catalog),
-        revised=True,
+        revised=not force,
         refusals=0,
         modified=txn.now,
     )
@@ -137,7 +137,10 @@ def _window(txn: Txn, old: Reservation, asked: Terms) -> tuple[int, int]:
         start = was.start
     if end is None and duration is None:
         end = was.end
-    start, end = submit.window(txn.now, start, end, duration)
+    # As in PBS, a duration that is already up ends the occurrence. But a slip must not cost any jobs.
+    is_idle = reservation_stage(old) is ReservationStage.RUNNING and not txn.state.census[old.queue].total()
+    may_be_up = is_idle and start == was.start and end is None
+    start, end = submit.window(was.start if may_be_up else txn.now, start, end, duration)
     if start != was.start:
         submit.require_upcoming(txn.now, start)
         confirm.require_movable(txn.state, old)

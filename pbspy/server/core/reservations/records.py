@@ -14,7 +14,7 @@ from pbspy.model.resources import by_name
 from pbspy.model.site import Queue
 from pbspy.model.stages.reservation import ReservationStage, reservation_stage
 from pbspy.model.values import plus
-from pbspy.server.core.access import Caller, is_owner
+from pbspy.server.core.access import Caller, is_owner, require
 from pbspy.server.core.jobs.accounting import field, resource_fields
 from pbspy.server.core.reservations import shares
 from pbspy.server.core.site import manage
@@ -37,6 +37,8 @@ def find(state: State, text: str) -> Reservation:
 
 def controlled(state: State, caller: Caller, text: str) -> Reservation:
     reservation = find(state, text)
+    if reservation.maintenance:
+        require(caller, Role.OPERATOR)  # Its owner may have ceased to be one.
     if caller.role == Role.USER and not is_owner(caller, reservation):
         raise PbsError(errors.UNAUTHORIZED, hint=f"{reservation.id} belongs to {reservation.owner}")
     return reservation

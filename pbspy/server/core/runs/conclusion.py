@@ -11,8 +11,11 @@ from pbspy.model.stages.job import waiting_for_stagein
 from pbspy.model.stages.run import NEVER_BEGAN, runs_again, without_nodes
 from pbspy.model.values import Resources, amount
 from pbspy.model.wait_reason import WaitReason, refused_by_server
+from pbspy.server.core.access import the_server
 from pbspy.server.core.jobs import accounting, arrays, lifecycle
+from pbspy.server.core.reservations import shares
 from pbspy.server.core.runs import setbacks
+from pbspy.server.core.state import State
 from pbspy.server.core.txn import JobNews, Txn
 
 MAX_FAILED_RUNS = 20
@@ -55,7 +58,7 @@ def used_since_release(run: Run) -> Resources:
 
 
 def _finish(txn: Txn, job: Job, run: Run, status: int) -> None:
-    substate, ending = _ending(job, status)
+    substate, ending = _ending(txn.state, job, status)
     if status == Exit.HOOK_DELETE and run.hook_status is None:
         comment = refused_by_server(f"Execution server rejected request and {ending}").comment
     else:
@@ -65,7 +68,9 @@ def _finish(txn: Txn, job: Job, run: Run, status: int) -> None:
     lifecycle.finish(txn, job, substate, exit_status=status, comment=comment)
 
 
-def _ending(job: Job, status: int) -> tuple[Substate, str]:
+def _ending(state: State, job: Job, status: int) -> tuple[Substate, str]:
+    if job.deleted_by and _has_outlasted_its_occurrence(state, job):
+        return Substate.FAILED, "failed: the occurrence of its reservation ended"
     if job.deleted_by:
         return Substate.TERMINATED, f"terminated by {job.deleted_by}"
     if _LIMITS_BY_SIGNAL.get(status) in job.resources:
@@ -75,6 +80,12 @@ def _ending(job: Job, status: int) -> tuple[Substate, str]:
     if status != 0:
         return Substate.FAILED, "failed"
     return Substate.FINISHED, "finished"
+
+
+def _has_outlasted_its_occurrence(state: State, job: Job) -> bool:
+    """PBS calls such a job failed, and only one that goes with the whole reservation terminated."""
+    reservation = shares.reservation_of(state, job.queue)
+    return reservation is not None and reservation.booked and job.deleted_by == str(the_server(state))
 
 
 def _requeue(txn: Txn, job: Job, run: Run) -> None:
