@@ -14,6 +14,7 @@ import subprocess
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from pbspy.ifl.errors import BadValue
 from pbspy.model.job import Job
@@ -70,11 +71,22 @@ class Program:
                 os.killpg(self._process.pid, signal.SIGKILL)
 
     def _check_owner(self) -> None:
-        path = shlex.split(self.command)[0]
-        if os.path.isabs(path):
-            status = os.stat(path)
-            if status.st_uid not in (0, os.geteuid()) or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
-                raise PermissionError("is not run, because other users can change it")
+        path = Path(shlex.split(self.command)[0])
+        if not path.is_absolute():
+            return
+        if _others_can_change(path):
+            raise PermissionError("is not run, because other users can change it")
+        for folder in *path.parents, *path.resolve().parents:
+            if _others_can_change(folder):
+                raise PermissionError(f"is not run, because other users can change {folder}")
+
+
+def _others_can_change(path: Path) -> bool:
+    status = path.stat()
+    # In a sticky folder, such as /tmp, only a file's owner can replace it.
+    is_sticky = stat.S_ISDIR(status.st_mode) and status.st_mode & stat.S_ISVTX
+    is_writable = bool(status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)) and not is_sticky
+    return is_writable or status.st_uid not in (0, os.geteuid())
 
 
 def _read_line(pipe: int, deadline: float) -> str:
@@ -98,7 +110,8 @@ class Gauge:
     started: int | float = 0  # all that jobs have ever been given
     started_before_reading: int | float = 0
     reading: bool = False
-    due: bool = False
+    due: bool = True  # at first too, so that a fault shows before any job has to wait for it
+    rests_until: int = 0  # after it has hung
 
     def free(self) -> int | float:
         return max(0, amount(self.value) - (self.started - self.started_before_reading))
@@ -138,8 +151,12 @@ class DynamicResources:
                 cluster.wake_at(cluster.now + REFRESH)
                 if not cluster.following_up:
                     gauge.due = True
-                if gauge.due and not gauge.reading:
-                    _start_reading(gauge, resource, cluster)
+            # The upper bound is for a clock that has been set back.
+            is_resting = (
+                0 < gauge.rests_until - cluster.now <= cluster.scheduler.server_dyn_res_alarm + REFRESH
+            )
+            if resource and gauge.due and not gauge.reading and not is_resting:
+                _start_reading(gauge, resource, cluster)
 
     @hookimpl
     def steady(self) -> bool:
@@ -178,17 +195,20 @@ def _start_reading(gauge: Gauge, resource: Resource, cluster: Cluster) -> None:
     if alarm == 0:  # As in PBS, that switches the alarm off.
         alarm = LONGEST_ALARM
     expires = cluster.now + 2 * (alarm + REFRESH)
+    rested = cluster.now + alarm + REFRESH
 
-    def read() -> tuple[Value | None, str]:
+    def read() -> tuple[Value | None, str, int]:
         try:
-            return resource.parse(gauge.program.first_line(alarm)), ""
+            return resource.parse(gauge.program.first_line(alarm)), "", 0
+        except TimeoutError as error:
+            return None, f"{gauge.program.command}: {error}", rested
         except OSError as error:
-            return None, f"{gauge.program.command}: {error.strerror or error}"
+            return None, f"{gauge.program.command}: {error.strerror or error}", 0
         except BadValue as error:
-            return None, f"{gauge.program.command}: {error.hint[:200]}"
+            return None, f"{gauge.program.command}: {error.hint[:200]}", 0
 
-    def keep(result: tuple[Value | None, str]) -> None:
-        gauge.value, gauge.failure = result
+    def keep(result: tuple[Value | None, str, int]) -> None:
+        gauge.value, gauge.failure, gauge.rests_until = result
         gauge.reading = False
         gauge.started_before_reading = started
         gauge.expires = expires
@@ -211,7 +231,10 @@ def _lack(resource: Resource, asked: Value, gauge: Gauge) -> str:
         return ""
     request = format_resource(name, asked)
     if value is None and gauge.failure and resource.numeric:
-        return f"R: {request} A: 0 T: 0"
+        nothing = "0kb" if resource.type == "size" else "0"
+        return f"R: {request} A: {nothing} T: {nothing}"
+    if value is None and gauge.failure and asked is True:
+        return "True != False"
     if value is None:
         return f"R: {request}, and " + ("server_dyn_res failed" if gauge.failure else "it is being read")
     if not resource.numeric:
@@ -220,7 +243,7 @@ def _lack(resource: Resource, asked: Value, gauge: Gauge) -> str:
         return "" if matches else f"{request} != {format_resource(name, value)}"
     if amount(asked) <= gauge.free():
         return ""
-    free: Value = gauge.free()
+    free: Value = min(gauge.free(), amount(value))  # A negative reading is shown as it is.
     if isinstance(value, Size):
         free = value if free == value.bytes else Size(int(gauge.free()), "kb")
     return f"R: {request} A: {format_resource(name, free)} T: {format_resource(name, value)}"

@@ -46,6 +46,9 @@ def test_a_waiting_job_starts_when_the_resource_appears(program):
         ("size", "100gb", "101gb", "R: 101gb A: 100gb T: 100gb"),
         ("string", "red", "blue", "blue != red"),
         ("float", "plenty", "1.2", "R: 1.2 A: 0 T: 0"),
+        ("size", "plenty", "2gb", "R: 2gb A: 0kb T: 0kb"),
+        ("long", "-1", "1", "R: 1 A: -1 T: -1"),
+        ("boolean", "perhaps", "true", "True != False"),
     ],
 )
 def test_a_request_beyond_the_whole_reading_is_told_so_as_in_pbs(program, type, reading, asked, lack):
@@ -64,10 +67,24 @@ def test_a_job_keeps_its_turn_while_the_program_runs(program):
     assert site.states(licensed, later) == "RQ"
 
 
-def test_the_program_is_not_run_while_no_job_asks(program, tmp_path):
-    site = make_site(program(f"touch {tmp_path}/ran"))
+def test_the_program_is_tried_once_and_then_not_run_while_no_job_asks(program, tmp_path):
+    site = make_site(program(f"echo >> {tmp_path}/ran"))
+    site.advance(3 * dynamic_resources.REFRESH)
     assert site.states(site.submit()) == "R"
-    assert not (tmp_path / "ran").exists()
+    assert (tmp_path / "ran").read_text() == "\n"
+    assert "printed nothing" in site.core.problems[0]
+
+
+def test_a_program_that_has_hung_gets_a_rest(program):
+    site = make_site(program("exec sleep 600"))
+    site.set_scheduler(server_dyn_res_alarm=1)
+    job = site.submit(tokens=1)
+    site.cycle()
+    program("echo 1")
+    site.submit()
+    assert site.states(job) == "Q"
+    site.advance(2 * dynamic_resources.REFRESH)
+    assert site.states(job) == "R"
 
 
 def test_words_must_match(program):
@@ -98,6 +115,13 @@ def test_a_program_that_others_can_change_is_not_run(program):
     site = make_site(path)
     assert site.states(site.submit(tokens=1)) == "Q"
     assert "other users can change it" in site.core.problems[0]
+
+
+@pytest.mark.parametrize(("mode", "state"), [(0o777, "Q"), (0o1777, "R")])
+def test_nor_is_one_that_they_can_replace(program, tmp_path, mode, state):
+    site = make_site(program("echo 5"))
+    tmp_path.chmod(mode)
+    assert site.states(site.submit(tokens=1)) == state
 
 
 def test_the_real_scheduler_goes_on_while_a_program_hangs(program, cluster, tmp_path):
