@@ -25,7 +25,10 @@ log = logging.getLogger(__name__)
 
 def _parse_sort_key(text: str) -> tuple[str, int]:
     """The name, and the sign that makes the first job the lowest."""
-    match text.split():
+    words = text.split()
+    if len(words) == 3 and words[2].upper() == "ALL":  # The period has slipped inside the quotes.
+        words.pop()
+    match words:
         case [name, order] if name.lower() == "preempt_priority" and order.upper() == "LOW":
             raise ValueError("jobs with a high preemption priority always go first")
         case [name, order] if order.upper() in ("HIGH", "LOW"):

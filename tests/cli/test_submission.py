@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from pbspy.cli.lib.command import Failure
+from pbspy.cli.lib.lists import parse_resources
 from pbspy.cli.lib.options import UsageError
 from pbspy.cli.submit.job_options import Origin
 from pbspy.cli.submit.submission import file_hints, prepare
@@ -292,3 +293,10 @@ def test_mail_for_subjobs_needs_an_array_and_an_event():
     assert refusal("-m j").message == "mail option 'j' can not be used without array job"
     assert refusal("-m j -J 1-2").message == "illegal -m value"
     assert qsub("-m aj -J 1-2").values["Mail_Points"] == "aj"
+
+
+def test_several_preempt_targets_need_no_quotes():
+    assert parse_resources("preempt_targets=queue=a,Resource_List.ncpus=1,walltime=5") == [
+        ("preempt_targets", "queue=a,Resource_List.ncpus=1"),
+        ("walltime", "5"),
+    ]

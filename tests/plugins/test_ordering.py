@@ -45,7 +45,7 @@ def test_round_robin_takes_turns_within_a_cycle():
 
 
 def test_later_sort_keys_break_ties():
-    site = make_site('job_sort_key: "job_priority HIGH"\njob_sort_key: "Walltime low"')
+    site = make_site('job_sort_key: "job_priority HIGH ALL"\njob_sort_key: "Walltime low"')
     jobs = {"c": {"walltime": 1}, "b": {"priority": 5, "walltime": 9}, "a": {"priority": 5, "walltime": 2}}
     assert order(site, **jobs) == "a b c"
 

@@ -74,14 +74,18 @@ def parse_pairs(text: str) -> list[tuple[str, str]]:
 
 def parse_resources(text: str) -> list[tuple[str, str]]:
     """Read -l's `name=value,...`. A bare name has an empty value. The server judges a name before `=`."""
-    pairs = []
+    pairs: list[tuple[str, str]] = []
     for item in [each for part in split_commas(text) for each in _split_blanks(part)]:
         name, equals, value = item.partition("=")
         name = name.strip()
         is_readable = len(name.split()) == 1 if equals else _is_name(name) and name[0].isalpha()
         if not is_readable:
             raise _not_a_pair(item)
-        pairs.append((name, _unquoted(value)))
+        is_target = name.lower() == "queue" or name.lower().startswith("resource_list.")
+        if is_target and pairs and pairs[-1][0] == "preempt_targets":  # PBS needs no quotes around these.
+            pairs[-1] = "preempt_targets", f"{pairs[-1][1]},{item.strip()}"
+        else:
+            pairs.append((name, _unquoted(value)))
     return pairs
 
 
