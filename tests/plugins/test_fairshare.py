@@ -99,6 +99,16 @@ def test_a_formula_can_weigh_fairshare(folder, pbsfs):
     assert first_of(site, "carol", "alice", "bob") == "bob"
 
 
+@pytest.mark.parametrize(("limits", "states"), [({}, "RRQ"), ({"walltime": 3600}, "RQR")])
+def test_a_start_lowers_a_formulas_score_at_once_if_its_cost_is_known(folder, pbsfs, limits, states):
+    site = make_site(folder, TREE, config="")
+    site.set_server(job_sort_formula="fairshare_factor")
+    pbsfs("-s", "carol", "100")
+    pbsfs("-s", "alice", "50")
+    jobs = [site.submit("1:ncpus=2", user=user, **limits) for user in ("alice", "alice", "carol")]
+    assert site.states(*jobs) == states
+
+
 def test_usage_is_charged_once_across_restarts_and_reruns(folder):
     site = make_site(folder, TREE)
     job = site.submit()

@@ -103,8 +103,9 @@ class Fairshare:
         return Refusal("Job has zero shares for fairshare", never=True, culprit=culprit)
 
     @hookimpl
-    def job_started(self, job: Job) -> None:
-        if self._in_cycle:
+    def job_started(self, job: Job, cluster: Cluster) -> None:
+        # PBS keeps a formula's scores for the whole cycle, so a mere guess at the cost must not upset them.
+        if self._in_cycle and (job.walltime is not None or cluster.setting(settings.FAIR_SHARE)):
             self._advances.append((self._vertex(job).name, self._expected_cost(job)))
             self._standings.charge(*self._advances[-1])
 
