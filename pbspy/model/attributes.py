@@ -58,10 +58,11 @@ class Attribute:
     # and it is never logged.
     secret: bool = False
     for_others: Callable[[Any], Any] | None = None  # what everybody else is shown of a secret one
+    was_inert: bool = False  # it has an effect, but stays among the inert ones, where release 0.1.0 has it
 
     @cached_property
     def stored_as_text(self) -> bool:
-        return bool(self.inert or self.refused)
+        return bool(self.inert or self.refused or self.was_inert)
 
     @property
     def is_request(self) -> bool:
@@ -344,6 +345,8 @@ def _changed_entry(
     resource = find_resource(catalog, name)
     if role == Role.USER and ("r" in resource.flags or "i" in resource.flags):
         raise PbsError(errors.READ_ONLY, hint="only an operator or a manager may set it")
+    if role < Role.MANAGER and resource.name == "soft_walltime":
+        raise PbsError(errors.READ_ONLY, hint="only a manager may set it")
     entries = dict(old)
     before = entries.pop(resource.name, None)
     if op != UNSET:

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from pbspy.model.job import Job
+from pbspy.model.values import amount
 
 PreemptMethod = Literal["suspend", "requeue", "delete"]
 
@@ -24,11 +25,12 @@ def preempt_methods(order: str, job: Job, now: int, waiting: Job | None = None) 
 def _letters(order: str, job: Job, now: int) -> str:
     """The order is letters, then pairs: a percentage of walltime left, and the letters below it."""
     letters, *rest = order.strip('"').upper().split()
-    if not rest or job.run is None or job.walltime is None:
+    walltime = job.resources.get("soft_walltime", job.walltime)
+    if not rest or job.run is None or walltime is None:
         return letters
     percent_left = 0.0
-    if job.walltime > 0:
-        percent_left = 100 - 100 * job.run.time_run(now) / job.walltime
+    if amount(walltime) > 0:
+        percent_left = 100 - 100 * job.run.time_run(now) / amount(walltime)
     for percent, later in zip(rest[::2], rest[1::2], strict=False):
         if percent_left <= int(percent):
             letters = later

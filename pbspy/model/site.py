@@ -111,6 +111,10 @@ class Server(Rules, frozen=True, kw_only=True):
     resv_post_processing_time: int | None = None
     max_concurrent_provision: int = 5
 
+    @property
+    def clears_topjob_estimates(self) -> bool:
+        return self.inert.get("clear_topjob_estimates_enable") == "True"
+
     def frees_on_suspend(self, resource: str) -> bool:
         """Never a GPU: the stopped processes still have its memory, so their MOM gives it to nobody else."""
         only = self.restrict_res_to_release_on_suspend
@@ -137,3 +141,8 @@ class Scheduler(Record, frozen=True, kw_only=True):
     inert: dict[str, str] = msgspec.field(
         default_factory=lambda: {"throughput_mode": "True", "job_run_wait": "runjob_hook"}
     )
+
+    @property
+    def comment_period(self) -> int:
+        """`attr_update_period`, in seconds."""
+        return int(self.inert.get("attr_update_period", 0))

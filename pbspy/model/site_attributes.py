@@ -192,9 +192,7 @@ SERVER_ATTRIBUTES = AttributeTable(
     _managers("max_concurrent_provision", POSITIVE),
     _operators("resv_post_processing_time", DURATION),
     _operators("backfill_depth", COUNT),
-    _managers(
-        "clear_topjob_estimates_enable", BOOLEAN, inert="an estimate is cleared once it is out of date"
-    ),
+    _managers("clear_topjob_estimates_enable", BOOLEAN, was_inert=True),
     _operators("job_requeue_timeout", DURATION),
     _interpreter("python_restart_max_hooks", COUNT),
     _interpreter("python_restart_max_objects", COUNT),
@@ -272,7 +270,11 @@ SCHEDULER_ATTRIBUTES = AttributeTable(
     _managers("preempt_targets_enable", BOOLEAN, inert="preempt_targets always counts"),
     _managers("job_sort_formula_threshold", FLOAT, read=Role.OPERATOR),
     _managers("throughput_mode", BOOLEAN, inert="the scheduler never waits for a job to start"),
-    _managers("job_run_wait", TEXT, inert="the scheduler never waits for a job to start"),
+    _managers(
+        "job_run_wait",
+        one_of("execjob_hook", "runjob_hook", "none"),
+        inert="the scheduler never waits for a job to start",
+    ),
     _managers("opt_backfill_fuzzy", TEXT, inert="backfill is exact"),
     _shown("partition", TEXT, compute=lambda _: "pbs-default"),
     _shown("sched_priv", TEXT),
@@ -290,5 +292,5 @@ SCHEDULER_ATTRIBUTES = AttributeTable(
     _operators("log_events", COUNT),
     _managers("job_sort_formula", TEXT),
     _managers("server_dyn_res_alarm", SECONDS),
-    _managers("attr_update_period", COUNT, inert="comments are sent only when they change"),
+    _managers("attr_update_period", COUNT, was_inert=True),
 )

@@ -161,8 +161,8 @@ class Cluster(Protocol):
         """`sched_priv`, for files that a policy writes. None in a simulation, and in the copy of the
         scheduler that answers `pbspy why`: those must leave no trace."""
 
-    def soft_limits_passed(self, job: Job) -> frozenset[str]:
-        """What the `over_soft_limits` hooks say, together."""
+    def soft_limits_passed(self, job: Job, gone: Collection[Job] = ()) -> frozenset[str]:
+        """What the `over_soft_limits` hooks say, together; or would, if those running jobs had `gone`."""
 
     def term(self, name: str) -> Callable[[Job], float] | None:
         """What the first `job_terms` hook that has this name offers."""
@@ -349,9 +349,17 @@ class Hooks:
         The scheduler takes those that are needed, and none unless the job then fits."""
 
     @_hookspec
+    def spares(self, shape: JobShape, job: Job, chosen: Collection[Job], cluster: Cluster) -> bool | None:
+        """True if `job`, which `victims` has offered, must run on now that the `chosen` give way."""
+
+    @_hookspec
     def over_soft_limits(self, job: Job, cluster: Cluster) -> Iterable[str] | None:
         """ "server", "queue" or both: where the running jobs of this job's user, group or project are
         past a soft limit. `job` may be running or waiting."""
+
+    @_hookspec
+    def soft_limits_lifted(self, job: Job, gone: Collection[Job], cluster: Cluster) -> Iterable[str] | None:
+        """What this policy's `over_soft_limits` would no longer say if those running jobs had `gone`."""
 
     @_hookspec
     def job_started(self, job: Job, cluster: Cluster) -> None:

@@ -68,7 +68,7 @@ def make_room(
     if victims is None:
         return None
     offered = [victim for victim in victims if victim.job.id not in immune]
-    if not (clearance := clear_the_way(candidate, offered, mirror)):
+    if not (clearance := clear_the_way(candidate, offered, view)):
         return None
     for victim in clearance.to_preempt_now:
         yield preempt(mirror, victim)

@@ -28,6 +28,7 @@ from pbspy.server.core.stored import earlier_format, startup
 from pbspy.server.hooking.service import Hooking
 from pbspy.server.names.users import Accounts, user_name
 from pbspy.server.notify import job_log
+from pbspy.server.notify.accrual_log import AccrualLog
 from pbspy.server.notify.endings import Endings
 from pbspy.server.notify.mail import Mail
 from pbspy.server.peers.mom_links import MomLinks
@@ -177,6 +178,7 @@ async def _lead(
         lambda: election.standby_release if election else None,
     )
     site.on_durable.append(partial(job_log.write_events, handler))
+    site.on_change.append(AccrualLog(handler).follow)
     if site.committer.keeps_earlier_format:
         site.apply(earlier_format.on_start)
     site.apply(startup.on_start)

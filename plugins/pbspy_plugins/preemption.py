@@ -1,6 +1,6 @@
 """Jobs at a higher level of preempt_prio go first, and may make running jobs of a lower one give way."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
 from operator import attrgetter
 
@@ -30,13 +30,13 @@ class Levels:
         self.traits = frozenset().union(*self._levels)
         self.by_queue = self.traits <= {EXPRESS, NORMAL}  # nothing else decides a job's level
 
-    def of(self, job: Job, cluster: Cluster) -> int:
+    def of(self, job: Job, cluster: Cluster, gone: Collection[Job] = ()) -> int:
         traits = set()
         queue = cluster.queues.get(job.queue)
         if queue and (queue.priority or 0) >= cluster.scheduler.preempt_queue_prio:
             traits.add(EXPRESS)
         if self.traits & SOFT_LIMITS:
-            traits.update(f"{where}_softlimits" for where in cluster.soft_limits_passed(job))
+            traits.update(f"{where}_softlimits" for where in cluster.soft_limits_passed(job, gone))
         if FAIRSHARE in self.traits and (over := cluster.term("fairshare_over")) and over(job):
             traits.add(FAIRSHARE)
         if not traits:
@@ -118,6 +118,17 @@ class Preemption:
             # As in PBS, qrun of a subjob lifts its whole array above the other jobs.
             return (victim for victim in offered if victim.job.array_id != array)
         return offered
+
+    @hookimpl
+    def spares(self, shape: JobShape, job: Job, chosen: Collection[Job], cluster: Cluster) -> bool:
+        """Jobs give way only until their owner is within a soft limit, and never to end up ahead."""
+        levels = _levels(cluster.scheduler.preempt_prio)
+        if shape.forced or not levels.traits & SOFT_LIMITS:
+            return False
+        level = levels.of(shape.job, cluster)
+        if levels.of(job, cluster) <= level:
+            return False  # Another policy has offered it, for reasons of its own.
+        return levels.of(job, cluster, chosen) <= level or levels.of(job, cluster, [*chosen, job]) < level
 
 
 def _started(job: Job) -> int:

@@ -1,7 +1,7 @@
 """Limits on the running jobs and resources of users, groups and projects, at the server and in queues."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from pbspy.model.job import Job
@@ -81,14 +81,28 @@ class RunLimits:
 
     @hookimpl
     def over_soft_limits(self, job: Job) -> set[str] | None:
-        if not self._soft:
-            return None
-        return {
-            "queue" if queue else "server"
-            for queue in (SERVER, job.queue)
-            for rule, used in self._soft.get(queue, ())
-            if (limit := rule.limit(job)) is not None and used[rule.entity(job)] - amount(limit) > _ROUNDING
-        }
+        return self._passed(job, ()) if self._soft else None
+
+    @hookimpl
+    def soft_limits_lifted(self, job: Job, gone: Collection[Job]) -> set[str]:
+        return self._passed(job, ()) - self._passed(job, gone)
+
+    def _passed(self, job: Job, gone: Collection[Job]) -> set[str]:
+        """As in PBS, a limit on a resource concerns only the jobs that ask for it."""
+        passed = set()
+        for queue in (SERVER, job.queue):
+            for rule, used in self._soft.get(queue, ()):
+                limit = rule.limit(job)
+                if limit is None or (rule.resource and rule.resource not in job.resources):
+                    continue
+                entity = rule.entity(job)
+                excess = used[entity] - amount(limit)
+                for other in gone:
+                    if queue in (SERVER, other.queue) and rule.entity(other) == entity:
+                        excess -= rule.demand(other)
+                if excess > _ROUNDING:
+                    passed.add("queue" if queue else "server")
+        return passed
 
     def _read_rules(self, cluster: Cluster) -> None:
         self._hard = {}

@@ -3,6 +3,7 @@ import pytest
 from pbspy.model.record import replace
 from pbspy.sched.api import hookimpl
 from pbspy.sched.testing import Site
+from pbspy_plugins import run_limits
 
 NODE = "1:ncpus=4"
 
@@ -185,6 +186,40 @@ def test_whoever_is_over_a_soft_limit_gives_way_until_within_it(order, state):
     assert site.states(*greedy, *modest) == f"R{state}RQ"
 
 
+def soft_site(levels, **limits):
+    site = Site(1, policies={"run_limits": run_limits})
+    site.set_scheduler(preempt_prio=levels)
+    site.queue("workq", **limits)
+    return site
+
+
+@pytest.mark.parametrize(("ncpus", "states"), [(2, "RRSSR"), (3, "RRRRQ")])
+def test_no_more_jobs_give_way_than_are_over_the_soft_limit(ncpus, states):
+    site = soft_site("normal_jobs, queue_softlimits", max_run_soft={"u:alice": 2})
+    greedy = [run(site) for _ in range(4)]
+    assert site.states(*greedy, site.submit(f"1:ncpus={ncpus}", user="bob")) == states
+
+
+def test_a_job_does_not_give_way_if_it_would_then_outrank_the_other():
+    site = soft_site("normal_jobs, server_softlimits, queue_softlimits", max_run_soft={"u:alice": 2})
+    site.set_server(max_run_soft={"u:bob": 0})
+    running = [run(site, user=user) for user in ("bob", "alice", "alice", "alice")]
+    assert site.states(*running, site.submit(user="bob")) == "RRRRQ"
+
+
+def test_a_soft_limit_on_a_resource_leaves_alone_the_jobs_that_do_not_ask_for_it():
+    site = soft_site("normal_jobs, queue_softlimits", max_run_res_soft={"mem": {"u:alice": 0}})
+    asking, other = run(site, "1:ncpus=2:mem=1gb"), run(site, "1:ncpus=2")
+    assert site.states(asking, other, site.submit(user="bob")) == "SRR"
+
+
+def test_preempt_order_goes_by_the_soft_walltime():
+    site = express_site(preempt_order="D 10 S")
+    victim = run(site, NODE, walltime=600, soft_walltime=45)
+    site.advance(60)
+    assert site.states(victim, site.submit(queue="express")) == "SR"
+
+
 @pytest.mark.parametrize(
     ("config", "scheduler"),
     [("", {"sched_preempt_enforce_resumption": True}), ("strict_ordering: true", {})],
@@ -217,4 +252,4 @@ def test_time_spent_suspended_counts_neither_for_preempt_order_nor_for_soft_wall
         assert site.states(urgent, victim) == "RS"
         site.advance(70)
         site.finish(urgent)
-        assert site.job(victim).estimated == {"soft_walltime": 30}
+        assert site.job(victim).estimated == {}

@@ -45,6 +45,12 @@ def test_a_job_starts_when_it_fits_inside_or_outside_dedicated_time(make_site, q
     assert hours_until_start(site, site.submit(queue=queue, walltime=walltime * HOUR)) == start
 
 
+def test_a_soft_walltime_lets_a_job_start_before_dedicated_time(make_site):
+    site = make_site(dedicated_time="06/10/2026 13:00 06/10/2026 15:00")
+    jobs = [site.submit(walltime=3 * HOUR, soft_walltime=soft) for soft in (HOUR, HOUR + 1)]
+    assert site.states(*jobs) == "RQ"
+
+
 @pytest.mark.parametrize(
     ("holidays", "config", "queue", "walltime", "start"),
     [

@@ -5,6 +5,7 @@ from pbspy.model.record import replace
 from pbspy.sched.api import Refusal, hookimpl
 from pbspy.sched.mirror.bookings import Booking
 from pbspy.sched.testing import Site
+from pbspy_plugins import run_limits
 
 HOUR = 3600
 
@@ -237,3 +238,16 @@ def test_a_job_is_planned_around_from_its_real_start():
     for decision in decisions:
         site.act(decision)
     assert site.estimate(second) == 100
+
+
+def test_attr_update_period_holds_comments_back_unless_eligible_time_depends_on_them():
+    site = Site(nodes=1, policies={"run_limits": run_limits})
+    site.set_scheduler(inert={"attr_update_period": "45"})
+    site.set_server(eligible_time_enable=True, max_run={"u:bob": 0})
+    assert site.comment(site.submit("1:ncpus=5"))
+    later, limited = site.submit("1:ncpus=6"), site.submit(user="bob")
+    assert site.comment(limited)
+    site.advance(44)
+    assert site.comment(later) is None
+    site.advance(1)
+    assert site.comment(later)

@@ -246,3 +246,11 @@ def test_a_scattered_chunk_leaves_to_another_the_node_that_it_needs():
     assert (
         site.where(site.submit("1:ncpus=1:apps=a+1:ncpus=1:apps=b+1:ncpus=1:apps=c", "scatter")) == "n3 n1 n2"
     )
+
+
+def test_a_job_whose_host_is_busy_is_told_that_while_others_are_free():
+    site = Site(nodes=2)
+    site.submit("1:ncpus=4:host=n2")
+    assert (
+        site.comment(site.submit("1:ncpus=1:host=n2")) == "Not Running: Insufficient amount of resource: host"
+    )

@@ -1,8 +1,16 @@
 """What a job's status shows of the scheduler's work."""
 
+import pytest
+
+from pbspy.ifl import errors
+from pbspy.link.daemon import DailyLog
+from pbspy.model.attributes import UNSET, Role
 from pbspy.model.decisions import Estimate
+from pbspy.server.core.access import Caller
 from pbspy.server.core.runs import decisions
-from tests.server.sim import ALICE
+from pbspy.server.core.site import manage
+from pbspy.server.notify.accrual_log import AccrualLog
+from tests.server.sim import ALICE, ROOT, changes, refusal
 
 
 def test_topjob_says_whether_a_job_has_a_plan_or_has_lost_it(site):
@@ -11,9 +19,60 @@ def test_topjob_says_whether_a_job_has_a_plan_or_has_lost_it(site):
     site.apply(decisions.estimate, Estimate(job, {"start_time": site.now + 60}))
     assert site.shown(job)["topjob"] == "True"
     site.apply(decisions.estimate, Estimate(job, {}))
-    assert site.shown(job)["topjob"] == "False" and "estimated.start_time" not in site.shown(job)
+    assert site.shown(job)["topjob"] == "False" and "estimated.start_time" in site.shown(job)
     site.run(job)
     assert not site.state.explanations.former_top_jobs
+
+
+def test_a_former_top_jobs_estimate_goes_where_the_site_asks_for_that(site):
+    before, after = site.submit(), site.submit()
+    for job in before, after:
+        site.apply(decisions.estimate, Estimate(job, {"start_time": site.now + 60}))
+    site.apply(decisions.estimate, Estimate(before, {}))
+    site.set_server("clear_topjob_estimates_enable=true")
+    assert "estimated.start_time" in site.shown(after)
+    site.apply(decisions.estimate, Estimate(after, {}))
+    for job in before, after:
+        assert site.shown(job)["topjob"] == "False" and "estimated.start_time" not in site.shown(job)
+
+
+@pytest.mark.parametrize(
+    ("setting", "shown"),
+    [
+        ("throughput_mode=false", {"job_run_wait": "execjob_hook", "throughput_mode": "False"}),
+        ("job_run_wait=execjob_hook", {"job_run_wait": "execjob_hook", "throughput_mode": "False"}),
+        ("job_run_wait=none", {"job_run_wait": "none"}),
+    ],
+)
+def test_throughput_mode_and_job_run_wait_are_one_setting(site, setting, shown):
+    site.apply(manage.set_scheduler, ROOT, changes(setting))
+    assert site.state.scheduler.inert == shown
+    site.apply(manage.set_scheduler, ROOT, [(setting.partition("=")[0], "", "", UNSET)])
+    assert site.state.scheduler.inert == {"job_run_wait": "runjob_hook", "throughput_mode": "True"}
+    assert refusal(site.apply, manage.set_scheduler, ROOT, changes("job_run_wait=0")).code == errors.BAD_VALUE
+
+
+def test_an_operator_cannot_set_a_soft_walltime(site):
+    operator = Caller("olga", ROOT.host, Role.OPERATOR)
+    default = changes("resources_default.soft_walltime=10")
+    assert refusal(site.apply, manage.set_server, operator, default).code == errors.READ_ONLY
+
+
+def test_changes_of_accrue_type_are_logged_on_request(site, tmp_path, monkeypatch):
+    log = AccrualLog(DailyLog(tmp_path, "Server"))
+    commit = site.commit
+    monkeypatch.setattr(site, "commit", lambda txn: (log.follow(txn), commit(txn)))
+    site.set_server("eligible_time_enable=true")
+    site.start(site.submit())
+    site.set_server("log_events=2047")
+    job = site.submit()
+    site.advance(70)
+    site.start(job)
+    [line] = next(tmp_path.iterdir()).read_text().splitlines()
+    assert line.endswith(
+        f";0400;Server;Job;{job};Accrue type has changed to run_time, "
+        "previous accrue type was eligible_time for 70 secs, total eligible_time=00:01:10"
+    )
 
 
 def test_the_last_soft_walltime_stays_in_the_history(site):

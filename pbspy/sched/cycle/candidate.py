@@ -174,6 +174,11 @@ class Candidate:
         widest = max(self.exclusions, key=lambda each: (each.nodes.bits & self.permitted).bit_count())
         return Refusal(widest.reason)
 
+    @property
+    def length_for_closures(self) -> int:
+        """As in PBS, a manager's soft walltime counts for closed periods. A policy's own guess does not."""
+        return self.length.expected if "soft_walltime" in self.job.resources else self.length.limit
+
     def closure(self, start: int, duration: int) -> Closure | None:
         """A closed period that a run would fall in, if any. Of several, the one that ends last."""
         found = None
@@ -235,7 +240,7 @@ class Candidate:
             for start, state in timeline.openings(since, self.place):
                 if start <= blocked:
                     continue
-                if closure := self.closure(start, self.length.limit):
+                if closure := self.closure(start, self.length_for_closures):
                     since = closure.end
                     break
                 if not self.place(state):

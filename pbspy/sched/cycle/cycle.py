@@ -49,6 +49,7 @@ class CycleMemory:
     # Jobs are being preempted for these. They go first, or a requeued victim could take its nodes back.
     owed: set[str] = field(default_factory=set)
     jobs_blamed: int = 0
+    commented_at: int | None = None  # when comments last went out, if `attr_update_period` is set
 
 
 class Cycle:
@@ -101,11 +102,27 @@ class Cycle:
                 self._view.wake_at(self._mirror.now)
         # After the starts, which the server should not have to wait for.
         yield from self._plans.estimates(self._view.faults)
-        for shape in self._shapes:
+        for shape in self._shapes if self._comments_are_due() else self._with_other_accrual():
             if self._blockers or shape.told_apart:
                 yield from self._explain_blocker(shape)
             elif shape.verdict is not shape.told or shape.untold:
                 yield from _explain(shape, shape.verdict)
+
+    def _comments_are_due(self) -> bool:
+        now = self._mirror.now
+        period = self._mirror.scheduler.comment_period
+        last = self._memory.commented_at
+        if last is not None and last <= now < last + period:
+            self._view.wake_at(last + period)
+            return False
+        self._memory.commented_at = now if period else None
+        return True
+
+    def _with_other_accrual(self) -> list[Shape]:
+        """Those whose eligible time starts or stops with their comment, which therefore cannot wait."""
+        if not self._mirror.server.eligible_time_enable:
+            return []
+        return [each for each in self._shapes if _is_ineligible(each.verdict) or _is_ineligible(each.told)]
 
     def _explain_blocker(self, shape: Shape) -> Iterator[Explain]:
         """A job that holds up the rest of its shape has a comment of its own."""
@@ -258,7 +275,7 @@ class Cycle:
 
     def _closed(self, candidate: Candidate) -> Refusal | None:
         now = self._mirror.now
-        closure = candidate.closure(now, candidate.length.limit)
+        closure = candidate.closure(now, candidate.length_for_closures)
         if closure is None:
             return None
         self._view.wake_at(closure.start if closure.start > now else closure.end)
@@ -323,7 +340,7 @@ class Cycle:
         if not offered:
             return None
         clearance = clear_the_way(
-            candidate, [v for v in offered if v.job.id not in self._memory.immune], mirror
+            candidate, [v for v in offered if v.job.id not in self._memory.immune], self._view
         )
         if clearance is None:
             return None
@@ -381,6 +398,10 @@ def preempt(mirror: Mirror, victim: Victim) -> Preempt:
 
 def _may_be_slow(job: Job) -> bool:
     return len(job.chunks) != 1 or job.chunks[0].count > 1 or bool(job.place.group)
+
+
+def _is_ineligible(verdict: Refusal | None) -> bool:
+    return verdict is not None and verdict.ineligible
 
 
 def _explain(shape: Shape, verdict: Refusal | None) -> Iterator[Explain]:

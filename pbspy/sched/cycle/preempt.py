@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 
+from pbspy.model.job import Job
 from pbspy.sched.api import Victim
 from pbspy.sched.capacity.free_amounts import ALL_SLOTS, SLOTS
 from pbspy.sched.capacity.timeline import Claim
 from pbspy.sched.cycle.candidate import Candidate
 from pbspy.sched.fit.placement import Fit
 from pbspy.sched.mirror.mirror import HeldResources, Mirror
+from pbspy.sched.policies.view import ClusterView
 
 
 @dataclass(frozen=True)
@@ -33,13 +35,22 @@ def is_leaving(victim: Victim) -> bool:
     return victim.job.state == "E" or bool(victim.job.run and victim.job.run.stopping)
 
 
-def clear_the_way(candidate: Candidate, offered: list[Victim], mirror: Mirror) -> Clearance | None:
+def clear_the_way(candidate: Candidate, offered: list[Victim], view: ClusterView) -> Clearance | None:
     """Leaves the timeline as it was."""
-    room = _Room(candidate, mirror)
+    room = _Room(candidate, view.mirror)
     found = None
+    chosen: list[Job] = []
     try:
         for victim in sorted(offered, key=lambda victim: not is_leaving(victim)):
-            if room.evict(victim) and (found := room.place()):
+            if not room.evict(victim):
+                continue
+            if not is_leaving(victim) and any(
+                view.policies.answers("spares", candidate.shape, victim.job, chosen, view)
+            ):
+                room.restore(victim)
+                continue
+            chosen.append(victim.job)
+            if found := room.place():
                 break
         if not found:
             return None

@@ -60,7 +60,7 @@ class Supply:
             return NO_FREE_NODES
         for need in demand.needs:
             if not need.suitable & nodes:
-                return NO_FREE_NODES
+                return _first_unmet(need, nodes)
         return self.of_resources(demand, nodes) or NO_RESOURCES
 
     def of_resources(self, demand: Demand, nodes: int) -> str:
@@ -109,6 +109,16 @@ def _bounds(demand: Demand) -> list[Bound]:
     if demand.place.arrangement == "pack":
         bounds += [bound(name, wanted, suitable, True) for name, wanted in totals]
     return bounds
+
+
+def _first_unmet(need: Need, nodes: int) -> str:
+    """For a chunk that none of the free `nodes` suits."""
+    if nodes:
+        for name, _, having in need.filters:
+            nodes &= having
+            if not nodes:
+                return f"Insufficient amount of resource: {name}"
+    return NO_FREE_NODES
 
 
 def _unsuitable(need: Need, table: NodeTable, nodes: int) -> str:

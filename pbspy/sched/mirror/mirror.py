@@ -249,7 +249,8 @@ class Mirror:
 
     def _ends(self, job: Job, began: int) -> tuple[int, int]:
         length = self.length_of(job)
-        if self._expected(job) is not None:
+        # As in PBS, a soft walltime becomes an estimate once it has been extended.
+        if self._expected(job) not in (None, job.resources.get("soft_walltime")):
             self.new_guesses[job.id] = length.expected
         end = began + length.expected
         if length.expected < length.limit:

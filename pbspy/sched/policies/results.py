@@ -77,6 +77,7 @@ CHECKS: dict[str, Callable[[Any], Any]] = {
     "settings": partial(_list_of, partial(_of, api.Setting | api.ConfigFile)),
     "is_prime": partial(_of, bool),
     "job_planned": partial(_of, bool),
+    "spares": partial(_of, bool),
     "job_fields": partial(_list_of, partial(_of, str)),
     "job_terms": partial(_of, Mapping),
     "sort_keys": partial(_list_of, _sort_key),
@@ -90,4 +91,5 @@ CHECKS: dict[str, Callable[[Any], Any]] = {
     "walltime_range": _walltime_range,
     "victims": partial(_list_of, _victim),
     "over_soft_limits": partial(_list_of, partial(_of, str)),
+    "soft_limits_lifted": partial(_list_of, partial(_of, str)),
 }

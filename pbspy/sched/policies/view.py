@@ -122,8 +122,11 @@ class ClusterView:
     def file(self, file: ConfigFile[T]) -> T:
         return self.config.file(file)
 
-    def soft_limits_passed(self, job: Job) -> frozenset[str]:
-        return frozenset(self.policies.joined("over_soft_limits", job, self))
+    def soft_limits_passed(self, job: Job, gone: Collection[Job] = ()) -> frozenset[str]:
+        passed = frozenset(self.policies.joined("over_soft_limits", job, self))
+        if passed and gone:
+            return passed.difference(self.policies.joined("soft_limits_lifted", job, gone, self))
+        return passed
 
     def term(self, name: str) -> Callable[[Job], float] | None:
         return next(

@@ -48,7 +48,7 @@ def place_in_line(core: Core, job: Job) -> tuple[int | None, int]:
 def in_the_way(core: Core, job: Job, verdict: Refusal, last_to_end: Sequence[str]) -> tuple[Obstacle, ...]:
     mirror = core.mirror
     candidate = candidate_of(job, core.view)
-    if candidate.hopeless() or verdict.never or candidate.closure(mirror.now, candidate.length.limit):
+    if candidate.hopeless() or verdict.never or candidate.closure(mirror.now, candidate.length_for_closures):
         return ()
     if verdict == OUT_OF_ORDER:
         return _first_in_line(core, job.queue)

@@ -17,15 +17,10 @@ from pbspy.model.values import Resources
 from pbspy.model.wait_reason import WaitReason
 from pbspy.server.core.access import Caller, is_owner
 from pbspy.server.core.indexes.placements import freed_by_suspension
+from pbspy.server.core.jobs.accrual import accrue_type
 from pbspy.server.core.jobs.dependencies import conditions
 from pbspy.server.core.lookup import recorded_subjobs
 from pbspy.server.core.state import State
-
-# PBS's numbers for the kinds of time that a job can be spending.
-_INELIGIBLE = 1
-_ELIGIBLE = 2
-_RUNNING = 3
-_EXITING = 4
 
 
 def hidden_resources(state: State, caller: Caller) -> frozenset[str]:
@@ -55,15 +50,16 @@ def _live_getters(state: State) -> dict[str, Callable[[Job], Any]]:
     now = int(time.time())
     timed = state.server.eligible_time_enable
     estimates = state.explanations.estimates
+    outdated = state.explanations.former_top_jobs
     return {
         "comment": lambda job: comment(state, job),
-        "estimated": lambda job: estimates.get(job.id) or job.estimated,
+        "estimated": lambda job: estimates.get(job.id) or outdated.get(job.id) or job.estimated,
         "topjob": lambda job: state.explanations.is_top_job(job.id),
         "resources_released": lambda job: _released_on_nodes(state, job) if job.state == "S" else None,
         "resource_released_list": lambda job: _released_in_all(state, job) if job.state == "S" else None,
         "depend": lambda job: conditions.shown(state, job),
         "eligible_time": lambda job: job.eligible_time(now) if timed else None,
-        "accrue_type": lambda job: _accrue_type(job) if timed else None,
+        "accrue_type": lambda job: accrue_type(job).value if timed else None,
         "array_state_count": lambda job: job.array and _subjob_counts(state, job),
         "array_indices_remaining": lambda job: job.array and str(remaining(state, job)),
         "reserve_ID": lambda job: (queue := state.queues.get(job.queue)) and queue.reservation,
@@ -143,11 +139,3 @@ def _released_in_all(state: State, job: Job) -> Resources | None:
         return None
     used_up = {name: value for name, value in job.resources.items() if state.catalog[name].counted_on_server}
     return {name: value for name, value in used_up.items() if server.frees_on_suspend(name)}
-
-
-def _accrue_type(job: Job) -> int:
-    if job.state == "E" or job.finished:
-        return _EXITING
-    if job.run:
-        return _RUNNING
-    return _INELIGIBLE if job.accruing_since is None else _ELIGIBLE

@@ -158,7 +158,7 @@ def slots_of(table, blank, catalog):
     found = []
     for attribute in table.attributes:
         # A node's `state` and the scheduler's `scheduling` are kept elsewhere.
-        is_kept = attribute.inert or hasattr(blank, attribute.field or attribute.name)
+        is_kept = attribute.stored_as_text or hasattr(blank, attribute.field or attribute.name)
         if (attribute.write <= Role.MANAGER or attribute.at_creation) and is_kept and not attribute.refused:
             resources = catalog if isinstance(attribute.kind, ByResource) else [""]
             found.append([Slot(table, blank, attribute, catalog, resource) for resource in resources])

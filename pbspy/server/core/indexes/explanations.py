@@ -25,7 +25,7 @@ class Explanations:
         self.groups: dict[int, CommentGroup] = {}
         self.group_of: dict[str, CommentGroup] = {}
         self.estimates: dict[str, Resources] = {}
-        self.former_top_jobs: dict[str, None] = {}
+        self.former_top_jobs: dict[str, Resources] = {}  # each with its last estimate, if that is kept
         self.refusals: dict[str, str] = {}  # why the server would not start a job that the scheduler chose
 
     def join(self, job_id: str, group: CommentGroup) -> None:
@@ -59,8 +59,8 @@ class Explanations:
                     self.leave_group(job_id)
                     self.refusals.pop(job_id, None)
                     self.former_top_jobs.pop(job_id, None)
-                    # How long a run will take holds until its end, and is not sent again.
-                    if not (new and new.run and "soft_walltime" in self.estimates.get(job_id, ())):
+                    # How long a run will take is not sent again, and PBS still shows it after a requeue.
+                    if not (new and "soft_walltime" in self.estimates.get(job_id, ())):
                         self.estimates.pop(job_id, None)
 
     def is_top_job(self, job_id: str) -> bool | None:

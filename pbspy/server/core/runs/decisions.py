@@ -68,7 +68,8 @@ def accrue(txn: Txn, job_ids: Sequence[str]) -> None:
 def estimate(txn: Txn, message: Estimate) -> None:
     estimates = txn.state.explanations.estimates
     if "start_time" in estimates.get(message.job_id, ()) and not message.values:
-        txn.set_item(txn.state.explanations.former_top_jobs, message.job_id, None)
+        kept = {} if txn.state.server.clears_topjob_estimates else estimates[message.job_id]
+        txn.set_item(txn.state.explanations.former_top_jobs, message.job_id, kept)
     if message.values and message.job_id in txn.state.jobs:
         txn.set_item(estimates, message.job_id, message.values)
     else:

@@ -11,9 +11,10 @@ from pbspy.model.formula import check_formula
 from pbspy.model.grammar import parse_place, parse_select
 from pbspy.model.record import replace
 from pbspy.model.resources import by_name, find_resource
-from pbspy.model.site import Queue, Rules, Server
+from pbspy.model.site import Queue, Rules, Scheduler, Server
 from pbspy.model.site_attributes import QUEUE_ATTRIBUTES, SCHEDULER_ATTRIBUTES, SERVER_ATTRIBUTES
 from pbspy.model.torque import convert_nodes
+from pbspy.model.values import Resources
 from pbspy.server.core.access import Caller, owns_server, require
 from pbspy.server.core.indexes.fanouts import Accruing
 from pbspy.server.core.jobs import admit
@@ -22,7 +23,13 @@ from pbspy.server.core.state import State
 from pbspy.server.core.txn import Txn
 
 MAX_QUEUE_NAME = 15
-_LICENCE_DEFAULTS = ("pbs_license_min", "pbs_license_max", "pbs_license_linger_time")
+_TEXT_DEFAULTS = (
+    "pbs_license_min",
+    "pbs_license_max",
+    "pbs_license_linger_time",
+    "clear_topjob_estimates_enable",
+)
+_THROUGHPUT_MODES = {"runjob_hook": "True", "execjob_hook": "False"}  # by job_run_wait
 _OF_THE_SERVER = ("scheduling", "scheduler_iteration")
 
 
@@ -70,6 +77,9 @@ def set_server(txn: Txn, caller: Caller, changes: Sequence[Change]) -> None:
     txn.hints += SERVER_ATTRIBUTES.warnings(changes)
     if server.eligible_time_enable != old.eligible_time_enable:
         add_fanout(txn, "", Accruing())
+    if server.clears_topjob_estimates and not old.clears_topjob_estimates:
+        former = state.explanations.former_top_jobs
+        txn.set_items(former, dict.fromkeys(former, Resources()))
 
 
 def _with_defaults_back(server: Server, changes: Sequence[Change]) -> Server:
@@ -82,8 +92,8 @@ def _with_defaults_back(server: Server, changes: Sequence[Change]) -> Server:
         server = replace(
             server, resources_default=by_name(fresh.resources_default | server.resources_default)
         )
-    licences = {name: fresh.inert[name] for name in _LICENCE_DEFAULTS if (name, "") in unset}
-    return replace(server, inert=licences | server.inert)
+    texts = {name: fresh.inert[name] for name in _TEXT_DEFAULTS if (name, "") in unset}
+    return replace(server, inert=texts | server.inert)
 
 
 def set_scheduler(txn: Txn, caller: Caller, changes: Sequence[Change]) -> None:
@@ -95,8 +105,24 @@ def set_scheduler(txn: Txn, caller: Caller, changes: Sequence[Change]) -> None:
     scheduler = SCHEDULER_ATTRIBUTES.apply(state.scheduler, own, caller.role, state.catalog)
     if scheduler.job_sort_formula:
         check_formula(scheduler.job_sort_formula, state.catalog)
-    txn.put(scheduler)
+    txn.put(_with_one_run_wait(scheduler, own))
     txn.hints += SCHEDULER_ATTRIBUTES.warnings(own)
+
+
+def _with_one_run_wait(scheduler: Scheduler, changes: Sequence[Change]) -> Scheduler:
+    """`throughput_mode` is the older name of `job_run_wait`, and has no value for `none`."""
+    named = [name.lower() for name, *_ in changes if name.lower() in ("job_run_wait", "throughput_mode")]
+    if not named:
+        return scheduler
+    texts = dict(scheduler.inert)
+    if named[-1] == "job_run_wait":
+        texts.setdefault("job_run_wait", "runjob_hook")
+    else:
+        texts["job_run_wait"] = "execjob_hook" if texts.get("throughput_mode") == "False" else "runjob_hook"
+    texts.pop("throughput_mode", None)
+    if mode := _THROUGHPUT_MODES.get(texts["job_run_wait"]):
+        texts["throughput_mode"] = mode
+    return replace(scheduler, inert=texts)
 
 
 def create_queue(txn: Txn, caller: Caller, name: str, changes: Sequence[Change]) -> None:
