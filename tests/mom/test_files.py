@@ -122,12 +122,15 @@ def test_failed_staging(rig):
 def test_other_hosts_are_reached_by_scp_and_a_stop_ends_a_slow_copy(bare_rig):
     rig = bare_rig
     scp = rig.work / "scp"
-    scp.write_text(f'#!/bin/sh\necho "$@" >> {rig.work}/calls\ncase $5 in *slow) exec sleep 100;; esac\n')
+    scp.write_text(
+        f'#!/bin/sh\necho "$@" >> {rig.work}/calls\ncase $5 in *slow) exec sleep 100;; esac\n'
+        f"[ $(wc -l < {rig.work}/calls) -gt 1 ] || {{ echo 'port 22: Connection refused'; exit 255; }}\n"
+    )
     scp.chmod(0o755)
     rig.conf.write_text(f"{rig.conf.read_text()}PBS_SCP={scp}\n")
     rig.start_mom()
     job, report = rig.run("true", output_path="far.example:/logs/out", join="oe")
-    assert report.copied
+    assert report.copied, "a host that refuses is tried again"
     arguments = (rig.work / "calls").read_text().split()
     assert arguments[-3:] == ["--", f"{rig.home}/n1/spool/{job.id}.OU", "far.example:/logs/out"]
     job = rig.start("true", stagein=(f"{rig.work}/x@far.example:/slow",))

@@ -1,4 +1,4 @@
-"""Spelling a path on another host so that scp takes it as text.
+"""Calling scp. A path on another host is spelt so that scp takes it as text.
 
 Up to OpenSSH 8, scp hands the path to a shell over there, so it must be quoted. From OpenSSH 9 on it
 speaks SFTP, in which the quotes would become part of the name.
@@ -14,6 +14,14 @@ _OPTIONS = ("-Brp", "-oConnectTimeout=20", "-oServerAliveInterval=20")
 _SPECIAL = re.compile(r"[^-\w./,:@%+=\x80-\U0010ffff]")
 _WILDCARDS = "*?[]"
 _OFFERS_SFTP = re.compile(r"usage: scp \[-\w*s\w*\]")
+# How ssh complains of an sshd that is restarting or has too many callers, and of a name server that is away.
+_PASSING = re.compile("Connection (refused|reset)|exchange_identification|Temporary failure in name")
+# The seconds between tries, for all the files of one stage-in or delivery together.
+PAUSES = (1, 4, 10, 15)
+
+
+def may_pass(complaint: str) -> bool:
+    return bool(_PASSING.search(complaint))
 
 
 def upload(sources: list[str], target: Remote, usage: Callable[[], str]) -> list[str]:

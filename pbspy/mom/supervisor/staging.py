@@ -31,6 +31,7 @@ class FileCopier:
         self._files = files
         self._directory = directory
         self._run = run
+        self._pauses = list(scp.PAUSES)
         # The stage-in targets that were folders already, so that the copies went inside them.
         self.folders = folders
 
@@ -135,7 +136,14 @@ class FileCopier:
         return self._cp(sources, self._spell(target))
 
     def _scp(self, *arguments: str) -> str:
-        return self._run(self._owner.tool(self._files["scp"], *arguments))
+        command = self._owner.tool(self._files["scp"], *arguments)
+        complaint = self._run(command)
+        while scp.may_pass(complaint) and self._pauses:
+            # As a program, the pause is cut short by whatever would end a copy.
+            if self._run(self._owner.tool("sleep", str(self._pauses.pop(0)))):
+                break
+            complaint = self._run(command)
+        return complaint
 
     def _cp(self, sources: list[str], target: str) -> str:
         sources = [source for source in sources if not self._is_at(source, target)]
