@@ -126,6 +126,17 @@ def test_a_sisters_death_ends_the_run_with_the_usage_of_both(site, rerunnable, k
     assert record["resources_used.walltime"] == "00:00:30"
 
 
+def test_a_short_node_fail_requeue_does_not_hurry_a_sister(site):
+    site.set_server("node_fail_requeue=10")
+    job = site.submit("Resource_List.select=2:ncpus=1")
+    site.start(job)
+    site.moms["n2"].disconnect()
+    site.advance(299)
+    assert site.kinds(job) == "QS"
+    site.advance(1)
+    assert site.kinds(job) == "QSR"
+
+
 def test_a_job_that_has_ended_does_not_wait_long_for_an_absent_sister(site):
     job = site.submit(TWO_NODES)
     site.start(job)

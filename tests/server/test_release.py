@@ -73,7 +73,7 @@ def test_a_released_vnode_is_free_when_the_job_has_left_its_host(site):
 def test_a_released_host_that_is_down_keeps_the_others_only_for_a_while(site):
     job = site.qsub(select="3:ncpus=4")
     site.moms["n3"].disconnect()
-    give_back(site, job)
+    give_back(site, job, "n3", "n4")
     site.settle()
     assert list(cpus_assigned(site)) == ["n1", "n3", "n4"]
     site.advance(10)

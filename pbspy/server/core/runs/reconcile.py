@@ -10,7 +10,7 @@ from pbspy.model.job import Job
 from pbspy.model.node import Mom
 from pbspy.model.orders import Amend, Hello, Report
 from pbspy.model.record import replace
-from pbspy.model.run import Phase, RunId
+from pbspy.model.run import Phase, Run, RunId
 from pbspy.model.software import THIS_SOFTWARE, Software
 from pbspy.model.stages.run import ENDED, FIRST, RunStage, run_stage, with_phase, without_first_mom
 from pbspy.server.core import quarantine
@@ -22,6 +22,8 @@ from pbspy.server.core.txn import Txn
 
 # A MOM that is away for less than this may only be restarting or reconnecting.
 RESTART_PATIENCE = 10
+# A script goes on without a sister's MOM for at least this long, as in PBS, whatever `node_fail_requeue` is.
+SISTER_PATIENCE = 300
 STALE_USAGE_SECONDS = 60
 
 
@@ -199,13 +201,13 @@ def _overdue(txn: Txn) -> Iterator[tuple[str, RunId]]:
             continue
         for job in [state.jobs[job_id] for job_id in state.jobs_of_mom[mom]]:
             try:
-                if not state.quarantine_of("job", job.id) and _waits_in_vain(job, mom, is_overdue):
+                if not state.quarantine_of("job", job.id) and _waits_in_vain(job, mom, waited, is_overdue):
                     yield mom, job.run_id
             except Exception as error:
                 quarantine.blame(txn, "job", job.id, error)
 
 
-def _waits_in_vain(job: Job, mom: str, is_overdue: bool) -> bool:
+def _waits_in_vain(job: Job, mom: str, waited: int, is_overdue: bool) -> bool:
     run = job.run
     assert run
     stage = run_stage(run)
@@ -213,9 +215,19 @@ def _waits_in_vain(job: Job, mom: str, is_overdue: bool) -> bool:
         return False
     if mom == run.first_mom:
         return is_overdue and run.phase < Phase.DELIVERED
-    is_released = mom in run.leaving and mom not in run.moms
-    is_holding_up = stage is RunStage.JOINING or stage in ENDED or is_released
-    return run.phases[mom] < Phase.EXITED and (is_overdue or is_holding_up)
+    if run.phases[mom] >= Phase.EXITED:
+        return False
+    if stage is RunStage.JOINING or stage in ENDED or _holds_up_release(run, mom):
+        return True
+    return is_overdue and waited >= SISTER_PATIENCE
+
+
+def _holds_up_release(run: Run, mom: str) -> bool:
+    """Other released hosts become free only with this one, and the job cannot resume while it holds it."""
+    if mom not in run.leaving:
+        return False
+    released = run.leaving.keys() - set(run.moms)
+    return mom in released and (len(released) > 1 or bool(run.suspended_by))
 
 
 def _absent_for(txn: Txn, mom: str) -> int:
