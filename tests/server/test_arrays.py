@@ -9,6 +9,23 @@ from pbspy.server.core.runs import decisions, progress
 from tests.server.sim import ROOT, refusal
 
 
+def test_an_array_is_queued_again_while_the_nodes_have_refused_all_its_starts(site):
+    array = site.submit("array_indices_submitted=1-4")
+    subjob = array.replace("[]", "[1]")
+    site.start(subjob, settle=False)
+    mom = site.moms["n1"]
+    mom.inbox.clear()
+    mom.report(site.job(subjob).run_id, Phase.EXITED, exit_status=Exit.RETRY, fault="hook", note="no")
+    site.settle()
+    assert (site.job(array).state, site.job(array).comment) == ("Q", "Not Running: no")
+
+    site.start(subjob)
+    site.apply(progress.rerun, ROOT, subjob, force=False)
+    site.settle()
+    assert (site.job(array).state, site.job(subjob).state) == ("B", "Q")
+    assert site.job(array).comment.startswith("Job Array Began at")
+
+
 def test_a_subjob_that_cannot_start_holds_its_array_and_both_are_released_together(site):
     array = site.submit("array_indices_submitted=1-4", "run_count=20")
     subjob = array.replace("[]", "[1]")

@@ -6,6 +6,7 @@ from pbspy.model.indices import IndexSet
 from pbspy.model.job import Array, Job, Substate
 from pbspy.model.record import replace
 from pbspy.model.stages.job import begun, queued_again
+from pbspy.model.stages.run import NEVER_BEGAN
 from pbspy.server.core.indexes.fanouts import Review
 from pbspy.server.core.jobs import accounting, lifecycle
 from pbspy.server.core.jobs.fanouts.adding import add_fanout
@@ -30,7 +31,8 @@ def begin(txn: Txn, subjob: Job) -> None:
         accounting.started(txn, parent)
         txn.events.append(JobNews("started", parent))
     elif parent and parent.state == "Q":
-        txn.put(begun(parent, txn.now))
+        assert parent.array and parent.array.started is not None
+        txn.put(replace(begun(parent, txn.now), comment=_began(parent.array.started)))
 
 
 def skip(txn: Txn, parent: Job, indices: IndexSet) -> None:
@@ -89,6 +91,19 @@ def follow(txn: Txn, event: JobNews) -> None:
         if parent and is_done(txn, parent):
             with contained(txn, "job", parent.id):
                 finish_if_done(txn, emptied_by(txn, parent, job.deleted_by, job.mail_points))
+    elif event.what == "requeued" and job.index is not None:
+        _after_refusal(txn, job)
+
+
+def _after_refusal(txn: Txn, subjob: Job) -> None:
+    """As in PBS, an array shows as queued, with the cause, while the nodes have refused all its starts."""
+    last = txn.last_runs.get(subjob.id)
+    parent = by_number(txn.state, subjob.number)
+    if not (last and last.run and last.run.exit_status in NEVER_BEGAN and parent and parent.state == "B"):
+        return
+    recorded = (txn.state.jobs[each] for each in txn.state.subjobs.get(parent.number, ()))
+    if _are_all_waiting_or_deleted(txn.state, parent) and all(j.attempts == j.failed_runs for j in recorded):
+        txn.put(replace(queued_again(parent), comment=subjob.comment))
 
 
 def is_done(txn: Txn, parent: Job) -> bool:
