@@ -83,9 +83,15 @@ def test_a_million_subjobs_start_one_by_one_within_their_limit():
     site.put(replace(site.job("1[1].svr"), state="Q", run=None))
     site.alter(array, array=replace(site.jobs[array].array, blocked=IndexSet.of(3)))
     site.finish("1[2].svr")
-    assert started(site)[2:] == ["1[4].svr", "1[5].svr"]
-    site.finish(array, "1[4].svr")
-    assert started(site)[4:] == ["1[1].svr"]
+    assert started(site)[2:] == ["1[1].svr", "1[4].svr"]
+
+
+def test_a_requeued_subjob_starts_before_those_that_have_never_run():
+    site = Site(nodes=1)
+    site.submit("1:ncpus=4", indices="1-3")
+    assert started(site) == ["1[1].svr"]
+    site.put(replace(site.job("1[1].svr"), state="Q", run=None))
+    assert started(site)[1:] == ["1[1].svr"]
 
 
 def test_a_refused_start_gives_way_and_is_tried_again_later():

@@ -7,7 +7,7 @@ from itertools import count
 
 from pbspy.model.job import Job
 from pbspy.model.site import Queue
-from pbspy.model.values import amount
+from pbspy.model.values import LARGEST, amount
 from pbspy.sched.api import Refusal
 from pbspy.sched.fit.demand import Demand
 
@@ -26,7 +26,8 @@ class SharedRequest:
 
 
 def _arrival(job: Job) -> tuple[int, int, int]:
-    return job.rank, job.number, -1 if job.index is None else job.index
+    """A subjob that was requeued comes before those of its array that have yet to start."""
+    return job.rank, job.number, LARGEST if job.index is None else job.index
 
 
 @dataclass(eq=False, slots=True)
