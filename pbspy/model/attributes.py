@@ -145,7 +145,8 @@ class AttributeTable(Generic[R]):
                 if attribute.stored_as_text:
                     fields[field] = _changed_text(attribute, old, resource, text, op)
                 elif isinstance(attribute.kind, ByResource):
-                    if creating and resource and not text and _may_be_blank(resource, catalog):
+                    is_asked_for = creating or attribute.write == Role.USER
+                    if is_asked_for and resource and not text and _may_be_blank(resource, catalog):
                         op = UNSET
                     fields[field] = _changed_entry(attribute.kind, old, resource, text, op, role, catalog)
                 elif resource:
@@ -326,7 +327,7 @@ def _changed_text(attribute: Attribute, old: dict[str, str], resource: str, text
 
 
 def _may_be_blank(name: str, catalog: Catalog) -> bool:
-    """PBS takes `-l NAME` for leaving the resource unset, but not with those that give a job its shape."""
+    """PBS takes `-l NAME` for unsetting the resource, but not with those that give a job its shape."""
     try:
         resource = find_resource(catalog, name)
     except PbsError as error:

@@ -74,7 +74,16 @@ def test_a_resource_without_a_value_is_left_to_the_default(site):
     site.set_queue("workq", "resources_default.walltime=60")
     job = site.submit(*asking("walltime=", "software="))
     assert site.job(job).walltime == 60 and "software" not in site.job(job).resources
-    assert "needs a value" in refusal(site.alter, job, *asking("walltime=")).hint
+    site.alter(job, *asking("walltime=90", "software=x"))
+    site.alter(job, *asking("walltime=", "software="))
+    assert site.job(job).walltime == 60 and "software" not in site.job(job).resources
+    assert site.accounting("a", job)[-1] == {
+        "Resource_List.walltime": "00:01:00",
+        "Resource_List.software": "UNSET",
+    }
+    assert "needs a value" in refusal(site.alter, job, *asking("ncpus=")).hint
+    site.start(job)
+    assert refusal(site.alter, job, *asking("walltime=")).code == errors.UNAUTHORIZED
 
 
 def test_each_change_by_a_hook_alone_has_a_record_with_the_path_as_given(site):
@@ -314,3 +323,9 @@ def test_a_suspended_job_frees_its_cpus_but_not_its_gpus(site):
     assert site.state.ledger.on_node["n1"] == {"ncpus": 0, "ngpus": 1}
     site.apply(suspend.resume, site.job(job))
     assert site.job(job).state == "R"
+
+
+def test_to_unset_nodes_leaves_a_select_alone(site):
+    job = site.submit(*asking("select=2:ncpus=2"))
+    site.alter(job, *asking("nodes="))
+    assert site.job(job).resources["ncpus"] == 4

@@ -245,7 +245,7 @@ def _resources_named(state: State, changes: Sequence[Change]) -> set[str]:
 
 def _for_new_request(state: State, job: Job, changes: Sequence[Change]) -> Job:
     """A new statement of the job's size replaces the old one, whichever way that was written."""
-    named = _resources_named(state, changes)
+    named = _resources_named(state, [change for change in changes if change[2] or change[3] != SET])
     own = demand.own_resources(job)
     if named & {"select", "nodes", "procs"}:
         own = {
