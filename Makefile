@@ -7,7 +7,7 @@ WORKERS ?= $(shell $(PYTHON) -c 'import os; print(min(16, 3 * len(os.sched_getaf
 # Without bytecode, every command and daemon would compile its modules at each start.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo quick test test-clients test-api test-bounds test-walk test-fuzz test-guest bench differential lint surface constraints
+.PHONY: demo quick test test-clients test-api test-bounds test-walk test-fuzz test-guest test-old-linux bench differential lint surface constraints
 
 demo: $(VENV)/.installed
 	@PATH="$(BIN):$$PATH" sh examples/demo.sh
@@ -34,6 +34,11 @@ test-bounds: $(VENV)/.installed-dev
 # Seeded requests of every type against a real server. FUZZ is "SEEDS REQUESTS FIRST_SEED".
 test-fuzz: $(VENV)/.installed-dev
 	"$(BIN)/python" -m tests.fuzz.run $(FUZZ)
+
+# The job tests, with the system calls that Linux 4.18 lacks made to fail. TESTS names others in their place.
+test-old-linux: $(VENV)/.installed-dev
+	"$(BIN)/python" -m tests.support.old_linux "$(BIN)/pytest" -n $(WORKERS) --dist worksteal \
+		$(or $(TESTS),tests/mom tests/hooks tests/crash tests/tool)
 
 # Real kernels under systemd, in QEMU. It needs root, and names the packages that are missing.
 test-guest: $(VENV)/.installed-dev

@@ -14,6 +14,7 @@ import pytest
 
 from pbspy.ifl import PbsError, protocol
 from pbspy.model.hook_events import EVENTS
+from pbspy.mom import machine
 from tests.support.cluster import SCRIPTS
 from tests.support.machine import unavailable
 from tests.support.waiting import until
@@ -708,3 +709,21 @@ def test_a_flag_in_resources_used_is_the_first_nodes(site, cluster):
     cluster.qmgr("create resource leads type=boolean")
     site.hook("mark", "event=execjob_epilogue", "j = pbs.event().job\nj.resources_used.leads = j.in_ms_mom()")
     assert cluster.wait_for(site.submit(l_select="2", l_place="scatter"))["resources_used.leads"] == "True"
+
+
+def test_pbs_cgroups_is_read_and_never_run(site, cluster):
+    memory = {"enabled": True, "reserve_amount": f"{machine.memory() - (1 << 30)}b", "soft_limit": True}
+    (cluster.work / "cgroups.json").write_text(json.dumps({"cgroup": {"memory": memory}}))
+    (cluster.work / "cgroups.py").write_text("import pbs\npbs.event().reject('it was run')\n")
+    whole = site.node("node1")["resources_available.mem"]
+    site.hooks.append("pbs_cgroups")
+    cluster.qmgr(
+        "import hook pbs_cgroups application/x-config default cgroups.json",
+        "import hook pbs_cgroups application/x-python default cgroups.py",
+        "set hook pbs_cgroups enabled=true",
+    )
+    until(lambda: site.node("node1")["resources_available.mem"] == "1048576kb")
+    assert "have no effect: cgroup.memory.soft_limit" in cluster.run("pbspy", "status", check=False).stdout
+    assert cluster.wait_for(site.submit())["Exit_status"] == "0"
+    cluster.qmgr("set hook pbs_cgroups enabled=false")
+    until(lambda: site.node("node1")["resources_available.mem"] == whole)

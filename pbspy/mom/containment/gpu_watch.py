@@ -28,7 +28,7 @@ class GpuStock(NamedTuple):
 
 
 class GpuWatch:
-    """The file `memory` has the number of cards, so that a restart does not hide a loss."""
+    """The file `memory` has the number and make of the cards, so that a restart does not hide a loss."""
 
     def __init__(self, memory: Path, root: Path = Path("/")) -> None:
         self.present: tuple[Gpu, ...] = ()
@@ -38,6 +38,7 @@ class GpuWatch:
         self._root = root
         self._failure = ""
         self._listed: list[Gpu] = []
+        self._detailed: list[Gpu] = []
         self._tool: subprocess.Popen[str] | None = None
         self._looked = 0.0
         self._interval = _INTERVAL
@@ -75,14 +76,17 @@ class GpuWatch:
         except _ToolFailed as error:
             found, failure = [], str(error)
         # An AMD device beside NVIDIA's cards is the processor's own graphics.
-        had_nvidia = any(gpu.vendor == "nvidia" for gpu in self.known)
-        if not (found or had_nvidia) and (found := gpu_listings.from_amd_topology(self._root)):
+        before, vendor = self._remembered()
+        if not (found or vendor == "nvidia") and (found := gpu_listings.from_amd_topology(self._root)):
             failure = ""
         if failure and failure != self._failure:
             log.warning("offering no GPUs: %s", failure)
         cards = {gpu.card for gpu in found}
         known = (*found, *[gpu for gpu in self.known if gpu.card not in cards])
-        most_cards = self._remembered(len(cards))
+        most_cards = max(before, len(cards))
+        if len(cards) == most_cards and found and (most_cards, found[0].vendor) != (before, vendor):
+            with suppress(OSError):
+                self._memory.write_text(f"{most_cards} {found[0].vendor}\n")
         if most_cards == len(cards):
             known = tuple(found)
         self.present, self.known, self.most_cards, self._failure = tuple(found), known, most_cards, failure
@@ -109,12 +113,13 @@ class GpuWatch:
         except FileNotFoundError:
             return [], ""
         listed = gpu_listings.from_nvidia_list(listing)
-        if listed and (listed != self._listed or not all(gpu.files for gpu in self.present)):
-            found = gpu_listings.with_nvidia_details(listed, self._ask("-q", "-x")[0], self._root)
-        else:
-            found = list(self.present) if listed else []
+        if not listed:
+            self._detailed = []
+        elif listed != self._listed or not all(gpu.files for gpu in self._detailed):
+            # This takes seconds on a large node.
+            self._detailed = gpu_listings.with_nvidia_details(listed, self._ask("-q", "-x")[0], self._root)
         self._listed = listed
-        return found, failure
+        return self._detailed, failure
 
     def _ask(self, *options: str) -> tuple[str, str]:
         # A broken driver can hold it beyond any signal, so it is never waited for, nor started twice.
@@ -145,11 +150,8 @@ class GpuWatch:
         complaint = next(filter(None, said), f"status {self._tool.returncode}")
         return output, f"nvidia-smi fails: {complaint[:200]}"
 
-    def _remembered(self, cards: int) -> int:
-        before = 0
+    def _remembered(self) -> tuple[int, str]:
         with suppress(OSError, ValueError):
-            before = int(self._memory.read_text())
-        if cards > before:
-            with suppress(OSError):
-                self._memory.write_text(f"{cards}\n")
-        return max(before, cards)
+            count, vendor = self._memory.read_text().split()
+            return int(count), vendor
+        return 0, ""
