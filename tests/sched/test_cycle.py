@@ -80,6 +80,7 @@ def test_a_million_subjobs_start_one_by_one_within_their_limit():
     array = site.submit(indices="1-1000000", max_run_subjobs=2)
     assert started(site) == ["1[1].svr", "1[2].svr"]
     assert "subjobs limit" in site.comment(array)
+    assert not any(each.ineligible for each in site.decisions if isinstance(each, Explain))
     site.put(replace(site.job("1[1].svr"), state="Q", run=None))
     site.alter(array, array=replace(site.jobs[array].array, blocked=IndexSet.of(3)))
     site.finish("1[2].svr")

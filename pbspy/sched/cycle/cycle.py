@@ -23,7 +23,7 @@ from pbspy.sched.policies.view import ClusterView
 
 _NOT_STARTED = Refusal("Queue not started.")
 _NO_RESERVATION = Refusal("Reservation is not running")
-_TOO_MANY_SUBJOBS = Refusal("Number of concurrent running subjobs limit reached.", ineligible=True)
+_TOO_MANY_SUBJOBS = Refusal("Number of concurrent running subjobs limit reached.")
 OUT_OF_ORDER = Refusal("Job would break strict sorted order")
 _FAULT = Refusal("The scheduler failed on this job; see its log")
 _PREEMPTING = Refusal("Waiting for preempted jobs to end")
