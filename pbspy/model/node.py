@@ -90,6 +90,19 @@ class Enforcement(Record, frozen=True):
     unfit: str = ""  # why it runs no job at all
 
 
+class Reboot(Record, frozen=True, kw_only=True):
+    """The latest `pbspy reboot` of a MOM's host: see `server.core.site.reboots`."""
+
+    batch: int  # `at_most` counts the hosts of one batch
+    by: str
+    at_most: int | None
+    timeout: int
+    stage: Literal["waiting", "draining", "rebooting", "done", "failed"] = "waiting"
+    boot: str = ""  # the one that the order is to end
+    ordered: int = 0
+    problem: str = ""
+
+
 class Mom(Record, frozen=True):
     """What the server remembers of a MOM."""
 
@@ -104,3 +117,6 @@ class Mom(Record, frozen=True):
     problems: tuple[str, ...] = ()  # with its configuration
     setbacks: dict[str, Setback] = {}  # by user; under "" if not even a trial of its own can start
     enforcement: Enforcement | None = None  # a MOM of 0.1.0 does not say
+    boot: str = ""  # as in `MomSetup`
+    can_reboot: bool = False
+    reboot: Reboot | None = None

@@ -50,6 +50,8 @@ class MomSetup(Record, frozen=True):
     vnodes: dict[str, dict[str, str]] = {}  # for each, texts by "attribute" or "attribute.resource"
     problems: tuple[str, ...] = ()
     enforcement: Enforcement | None = None
+    boot: str = ""  # the kernel's id of this boot
+    can_reboot: bool = False  # it has a `$reboot_command`
 
 
 class Hello(Message, frozen=True):
@@ -191,6 +193,21 @@ class Checked(Message, frozen=True):
     node_problem: str = ""  # why one of the MOM's own user could not either
 
 
+class Reboot(Message, frozen=True):
+    """In that boot, run `$reboot_command`. In any other, check the node. The answer is `Rebooted`."""
+
+    boot: str
+    ordered: int  # tells a second try from a repeated order
+
+
+class Rebooted(Message, frozen=True):
+    """With the fields of its order. There is none for a command that works."""
+
+    boot: str
+    ordered: int
+    problem: str = ""  # why the command or the check has failed
+
+
 class Quit(Message, frozen=True):
     """`qterm -m`: the MOM exits. Its runs go on."""
 
@@ -210,5 +227,6 @@ Order = (
     | Quit
     | ScriptPart
     | Check
+    | Reboot
 )
-FromMom = Hello | Report | Excerpt | Read | Effects | Checked | Reconfigured | Loaded | Supervising
+FromMom = Hello | Report | Excerpt | Read | Effects | Checked | Reconfigured | Loaded | Supervising | Rebooted

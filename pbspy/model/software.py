@@ -28,6 +28,7 @@ class Capability(StrEnum):
     TRIAL_STARTS = "trial-starts"  # it answers `Check`
     ENCRYPTED_SESSIONS = "encrypted-sessions"  # it checks the certificate of a waiting `qsub -I`
     X11_FORWARDING = "x11-forwarding"  # it opens a display for `qsub -X`
+    REBOOTS = "reboots"  # it answers `Reboot`
     # Of a supervisor:
     NODE_FILE_REPEATS = "node-file-repeats"  # it understands `repeats` in its terms
     EARLY_STARTS = "early-starts"  # it understands `Run.lead`

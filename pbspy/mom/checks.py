@@ -42,6 +42,10 @@ class StartChecks:
         finally:
             self._under_way.remove(check.user)
 
+    async def node_problem(self) -> str:
+        """Why not even a trial of the MOM's own can start, if it cannot."""
+        return (await self._check(Check())).node_problem
+
     async def _check(self, check: Check) -> Checked:
         problem = await self._trial(check) if check.user else ""
         if check.user and not problem:

@@ -14,6 +14,7 @@ from pbspy.model.record import Record, replace
 from pbspy.mom import config_folder
 from pbspy.mom.config_values import boolean, folder, whole_number
 from pbspy.mom.containment import settings
+from pbspy.mom.supervisor.plan import KILL_TIMEOUT
 
 _POLLING = "usage is measured at least every 5 seconds"
 _CHECKPOINTS = "there are no checkpoints"
@@ -30,8 +31,6 @@ _HARMLESS = {
     "$report_hook_checksums": "the server sends its hooks at each connection",
     "$restart_background": _CHECKPOINTS,
     "$restart_transmogrify": _CHECKPOINTS,
-    "$restrict_user_exceptions": "it belongs to $restrict_user",
-    "$restrict_user_maxsysid": "it belongs to $restrict_user",
     "$restricted": "a MOM answers no queries",
     "$sister_join_job_alarm": _FAILED_NODES,
     "$vnodedef_additive": "a vnode that no file defines any more is stale",
@@ -71,6 +70,11 @@ class MomConfig(Record, frozen=True):
     unproven_interactive: bool = True
     reject_root_scripts: bool = False
     attach_allow: bool = True
+    restrict_user: bool = False
+    restrict_user_exceptions: tuple[str, ...] = ()
+    restrict_user_maxsysid: int = 999
+    reboot_command: str = ""
+    kill_timeout: int = KILL_TIMEOUT
     max_load: float | None = None
     ideal_load: float | None = None
     suspends_under_load: bool = False  # which is asked for, but not done
@@ -111,9 +115,25 @@ def _max_load(config: MomConfig, value: str) -> MomConfig:
     return replace(config, max_load=_decimal(load), suspends_under_load=value.lower().endswith("suspend"))
 
 
+def _restrict_user(config: MomConfig, value: str) -> MomConfig:
+    if boolean(value) and os.geteuid() != 0:
+        raise ValueError("it needs a MOM that runs as root")
+    return replace(config, restrict_user=boolean(value))
+
+
+def _restrict_user_exceptions(config: MomConfig, value: str) -> MomConfig:
+    return replace(config, restrict_user_exceptions=tuple(value.replace(",", " ").split()))
+
+
+def _reboot_command(config: MomConfig, value: str) -> MomConfig:
+    if not value.startswith("/"):
+        raise ValueError("write it like `$reboot_command /usr/bin/systemctl reboot`")
+    return replace(config, reboot_command=value)
+
+
 def _only_off(config: MomConfig, value: str) -> MomConfig:
     if boolean(value):
-        raise ValueError("pbspy does not look for processes of users who have no job here")
+        raise ValueError("pbspy puts logins into jobs with `pbspy pam`")
     return config
 
 
@@ -160,7 +180,13 @@ _DIRECTIVES: dict[str, Callable[[MomConfig, str], MomConfig]] = {
     "$ideal_load": lambda config, value: replace(config, ideal_load=_decimal(value)),
     "$reject_root_scripts": lambda config, value: replace(config, reject_root_scripts=boolean(value)),
     "$attach_allow": lambda config, value: replace(config, attach_allow=boolean(value)),
-    "$restrict_user": _only_off,
+    "$restrict_user": _restrict_user,
+    "$restrict_user_exceptions": _restrict_user_exceptions,
+    "$restrict_user_maxsysid": lambda config, value: replace(
+        config, restrict_user_maxsysid=whole_number(value, 0)
+    ),
+    "$reboot_command": _reboot_command,
+    "$kill_timeout": lambda config, value: replace(config, kill_timeout=whole_number(value, 1)),
     "$alien_attach": _only_off,
     "$alien_kill": _only_off,
     "$cputmult": _only_one,
@@ -198,7 +224,9 @@ def _without_comment(line: str) -> str:
 def _apply(config: MomConfig, line: str) -> tuple[MomConfig, str]:
     """With a remark, if the line is harmless but has no effect. One that matters raises ValueError."""
     name, *rest = _without_comment(line).split(None, 1)
-    value, known = "".join(rest).strip('"'), name.lower()
+    value, known = "".join(rest), name.lower()
+    if value.startswith('"'):  # a command may only end in a quote
+        value = value.strip('"')
     try:
         if directive := _DIRECTIVES.get(known):
             return directive(config, value), ""

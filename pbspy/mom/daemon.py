@@ -25,14 +25,18 @@ from pbspy.mom.excerpts import send_excerpt
 from pbspy.mom.home import Identity
 from pbspy.mom.hooks.events import RunHooks
 from pbspy.mom.hooks.service import NodeHooks
+from pbspy.mom.intruders import Intruders
 from pbspy.mom.planning import MomContext
+from pbspy.mom.reboot import Rebooter
 from pbspy.mom.run import NodeRun, StageOnNode, StoredRun
+from pbspy.mom.supervisor import processes
 from pbspy.mom.supervisor.account import CannotStart
 from pbspy.mom.supervisor.asking import ForMom
 from pbspy.mom.supervisor_link import RECORD_LOST, SupervisedSoFar
 from pbspy.mom.supervisor_pool import SupervisorPool
 from pbspy.mom.tm import questions
 from pbspy.mom.tm.sisters import OutputRelay, Sisters
+from pbspy.mom.unkillable import Unkillable
 
 log = logging.getLogger(__name__)
 
@@ -60,6 +64,9 @@ class MomDaemon:
         self._upkeep = ContainmentUpkeep(context, self._tell_of_setup)
         self._pool = SupervisorPool(context.home)
         self._checks = StartChecks(context, self._pool, self._send)
+        self._rebooter = Rebooter(context, self.runs.values(), self._examine, self._send)
+        self._intruders = Intruders(context, self.runs.values())
+        self._unkillable = Unkillable(context.home)
         self._server: Channel | None = None
         self._supervisors_told: dict[str, int] = {}
         self._offered: orders.Configure | None = None
@@ -130,7 +137,25 @@ class MomDaemon:
         setup = self._context.config.setup
         containment = self._context.containment
         problems = (*self._refused_hooks, *containment.problems, *setup.problems)
-        return replace(setup, problems=problems, enforcement=containment.enforcement)
+        enforcement = containment.enforcement
+        if reason := self._unkillable.reason:
+            problems = (f"{reason}; it is offline until they do, or is rebooted", *problems)
+            enforcement = replace(enforcement, unfit=enforcement.unfit or reason)
+        return replace(
+            setup,
+            problems=problems,
+            enforcement=enforcement,
+            boot=processes.boot_id(),
+            can_reboot=bool(self._context.config.reboot_command),
+        )
+
+    async def _examine(self) -> str:
+        await self.hooks.examine()
+        return await self._checks.node_problem()
+
+    def _note_unkillable(self, run: NodeRun) -> None:
+        if (left := run.progress.get("unkillable")) and self._unkillable.add(run.id.job_id, left):
+            self._tell_of_setup()
 
     def _resources(self) -> Resources:
         return machine.resources(len(self._context.containment.gpus.offered))
@@ -200,6 +225,8 @@ class MomDaemon:
                 self.hooks.answer(order)
             case orders.Check():
                 self._in_background(self._checks.answer(order))
+            case orders.Reboot():
+                self._in_background(self._rebooter.obey(order))
             case orders.ScriptPart():
                 self._script_parts.append(order.data)
             case orders.Start():
@@ -294,6 +321,7 @@ class MomDaemon:
         except Exception as error:
             await run.abandon(run.as_failure(error))
         await run.until_exited()
+        self._note_unkillable(run)  # before the server hands its resources out again
         await self._for_run(run, self._events.ended(run))
         ends_early = run.first and self._events.wants("execjob_end")
         run.settle(awaits_end_hooks=ends_early)
@@ -306,6 +334,7 @@ class MomDaemon:
         run.cleaned_up.set()
         run.dismiss_supervisor()
         await run.until(lambda: run.supervisor_link.released)
+        self._note_unkillable(run)
         self._drop(run)
 
     async def _outlast_earlier_attempts(self, run: NodeRun) -> None:
@@ -369,6 +398,10 @@ class MomDaemon:
             await asyncio.sleep(REPORT_INTERVAL)
             self._pool.dismiss_unused()
             self._watch_load()
+            if self._unkillable.review():
+                self._tell_of_setup()
+            if self._context.config.restrict_user:
+                self._in_background(self._intruders.sweep())
             self._tell_of_supervisors()
             for number, run in enumerate(list(self.runs.values()), 1):
                 try:

@@ -20,6 +20,7 @@ from pbspy.mom import config_folder
 from pbspy.mom.config import MomConfig, read_config
 from pbspy.mom.daemon import MomDaemon
 from pbspy.mom.home import Identity, MomHome, UnusableHome
+from pbspy.mom.logins import Logins
 from pbspy.mom.planning import MomContext
 from pbspy.mom.tm import port
 from pbspy.mom.tm.server import TmServer
@@ -66,7 +67,8 @@ async def _serve(context: MomContext, *, kill_jobs: bool) -> None:
     daemon = MomDaemon(context, identity, network)
     daemon.recover(kill=kill_jobs)
     address, for_sisters = await network.listen_for_sisters(context.name, daemon.sisters.serve)
-    listeners = port.TmPort(tm_socket, TmServer(daemon.runs, daemon.sisters).answer), for_sisters
+    for_logins = await Logins(context, daemon.runs.values()).listen()
+    listeners = port.TmPort(tm_socket, TmServer(daemon.runs, daemon.sisters).answer), for_sisters, for_logins
 
     def reconfigure() -> None:
         context.journal.reopen()

@@ -229,11 +229,15 @@ class NodeRun:
         if not self.stored.damaged:
             with suppress(OSError):  # it may say more than its supervisor had time to
                 progress |= record.progress_in(await asyncio.to_thread(record.read, self._path))
+        left = []
         if progress:
             mark = f"PBS_NODEFILE={planning.node_file(self.job, self.context.home)}"
-            await asyncio.to_thread(processes.kill_survivors, mark, progress)
+            patience = self.context.config.kill_timeout
+            left = await asyncio.to_thread(processes.kill_survivors, mark, progress, patience)
             await asyncio.to_thread(leftovers.remove, self.stored.allotment)
         outcome = self._outcome(progress, failure)
+        if left:
+            outcome["unkillable"] = left
         with suppress(OSError):
             record.append(self._path, outcome)
         self.supervisor_link.progress = progress | outcome

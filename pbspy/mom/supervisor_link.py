@@ -201,7 +201,8 @@ class SupervisorLink:
             self._cleared_away = True
             self.name = ""  # it is free for another run
             self._pool.release(self._supervisor)
-            if self.software != THIS_SOFTWARE:
+            # One that still has children could not tell when its next run is over.
+            if self.software != THIS_SOFTWARE or "unkillable" in self.progress:
                 self._supervisor.close()
         self._part()
 

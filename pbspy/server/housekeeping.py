@@ -9,7 +9,7 @@ from pbspy.server.core.jobs import alter, route
 from pbspy.server.core.jobs.fanouts import working
 from pbspy.server.core.reservations import periods
 from pbspy.server.core.runs import progress, reconcile, setbacks
-from pbspy.server.core.site import conditions
+from pbspy.server.core.site import conditions, reboots
 from pbspy.server.health.faults import name_of
 from pbspy.server.site import Site
 
@@ -27,6 +27,7 @@ TIMED_RULES = (
     reconcile.hear_again,
     progress.go_on_stopping,
     setbacks.review,
+    reboots.review,
     conditions.catch_up,
 )
 

@@ -18,6 +18,8 @@ COMMANDS = {
     "nodes": ("pbspy.tool.admin.nodes.listing", "list nodes, with who is draining which and why"),
     "drain": ("pbspy.tool.admin.nodes.drain", "let nodes run empty"),
     "resume": ("pbspy.tool.admin.nodes.resume", "put drained nodes back into service"),
+    "reboot": ("pbspy.tool.admin.nodes.reboot", "drain nodes, reboot them, check them and resume them"),
+    "pam": ("pbspy.tool.admin.pam", "for pam_exec: admit only users who have a job on this node, into it"),
     "init": ("pbspy.tool.setup.init", "prepare the server's host of a cluster of many hosts"),
     "invite": ("pbspy.tool.setup.invite", "make a short-lived token with which hosts can join"),
     "join": ("pbspy.tool.setup.join", "make this host a node or the standby, with a token"),

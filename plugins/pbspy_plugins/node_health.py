@@ -22,7 +22,8 @@ class Plugin(Settings, frozen=True):
         fault = next(self._faults(event.local_node), None)
         for node in event.site.nodes(mom=event.local_node):
             ours = (node.comment or "").startswith(MARK)
-            if node.offline and not ours:
+            # The server brings back a node that it took offline, as for a reboot, unless this takes it over.
+            if node.offline and not ours and node.fault is None:
                 continue  # an administrator's decision, and comment, stand
             if fault and not (node.offline and node.comment == MARK + fault):
                 event.set_node(node.name, "state", "offline")

@@ -181,6 +181,13 @@ def test_the_health_check_brings_back_only_what_it_took_offline(pbs_hook):
     assert changes("new disk", 'mounts = ["/"]') == changes("new disk", 'mounts = ["/no/such"]') == {}
 
 
+def test_the_health_check_keeps_a_sick_node_from_returning_after_a_reboot(pbs_hook):
+    node = replace(NODE, offline=True, comment="reboot", fault="reboot")
+    assert pbs_hook("node_health", config='mounts = ["/"]', nodes=[node]).nodes == {}
+    changes = pbs_hook("node_health", config='mounts = ["/no/such"]', nodes=[node]).nodes
+    assert changes["node1"]["state"] == "offline"
+
+
 @pytest.fixture
 def power(pbs_hook, tmp_path):
     """One period. Returns each changed node's comment, and the commands run."""

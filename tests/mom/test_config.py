@@ -30,7 +30,8 @@ def test_a_config_means_the_same_however_it_was_saved(tmp_path, text):
     ("line", "words"),
     [
         (b"$kbd_idle 1800", "$kbd_idle is ignored: pbspy does not support it"),
-        (b"$restrict_user on", "$restrict_user is ignored"),
+        (b"$alien_kill on", "$alien_kill is ignored"),
+        (b"$reboot_command reboot", "$reboot_command is ignored"),
         (b"$enforce cpuburst", "cpuburst"),
         (b"$wallmult 1.5", "does not scale"),
         (b"memreserved 16", "memreserved is ignored"),

@@ -89,14 +89,12 @@ def problems(cluster):
 
 
 def test_a_guard_is_honoured_or_is_a_problem(cluster):
-    reconfigure(cluster, "$max_load 0\n$restrict_user true\n$clienthost head\n$reject_root_scripts on\n")
+    reconfigure(cluster, "$max_load 0\n$alien_kill true\n$clienthost head\n$reject_root_scripts on\n")
     until(lambda: state(cluster, "node1") == "busy")
     (cluster.work / "hook.py").write_text("open('/absent/mark', 'w')\n")
     cluster.qmgr("create hook h event=execjob_begin", "import hook h application/x-python default hook.py")
     found = until(lambda: "the hook h is new or changed" in (text := problems(cluster)) and text)
-    assert (
-        "on node1: " in found and "line 2: $restrict_user is ignored" in found and "clienthost" not in found
-    )
+    assert "on node1: " in found and "line 2: $alien_kill is ignored" in found and "clienthost" not in found
     cluster.qmgr("delete hook h")
     job = cluster.submit("", "--", "/bin/true")
     until(lambda: "Not Running" in cluster.job(job).get("comment", ""))

@@ -5,7 +5,7 @@ from typing import get_args
 import msgspec
 import pytest
 
-from pbspy.ifl.calls import admin, insight, submission, web, why
+from pbspy.ifl.calls import admin, insight, reboots, submission, web, why
 from pbspy.ifl.calls.named import NamedCall
 from pbspy.server.requests.calls import SERVED
 from pbspy.server.requests.serving import JsonPayload
@@ -17,7 +17,7 @@ WITH_JSON = sorted(name for name, served in CALLS.items() if isinstance(served.r
 def test_the_server_serves_exactly_the_calls_that_clients_know():
     known = [
         each
-        for module in (admin, insight, submission, web, why)
+        for module in (admin, insight, reboots, submission, web, why)
         for each in vars(module).values()
         if isinstance(each, NamedCall)
     ]

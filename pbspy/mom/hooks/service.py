@@ -106,6 +106,12 @@ class NodeHooks:
         self._runner.reload()
         self._startup = asyncio.ensure_future(self._on_host("exechost_startup"))
 
+    async def examine(self) -> None:
+        """Have the hooks that look at the host say what they think of it now."""
+        if self._startup:
+            await asyncio.shield(self._startup)
+        await self._on_host("exechost_periodic")
+
     def answer(self, found: Found) -> None:
         self._reads.settle(found.ticket, found)
 

@@ -61,6 +61,12 @@ class AttachProcess(TaskQuestion[int], word="attach"):
     pid: int
 
 
+class AdoptLogin(TaskQuestion[bool], word="login"):
+    """Only the MOM asks this, for `pbspy pam`: the process is root's, and is about to start a shell."""
+
+    pid: int
+
+
 class OwnersUid(TaskQuestion[int], word="uid"):
     pass
 
@@ -114,7 +120,7 @@ _PassedOn = (
     | RelayOutput
 )
 ForMom = _PassedOn | SpawnTask | AwaitTaskEnd
-ForSupervisor = _PassedOn | FindSpawned | TaskEnvironment | StartTask
+ForSupervisor = _PassedOn | FindSpawned | TaskEnvironment | StartTask | AdoptLogin
 
 _FOR_MOM = {kind.word: kind for kind in get_args(ForMom)}
 _FOR_SUPERVISOR = {kind.word: kind for kind in get_args(ForSupervisor)}

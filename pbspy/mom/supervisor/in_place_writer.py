@@ -28,6 +28,10 @@ class InPlaceWriter:
     def busy(self) -> bool:
         return self._tree.writer_pid is not None
 
+    @property
+    def is_stuck(self) -> bool:
+        return self.busy and time.monotonic() - self._began > _PATIENCE
+
     def write(self, owner: JobOwner, descriptor: int, data: bytes) -> None:
         if len(self._waiting) < _MAX_WAITING:
             self._waiting.append((owner, descriptor, data))
@@ -54,7 +58,7 @@ class InPlaceWriter:
 
     def give_up_if_stuck(self) -> None:
         self.go_on()
-        if self._tree.writer_pid is not None and time.monotonic() - self._began > _PATIENCE:
+        if self._tree.writer_pid is not None and self.is_stuck:
             self._waiting.clear()
             os.kill(self._tree.writer_pid, signal.SIGKILL)
 

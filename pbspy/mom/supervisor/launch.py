@@ -104,8 +104,10 @@ def _be_born(
         for number, descriptor in enumerate(setup.streams):
             os.dup2(descriptor, number)
         # This ends the supervisor's wait. It comes first because the owner can stop a process of hers.
-        processes.close_descriptors(except_for=(0, 1, 2))
+        processes.close_descriptors(except_for=(0, 1, 2, *setup.streams))
         complaints = 2
+        # Closing flushes a file that is written in place, and its file system may hang.
+        processes.close_descriptors(except_for=(0, 1, 2))
         _execute(plan, command, owner, setup)
     except BaseException as error:
         reason = getattr(error, "strerror", None) or repr(error)

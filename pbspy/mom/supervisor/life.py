@@ -3,14 +3,23 @@
 import errno
 import os
 import signal
-import time
 import traceback
 from contextlib import suppress
 
-from pbspy.mom.supervisor import launch, output, processes, workspace
+from pbspy.mom.supervisor import launch, output, processes, shutdown, workspace
 from pbspy.mom.supervisor.account import CannotStart, JobOwner, NodeFault
 from pbspy.mom.supervisor.mailbox import Mailbox
-from pbspy.mom.supervisor.plan import NODE_LOST, RETRY, SCRIPT_TASK, SIGNALLED, ExecCommand, Progress, RunPlan
+from pbspy.mom.supervisor.plan import (
+    KILL_TIMEOUT,
+    NODE_LOST,
+    RETRY,
+    SCRIPT_TASK,
+    SIGNALLED,
+    ExecCommand,
+    Progress,
+    RunPlan,
+    Survivor,
+)
 from pbspy.mom.supervisor.side_programs import SidePrograms
 from pbspy.mom.supervisor.staging import Delivery
 from pbspy.mom.supervisor.watch import Forgotten, RunWatch
@@ -25,6 +34,7 @@ class RunLife:
         self._plan = plan
         self._tasks = self._watch.tasks
         self._progress = self._watch.progress
+        self._kill_timeout = plan.get("kill_timeout", KILL_TIMEOUT)
 
     def live(self) -> None:
         """Carry on from wherever the run's record says that it is, and return once it is forgotten."""
@@ -159,6 +169,7 @@ class RunLife:
             return tasks.terminal is not None and tasks.terminal.hung_up
 
         watch.until(lambda: watch.stopping or tasks.statuses.get(SCRIPT_TASK) is not None or hung_up())
+        was_stopped = watch.stopping
         if tasks.statuses.get(SCRIPT_TASK) is None:
             watch.stopping = True
             tasks.sample()
@@ -170,15 +181,29 @@ class RunLife:
             watch.until(lambda: not tasks.any_left(), self._plan["kill_delay"])
         elif tasks.cgroup and tasks.cgroup.out_of_memory:
             watch.enforce(only="mem")
+        # systemd stops the MOM before the jobs, so only a job that ends without one pays for the question.
+        if not (watch.has_mom or watch.verdict or was_stopped) and shutdown.is_under_way():
+            watch.verdict = Progress(status=NODE_LOST, note="the node was shut down")
         self._kill_all()
         tasks.meter.set_running(False)
         watch.active = False
         watch.tell_of_tasks()
 
     def _kill_all(self) -> None:
-        while self._tasks.any_left():
-            self._tasks.kill()
-            self._watch.pause(processes.KILL_PAUSE)
+        tasks = self._tasks
+        known = self._progress.get("unkillable", [])
+        self._give_up_on(
+            processes.kill_until_gone(
+                tasks.any_left, tasks.kill, self._watch.pause, self._kill_timeout, known
+            )
+        )
+
+    def _give_up_on(self, left: list[Survivor]) -> None:
+        """The MOM takes the node offline for as long as they live."""
+        if left:
+            note = self._progress.get("note") or "some of its processes could not be killed"
+            self._watch.note(Progress(unkillable=left, note=note))
+            self._watch.tell()
 
     def _take_over(self) -> None:
         """The run's first supervisor is gone, and with it any knowledge of how the script ended."""
@@ -187,10 +212,11 @@ class RunLife:
         progress = self._progress
         rebooted = progress["boot"] != processes.boot_id()
         if not rebooted:
-            while self._tasks.cgroup and self._tasks.cgroup.pids():
+            if self._tasks.cgroup:
                 self._tasks.cgroup.kill()
-                time.sleep(processes.KILL_PAUSE)
-            processes.kill_survivors(f"PBS_JOBCOOKIE={plan['cookie']}", progress)
+            mark = f"PBS_JOBCOOKIE={plan['cookie']}"
+            self._give_up_on(processes.kill_survivors(mark, progress, self._kill_timeout))
+            self._kill_all()  # whatever else is in its cgroup
         # Otherwise nothing is the owner's yet, and the name service may be what held the last supervisor.
         if progress.get("prepared") or os.path.lexists(plan["tmpdir"]):
             with suppress(CannotStart):

@@ -14,9 +14,11 @@ CANNOT_EXECUTE = 254
 SIGNALLED = 256
 
 SCRIPT_TASK = 1
+KILL_TIMEOUT = 60
 UNLIMITED = -1
 
 Device = tuple[int, int]  # a character device's major and minor number
+Survivor = tuple[int, int, str]  # of SIGKILL: its pid, when it started, and its name
 
 
 class ExecCommand(TypedDict):
@@ -105,6 +107,7 @@ class RunPlan(TypedDict):
     epilogue: list[str]
     script_timeout: int
     copy_timeout: NotRequired[int]
+    kill_timeout: NotRequired[int]
     suspend_signal: NotRequired[int]
     resume_signal: NotRequired[int]
     caller: InteractiveCaller | None
@@ -144,6 +147,7 @@ class Progress(TypedDict, total=False):
     fault: str  # see `model.run.Fault`
     crash: str  # the exception that ended a supervisor
     stagein_failed: bool
+    unkillable: list[Survivor]
     epilogue_begun: bool
     exited: bool
     deliveries: int

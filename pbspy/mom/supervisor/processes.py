@@ -1,21 +1,27 @@
-"""Finding and signalling processes through /proc."""
+"""Finding and signalling processes through /proc.
+
+Some of its files make their reader wait for as long as a hung file system holds the process that they are
+about. A supervisor that waits enforces no limit, so it reads those only of a process that is not held.
+"""
 
 import os
 import signal
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 from pbspy import linux
-from pbspy.mom.supervisor.plan import Progress
+from pbspy.mom.supervisor.plan import Progress, Survivor
 
 _TICKS = os.sysconf("SC_CLK_TCK")
 _PF_FORKNOEXEC = 0x40
 
 KILL_PAUSE = 0.05
+_LONGEST_KILL_PAUSE = 1.0
+_UNKNOWN_START = -1
 
 
 class ProcessStat(NamedTuple):
@@ -56,7 +62,25 @@ def boot_id() -> str:
         return file.read().decode().strip()
 
 
+def _is_held(status: bytes) -> bool:
+    return b"\nState:\tD" in status
+
+
+def _has_held_thread(pid: int) -> bool:
+    """That thread may have locked the memory map, and with it `smaps` and `environ`."""
+    try:
+        threads = os.listdir(f"/proc/{pid}/task")
+    except OSError:
+        return False
+    return any(_is_held(_read(pid, f"task/{thread}/status")) for thread in threads)
+
+
 def look_up(pid: int) -> ProcessStat | None:
+    status = _read(pid, "status")
+    if _is_held(status) and _after(b"VmExe", status) == 0:
+        # Between two programs it closes its files, and `stat` is locked meanwhile.
+        parent, session = _after(b"PPid", status) or 0, _after(b"NSsid", status) or 0
+        return ProcessStat(pid, _UNKNOWN_START, parent, session, False, 0, 0, True)
     fields = _read(pid, "stat").rpartition(b")")[2].split()
     if not fields:
         return None
@@ -66,6 +90,29 @@ def look_up(pid: int) -> ProcessStat | None:
     parent, session, started, vmem = (int(fields[n]) for n in (1, 3, 19, 20))
     executed = not int(fields[6]) & _PF_FORKNOEXEC
     return ProcessStat(pid, started, parent, session, dead, cpu, vmem, executed)
+
+
+def everyone() -> list[ProcessStat]:
+    return [process for name in os.listdir("/proc") if name.isdecimal() and (process := look_up(int(name)))]
+
+
+def living(pids: Iterable[int]) -> list[ProcessStat]:
+    return [process for pid in sorted(pids) if (process := look_up(pid)) and not process.dead]
+
+
+def _is_same(process: ProcessStat | None, started: int) -> bool:
+    return process is not None and (
+        process.started == started or _UNKNOWN_START in (process.started, started)
+    )
+
+
+def is_alive(pid: int, started: int) -> bool:
+    return any(_is_same(process, started) for process in living([pid]))
+
+
+def name_of(pid: int) -> str:
+    """Its owner has chosen it, so only what is plain is kept."""
+    return "".join(chr(byte) if 32 <= byte < 127 else "?" for byte in _read(pid, "comm").rstrip(b"\n"))
 
 
 def figure(pid: int, name: str, label: bytes) -> int | None:
@@ -89,6 +136,8 @@ def proportional_memory(pid: int) -> tuple[int, int] | None:
 
     Linux 4.18 cannot tell the second, and gives 0.
     """
+    if _has_held_thread(pid):
+        return 0, 0  # it counts in a later sample
     totals = _read(pid, "smaps_rollup")
     if (anonymous := _after(b"Pss_Anon", totals)) is not None:
         return anonymous << 10, (_after(b"Pss_Shmem", totals) or 0) << 10
@@ -99,12 +148,7 @@ def proportional_memory(pid: int) -> tuple[int, int] | None:
 
 def send(process: ProcessStat, number: int) -> None:
     """Signal this very process, and never a later one that has its pid."""
-
-    def is_the_one() -> bool:
-        now = look_up(process.pid)
-        return now is not None and now.started == process.started
-
-    linux.send_signal(process.pid, number, is_the_one)
+    linux.send_signal(process.pid, number, lambda: _is_same(look_up(process.pid), process.started))
 
 
 def close_descriptors(except_for: Collection[int]) -> None:
@@ -151,7 +195,8 @@ class ProcessTree:
         seen = [process for pid in unknown if (process := look_up(pid))]
         me = os.getpid()
         inside = descendants((p for p in seen if p.parent == me and p.pid != self.writer_pid), seen)
-        outside = descendants((p for p in seen if (p.pid, p.started) in self.attached), seen)
+        starts = dict(self.attached)
+        outside = descendants((p for p in seen if p.pid in starts and _is_same(p, starts[p.pid])), seen)
         self.attached = {(p.pid, p.started) for p in outside}
         members = {process.pid: process for process in inside + outside}
         self._remember_strangers([p for p in seen if p.pid not in members], listed)
@@ -178,23 +223,47 @@ class ProcessTree:
                 stopped.add(process.pid)
 
 
-def kill_survivors(variable: str, progress: Progress) -> None:
+def kill_until_gone(
+    any_left: Callable[[], object],
+    kill: Callable[[], list[ProcessStat]],
+    pause: Callable[[float], object],
+    patience: float,
+    given_up: Iterable[Survivor],
+) -> list[Survivor]:
+    """Returns those that outlast `patience`. `kill` gives those that it found alive."""
+    began = time.monotonic()
+    hopeless = {pid for pid, _, _ in given_up}
+    while any_left():
+        left = kill()
+        waited = time.monotonic() - began
+        if left and (waited > patience or all(process.pid in hopeless for process in left)):
+            return [(process.pid, process.started, name_of(process.pid)) for process in left]
+        pause(min(max(KILL_PAUSE, waited / 10), _LONGEST_KILL_PAUSE))
+    return []
+
+
+def kill_survivors(variable: str, progress: Progress, patience: float) -> list[Survivor]:
     """End what is left of a run whose supervisor died. Its processes have `variable`, as NAME=value."""
     leader = None
     if "session_started" in progress and progress.get("boot") == boot_id():
         leader = progress["session"], progress["session_started"]
-    while left := _survivors(os.fsencode(variable), leader):
+    find = partial(_survivors, os.fsencode(variable), leader)
+
+    def kill() -> list[ProcessStat]:
+        left = find()
         for process in left:
             send(process, signal.SIGKILL)
-        time.sleep(KILL_PAUSE)
+        return left
+
+    return kill_until_gone(find, kill, time.sleep, patience, progress.get("unkillable", []))
 
 
 def _survivors(mark: bytes, leader: tuple[int, int] | None) -> list[ProcessStat]:
     """The leader and whatever has the mark, with their sessions and children."""
-    everyone = [p for name in os.listdir("/proc") if name.isdecimal() and (p := look_up(int(name)))]
-    sessions = {
-        p.session
-        for p in everyone
-        if (p.pid, p.started) == leader or mark in _read(p.pid, "environ").split(b"\0")
-    }
-    return [p for p in descendants((p for p in everyone if p.session in sessions), everyone) if not p.dead]
+    seen = everyone()
+    sessions = {p.session for p in seen if (p.pid, p.started) == leader or _has_variable(p.pid, mark)}
+    return [p for p in descendants((p for p in seen if p.session in sessions), seen) if not p.dead]
+
+
+def _has_variable(pid: int, mark: bytes) -> bool:
+    return not _has_held_thread(pid) and mark in _read(pid, "environ").split(b"\0")

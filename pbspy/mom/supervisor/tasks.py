@@ -175,13 +175,31 @@ class Tasks:
             return True
         return bool(self.tree.attached) and any(not p.dead for p in self.sample())
 
-    def kill(self) -> None:
+    def kill(self) -> list[processes.ProcessStat]:
+        """Returns those that were alive."""
         members = self.sample()
         if self.cgroup:
             self.cgroup.kill()
         for process in members:
             processes.send(process, signal.SIGKILL)
         self.in_place_writer.give_up_if_stuck()
+        pids = {process.pid for process in members} | (self.cgroup.pids() if self.cgroup else set())
+        if self.tree.writer_pid is not None and self.in_place_writer.is_stuck:
+            pids.add(self.tree.writer_pid)
+        return processes.living(pids)
+
+    def adopt_login(self, pid: int) -> bool:
+        """Unlike `attach`, it fails if the kernel will not move the process."""
+        process = processes.look_up(pid)
+        if not process or pid in (1, os.getpid()):
+            return False
+        if self.cgroup:
+            try:
+                self.cgroup.adopt(pid)
+            except OSError:
+                return False
+        self.tree.attach(process)
+        return True
 
     def _ended(self, task: int, status: int) -> None:
         self.statuses[task] = status

@@ -42,6 +42,10 @@ class RunWatch:
         self._unwritten: Progress = {}
         self._next_sample = self._next_save = time.monotonic() + SAVE_INTERVAL
 
+    @property
+    def has_mom(self) -> bool:
+        return self._mailbox.connected
+
     def note(self, facts: Progress) -> None:
         """They are written at the next `write` or `tell`."""
         self.progress |= facts
@@ -257,6 +261,9 @@ class RunWatch:
             case asking.AttachProcess():
                 self._next_sample = time.monotonic()
                 return tasks.attach(question.pid, self.owner)
+            case asking.AdoptLogin():
+                self._next_sample = time.monotonic()
+                return tasks.adopt_login(question.pid)
             case asking.OwnersUid():
                 return self.owner.uid
             case _:

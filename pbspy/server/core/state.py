@@ -117,6 +117,7 @@ class State:
         self.nodes_of_target: dict[str, Ids] = {}  # those that have an indirect resource
         self.jobs_of_mom: dict[str, Ids] = {}
         self.troubled_moms: Ids = {}  # those that have setbacks
+        self.rebooting_moms: Ids = {}  # those whose `reboot` is not done
         self.subjobs: dict[int, Ids] = {}  # those with a record, by the array's number
         self.waits = Waits()
         self.fanout_index = FanoutIndex()
@@ -180,6 +181,10 @@ class State:
             self.troubled_moms.pop(key, None)
             if new and new.setbacks:
                 self.troubled_moms[key] = None
+            if new and new.reboot and new.reboot.stage != "done":
+                self.rebooting_moms[key] = None
+            else:
+                self.rebooting_moms.pop(key, None)
         elif kind == "numbers":
             self.numbers = new or Numbers()
         elif kind == "scheduler":

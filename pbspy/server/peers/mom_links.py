@@ -21,6 +21,8 @@ from pbspy.model.orders import (
     Hello,
     Loaded,
     Order,
+    Reboot,
+    Rebooted,
     Reconfigured,
     Report,
     ScriptPart,
@@ -32,7 +34,7 @@ from pbspy.model.record import replace
 from pbspy.model.software import Capability
 from pbspy.server.core.indexes.placements import without_original
 from pbspy.server.core.runs import reconcile, setbacks
-from pbspy.server.core.site import members, vnodes
+from pbspy.server.core.site import members, reboots, vnodes
 from pbspy.server.core.txn import Txn
 from pbspy.server.hooking.service import Hooking
 from pbspy.server.peers.excerpts import Excerpts
@@ -85,6 +87,8 @@ class Link:
 
     def send(self, order: Order) -> None:
         if isinstance(order, Check) and not self.channel.software.can(Capability.TRIAL_STARTS):
+            return
+        if isinstance(order, Reboot) and not self.channel.software.can(Capability.REBOOTS):
             return
         if isinstance(order, Start | Amend):
             order = replace(order, job=without_original(order.job))
@@ -183,6 +187,8 @@ class MomLinks:
                 self.excerpts.receive(mom, message)
             case Checked():
                 self._site.apply(setbacks.on_checked, mom, message)
+            case Rebooted():
+                self._site.apply(reboots.on_rebooted, mom, message)
             case Loaded():
                 self._site.apply(vnodes.set_busy, mom, message.busy)
             case Reconfigured():

@@ -11,7 +11,7 @@ from pbspy.model.decisions import Question, QuestionKind
 from pbspy.model.indices import IndexSet
 from pbspy.server.core.lookup import find_job
 from pbspy.server.notify.endings import Outcome
-from pbspy.server.requests import health, insight, members, quarantine, reservations, upgrade, web
+from pbspy.server.requests import health, insight, members, quarantine, reboots, reservations, upgrade, web
 from pbspy.server.requests.serving import JsonPayload, no_payload, served, verbatim
 from pbspy.server.session import Session
 from pbspy.server.status import listing
@@ -111,6 +111,7 @@ SERVED = (
     *insight.SERVED,
     *members.SERVED,
     *quarantine.SERVED,
+    *reboots.SERVED,
     *upgrade.SERVED,
     *web.SERVED,
 )

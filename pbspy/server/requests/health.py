@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from pbspy.ifl.calls.admin import HealthAnswer
 from pbspy.model.software import RELEASE
 from pbspy.server.core.runs import setbacks
-from pbspy.server.core.site import vnodes
+from pbspy.server.core.site import reboots, vnodes
 from pbspy.server.pace import Pace
 from pbspy.server.peers import silent_moms
 from pbspy.server.requests import quarantine, upgrade
@@ -43,7 +43,7 @@ async def health(session: Session, _: None) -> HealthAnswer:
     links = session.services.moms.links
     scheduler_problems = list(session.services.scheduler.problems)
     server_problems = [line for source in SERVER_PROBLEMS for line in source(session)]
-    node_problems = [*setbacks.problems(state), *silent, *vnodes.problems(state)]
+    node_problems = [*setbacks.problems(state), *silent, *vnodes.problems(state), *reboots.problems(state)]
     return {
         "scheduler": session.services.scheduler.connected,
         "scheduler_works": session.services.scheduler.works,

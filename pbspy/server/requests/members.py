@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 async def invite(session: Session, asked: admin.InvitationWish) -> str:
     members.check_invitation(session.state, session.caller, asked["names"], asked["seconds"])
-    async for names in _portions(session, asked["names"]):
+    async for names in portions(session, asked["names"]):
         session.apply(members.invite, asked["role"], names, asked["digest"], asked["seconds"])
     log.info("%s invited %s for %d s", session.caller, ", ".join(asked["names"]), asked["seconds"])
     return ""
@@ -25,13 +25,13 @@ async def invite(session: Session, asked: admin.InvitationWish) -> str:
 async def revoke(session: Session, names: list[str]) -> list[str]:
     members.check_revocation(session.state, session.caller, names)
     jobs: list[str] = []
-    async for portion in _portions(session, names):
+    async for portion in portions(session, names):
         jobs += session.apply(members.revoke, portion)
     log.info("%s revoked the certificates of %s", session.caller, ", ".join(names))
     return list(dict.fromkeys(jobs))
 
 
-async def _portions(session: Session, names: list[str]) -> AsyncIterator[list[str]]:
+async def portions(session: Session, names: list[str]) -> AsyncIterator[list[str]]:
     for at in range(0, len(names), PORTION):
         if at:
             await session.site.committer.keep_pace()

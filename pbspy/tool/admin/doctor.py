@@ -6,6 +6,7 @@ import socket
 import time
 from collections.abc import Iterator
 from contextlib import closing
+from itertools import chain
 from pathlib import Path
 
 from pbspy.ifl import Outage, PbsError, connect, munge
@@ -16,7 +17,7 @@ from pbspy.link.network import has_many_hosts, server_hosts
 from pbspy.link.tls import MOM, SERVER, trust_folder
 from pbspy.server import store
 from pbspy.server.store.schema import stored_format
-from pbspy.tool.admin import doctor_trust
+from pbspy.tool.admin import doctor_logins, doctor_trust
 from pbspy.tool.failure import SubcommandFailure
 from pbspy.tool.host.daemons import Daemon
 from pbspy.tool.host.home import Home
@@ -145,6 +146,8 @@ class Examination:
             yield "munge", self.munge()
         if self.is_server:
             yield "database", self.database()
+        if self.is_node and doctor_logins.is_on(stack := doctor_logins.read_stack(Path("/"), "sshd")):
+            yield "logins", chain(doctor_logins.problems(Path("/"), stack), doctor_logins.sshd_problems())
         yield "server", self.server()
         if self.is_site:
             yield "names", self.names()

@@ -36,7 +36,7 @@ def note_failure(txn: Txn, name: str, job: Job, fault: Fault, cause: str) -> Non
     old = mom.setbacks.get(job.user)
     if old and old.barring:
         return  # one of several that were sent together
-    setback = Setback(cause=_one_line(cause) or "a hook refused the job", since=txn.now)
+    setback = Setback(cause=one_line(cause) or "a hook refused the job", since=txn.now)
     if fault == "hook":
         # A site's own decision is tried again at once, as in PBS, but on another MOM if one has room.
         if len(state.moms) > 1:
@@ -77,7 +77,7 @@ def on_checked(txn: Txn, name: str, checked: Checked) -> None:
     if not checked.node_problem:
         setbacks.pop("", None)
     elif "" not in setbacks:
-        setbacks[""] = Setback(cause=_one_line(checked.node_problem), since=txn.now, check_at=txn.now + 1)
+        setbacks[""] = Setback(cause=one_line(checked.node_problem), since=txn.now, check_at=txn.now + 1)
     if (setback := setbacks.get(checked.user)) and checked.user and not checked.problem:
         setbacks[checked.user] = _aged(txn, replace(setback, check_at=None))
     _store(txn, mom, setbacks)
@@ -170,5 +170,5 @@ def _store(txn: Txn, old: Mom, setbacks: dict[str, Setback]) -> None:
         conditions.pass_on(txn, mom.name)
 
 
-def _one_line(text: str) -> str:
+def one_line(text: str) -> str:
     return "".join(filter(str.isprintable, " ".join(text[:MAX_CAUSE].split())))

@@ -1,5 +1,5 @@
 """A node shows the condition of its MOM: down while that is away, busy under load, and offline while it
-cannot start jobs.
+cannot start jobs or is being rebooted.
 
 One MOM may have thousands of nodes, so they follow in portions.
 """
@@ -29,6 +29,17 @@ def unfitness(mom: Mom) -> str | None:
     if len(proven) >= PROVEN_WITNESSES or len(witnesses) >= SUSPECTED_WITNESSES:
         return witnesses[0].cause
     return None
+
+
+def offline_reason(mom: Mom) -> str | None:
+    """What the server adds to the comments of its nodes, if they should be offline."""
+    reboot = mom.reboot
+    if reboot and reboot.stage == "failed":
+        return f"reboot failed: {reboot.problem}"
+    if reboot and reboot.stage in ("draining", "rebooting"):
+        return f"reboot asked for by {reboot.by}"
+    cause = unfitness(mom)
+    return None if cause is None else f"cannot start jobs: {cause}"
 
 
 def pass_on(txn: Txn, mom: str) -> None:
@@ -63,9 +74,11 @@ def align(txn: Txn, name: str) -> None:
         down = old.mom in state.absent_since
         node = replace(old, down=down, busy=mom is not None and mom.busy and not down)
         if not state.quarantine_of("node", name):
-            node = _with_fault(txn, node, unfitness(mom) if mom else None)
+            node = _with_fault(txn, node, offline_reason(mom) if mom else None)
         if (node.down, node.offline, node.busy) != (old.down, old.offline, old.busy):
             txn.put(replace(node, state_changed=txn.now))
+        elif node.fault != old.fault:
+            txn.put(node)
 
 
 def without_fault(node: Node) -> Node:
@@ -90,16 +103,13 @@ def with_offline_recorded(txn: Txn, node: Node, by: str) -> Node:
     return replace(node, offline_by=by, offline_since=txn.now)
 
 
-def _with_fault(txn: Txn, node: Node, cause: str | None) -> Node:
+def _with_fault(txn: Txn, node: Node, fault: str | None) -> Node:
     """A node that somebody else took offline is left alone."""
-    if cause is not None and not node.offline:
-        fault = f"cannot start jobs: {cause}"
-        comment = f"{node.comment}; {fault}" if node.comment else fault
-        node = replace(node, offline=True, fault=fault, comment=comment)
-    elif cause is None and node.fault is not None:
-        node = replace(without_fault(node), offline=False)
-    else:
+    if fault == node.fault or (node.offline and node.fault is None):
         return node
+    node = replace(without_fault(node), offline=fault is not None)
+    if fault is not None:
+        node = replace(node, fault=fault, comment=f"{node.comment}; {fault}" if node.comment else fault)
     return with_offline_recorded(txn, node, str(the_server(txn.state)))
 
 

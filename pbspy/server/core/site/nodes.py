@@ -14,7 +14,7 @@ from pbspy.model.values import parse_words
 from pbspy.server.core.access import Caller, require
 from pbspy.server.core.jobs import admit
 from pbspy.server.core.runs import setbacks
-from pbspy.server.core.site import conditions, indirect
+from pbspy.server.core.site import conditions, indirect, reboots
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Txn
 
@@ -74,6 +74,7 @@ def set_nodes(
         txn.put(node)
         if old.offline and not node.offline:
             setbacks.forgive(txn, node.mom)
+            reboots.on_resumed(txn, node.name)
             _keep_offline_if_unfit(txn, node)
 
 

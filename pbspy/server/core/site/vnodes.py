@@ -19,7 +19,7 @@ from pbspy.model.resources import by_name
 from pbspy.model.values import Resources, Size, amount
 from pbspy.server.core import quarantine
 from pbspy.server.core.access import the_server
-from pbspy.server.core.site import ceilings, conditions, indirect, nodes
+from pbspy.server.core.site import ceilings, conditions, indirect, nodes, reboots
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Txn
 
@@ -82,6 +82,7 @@ def carry_out(txn: Txn, update: VnodeUpdate) -> bool:
         txn.put(mom)
     if conditions.unfitness(mom) != conditions.unfitness(old):
         conditions.pass_on(txn, mom.name)
+    reboots.on_setup(txn, mom.name, update.setup)
     return True
 
 

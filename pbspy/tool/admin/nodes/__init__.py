@@ -1,4 +1,4 @@
-"""`pbspy nodes`, `drain` and `resume`."""
+"""`pbspy nodes`, `drain`, `resume` and `reboot`."""
 
 import argparse
 from collections.abc import Sequence
