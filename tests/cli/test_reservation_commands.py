@@ -1,6 +1,7 @@
 """What the conformance cases do not cover, on a real cluster."""
 
 import re
+import shlex
 import time
 
 import pytest
@@ -72,11 +73,12 @@ def test_the_log_follows_a_reservation_under_its_id(cluster):
     [
         ("-W reserve_count=5", "reserve_count cannot be set"),
         ("-W reserve_timezone=UTC", "reserve_timezone is for a rule"),
+        ("--hosts ''", "missing host(s)"),
         ("-g wheel --hosts node1", "-u and -g do not go with"),
     ],
 )
 def test_what_would_have_no_effect_is_refused(cluster, options, complaint):
-    done = cluster.run("pbs_rsub", "-R", "now", "-D", 60, *options.split(), env=HINTS, check=False)
+    done = cluster.run("pbs_rsub", "-R", "now", "-D", 60, *shlex.split(options), env=HINTS, check=False)
     assert complaint in done.stderr
     assert (done.returncode, listed(cluster)) == (2, [])
 

@@ -135,7 +135,7 @@ def _hosts(chosen: dict[str, str], operands: list[str]) -> list[str]:
     for letter in "lI":
         if letter in chosen:
             raise UsageError(f"can't use -{letter} with --hosts")
-    if not operands:
+    if not any(operands):
         raise UsageError("missing host(s)")
     try:
         hosts = expand_hosts(",".join(operands))

@@ -132,3 +132,10 @@ def test_a_duration_that_is_already_up_ends_a_reservation_unless_it_has_jobs(sit
     assert refusal(site.ralter, busy, duration=60).code == errors.BAD_TIME
     site.ralter(idle, duration=60)
     assert (site.exists(idle), site.kinds(idle)) == (False, "UYBYF")
+
+
+def test_a_running_reservation_with_jobs_takes_no_start_at_all(site):
+    name = site.reserve(start=0, duration=HOUR)
+    site.qsub(name)
+    for start in 0, 2 * HOUR:
+        assert refusal(site.ralter, name, start=start).code == errors.RESERVATION_NOT_EMPTY

@@ -133,6 +133,8 @@ def _window(txn: Txn, old: Reservation, asked: Terms) -> tuple[int, int]:
     start = asked.start
     end = asked.end
     duration = submit.duration_of(asked)
+    if start is not None:  # PBS refuses even the start that it has, before it looks at the times.
+        confirm.require_movable(txn.state, old)
     if start is None and (end is None or duration is None):
         start = was.start
     if end is None and duration is None:
