@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from benchmarks.differential.commands import Command
-from benchmarks.differential.systems import Outcome, State, System
+from benchmarks.differential.launch import Outcome
+from benchmarks.differential.systems import State, System
 
 ABSENT = "(absent)"
 # OpenPBS gives these to every job. They are reported once, or no sequence would get past its first qsub.

@@ -2,13 +2,13 @@
 
 import pwd
 import re
-import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
-from typing import NamedTuple
 
 from benchmarks.differential.commands import Command
+from benchmarks.differential.launch import Launch, Outcome, executed, forked
 from benchmarks.differential.values import OWN_RESOURCES
 from pbspy.ifl import connect, protocol
 from pbspy.ifl.channel import Outage
@@ -41,12 +41,6 @@ IGNORED = {"pbs_version", "Mom", "Port", "pcpus", "license", "license_count", "l
 DATE = re.compile(r"\w{3} \w{3} [ \d]\d (at )?\d\d:\d\d(:\d\d \d{4})?")
 
 
-class Outcome(NamedTuple):
-    status: int
-    out: str
-    err: str
-
-
 class System:
     def __init__(self, conf_file: str, user: str, folder: Path) -> None:
         self.conf, self.user, self.folder = read_conf(conf_file), pwd.getpwnam(user), folder
@@ -55,6 +49,7 @@ class System:
         self.name = "pbspy" if self.client.is_pbspy else "OpenPBS"
         self.last: Command | None = None
         self.ids: dict[str, str] = {}
+        self.normalised = cache(self.with_labels)
         self.client.manage(protocol.VERB_SET, protocol.OBJECT_SERVER, "", SETTINGS)
         nodes = self.client.status(protocol.STATUS_NODE)
         self.own_nodes = {node.name for node in nodes}
@@ -74,31 +69,22 @@ class System:
     def run(self, command: Command) -> Outcome:
         self.last, known = command, self.words | self.ids
         program, *words = (re.sub(r"\$(\w+)", lambda m: known.get(m[1], "9999998"), w) for w in command.words)
-        who = {"user": self.user.pw_uid, "group": self.user.pw_gid, "extra_groups": []}
-        done = subprocess.run(
-            [f"{self.conf['PBS_EXEC']}/bin/{program}", *words],
-            input="true\n",
-            capture_output=True,
-            text=True,
-            errors="backslashreplace",
-            env=self.env,
-            cwd=self.folder,
-            timeout=60,
-            **({} if command.as_root else who),
-        )
-        if command.label and done.returncode == 0 and done.stdout:
-            self.ids[command.label] = done.stdout.split()[0]
+        argv = [f"{self.conf['PBS_EXEC']}/bin/{program}", *words]
+        launch = Launch(argv, self.env, self.folder, None if command.as_root else self.user)
+        # qsub takes its variables from /proc, where a fork still has those of its parent.
+        done = forked(launch) if self.client.is_pbspy and program != "qsub" else executed(launch)
+        if command.label and done.status == 0 and done.out:
+            self.ids[command.label] = done.out.split()[0]
+            self.normalised.cache_clear()
         # A usage text is each program's own.
-        err = re.sub(r"(?ims)^usage:.*", "usage: ...", done.stderr)
-        out = re.sub(
-            r"(?m) Mom=.*|^set node \S+ (state|resources_available.(host|arch)) .*\n", "", done.stdout
-        )
+        err = re.sub(r"(?ims)^usage:.*", "usage: ...", done.err)
+        out = re.sub(r"(?m) Mom=.*|^set node \S+ (state|resources_available.(host|arch)) .*\n", "", done.out)
         if program == "qmgr":
             # The order of the queues depends on which of them a reset had to make again.
             out = "\n".join(sorted(out.splitlines()))
-        return Outcome(done.returncode, self.normalised(out).strip(), self.normalised(err).strip())
+        return Outcome(done.status, self.normalised(out).strip(), self.normalised(err).strip())
 
-    def normalised(self, text: str) -> str:
+    def with_labels(self, text: str) -> str:
         """With labels for ids, since a refused request may use up a number on one system only."""
         for label, full in self.ids.items():
             number = re.match(r"\w+", full)[0]
@@ -152,7 +138,13 @@ class System:
                 yield key, "(set)" if key in CLOCKS else self.normalised(value)
 
     def reset(self) -> None:
-        for kind, name in self.raw_state():
+        now = self.raw_state()
+        # OpenPBS's server dies of deleting a job that a ring of dependencies holds.
+        for (_, name), attributes in now.items():
+            if "depend" in attributes:
+                with suppress(PbsError):
+                    self.client.release_job(name, "uos")
+        for kind, name in now:
             # An object may have gone with another.
             with suppress(PbsError):
                 if kind == "reservation":
@@ -160,6 +152,7 @@ class System:
                 elif kind == "job":
                     self.client.delete_jobs([name], "forcedeletehist")
         self.ids.clear()
+        self.normalised.cache_clear()
         self.restore_server()
         self.remake_objects()
         self.restore_server()
