@@ -154,7 +154,8 @@ class AttributeTable(Generic[R]):
                 elif op == UNSET:
                     fields[field] = self._default(field)
                 else:
-                    fields[field] = _changed(attribute.kind, old, text, op)
+                    value = _changed(attribute.kind, old, text, op)
+                    fields[field] = self._default(field) if value is None else value
                     self._remember(change, attribute.write, field, fields[field])
             except PbsError as error:
                 subject = f"{attribute.name}.{resource[:100]}" if resource else attribute.name
@@ -300,9 +301,12 @@ def _entries(value: Any) -> int:
 
 
 def _changed(kind: Kind, old: Any, text: str, op: int) -> Any:
+    """None if `-=` leaves nothing of a text."""
     value = _combined(old, kind.parse(text), op)
-    if op in (ADD, REMOVE) and isinstance(value, int | Size):
-        # A sum must be in range too.
+    if op == REMOVE and value == "":
+        return None
+    if op in (ADD, REMOVE) and isinstance(value, int | Size | str):
+        # The result must be a legal value too.
         value = kind.parse(kind.format(value))
     if kind.check and not _shortens(op, value):
         kind.check(value)
@@ -323,7 +327,8 @@ def _changed_text(attribute: Attribute, old: dict[str, str], resource: str, text
     if isinstance(kind, ByResource) or resource or (attribute.refused and not harmless):
         raise PbsError(errors.UNSUPPORTED, f"{attribute.name} is not supported: {attribute.refused}")
     before = kind.parse(old[attribute.name]) if op != SET and old.get(attribute.name) else None
-    return others | {attribute.name: kind.format(_changed(kind, before, text, op))}
+    value = _changed(kind, before, text, op)
+    return others if value is None else others | {attribute.name: kind.format(value)}
 
 
 def _may_be_blank(name: str, catalog: Catalog) -> bool:
@@ -356,7 +361,7 @@ def _changed_entry(
             raise BadValue("the result would be negative")
         if not _shortens(op, value):
             kind.check(resource, value)
-        if value not in ((), {}):
+        if value not in ((), {}, ""):
             entries[resource.name] = value
     return by_name(entries)
 
@@ -372,9 +377,13 @@ def _combined(old: Any, new: Any, op: int) -> Any:
         return tuple(filterfalse(set(new).__contains__, old or ()))
     if isinstance(new, dict):
         return (old or {}) | new if op == ADD else {k: v for k, v in (old or {}).items() if k not in new}
-    if isinstance(new, Size | int | float) and not isinstance(new, bool):
+    if isinstance(new, bool):
+        return bool(old or new) if op == ADD else bool(old and not new)
+    if isinstance(new, str):
+        return (old or "") + new if op == ADD else (old or "").replace(new, "")
+    if isinstance(new, Size | int | float):
         total = plus(old, new, 1 if op == ADD else -1)
         if abs(amount(total)) > LARGEST:
             raise BadValue(f"the sum is too large; the limit is {LARGEST}")
         return total
-    raise BadValue("+= and -= work on numbers, sizes, durations and lists only")
+    raise BadValue("it can only be set, with =")

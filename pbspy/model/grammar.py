@@ -137,7 +137,8 @@ def _words(text: str) -> list[tuple[str, ...]]:
 def _group(name: str, catalog: Catalog) -> str:
     resource = find_resource(catalog, name)
     if not resource.type.startswith("string"):
-        raise BadValue(f"group= needs a string resource, and {name} is of type {resource.type}")
+        hint = f"group= needs a string resource, and {name} is of type {resource.type}"
+        raise PbsError(errors.NOT_A_STRING_RESOURCE, hint=hint)
     return resource.name
 
 

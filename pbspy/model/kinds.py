@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
-from pbspy.ifl.errors import BadValue
+from pbspy.ifl.errors import BadValue, PbsError
 from pbspy.model import values
 from pbspy.model.environment import count_variables
 from pbspy.model.resources import Resource, format_resource
@@ -49,6 +49,18 @@ def integer(least: int = -values.LARGEST, most: int = values.LARGEST) -> Kind:
         return number
 
     return Kind(parse)
+
+
+def refused_as(code: int, kind: Kind) -> Kind:
+    """For the few attributes whose bad values have an error of their own in PBS."""
+
+    def parse(text: str) -> Any:
+        try:
+            return kind.parse(text)
+        except BadValue as error:
+            raise PbsError(code, hint=error.hint) from None
+
+    return Kind(parse, kind.format, kind.longest, kind.check)
 
 
 def text_of(longest: int, parse: Callable[[str], str] = values.parse_text) -> Kind:
@@ -116,7 +128,28 @@ def _parse_limit(text: str, parse: Callable[[str], Value]) -> Limit:
 
 
 def _format_limit(resource: str, limit: Limit) -> str:
-    return ",".join(f"[{entity}={format_resource(resource, value)}]" for entity, value in limit.items())
+    return ",".join(
+        f"[{entity}={format_resource(resource, value)}]" for entity, value in sorted(limit.items())
+    )
+
+
+def _host_rank(host: str) -> list[int]:
+    """Hosts are compared from their ends, so that a pattern comes after all that it matches."""
+    host = host.lstrip("+-")
+    return [*(-ord(letter) for letter in host[:0:-1]), 0, host[:1] == "*", *(-ord(each) for each in host[:1])]
+
+
+def _format_hosts(entries: Collection[str]) -> str:
+    return ",".join(sorted(entries, key=_host_rank))
+
+
+def _user_rank(entry: str) -> tuple[str, list[int]]:
+    name, at, host = entry.lstrip("+-").partition("@")
+    return name + at, _host_rank(host)
+
+
+def format_users(entries: Collection[str]) -> str:
+    return ",".join(sorted(entries, key=_user_rank))
 
 
 def _parse_comment(text: str) -> str:
@@ -157,6 +190,9 @@ COMMENT = text_of(MAX_TEXT, _parse_comment)
 RAW = Kind(_parse_raw, lambda data: data.decode(errors="surrogateescape"), MAX_RAW, _check_raw)
 VARIABLES = Kind(_parse_variables, RAW.format, MAX_RAW, _check_variables)
 WORDS = Kind(values.parse_words, ",".join, MAX_LIST, _check_words)
+# PBS sorts access lists. Here the order decides nothing, so they are only shown that way.
+USER_ACL = Kind(values.parse_words, format_users, MAX_LIST, _check_words)
+HOST_ACL = Kind(values.parse_words, _format_hosts, MAX_LIST, _check_words)
 BOOLEAN = Kind(values.parse_boolean)
 INTEGER = integer()
 COUNT = integer(0)

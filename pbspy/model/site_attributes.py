@@ -1,7 +1,9 @@
 """The attributes of the server, queues, nodes and the scheduler."""
 
+from dataclasses import replace
 from functools import partial
 
+from pbspy.ifl import errors
 from pbspy.model.attributes import Attribute, AttributeTable, Role
 from pbspy.model.job_attributes import MAX_ADDRESS, MAX_PATH
 from pbspy.model.kinds import (
@@ -10,6 +12,7 @@ from pbspy.model.kinds import (
     COUNT,
     DURATION,
     FLOAT,
+    HOST_ACL,
     INTEGER,
     LIMIT,
     POSITIVE,
@@ -20,11 +23,14 @@ from pbspy.model.kinds import (
     SIZE,
     TEXT,
     TIME,
+    USER_ACL,
     WORDS,
+    format_users,
     integer,
     list_of,
     matching,
     one_of,
+    refused_as,
 )
 from pbspy.model.node import Node
 from pbspy.model.site import Queue, Scheduler, Server
@@ -43,7 +49,8 @@ _kerberos = partial(_managers, refused="Kerberos is not available; use MUNGE")
 _obsolete = partial(_operators, inert="PBS itself no longer uses it")
 _ONE_SCHEDULER = "there is one scheduler, for all queues and nodes"
 
-_PEOPLE = list_of(matching(r"[-+]?[^@\s]+@[^@\s]+", "USER@HOST"))
+_PERSON = refused_as(errors.BAD_HOST, matching(r"[-+]?[^@\s]+@[^@\s]+", "USER@HOST"))
+_PEOPLE = replace(list_of(_PERSON), format=format_users)
 _SHARING = one_of(
     *("default_shared", "default_excl", "default_exclhost", "ignore_excl", "force_excl", "force_exclhost")
 )
@@ -82,9 +89,9 @@ QUEUE_ATTRIBUTES = AttributeTable(
     _operators("max_running", COUNT),
     *_QUEUED_LIMITS,
     _operators("acl_host_enable", BOOLEAN),
-    _operators("acl_hosts", WORDS),
+    _operators("acl_hosts", HOST_ACL),
     _operators("acl_user_enable", BOOLEAN),
-    _operators("acl_users", WORDS),
+    _operators("acl_users", USER_ACL),
     _managers("from_route_only", BOOLEAN),
     _operators("resources_max", RESOURCES),
     _operators("resources_min", RESOURCES),
@@ -94,7 +101,7 @@ QUEUE_ATTRIBUTES = AttributeTable(
     _operators("max_array_size", COUNT),
     _operators("comment", COMMENT),
     _operators("acl_group_enable", BOOLEAN),
-    _operators("acl_groups", WORDS),
+    _operators("acl_groups", USER_ACL),
     _operators("checkpoint_min", COUNT, inert="jobs are not checkpointed"),
     _obsolete("rendezvous_retry", INTEGER),
     _obsolete("reserved_expedite", INTEGER),
@@ -135,17 +142,17 @@ SERVER_ATTRIBUTES = AttributeTable(
     _shown("total_jobs", COUNT),
     _shown("state_count", TEXT),
     _managers("acl_host_enable", BOOLEAN),
-    _managers("acl_hosts", WORDS),
+    _managers("acl_hosts", HOST_ACL),
     _managers("acl_host_moms_enable", BOOLEAN),
     _managers("acl_resv_host_enable", BOOLEAN),
-    _managers("acl_resv_hosts", WORDS),
+    _managers("acl_resv_hosts", HOST_ACL),
     _managers("acl_resv_group_enable", BOOLEAN),
     _managers("acl_resv_groups", WORDS),
     _managers("acl_user_enable", BOOLEAN),
-    _managers("acl_users", WORDS),
+    _managers("acl_users", USER_ACL),
     _managers("acl_resv_user_enable", BOOLEAN),
-    _managers("acl_resv_users", WORDS),
-    _managers("acl_roots", WORDS),
+    _managers("acl_resv_users", USER_ACL),
+    _managers("acl_roots", USER_ACL),
     _managers("managers", _PEOPLE),
     _managers("operators", _PEOPLE),
     _operators("default_queue", TEXT),
@@ -168,7 +175,7 @@ SERVER_ATTRIBUTES = AttributeTable(
     _managers("resv_enable", BOOLEAN),
     _operators("node_fail_requeue", integer(-MAX_DURATION, MAX_DURATION)),
     _operators("max_array_size", COUNT),
-    _operators("resend_term_delay", COUNT, inert="a job gets one TERM, and KILL after kill_delay"),
+    _operators("resend_term_delay", integer(0, 1800), inert="a job gets one TERM, and KILL after kill_delay"),
     _kerberos("require_cred_enable", BOOLEAN),
     _kerberos("require_cred", TEXT),
     _operators("node_group_enable", BOOLEAN),
@@ -176,11 +183,11 @@ SERVER_ATTRIBUTES = AttributeTable(
     _operators("default_qdel_arguments", TEXT),
     _operators("default_qsub_arguments", TEXT),
     _transport("rpp_retry", COUNT),
-    _transport("rpp_highwater", COUNT),
+    _transport("rpp_highwater", POSITIVE),
     _license("pbs_license_info", TEXT),
-    _license("pbs_license_min", COUNT),
-    _license("pbs_license_max", COUNT),
-    _license("pbs_license_linger_time", COUNT),
+    _license("pbs_license_min", INTEGER),
+    _license("pbs_license_max", INTEGER),
+    _license("pbs_license_linger_time", INTEGER),
     _shown("license_count", TEXT),
     _shown("pbs_version", TEXT, compute=lambda _: PBS_VERSION),
     _managers("job_sort_formula", TEXT),
@@ -194,16 +201,16 @@ SERVER_ATTRIBUTES = AttributeTable(
     _operators("backfill_depth", COUNT),
     _managers("clear_topjob_estimates_enable", BOOLEAN, was_inert=True),
     _operators("job_requeue_timeout", DURATION),
-    _interpreter("python_restart_max_hooks", COUNT),
-    _interpreter("python_restart_max_objects", COUNT),
+    _interpreter("python_restart_max_hooks", POSITIVE),
+    _interpreter("python_restart_max_objects", POSITIVE),
     _interpreter("python_restart_min_interval", DURATION),
     *_THRESHOLDS,
     _managers("jobscript_max_size", SIZE),
     _managers("restrict_res_to_release_on_suspend", WORDS),
     _shown("power_provisioning", BOOLEAN, read=Role.MANAGER, compute=lambda _: False),
     _managers("show_hidden_attribs", BOOLEAN, inert="there are no hidden attributes"),
-    _managers("sync_mom_hookfiles_timeout", COUNT, inert="hooks reach a MOM before any later job does"),
-    _transport("rpp_max_pkt_check", COUNT),
+    _managers("sync_mom_hookfiles_timeout", POSITIVE, inert="hooks reach a MOM before any later job does"),
+    _transport("rpp_max_pkt_check", POSITIVE),
     _managers("max_job_sequence_id", POSITIVE, inert="job numbers never wrap, so that none is used twice"),
     _kerberos("acl_krb_realm_enable", BOOLEAN),
     _kerberos("acl_krb_realms", WORDS),

@@ -1,11 +1,14 @@
 """Torque's `nodes=` and `procs=`, as a select statement."""
 
+import re
+
 from pbspy.ifl import errors
-from pbspy.ifl.errors import PbsError
+from pbspy.ifl.errors import BadValue, PbsError
 from pbspy.model.chunks import MAX_SELECT, quoted, select_too_long
 from pbspy.model.resources import MAX_CHUNKS, Catalog, find_resource, format_resource
 from pbspy.model.values import Resources, Size, Value, amount
 
+_HOST = re.compile(r"\w[-\w.\[\]]*")
 _PLACES = {"": "scatter", "excl": "scatter:excl", "shared": "free"}
 
 
@@ -67,6 +70,9 @@ def _read_part(words: list[str], catalog: Catalog) -> tuple[int, int, dict[str, 
         rest = [first, *rest]
         first = "1"
     elif not first.isdecimal():
+        if not _HOST.fullmatch(first):
+            hint = f"{first[:80]!r} in nodes= is neither a count nor the name of a host"
+            raise BadValue(hint).about("Resource_List.nodes")
         settings["host"] = first
         first = "1"
     cpus: dict[str, int] = {}

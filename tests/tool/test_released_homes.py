@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import sqlite3
 from contextlib import closing, contextmanager
@@ -17,6 +18,8 @@ from tests.tool.saved_home import HOMES, SAVED_IN, server_alone, shown
 
 # These count from the start of the server, to which every node is down until its MOM calls.
 FROM_THE_START = "/last_state_change_time", "/reserve_retry"
+# Release 0.1.0 counted a queue's finished jobs, which PBS does not.
+CORRECTED = re.compile(r"/Queue/\w+/total_jobs")
 
 
 @pytest.fixture(params=sorted(HOMES.glob("release-*")), ids=lambda path: path.name)
@@ -61,6 +64,7 @@ def test_every_field_is_shown_as_the_release_showed_it(cluster, facts):
         today = shown(cluster)
     for command, fields in facts["shown"].items():
         released = {name: value for name, value in fields.items() if not name.endswith(FROM_THE_START)}
+        released = {name: value for name, value in released.items() if not CORRECTED.fullmatch(name)}
         assert {name: today[command].get(name, "(missing)") for name in released} == released, command
 
 

@@ -87,7 +87,7 @@ class Reads:
             case "server":
                 return server_view(state, caller, (), {}, in_cycle=False).show
             case "queue":
-                return queue_view(state, caller, (), {}).show
+                return queue_view(state, caller, ()).show
             case "node":
                 return node_view(state, caller, ()).show
             case "reservation":

@@ -51,7 +51,7 @@ async def queues(session: Session, request: protocol.Request) -> bytes:
     state = session.state
     name, wanted = request.body
     chosen = [find_queue(state, name)] if name.partition("@")[0] else list(state.queues.values())
-    view = site_view.queue_view(state, session.caller, wanted, session.site.archive.store.history_counts)
+    view = site_view.queue_view(state, session.caller, wanted)
     return await list_objects(session, protocol.OBJECT_QUEUE, view, chosen)
 
 

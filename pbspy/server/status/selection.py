@@ -72,7 +72,7 @@ def _test(state: State, caller: Caller, name: str, resource: str, text: str, op:
         value = parse_holds(text) or "n"
     # The view hides what the caller may not see, which a selection must not give away either.
     get = job_view(state, caller, [(name, "", "", 0)]).getter(0)
-    # PBS takes an unset flag for false, and lets nothing else that is unset match.
+    # PBS takes an unset flag for false, and anything else that is unset for less than any value.
     unset = False if isinstance(value, bool) else None
     return lambda job: _compare(op, unset if (actual := get(job)) is None else actual, value)
 
@@ -89,6 +89,6 @@ def _resource_test(state: State, name: str, resource: str, text: str, op: int) -
 
 def _compare(op: int, actual: Any, value: Any) -> bool:
     if actual is None:
-        return op == protocol.OP_NE
+        return op in (protocol.OP_NE, protocol.OP_LT, protocol.OP_LE)
     ordered = any(isinstance(actual, kind) and isinstance(value, kind) for kind in (int | float, str, Size))
     return bool(_COMPARISONS[op](actual, value)) if ordered or op <= protocol.OP_NE else False

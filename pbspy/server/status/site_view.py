@@ -42,7 +42,7 @@ def server_view(
         hidden_resources(state, caller),
         {
             "server_state": lambda server: _server_state(server.scheduling, in_cycle),
-            # PBS counts the history too.
+            # PBS counts the history here, but not for a queue.
             "total_jobs": lambda _: len(state.jobs) + sum(finished.values()),
             "state_count": lambda _: _state_count(state.census.values()),
             "resources_assigned": lambda _: by_name(shares.assigned_on_server(state)),
@@ -51,18 +51,14 @@ def server_view(
     )
 
 
-def queue_view(
-    state: State, caller: Caller, wanted: Sequence[Change], finished: Mapping[str, int]
-) -> View[Queue]:
+def queue_view(state: State, caller: Caller, wanted: Sequence[Change]) -> View[Queue]:
     with_nodes = {node.queue for node in state.nodes.values()}
     return QUEUE_ATTRIBUTES.view(
         caller.role,
         wanted,
         hidden_resources(state, caller),
         {
-            "total_jobs": lambda queue: (
-                state.census.get(queue.name, Counter()).total() + finished.get(queue.name, 0)
-            ),
+            "total_jobs": lambda queue: state.census.get(queue.name, Counter()).total(),
             "state_count": lambda queue: _state_count([state.census.get(queue.name, Counter())]),
             "resources_assigned": lambda queue: by_name(state.ledger.in_queue.get(queue.name, {})),
             "hasnodes": lambda queue: queue.name in with_nodes or None,

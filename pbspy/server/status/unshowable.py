@@ -46,5 +46,5 @@ def _plain_view(state: State, record: Listed) -> View[Any]:
         case Node():
             return node_view(state, caller, ())
         case Queue():
-            return queue_view(state, caller, (), {})
+            return queue_view(state, caller, ())
     return reservation_view(state, caller)

@@ -175,7 +175,7 @@ class WholeSite(scheduled.Site):
             pbs_rstat.full(status)
         for view, records in (
             (site_view.server_view(state, ROOT, (), {}, in_cycle=False), [state.server]),
-            (site_view.queue_view(state, ROOT, (), {}), state.queues.values()),
+            (site_view.queue_view(state, ROOT, ()), state.queues.values()),
             (site_view.node_view(state, ROOT, ()), state.nodes.values()),
             (SCHEDULER_ATTRIBUTES.view(ROOT.role), [state.scheduler]),
         ):

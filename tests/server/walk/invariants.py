@@ -334,7 +334,7 @@ def _show(state, changed, caller):
         "job": lambda: job_view(state, caller, ()),
         "reservation": lambda: reservation_view(state, caller),
         "node": lambda: site_view.node_view(state, caller, ()),
-        "queue": lambda: site_view.queue_view(state, caller, (), {}),
+        "queue": lambda: site_view.queue_view(state, caller, ()),
         "server": lambda: site_view.server_view(state, caller, (), {}, in_cycle=False),
     }
     places = dict.fromkeys(changed)

@@ -1,5 +1,6 @@
 """Carrying out directives, and what one directive leaves for the next."""
 
+import re
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -23,6 +24,7 @@ _OPERATORS = {"": protocol.OP_SET, "=": protocol.OP_SET, "+=": protocol.OP_ADD, 
 _UNKNOWN_OBJECT = (errors.UNKNOWN_QUEUE, errors.UNKNOWN_NODE, errors.UNKNOWN_SCHEDULER)
 _MAX_QUEUE_NAME = 15
 _BAD_NAME = 3
+_LIMIT = re.compile(r"(max_queued|queued_jobs_threshold|max_run)(_res)?(_soft)?(\..*)?")
 
 Items = tuple[Item, ...]
 
@@ -80,6 +82,10 @@ class QmgrSession:
         ):
             wanted = "attribute = value; quote a value that holds commas" if assigns else "an attribute"
             raise syntax_error(text, len(text), f"{verb} needs {wanted}")
+        for item in attributes:
+            if _LIMIT.fullmatch(item.name) and item.value.strip()[:1] not in ("", "["):
+                value_at = len(text) - len(text[text.index("=", item.column) + 1 :].lstrip())
+                raise syntax_error(text, value_at, "write a limit like [u:PBS_GENERIC=10],[o:PBS_ALL=100]")
         return names, attributes
 
     def _holds_attributes(self, directive: Directive) -> bool:

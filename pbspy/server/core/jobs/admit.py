@@ -39,13 +39,11 @@ def require_this_server(state: State, destination: str) -> None:
 def find_queue(state: State, destination: str) -> Queue:
     """Of QUEUE[@SERVER]; the default queue if none is named."""
     require_this_server(state, destination)
-    name = (
-        destination.partition("@")[0].removesuffix(f".{state.server.name}")
-        or state.server.default_queue
-        or ""
-    )
+    name = destination.partition("@")[0].removesuffix(f".{state.server.name}")
     if not name:
-        raise PbsError(errors.NO_DEFAULT_QUEUE, hint="name a queue with -q")
+        name = state.server.default_queue or ""
+        if name not in state.queues:
+            raise PbsError(errors.NO_DEFAULT_QUEUE, hint="name a queue with -q")
     if name not in state.queues:
         known = ", ".join(list(state.queues)[:20]) or "none"
         raise PbsError(errors.UNKNOWN_QUEUE, hint=f"there is no queue {name!r}; the queues are: {known}")

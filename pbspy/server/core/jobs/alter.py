@@ -1,6 +1,7 @@
 """Changing a job: qalter, qhold and qrls, and the end of a wait for its start time."""
 
 import heapq
+import time
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice
@@ -37,6 +38,7 @@ from pbspy.server.core.state import State
 from pbspy.server.core.txn import PORTION, Txn
 
 _NOT_INHERITED = ("depend", "max_run_subjobs")
+_HELD_BY = "Job held by"
 _TEXT_PER_RECORD = 1000
 _ORDER = {attribute.name: position for position, attribute in enumerate(JOB_ATTRIBUTES.attributes)}
 
@@ -61,6 +63,7 @@ def alter(
     job = changed(state, caller, old, _without(changes, ["depend"]), _without(from_hooks, ["depend"]))
     if job.run:
         clashes.check_longer(state, txn.now, old, job)
+    not_before = job.not_before
     if targets is None:
         targets = Targets(dependencies_in(state, old, [*changes, *from_hooks]))
     if targets.given:
@@ -72,7 +75,7 @@ def alter(
     else:
         job = _store(txn, job)
     if changes:
-        _account(txn, job, [*changes, *from_hooks])
+        _account(txn, replace(job, not_before=not_before), [*changes, *from_hooks])
     else:
         # PBS writes a record for each change that a hook makes by itself.
         for change in from_hooks:
@@ -153,7 +156,7 @@ def hold(txn: Txn, caller: Caller, job_id: str, letters: str, *, release: bool =
     require_holds(caller, letters)
     # A manager may overrule the dependencies.
     step = Holding(removed=letters, overrules="s" in letters) if release else Holding(added=letters)
-    _hold(txn, job, step)
+    _hold(txn, _with_hold_comment(txn, caller, job, step, release=release), step)
     if job.array and job.number in txn.state.subjobs:
         add_fanout(txn, job.id, step)
 
@@ -185,6 +188,17 @@ def _due(txn: Txn) -> Iterator[str]:
     alarms = txn.state.alarms
     while alarms and alarms[0][0] <= txn.now:
         yield alarms[0][1]
+
+
+def _with_hold_comment(txn: Txn, caller: Caller, job: Job, step: Holding, *, release: bool) -> Job:
+    """As in PBS, but the comment stays if it says where the job runs, or why the system holds it."""
+    if job.run or (job.array and job.array.started is not None):
+        return job
+    if release:
+        return job if set(job.holds) - set(step.removed) else replace(job, comment=None)
+    if "s" in job.holds and job.comment and not job.comment.startswith(_HELD_BY):
+        return job
+    return replace(job, comment=f"{_HELD_BY} {caller.user} on {time.ctime(txn.now)}")
 
 
 def _hold(txn: Txn, job: Job, step: Holding) -> None:

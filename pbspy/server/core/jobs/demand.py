@@ -66,7 +66,7 @@ def _worked_out(state: State, job: Job, own: Resources, queue: Queue) -> dict[st
         hint = "nodect follows from the number of chunks; ask with select=N"
         raise PbsError(errors.READ_ONLY, hint=hint).about("Resource_List.nodect")
     check_walltimes(job, resources)
-    _check_targets(own, catalog)
+    check_targets(own, catalog)
     derived = tuple([name for name in resources if name not in own or name == "nodect"])
     parsed = parse_place(place, catalog)
     # Provisioning may reboot the nodes.
@@ -125,7 +125,7 @@ def _check_defaults(defaults: Resources, catalog: Catalog) -> None:
             raise error.about(f"Resource_List.{name}") from None
 
 
-def _check_targets(own: Resources, catalog: Catalog) -> None:
+def check_targets(own: Resources, catalog: Catalog) -> None:
     for name in dict.fromkeys(targeted_resources(own)):
         find_resource(catalog, name)
     for target in _targets(own):

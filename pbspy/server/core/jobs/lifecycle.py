@@ -135,6 +135,8 @@ def _accrues(state: State, job: Job) -> bool:
 
 
 def _waiting(txn: Txn, job: Job) -> Job:
+    if job.not_before is not None and job.not_before <= txn.now:
+        job = replace(job, not_before=None)
     job = with_state(job, txn.now)
     if not _is_eligible(job):
         job = replace(job, first_eligible=None)

@@ -70,7 +70,7 @@ def _movable(state: State, caller: Caller, job_id: str) -> Job:
 
 def arrive(txn: Txn, job: Job, rank: int, *, forced: bool = True) -> None:
     """Put a job, as `admit` gave it back, into its new queue. `forced` is for its subjobs."""
-    comment = job.comment if "s" in job.holds else None
+    comment = job.comment if job.holds else None
     if txn.state.has_postqueue_hooks and job.queue != txn.state.jobs[job.id].queue:
         job = replace(job, unvetted=True)
     job = lifecycle.save(txn, job, rank=rank, queued=txn.now, first_eligible=None, comment=comment)

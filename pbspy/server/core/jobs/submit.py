@@ -43,7 +43,7 @@ def prepare(state: State, job: Job, destination: str, account: Account | None) -
     """The job as its queue would take it now, or the refusal."""
     job = with_identity(state, job, account)
     if job.max_run_subjobs is not None and not job.array:
-        raise PbsError(errors.NOT_AN_ARRAY).about("max_run_subjobs")
+        raise PbsError(errors.NOT_AN_ARRAY, hint="max_run_subjobs needs -J")
     if job.interactive is not None:
         if job.array:
             raise BadValue("an array cannot be interactive")

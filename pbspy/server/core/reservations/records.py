@@ -117,7 +117,7 @@ def queue_of(state: State, reservation: Reservation) -> Queue:
     size = {n: plus(None, value, 0) for n, value in shares.limited_on_server(state).items()} | {
         n: value
         for n, value in reservation.extent.resources.items()
-        if state.catalog[n].counted_on_server and n != "nodect"
+        if (state.catalog[n].counted_on_server or state.catalog[n].counted_on_nodes) and n != "nodect"
     }
     return replace(
         queue,

@@ -140,9 +140,15 @@ def settle(state: State, asked: Resources) -> tuple[Extent, Place]:
         raise PbsError(errors.NOT_A_JOB_RESOURCE, hint=f"put {job_wide[0]} in select").about(
             job_wide[0], ": "
         )
-    if not job_wide and asked.keys().isdisjoint(("select", "nodes", "procs")):
+    is_unshaped = asked.keys().isdisjoint(("select", "nodes", "procs"))
+    if is_unshaped and not job_wide:
         asked = asked | {"select": state.server.resources_default.get("select", "1:ncpus=1")}
     job = demand.settle(state, Job(id="", number=0, resources=asked), Queue(name="", reservation="R"))
+    if is_unshaped and job_wide and state.server.resources_default.keys().isdisjoint(("place", "nodes")):
+        # PBS packs the one chunk of a job, but not that of a reservation.
+        job = replace(
+            job, resources=job.resources | {"place": "free"}, place=replace(job.place, arrangement="free")
+        )
     return _extent(job.resources, job), job.place
 
 

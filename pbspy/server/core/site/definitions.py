@@ -72,11 +72,13 @@ def set_resource(
         _require_no_default(state, old.name)
     if new.type != old.type:
         _require_no_formula(state, old.name)
-        busy = any(_without(rules, old.name) for rules in _rules(state)) or any(_nodes_with(state, old.name))
+        users = [rules for rules in _rules(state) if _without(rules, old.name)]
+        if not users and any(_nodes_with(state, old.name)):
+            raise PbsError(errors.RESOURCE_BUSY, "Resource busy on node", hint="unset it first")
     else:
-        busy = loses_chunks and any(old.name in rules.default_chunk for rules in _rules(state))
-    if busy:
-        raise PbsError(errors.RESOURCE_BUSY, "Resource busy on server, queue or node", hint="unset it first")
+        users = [rules for rules in _rules(state) if loses_chunks and old.name in rules.default_chunk]
+    if users:
+        raise _busy_on(users[-1], f"unset it on {users[-1].name} first")
     state.ledger.forget_resource(old.name)
     txn.put(new)
 
@@ -198,7 +200,12 @@ def _require_no_default(state: State, name: str) -> None:
                 patterns[statement], format_value(rules.resources_default[statement]), re.IGNORECASE
             ):
                 hint = f"resources_default.{statement} of {rules.name} names it"
-                raise PbsError(errors.RESOURCE_BUSY, "Resource busy on server, queue or node", hint=hint)
+                raise _busy_on(rules, hint)
+
+
+def _busy_on(rules: Server | Queue, hint: str) -> PbsError:
+    where = "queue" if isinstance(rules, Queue) else "server"
+    return PbsError(errors.RESOURCE_BUSY, f"Resource busy on {where}", hint=hint)
 
 
 def _rules(state: State) -> list[Server | Queue]:

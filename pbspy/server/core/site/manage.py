@@ -2,27 +2,27 @@
 
 import re
 from collections.abc import Sequence
-from itertools import chain
 
 from pbspy.ifl import errors
 from pbspy.ifl.errors import BadValue, PbsError
 from pbspy.model.attributes import UNSET, Change, Role
 from pbspy.model.formula import check_formula
-from pbspy.model.grammar import parse_place, parse_select
 from pbspy.model.record import replace
 from pbspy.model.resources import by_name, find_resource
 from pbspy.model.site import Queue, Rules, Scheduler, Server
 from pbspy.model.site_attributes import QUEUE_ATTRIBUTES, SCHEDULER_ATTRIBUTES, SERVER_ATTRIBUTES
-from pbspy.model.torque import convert_nodes
 from pbspy.model.values import Resources
 from pbspy.server.core.access import Caller, owns_server, require
 from pbspy.server.core.indexes.fanouts import Accruing
 from pbspy.server.core.jobs import admit
 from pbspy.server.core.jobs.fanouts.adding import add_fanout
+from pbspy.server.core.site import statements
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Txn
 
 MAX_QUEUE_NAME = 15
+_MOST_LICENCES = 2**31 - 1
+_LIMITS_BY_RESOURCE = ("max_queued_res", "queued_jobs_threshold_res", "max_run_res", "max_run_res_soft")
 _TEXT_DEFAULTS = (
     "pbs_license_min",
     "pbs_license_max",
@@ -44,7 +44,7 @@ def new_server(name: str) -> Server:
         inert={
             "resend_term_delay": "5",
             "pbs_license_min": "0",
-            "pbs_license_max": "2147483647",
+            "pbs_license_max": str(_MOST_LICENCES),
             "pbs_license_linger_time": "31536000",
             "clear_topjob_estimates_enable": "False",
             "max_job_sequence_id": "9999999",
@@ -71,8 +71,9 @@ def set_server(txn: Txn, caller: Caller, changes: Sequence[Change]) -> None:
         check_formula(server.job_sort_formula, state.catalog)
     for name in server.restrict_res_to_release_on_suspend:
         find_resource(state.catalog, name)
+    statements.check(SERVER_ATTRIBUTES, server, changes, state.catalog)
     _check_rules(state, server)
-    _check_nodes(state, old, server)
+    _check_licences(old, server)
     txn.put(server)
     txn.hints += SERVER_ATTRIBUTES.warnings(changes)
     if server.eligible_time_enable != old.eligible_time_enable:
@@ -150,7 +151,11 @@ def set_queue(txn: Txn, caller: Caller, name: str, changes: Sequence[Change]) ->
     chosen = [admit.find_queue(state, name)] if name.partition("@")[0] else list(state.queues.values())
     for old in chosen:
         queue = QUEUE_ATTRIBUTES.apply(old, changes, caller.role, state.catalog)
-        if queue.enabled and (not queue.kind or (queue.routes and not queue.route_destinations)):
+        if old.kind and not queue.kind:
+            raise PbsError(errors.QUEUE_NEEDS_TYPE)
+        # As in PBS, a queue that is enabled already may become a route first, and get its destinations then.
+        is_enabling = queue.enabled and any(change[0].lower() == "enabled" for change in changes)
+        if is_enabling and (not queue.kind or (queue.routes and not queue.route_destinations)):
             raise PbsError(
                 errors.QUEUE_INCOMPLETE, hint="set queue_type first, and route_destinations for a route"
             )
@@ -159,11 +164,12 @@ def set_queue(txn: Txn, caller: Caller, name: str, changes: Sequence[Change]) ->
         if queue.kind != old.kind and not gets_its_type and state.census[old.name].total():
             raise PbsError(errors.BUSY, hint="a queue that has jobs cannot change its type")
         if queue.kind == "Execution" and queue.route_destinations:
-            raise PbsError(errors.WRONG_QUEUE_TYPE).about("route_destinations")
+            text = f"Warning: type of queue {queue.name} incompatible with attribute route_destinations"
+            raise PbsError(errors.WRONG_QUEUE_TYPE, text, hint="only a routing queue has destinations")
         for destination in queue.route_destinations:
             admit.require_this_server(state, destination)
+        statements.check(QUEUE_ATTRIBUTES, queue, changes, state.catalog)
         _check_rules(state, queue)
-        _check_nodes(state, old, queue)
         txn.put(queue)
     txn.hints += QUEUE_ATTRIBUTES.warnings(changes)
 
@@ -176,31 +182,39 @@ def delete_queue(txn: Txn, caller: Caller, name: str) -> None:
     queue = state.queues[name]
     if queue.reservation or state.census[name].total() or any(n.queue == name for n in state.nodes.values()):
         raise PbsError(errors.BUSY, hint="a job, a node or a reservation still uses the queue")
+    # As in PBS, `default_queue` stays, for a queue that is made again under that name.
     txn.remove(queue)
-    if state.server.default_queue == name:
-        txn.put(replace(state.server, default_queue=None))
 
 
-def _check_nodes(state: State, old: Rules, new: Rules) -> None:
-    """Only what changes, for an earlier release stored any text."""
-    for field in "resources_default", "resources_max", "resources_min":
-        nodes = getattr(new, field, {}).get("nodes")
-        if nodes is not None and nodes != getattr(old, field).get("nodes"):
-            parse_select(convert_nodes(nodes, {}, state.catalog)[0], state.catalog)
+def _check_licences(old: Server, new: Server) -> None:
+    """They are inert, but PBS has an error for each."""
+    least = int(new.inert.get("pbs_license_min", 0))
+    most = int(new.inert.get("pbs_license_max", _MOST_LICENCES))
+    for name, is_legal, code in (
+        ("pbs_license_min", 0 <= least <= most, errors.BAD_LICENSE_MIN),
+        ("pbs_license_max", least <= most, errors.BAD_LICENSE_MAX),
+        (
+            "pbs_license_linger_time",
+            int(new.inert.get("pbs_license_linger_time", 1)) > 0,
+            errors.BAD_LICENSE_LINGER,
+        ),
+    ):
+        if not is_legal and new.inert.get(name) != old.inert.get(name):
+            raise PbsError(code)
 
 
 def _check_rules(state: State, rules: Rules) -> None:
     for name in rules.default_chunk:
         if not state.catalog[name].in_chunk:
-            raise PbsError(errors.NOT_A_CHUNK_RESOURCE).about(name, ": ")
+            # Here and for limits, PBS has words that are meant for qsub.
+            hint = f"{name} is for a whole job; give it in resources_default"
+            raise PbsError(errors.NOT_A_JOB_RESOURCE, hint=hint).about(name, ": ")
     for name in rules.node_group_key:
         if not find_resource(state.catalog, name).type.startswith("string"):
-            raise BadValue(f"node_group_key needs string resources, and {name} is not one")
-    for name in chain(
-        rules.max_queued_res, rules.queued_jobs_threshold_res, rules.max_run_res, rules.max_run_res_soft
-    ):
-        if not state.catalog[name].numeric:
-            raise BadValue(f"{name} is not a number, a size or a duration, so it cannot have a limit")
-    if "select" in rules.resources_default or "place" in rules.resources_default:
-        parse_select(str(rules.resources_default.get("select", "1")), state.catalog)
-        parse_place(str(rules.resources_default.get("place", "free")), state.catalog)
+            hint = f"node_group_key needs string resources, and {name} is not one"
+            raise PbsError(errors.NOT_A_STRING_RESOURCE, hint=hint)
+    for limit in _LIMITS_BY_RESOURCE:
+        for name in getattr(rules, limit):
+            if not state.catalog[name].numeric:
+                hint = f"{name} is not a number, a size or a duration, so it cannot have a limit"
+                raise PbsError(errors.NOT_A_JOB_RESOURCE, hint=hint).about(f"{limit}.{name}")

@@ -75,8 +75,7 @@ def go_on_from(txn: Txn, caller: Caller, aside: Quarantine, number: int) -> None
 def release_holds(txn: Txn, caller: Caller, job_id: str, letters: str) -> None:
     """`qrls`. Lifting the hold of a quarantine does not overrule the job's dependencies."""
     aside = find(txn.state, "job", job_id)
-    letters = parse_holds(letters)
-    if aside and "s" in letters and (job := txn.state.jobs.get(aside.key)):
+    if aside and "s" in parse_holds(letters) and (job := txn.state.jobs.get(aside.key)):
         require(caller, Role.MANAGER)
         _release_job(txn, aside, "".join(letter for letter in job.holds if letter not in letters))
     else:
