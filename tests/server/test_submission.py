@@ -5,7 +5,7 @@ import pytest
 from pbspy.ifl import errors
 from pbspy.model.attributes import Role
 from pbspy.server.core.access import Caller, admits
-from pbspy.server.core.jobs import alter, route
+from pbspy.server.core.jobs import alter, route, submit
 from pbspy.server.core.runs import progress, suspend
 from pbspy.server.core.site import definitions, manage, nodes
 from tests.server.sim import ALICE, BOB, ROOT, changes, refusal
@@ -84,6 +84,15 @@ def test_a_resource_without_a_value_is_left_to_the_default(site):
     assert "needs a value" in refusal(site.alter, job, *asking("ncpus=")).hint
     site.start(job)
     assert refusal(site.alter, job, *asking("walltime=")).code == errors.UNAUTHORIZED
+
+
+def test_after_a_crash_numbers_go_on_from_a_round_one(site):
+    site.submit()
+    site.apply(submit.return_numbers)
+    site.restart_server()
+    assert site.submit() == "1.head"
+    site.restart_server()
+    assert site.submit() == "1000.head"
 
 
 def test_each_change_by_a_hook_alone_has_a_record_with_the_path_as_given(site):

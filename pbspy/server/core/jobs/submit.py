@@ -79,11 +79,11 @@ def with_identity(state: State, job: Job, account: Account | None) -> Job:
 
 
 def take_number(txn: Txn) -> int:
-    """Numbers are stored a block ahead, so that none is reused after a crash."""
+    """Numbers are stored ahead, so that none is reused after a crash. As in PBS, blocks end at round ones."""
     state = txn.state
     quarantine.require_numbers(state)
     if state.next_number >= state.numbers.reserved:
-        txn.put(Numbers(reserved=state.next_number + NUMBERS_AT_ONCE))
+        txn.put(Numbers(reserved=(state.next_number // NUMBERS_AT_ONCE + 1) * NUMBERS_AT_ONCE))
     number = state.next_number
     txn.set_field(state, "next_number", number + 1)
     return number
