@@ -86,7 +86,7 @@ def test_a_released_host_that_is_down_keeps_the_others_only_for_a_while(site):
     [
         ("1", "1:ncpus=1:host=n1+1:ncpus=4", "n1/0+n4/0*4"),
         ("2", "1:ncpus=1:host=n1+2:ncpus=4", "n1/0+n3/0*4+n4/0*4"),
-        ("ncpus=1:mpiprocs=3:host=n2", "1:ncpus=1:host=n1+1:ncpus=3:mpiprocs=3:host=n2", "n1/0+n2/0*0"),
+        ("mpiprocs=2", "1:ncpus=1:host=n1+1:ncpus=3:mpiprocs=3:host=n2", "n1/0+n2/0*0"),
     ],
 )
 def test_keep_is_for_the_chunks_after_the_first_and_takes_the_simplest(site, keep, select, hosts):

@@ -98,7 +98,7 @@ class RunHooks:
         await run.send_terms()
         if new.suspended_by and not old.suspended_by:
             await self._after_new_terms(run, "execjob_postsuspend")
-        if len(new.seats) < len(old.seats):
+        if len(new.seats) < len(old.seats) and not run.exited:
             await self._after_new_terms(run, "execjob_resize")
 
     async def _after_new_terms(self, run: NodeRun, event: str) -> None:

@@ -208,11 +208,13 @@ class RunWatch:
     def _amend(self, terms: PlanTerms) -> None:
         old = self.plan["terms"]
         self.plan["terms"] = terms
-        if not self.progress.get("prepared") or self.progress.get("exited"):
+        if not self.progress.get("prepared"):
             return
         with suppress(OSError):
             if (terms["nodes"], terms.get("repeats")) != (old["nodes"], old.get("repeats")):
                 workspace.rewrite_node_file(self.plan)
+        if self.progress.get("exited"):
+            return
         if self.tasks.cgroup:
             # cgroup v1 refuses a limit below what the job holds; the next sample then ends the job.
             with suppress(OSError):

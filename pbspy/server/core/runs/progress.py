@@ -10,7 +10,7 @@ from pbspy.ifl import errors
 from pbspy.ifl.errors import PbsError
 from pbspy.model.attributes import Role
 from pbspy.model.job import Job
-from pbspy.model.orders import Deliver, Forget, Order, Report, Start, Stop
+from pbspy.model.orders import Amend, Deliver, Forget, Order, Report, Start, Stop
 from pbspy.model.record import replace
 from pbspy.model.run import Exit, Fault, Phase, Run, Usage
 from pbspy.model.software import Capability
@@ -246,6 +246,7 @@ def advance(txn: Txn, job: Job, run: Run, *, first_time: bool = False) -> None:
         job = shrinking.shrink(txn, replace(job, run=run), shrinking.without(run, []))
         assert job.run
         run = settled(job.run)
+        txn.send(run.first_mom, Amend(with_run(job, run, txn.now)))
     job = with_run(job, run, txn.now)
     newly_due = due(run)
     if old and newly_due:

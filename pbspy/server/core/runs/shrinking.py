@@ -119,7 +119,8 @@ def _suits(state: State, chunk: Chunk, offer: Offer) -> bool:
         if state.catalog[name].counted_on_nodes:
             is_met = amount(has) >= amount(wanted)
         elif name in ("mpiprocs", "ompthreads"):
-            is_met = has is None or amount(has) >= amount(wanted)
+            default = 1 if name == "mpiprocs" else offer.resources.get("ncpus")
+            is_met = amount(default if has is None else has) >= amount(wanted)
         else:
             is_met = wanted in (has, node.available.get(name))
         if not is_met:
