@@ -26,7 +26,7 @@ _HARMLESS = {
     "$gen_nodefile_on_sister_mom": "each node of a job has the node file",
     "$job_launch_delay": _FAILED_NODES,
     "$max_check_poll": _POLLING,
-    "$max_poll_downtime": "the server's node_fail_requeue says how long a node may be away",
+    "$max_poll_downtime": "the server's node_fail_requeue says how long a sister may be away, if over 300 s",
     "$min_check_poll": _POLLING,
     "$report_hook_checksums": "the server sends its hooks at each connection",
     "$restart_background": _CHECKPOINTS,

@@ -3,11 +3,12 @@
 import asyncio
 import gc
 import logging
+import os
 import signal
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
@@ -51,8 +52,9 @@ log = logging.getLogger(__name__)
 
 
 class SchedulerDaemon:
-    def __init__(self, home: Path, network: Network, daily_log: DailyLog) -> None:
+    def __init__(self, home: Path, network: Network, daily_log: DailyLog, conf: Mapping[str, str]) -> None:
         self._network = network
+        self._wrong_user = _wrong_user(conf)
         self._folder = home / "sched_priv"
         self._log = daily_log
         self._cycle_log = CycleLog(daily_log)
@@ -170,7 +172,7 @@ class SchedulerDaemon:
 
     def _query(self) -> Query:
         set_aside = self._core.view.faults.take()
-        problems = (*filter(None, (self._crash, self._cut_short)), *self._core.problems)
+        problems = (*filter(None, (self._crash, self._cut_short, self._wrong_user)), *self._core.problems)
         return Query(problems, set_aside)
 
     def _reconfigure(self) -> bool:
@@ -254,6 +256,12 @@ class SchedulerDaemon:
             threading.Thread(target=perform, args=core.view.background.pop(0), daemon=True).start()
 
 
+def _wrong_user(conf: Mapping[str, str]) -> str | None:
+    if conf.get("PBS_DAEMON_SERVICE_USER", "root") in ("", "root") or os.geteuid() != 0:
+        return None
+    return "PBS_DAEMON_SERVICE_USER in pbs.conf is ignored: the scheduler runs as root, like the server"
+
+
 def serve() -> int:
     try:
         conf = load_conf()
@@ -266,7 +274,7 @@ def serve() -> int:
         sys.exit("pbs_sched: pbs.conf does not set PBS_HOME")
     except (PbsError, OSError) as error:
         sys.exit(f"pbs_sched: {error}")
-    daemon = SchedulerDaemon(home, network, daily_log)
+    daemon = SchedulerDaemon(home, network, daily_log, conf)
     gc.freeze()
     log.info("started")
     run_until_stopped(daemon.run())

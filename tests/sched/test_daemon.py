@@ -4,6 +4,7 @@ import os
 import signal
 import time
 
+from pbspy.sched.daemon import _wrong_user
 from tests.support.waiting import until
 
 CLOSED = """
@@ -142,3 +143,9 @@ def test_the_log_has_the_cycles_and_decisions_that_log_events_asks_for(make_clus
     cluster.run("qmgr", "-c", "set sched log_events=1023")
     until(lambda: f";0100;pbs_sched;Job;{large};Insufficient amount of resource: ncpus" in log())
     assert f";0100;pbs_sched;Job;{large};Formula Evaluation = 0.3750\n" in log()
+
+
+def test_a_service_user_that_the_scheduler_does_not_become_is_a_problem(monkeypatch):
+    monkeypatch.setattr("os.geteuid", lambda: 0)
+    assert "PBS_DAEMON_SERVICE_USER" in _wrong_user({"PBS_DAEMON_SERVICE_USER": "pbs"})
+    assert _wrong_user({"PBS_DAEMON_SERVICE_USER": "root"}) is _wrong_user({}) is None
