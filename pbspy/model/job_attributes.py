@@ -28,7 +28,7 @@ from pbspy.model.kinds import (
     one_of,
     text_of,
 )
-from pbspy.model.run import Phase, format_seats
+from pbspy.model.run import Phase, format_seats, json_object
 from pbspy.model.values import MAX_HOST, MAX_TEXT, Resources, check_length, parse_text, parse_words
 
 AFTER_KINDS = ("after", "afterok", "afternotok", "afterany", "aftercorr")
@@ -91,7 +91,13 @@ def _holds(job: Job) -> str:
 
 def _resources_used(job: Job) -> Resources | None:
     run = job.run
-    return run.resources_used() if run and (run.usage or run.phase > Phase.ORDERED) else None
+    if not run or not (run.usage or run.phase > Phase.ORDERED):
+        return None
+    used = run.resources_used()
+    if any(usage.extra for usage in run.usage.values()):
+        # PBS shows JSON inside single quotes.
+        used |= {name: f"'{value}'" for name, value in used.items() if json_object(value) is not None}
+    return used
 
 
 def _parse_executable(text: str) -> str:

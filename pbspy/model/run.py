@@ -1,12 +1,13 @@
 """One attempt at running a job."""
 
 import json
+from collections.abc import Sequence
 from enum import IntEnum
-from typing import Literal
+from typing import Any, Literal
 
 from pbspy.model.chunks import Chunk, Placement, Share, sum_of
 from pbspy.model.record import Record, replace
-from pbspy.model.values import Resources, Size, Value, plus
+from pbspy.model.values import Resources, Size, Value, amount, total_of
 
 
 class Exit(IntEnum):
@@ -60,6 +61,7 @@ class Usage(Record, frozen=True):
     vmem: int = 0
     cpupercent: int = 0
     extra: Resources = {}
+    overrides: Resources = {}  # hooks' figures for the counters, which are shown in place of them
 
     def merged_with(self, later: "Usage") -> "Usage":
         """Counters never shrink, whatever a restarted node says."""
@@ -70,6 +72,7 @@ class Usage(Record, frozen=True):
             max(self.vmem, later.vmem),
             max(self.cpupercent, later.cpupercent),
             self.extra | later.extra,
+            self.overrides | later.overrides,
         )
 
 
@@ -172,10 +175,9 @@ class Run(Record, frozen=True):
             "vmem": Size(sum(usage.vmem for usage in parts), "kb"),
             "walltime": self.usage.get(self.first_mom, Usage()).walltime,
         }
-        # What cannot be added up is the first MOM's, whichever has reported first.
-        for mom in sorted(self.usage, key=lambda mom: mom != self.first_mom):
-            for name, value in self.usage[mom].extra.items():
-                used[name] = _added(used.get(name), value)
+        if any(usage.extra or usage.overrides for usage in parts):
+            in_order = [self.usage[mom] for mom in sorted(self.usage, key=lambda mom: mom != self.first_mom)]
+            used |= _from_hooks(in_order)
         return used
 
 
@@ -186,16 +188,57 @@ class Allocation(Record, frozen=True):
     chunks: tuple[Chunk, ...] = ()
 
 
-def _added(total: Value | None, value: Value) -> Value:
-    """What hooks report from several MOMs. As in PBS, JSON objects are merged."""
-    if total is None:
-        return value
-    if isinstance(value, str) and isinstance(total, str):
-        try:
-            return json.dumps({**json.loads(total), **json.loads(value)})
-        except (ValueError, TypeError):
-            return total
-    return total if isinstance(value, bool | tuple) else plus(total, value)
+def _from_hooks(parts: Sequence[Usage]) -> Resources:
+    """Over the MOMs, the first one first."""
+    used: Resources = {}
+    for name in dict.fromkeys(name for usage in parts for name in usage.overrides):
+        used[name] = _sum([usage.overrides.get(name, _counter(usage, name)) for usage in parts])
+    for name in dict.fromkeys(name for usage in parts for name in usage.extra):
+        total = _combined([usage.extra[name] for usage in parts if name in usage.extra])
+        if total is not None:
+            used[name] = total
+    return used
+
+
+def _counter(usage: Usage, name: str) -> Value:
+    count: int = getattr(usage, name)
+    return Size(count, "kb") if name in ("mem", "vmem") else count
+
+
+def _combined(values: list[Value]) -> Value | None:
+    """As in PBS, JSON objects are merged, and other text from several MOMs has no total."""
+    first = values[0]
+    if isinstance(first, bool | tuple):
+        return first
+    if not isinstance(first, str):
+        return _sum(values)
+    merged: dict[str, Any] = {}
+    for value in *values[1:], first:
+        if (members := json_object(value)) is None:
+            return first if len(values) == 1 else None
+        merged |= members
+    return json.dumps(merged)
+
+
+def _sum(values: list[Value]) -> Value:
+    if len(values) == 1:
+        return values[0]
+    # A manager may have changed the resource's type between two reports.
+    if not all(isinstance(value, Size) for value in values):
+        return sum(map(amount, values))
+    return total_of(
+        [size.in_kb() if isinstance(size, Size) and size.unit == "b" else size for size in values]
+    )
+
+
+def json_object(value: Value) -> dict[str, Any] | None:
+    if not isinstance(value, str) or not value.lstrip().startswith("{"):
+        return None
+    try:
+        members: dict[str, Any] = json.loads(value)
+    except (ValueError, RecursionError):
+        return None
+    return members
 
 
 def format_seats(seats: tuple[Seat, ...]) -> str:

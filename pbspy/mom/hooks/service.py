@@ -307,7 +307,8 @@ def _fail_actions(hooks: list[Hook], event: str, verdict: HookVerdict) -> tuple[
 
 
 def _as_usage(used: Resources) -> Usage:
-    """A hook's figure for a built-in counter stands in for the MOM's own if it is larger."""
-    counters = {name: int(amount(value)) for name, value in used.items() if name in _COUNTERS}
+    """A hook's figure for a counter also counts towards the limits, and for a server of release 0.1.0."""
+    overrides = {name: value for name, value in used.items() if name in _COUNTERS}
+    counters = {name: int(amount(value)) for name, value in overrides.items()}
     extra = {name: value for name, value in used.items() if name not in _COUNTERS}
-    return Usage(**counters, extra=extra)
+    return Usage(**counters, extra=extra, overrides=overrides)

@@ -15,6 +15,7 @@ from pbspy.server.core.txn import Txn
 _NEEDS_QUOTES = re.compile(r"""[\s"';]""")
 _ASCII_NEEDING_QUOTES = [chr(code) for code in range(128) if _NEEDS_QUOTES.match(chr(code))]
 _LONG_TEXT = 1000
+_QUOTED_WORDS = re.compile(r"""(?:"[^\s"';=]*",?)+""")
 
 
 def field(name: str, value: object, *, always_quoted: bool = False) -> str:
@@ -38,7 +39,15 @@ def _needs_quotes(text: str) -> bool:
 
 
 def resource_fields(prefix: str, resources: Resources) -> list[str]:
-    return [field(f"{prefix}.{name}", format_resource(name, value)) for name, value in resources.items()]
+    fields = []
+    for name, value in resources.items():
+        text = format_resource(name, value)
+        # A list whose words have quotes of their own stays as it is, as in PBS.
+        if isinstance(value, tuple) and text.isprintable() and _QUOTED_WORDS.fullmatch(text):
+            fields.append(f"{prefix}.{name}={text}")
+        else:
+            fields.append(field(f"{prefix}.{name}", text))
+    return fields
 
 
 def queued(txn: Txn, job: Job) -> None:
