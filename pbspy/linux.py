@@ -86,8 +86,9 @@ def children_face_oom_killer() -> Iterator[None]:
 
 @cache
 def _oom_score() -> int:
-    with open(_OOM_SCORE, "rb", buffering=0) as file:
+    with suppress(OSError), open(_OOM_SCORE, "rb", buffering=0) as file:
         return int(file.read())
+    return 0
 
 
 def _set_oom_score(score: int) -> None:

@@ -264,6 +264,8 @@ NODE_ATTRIBUTES = AttributeTable(
     _shown("offline_by", TEXT, on_request=True),
     _shown("offline_since", TIME, on_request=True),
     _shown("limits_enforced_by", TEXT, on_request=True),
+    _shown("enforces", WORDS, on_request=True),
+    _shown("gpu_fault", TEXT, on_request=True),
     _shown("mom_release", TEXT, on_request=True),
 )
 

@@ -88,7 +88,11 @@ class Containment:
         try:
             tree = cgroup_tree.open_tree(folder, extras)
         except OSError as error:
-            self._shortfalls.append(f"cannot use the cgroup {folder}, so limits are polled: {error.strerror}")
+            complaint = f"cannot use the cgroup {folder}, so limits are polled: {error.strerror}"
+            if asked.cgroup or asked.strict:
+                self._shortfalls.append(complaint)
+            else:
+                log.warning("%s", complaint)  # the unit that the MOM was started from may be another's
             return None
         if asked.strict and (missing := _BY_CONTROLLER.keys() - tree.controllers):
             self._shortfalls.append(f"the cgroup {folder} has no controller for {', '.join(sorted(missing))}")
@@ -176,7 +180,7 @@ class Containment:
                     f"$ulimit {name} is above the MOM's own limit, which it may not raise"
                 )
         kernels_most = min(
-            int(Path(f"/proc/sys/kernel/{name}").read_text()) for name in ("pid_max", "threads-max")
+            machine.kernel_limit(f"kernel/{name}", 1 << 22) for name in ("pid_max", "threads-max")
         )
         self.max_processes = asked.max_processes or kernels_most // 4
         if asked.max_processes and (cause := self._lacks("pids")):

@@ -2,10 +2,10 @@
 
 import resource
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 
 from pbspy.ifl.errors import BadValue
 from pbspy.model.values import amount, parse_size
+from pbspy.mom import machine
 from pbspy.mom.config_values import whole_number
 from pbspy.mom.supervisor.plan import UNLIMITED
 
@@ -36,7 +36,7 @@ def parse(text: str) -> dict[str, tuple[int, int]]:
 
 def in_force(configured: Mapping[str, tuple[int, int]]) -> dict[str, tuple[int, int]]:
     """For `nofile`, the kernel's most stands in for any more."""
-    most = int(Path("/proc/sys/fs/nr_open").read_text())
+    most = machine.kernel_limit("fs/nr_open", 1 << 20)
     limits = {**DEFAULTS, **configured}
     soft, hard = [most if _exceeds(each, most) else each for each in limits["nofile"]]
     return limits | {"nofile": (soft, hard)}

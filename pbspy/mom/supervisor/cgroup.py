@@ -114,6 +114,11 @@ class Cgroup(ABC):
 
     @property
     @abstractmethod
+    def oom_kills(self) -> int:
+        """Also those for the whole node's lack of memory."""
+
+    @property
+    @abstractmethod
     def out_of_memory(self) -> bool:
         """The kernel has killed a process for this group's own limit."""
 
@@ -166,9 +171,12 @@ class CgroupV2(Cgroup):
         return self._number("memory.peak")
 
     @property
+    def oom_kills(self) -> int:
+        return self._figures("memory.events").get("oom_kill", 0)
+
+    @property
     def out_of_memory(self) -> bool:
-        events = self._figures("memory.events")
-        return events.get("oom", 0) > 0 and events.get("oom_kill", 0) > 0
+        return self.oom_kills > 0 and self._figures("memory.events").get("oom", 0) > 0
 
 
 class CgroupV1(Cgroup):
@@ -207,11 +215,12 @@ class CgroupV1(Cgroup):
         return self._number("memory.max_usage_in_bytes")
 
     @property
+    def oom_kills(self) -> int:
+        return self._figures("memory.oom_control").get("oom_kill", 0)
+
+    @property
     def out_of_memory(self) -> bool:
-        if not self._figures("memory.oom_control").get("oom_kill"):
-            return False
-        # That also counts the kills for the whole node's lack of memory.
-        return any(
+        return self.oom_kills > 0 and any(
             0
             < self._number(f"{kind}.limit_in_bytes")
             <= self._number(f"{kind}.max_usage_in_bytes") + _CHARGE_BATCH

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from pbspy.model.attributes import SET, Change, View
-from pbspy.model.node import Node
+from pbspy.model.node import Enforcement, Node
 from pbspy.model.resources import BUILT_IN, Resource, by_name
 from pbspy.model.site import Queue, Server
 from pbspy.model.site_attributes import NODE_ATTRIBUTES, QUEUE_ATTRIBUTES, SERVER_ATTRIBUTES
@@ -81,6 +81,10 @@ def node_view(state: State, caller: Caller, wanted: Sequence[Change]) -> View[No
             "drain_state": lambda node: _drain_state(state, node),
             "drained_at": lambda node: _empty_at(state, node) if node.offline else None,
             "limits_enforced_by": lambda node: (mom := state.moms.get(node.mom)) and mom.limits,
+            "enforces": lambda node: _enforcement(state, node).enforces,
+            "gpu_fault": lambda node: (
+                _enforcement(state, node).gpu_fault if "ngpus" in node.lowered else None
+            ),
             "mom_release": lambda node: (mom := state.moms.get(node.mom)) and mom.software.release,
             "maintenance_jobs": lambda node: [
                 job_id
@@ -89,6 +93,11 @@ def node_view(state: State, caller: Caller, wanted: Sequence[Change]) -> View[No
             ],
         },
     )
+
+
+def _enforcement(state: State, node: Node) -> Enforcement:
+    mom = state.moms.get(node.mom)
+    return (mom and mom.enforcement) or Enforcement()
 
 
 def node_state(state: State, node: Node) -> list[str]:

@@ -16,6 +16,7 @@ _COLUMNS = {
     "state": "STATE",
     "jobs": "JOBS",
     "limits_enforced_by": "LIMITS",
+    "enforces": "ENFORCES",
     "mom_release": "RELEASE",
     "offline_since": "SINCE",
     "drained_at": "EMPTY BY",
@@ -25,7 +26,7 @@ _COLUMNS = {
 
 
 def describe(client: Client, names: Sequence[str]) -> list[dict[str, Any]]:
-    asked = ["state", "drain_state", "jobs", "comment", *_TIMES, *_TEXTS]
+    asked = ["state", "drain_state", "jobs", "comment", "enforces", "gpu_fault", *_TIMES, *_TEXTS]
     found = {node.name: node.as_dict() for node in client.status(protocol.STATUS_NODE, names=asked)}
     return [
         {
@@ -34,7 +35,8 @@ def describe(client: Client, names: Sequence[str]) -> list[dict[str, Any]]:
             "jobs": list(
                 dict.fromkeys(slot.rpartition("/")[0] for slot in node.get("jobs", "").split(", ") if slot)
             ),
-            "reason": node.get("comment"),
+            "reason": "; ".join(filter(None, [node.get("comment"), node.get("gpu_fault")])) or None,
+            "enforces": [word for word in node.get("enforces", "").split(",") if word],
             **{key: node.get(key) for key in _TEXTS},
             **{key: int(node[key]) if key in node else None for key in _TIMES},
         }
@@ -53,6 +55,8 @@ def print_table(nodes: list[dict[str, Any]]) -> None:
 def _cell(key: str, value: Any) -> str:
     if value is None:
         return "-"
+    if key == "enforces":
+        return ",".join(value) or "-"
     if key in _TIMES:
         return time.strftime("%b %d %H:%M", time.localtime(value))
     return visible(str(len(value) if key == "jobs" else value))
