@@ -210,7 +210,8 @@ class Cluster:
 
     def erase_disk(self, node: str) -> None:
         """As a diskless node, it keeps only its configuration and its certificate."""
-        for name in "mom_priv/runs", "mom_priv/supervisors", "spool", "aux", "tmp", "undelivered":
+        private = [f"mom_priv/{name}" for name in ("jobs", "runs", "supervisors")]
+        for name in *private, "spool", "aux", "tmp", "undelivered":
             with suppress(FileNotFoundError):
                 shutil.rmtree(self.folder / "disks" / node / name)
 

@@ -186,6 +186,11 @@ class Job(Record, frozen=True, kw_only=True):
         return int(amount(self.resources["walltime"])) if "walltime" in self.resources else None
 
     @property
+    def file_mask(self) -> int:
+        """The umask that its processes start with."""
+        return 0o077 if self.umask is None else int(str(self.umask), 8) & 0o777
+
+    @property
     def key(self) -> tuple[int, int]:
         """Sorts an array before its subjobs."""
         return self.number, -1 if self.index is None else self.index

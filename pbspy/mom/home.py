@@ -14,6 +14,7 @@ FORMAT = 1
 # Only the MOM makes files in these, so no user can leave a link there.
 _FOLDERS = {
     "mom_priv": 0o751,
+    "mom_priv/jobs": 0o751,
     "mom_priv/runs": 0o700,
     "mom_priv/supervisors": 0o700,
     "mom_logs": 0o755,

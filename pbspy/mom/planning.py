@@ -125,7 +125,7 @@ def allot(job: Job, context: MomContext) -> Allotment:
     group = containment.tree and containment.tree.below(f"job.{job.id}.{context.name}")
     return Allotment(
         cookie=secrets.token_hex(16).upper(),
-        tmpdir=f"{config.tmpdir or context.home.path / 'tmp'}/pbs.{job.id}",
+        tmpdir=f"{config.tmpdir or context.conf.get('PBS_TMPDIR') or context.home.path / 'tmp'}/pbs.{job.id}",
         sandbox=os.path.join(config.jobdir_root, f"pbs.{job.id}.{job.attempts}") if private else "",
         cgroup=group.v2 if group else "",
         first_task=SCRIPT_TASK + 1 + (moms.index(context.name) if context.name in moms else 0),
@@ -177,7 +177,7 @@ def make_plan(order: Start, allotment: Allotment, context: MomContext, gated: bo
         cookie=allotment.cookie,
         terms=make_terms(job, context),
         kill_delay=order.kill_delay,
-        umask=0o077 if job.umask is None else int(str(job.umask), 8) & 0o777,
+        umask=job.file_mask,
         shell=_shell(job, context),
         script=order.script.decode("latin-1") if has_script else "",
         script_path=script_file(job, home) if has_script else "",
@@ -220,7 +220,8 @@ def node_file(job: Job, home: MomHome) -> str:
 
 
 def script_file(job: Job, home: MomHome) -> str:
-    return f"{home.path}/spool/{job.id}.SC"
+    """Sites' prologues and container hooks look for it where PBS keeps it."""
+    return f"{home.private}/jobs/{job.id}.SC"
 
 
 def make_terms(job: Job, context: MomContext) -> PlanTerms:

@@ -69,6 +69,14 @@ def test_a_subjob_has_its_index_in_variables_and_paths(rig):
     assert (rig.work / "900[4].srv.ER").exists()
 
 
+def test_the_script_and_tmpdir_are_where_hooks_for_pbs_look(bare_rig):
+    bare_rig.conf.write_text(f"{bare_rig.conf.read_text()}PBS_TMPDIR={bare_rig.work}\n")
+    bare_rig.start_mom()
+    script = f'echo "$TMPDIR"; cat {bare_rig.home}/n1/mom_priv/jobs/"$PBS_JOBID".SC'
+    job, _ = bare_rig.run(script)
+    assert bare_rig.output(job) == f"{bare_rig.work}/pbs.{job.id}\n{script}"
+
+
 def test_nothing_of_a_run_is_left_once_it_is_forgotten(rig):
     job, _ = rig.run(
         'cat "$PBS_NODEFILE"; mkdir -p "$TMPDIR/a/b"; touch "$TMPDIR/a/b/c"; chmod 500 "$TMPDIR/a/b"'

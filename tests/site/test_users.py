@@ -69,7 +69,7 @@ def bob_cannot_see_or_touch(head, login, job_id):
         for command in "qdel", "qalter -N mine", "qsig -s KILL", "qhold", "qrerun", "qmsg hello":
             assert "Unauthorized" in host.refusal(f"{command} {job_id}", "bob")
     for path in (
-        f"spool/{job_id}.SC",
+        f"mom_priv/jobs/{job_id}.SC",
         f"spool/{job_id}.OU",
         "trust/mom.pem",
         "trust/ca.key",

@@ -32,6 +32,7 @@ FILES = (
     "server_priv/plugins/*",
     "sched_priv/*",
     "**/mom_priv/hooks/*",
+    "**/mom_priv/jobs/*",
     "**/mom_priv/runs/*",
     "**/spool/*",
     "**/aux/*",

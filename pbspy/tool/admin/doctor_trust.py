@@ -20,7 +20,10 @@ PATIENCE = 15
 _FIRST_ORDINARY_PORT = Path("/proc/sys/net/ipv4/ip_unprivileged_port_start")
 _SECRET = "trust", "trust/*", "daemons", "server_priv/db_url", "server_priv/pbspy.db", "mom_priv/runs"
 # Whoever can write one of these can run code as the cluster's owner.
-_GUARDED = "pbs.conf", "pbs_environment", "*_priv", "*_priv/plugins", "*_priv/*config", "spool", "aux"
+_GUARDED = (
+    *("pbs.conf", "pbs_environment", "*_priv", "*_priv/plugins", "*_priv/*config"),
+    *("mom_priv/jobs", "spool", "aux"),
+)
 
 
 def permissions(conf: dict[str, str], home: Home) -> Iterator[str]:
