@@ -71,4 +71,7 @@ def test_pbs_python_is_our_python_and_needs_no_cluster(tmp_path):
     program = "import sys, pbs_ifl; print(sys.prefix, sys.argv[1:]); sys.exit(7)"
     done = host.run("pbs_python", "-c", program, "--version", check=False)
     assert (done.returncode, done.stdout) == (7, f"{sys.prefix} ['--version']\n")
-    assert "pbspy hook test" in host.run("pbs_python", "--hook", "a.py", check=False).stderr
+    (tmp_path / "event.in").write_text("pbs.event().type=exechost_startup\n")
+    (tmp_path / "a.py").write_text("import pbs\npbs.event().accept()\n")
+    done = host.run("pbs_python", "--hook", "-i", str(tmp_path / "event.in"), str(tmp_path / "a.py"))
+    assert done.stdout == "pbs.event().accept=True\npbs.event().reject=False\n"

@@ -3,21 +3,24 @@
 import os
 import sys
 
-from pbspy.cli.lib.command import Command, Failure, run
+from pbspy.cli.lib.command import Command, run
 
 MANUAL = """\
 usage: pbs_python [Python's options] [script [argument...]]
+       pbs_python --hook -i INPUT [-s DATA] [-o OUTPUT] [-r RESOURCEDEF] script
        pbs_python --help | --version
 
 Run the Python that runs the hooks, with its packages, which include pbs_ifl and pbspy.
-To try a hook without a cluster, use `pbspy hook test`.
+With --hook, run a hook on an event from a file, such as a hook with `debug` writes.
+To try a hook on a made-up job, use `pbspy hook test`.
 """
 
 
 def pbs_python(command: Command) -> int:
-    if list(command.argv[:1]) == ["--hook"]:
-        raise Failure("--hook is not supported: try a hook with `pbspy hook test FILE`", 2)
-    os.execv(sys.executable, [sys.executable, *command.argv])
+    arguments = list(command.argv)
+    if arguments[:1] == ["--hook"]:
+        arguments[:1] = "-P", "-m", "pbspy.tool.admin.hook_replay"
+    os.execv(sys.executable, [sys.executable, *arguments])
 
 
 def main() -> None:

@@ -65,6 +65,7 @@ class VerdictDraft:
         self.hook = hook
         self.answered = False  # a classic script has called accept or reject
         self._lines_left = MAX_LOG_LINES
+        self.answers: list[tuple[str, Found]] = []  # with `debug`: each kind asked for, and the reply
 
     def log(self, text: str, level: int = logging.INFO, job: str | None = None) -> None:
         """The hook's own words, of which only so many are kept. With an empty `job`, they are about none."""
@@ -94,6 +95,8 @@ class VerdictDraft:
             found = self._ask(question)
             if found.problem:
                 raise ConnectionError(found.problem)
+            if self.hook.debug:
+                self.answers.append((question.kind, found))
             yield found
             if found.more is None:
                 return

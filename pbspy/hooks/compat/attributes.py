@@ -15,6 +15,8 @@ from pbspy.model.resources import BUILT_IN
 
 Texts = dict[tuple[str, str], str]  # by attribute and resource
 Write = Callable[[str, str, str | None], None]
+# At the other events, PBS's text of a resource list has the order of a status reply.
+_SHOWN_AS_DEFINED = (*MOM_EVENTS, "queuejob", "modifyjob", "resvsub", "modifyresv")
 
 
 @contextmanager
@@ -181,8 +183,7 @@ class pbs_resource:
 
     def __str__(self) -> str:
         call = self._owner._draft.call
-        # PBS's server has status's order for an object that it has stored.
-        names = self.keys() if call.requested or call.event in MOM_EVENTS else self._given()
+        names = self.keys() if call.event in _SHOWN_AS_DEFINED else self._given()
         if self._attribute == "Resource_List" and call.event in MOM_EVENTS:
             # Of the site's own resources, PBS tells a MOM only those with the flag `m`.
             catalog = self._owner._draft.catalog

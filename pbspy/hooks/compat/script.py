@@ -6,12 +6,14 @@ import importlib
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from types import CodeType
 
 from pbspy import linux
-from pbspy.hooks.changes.draft import Rejected
+from pbspy.hooks.changes.draft import Rejected, VerdictDraft
+from pbspy.hooks.compat import debug_files
+from pbspy.hooks.compat.event import _event
 from pbspy.hooks.compat.module import PbsModule
 from pbspy.hooks.events import Event, ProvisionEvent
 from pbspy.hooks.loading import Functions, compile_hook
@@ -45,23 +47,53 @@ def load_script(hook: Hook, context: HookContext) -> tuple[Hook, Functions]:
 
 def _execute(code: CodeType, pbs: PbsModule, event: Event, config_file: str | None) -> None:
     classic = pbs._begin(event._draft, config_file)
+    with _surroundings(classic):
+        run_code(code, pbs, classic)
+    if classic._rejection is not None:
+        raise Rejected(classic._rejection)
+    # To PBS, accept(1) means that the node was provisioned without a reboot.
+    if isinstance(event, ProvisionEvent) and classic._code != 1:
+        event.expect_restart()
+
+
+def run_code(code: CodeType, pbs: PbsModule, event: _event) -> None:
     folders = len(sys.path)
     try:
         with suppress(SystemExit):
             # With no `__name__` of its own, the script finds "builtins", as in PBS.
             exec(code, {"pbs": pbs})
         event._draft.answered = False
-        classic._members.finish()
+        event._members.finish()
     finally:
         pbs._end()
         # Many scripts add the same folder at each event.
         if len(sys.path) > folders:
             sys.path[:] = dict.fromkeys(sys.path)
-    if classic._rejection is not None:
-        raise Rejected(classic._rejection)
-    # To PBS, accept(1) means that the node was provisioned without a reboot.
-    if isinstance(event, ProvisionEvent) and classic._code != 1:
-        event.expect_restart()
+
+
+def _surroundings(event: _event) -> ExitStack:
+    """The folder, umask and variables that PBS gives a script. A trial has no daemon, and keeps its own."""
+    draft: VerdictDraft = event._draft
+    stack = ExitStack()
+    if not draft.context.folder:
+        return stack
+    if conf_file := draft.context.conf.get("PBS_CONF_FILE"):
+        os.environ.setdefault("PBS_CONF_FILE", conf_file)
+    job = draft.call.job
+    if job and (draft.call.event == "execjob_launch" or _is_first_prologue(event)):
+        stack.callback(os.umask, os.umask(job.file_mask))
+    folder = Path(draft.context.folder, "tmp")
+    # A job's owner cannot go there, and a full disk must not turn the hook off.
+    with suppress(OSError):
+        folder.mkdir(mode=0o750, exist_ok=True)
+        os.chdir(folder)
+        if draft.hook.debug:
+            stack.enter_context(debug_files.recording(event, folder))
+    return stack
+
+
+def _is_first_prologue(event: _event) -> bool:
+    return event._draft.call.event == "execjob_prologue" and bool(event.job.in_ms_mom())
 
 
 def _import_ahead(code: CodeType) -> None:
