@@ -594,6 +594,7 @@ def test_jobobit_sees_the_run_that_has_ended_even_if_another_follows(site, clust
     body = "j = pbs.event().job\nprint(j.substate, j.Exit_status, j.exec_vnode, file=open(TRACE, 'a'))"
     site.hook("bill", "event=jobobit", body)
     site.hook("again", "event=execjob_epilogue", "j = pbs.event().job\nif j.run_count == 1: j.rerun()")
+    site.client.delete_jobs([site.submit(Hold_Types="u", array_indices_submitted="1-2")])
     site.submit(l_select="vnode=node1")
     site.saw("53")
     assert site.lines() == ["63 -18 (node1:ncpus=1)", "53 0 (node1:ncpus=1)"]

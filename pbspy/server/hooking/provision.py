@@ -129,14 +129,16 @@ class Provisioning:
     async def _run_hook(self, name: str, aoe: str) -> str | None:
         state = self._site.state
         returns = self.returns[name]
+        # To PBS, the hook's alarm is also the time that the node has to come back.
+        patience = max([RESTART_SECONDS, *(hook.alarm for hook in self._runner.hooks_for("provision"))])
         verdict = await self._run(
             Call("provision", "PBS_Server", state.server.name, node=state.nodes[name], aoe=aoe)
         )
         if verdict.rejection is not None:
             return f"provisioning {name} with {aoe} failed: {' '.join(verdict.rejection.split())}"
-        for _ in range(int(RESTART_SECONDS / _POLL_SECONDS)):
+        for _ in range(int(patience / _POLL_SECONDS)):
             node = state.nodes.get(name)
             if not node or (not node.down and (self.returns[name] > returns or not verdict.restarts)):
                 return None
             await asyncio.sleep(_POLL_SECONDS)
-        return f"{name} did not come back within {RESTART_SECONDS} s of being provisioned with {aoe}"
+        return f"{name} did not come back within {patience} s of being provisioned with {aoe}"

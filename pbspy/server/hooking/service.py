@@ -318,9 +318,7 @@ class Hooking:
                 self._provisioning.abandon(job)
             if what == "started":
                 self._provisioning.consider(job)
-            elif self.wants("jobobit") and (
-                what == "requeued" or (what == "ended" and (job.run or job.array))
-            ):
+            elif self.wants("jobobit") and (what == "requeued" or (what == "ended" and _has_run(job))):
                 last_run = txn.last_runs.get(job.id) if what == "requeued" else None
                 self.notify(self._call("jobobit", job=job, last_run=last_run))
 
@@ -359,6 +357,10 @@ class Hooking:
 
     async def _answer_mom(self, mom: str, question: Read, channel: Channel) -> None:
         channel.send(await self._read(question, mom))
+
+
+def _has_run(job: Job) -> bool:
+    return job.array.started is not None if job.array else job.run is not None
 
 
 def _arrivals(txn: Txn) -> Iterator[Job]:
