@@ -322,6 +322,8 @@ def test_resources_are_listed_in_the_order_of_their_definitions(run):
 
 
 def test_a_moms_hook_prints_the_resources_with_the_flag_m_and_can_read_the_others(run):
-    body = "r = e.job.Resource_List\nprint('sent=a' in str(r), 'kept' in str(r), r['kept'])"
+    body = "r = e.job.Resource_List\nprint(r, r['kept'])"
     own = {"sent": "string:m", "kept": "string"}
-    assert run(body, "-l sent=a,kept=b", event="execjob_begin", resources=own).log == ["True False b"]
+    assert run(body, "-l sent=a,kept=b,select=1:ncpus=1", event="execjob_begin", resources=own).log == [
+        "ncpus=1,sent=a b"
+    ]

@@ -11,7 +11,6 @@ from pbspy.hooks.compat import errors, values
 from pbspy.hooks.compat.schema import RESOURCE_LIST, Schema
 from pbspy.ifl.errors import UNKNOWN_ATTRIBUTE, UNKNOWN_RESOURCE, BadValue, PbsError
 from pbspy.model.hook_events import MOM_EVENTS
-from pbspy.model.resources import BUILT_IN
 
 Texts = dict[tuple[str, str], str]  # by attribute and resource
 Write = Callable[[str, str, str | None], None]
@@ -185,7 +184,7 @@ class pbs_resource:
         call = self._owner._draft.call
         names = self.keys() if call.event in _SHOWN_AS_DEFINED else self._given()
         if self._attribute == "Resource_List" and call.event in MOM_EVENTS:
-            # Of the site's own resources, PBS tells a MOM only those with the flag `m`.
+            # PBS tells a MOM only the resources with the flag `m`.
             catalog = self._owner._draft.catalog
-            names = [name for name in names if name in BUILT_IN or "m" in catalog[name].flags]
+            names = [name for name in names if "m" in catalog[name].flags]
         return ",".join(f"{name}={self[name]}" for name in names)
