@@ -57,7 +57,7 @@ class Array(Record, frozen=True):
     started: int | None = None
     partner: str = ""  # the array whose failed subjobs made `aftercorr` delete some of these
     unpartnered: IndexSet = IndexSet()  # those, and any others whose dependency failed
-    interrupted: int = 0  # how many of `failed` were deleted
+    interrupted: IndexSet = IndexSet()  # those of `failed` that were deleted
 
     @property
     def ready(self) -> IndexSet:

@@ -6,6 +6,7 @@ from pbspy.ifl import errors
 from pbspy.model.run import Exit, Phase
 from pbspy.server.core.jobs import alter
 from pbspy.server.core.runs import decisions, progress
+from pbspy.server.status import listing
 from tests.server.sim import ROOT, refusal
 
 
@@ -62,7 +63,7 @@ def test_an_array_says_why_its_first_subjob_was_not_started(site):
     assert site.shown(array)["comment"] == "Not Running: PBS Error: not today"
 
 
-@pytest.mark.parametrize(("fate", "released"), [("failed", "B"), ("running", "B")])
+@pytest.mark.parametrize(("fate", "released"), [("deleted", "Q"), ("failed", "B"), ("running", "B")])
 def test_a_released_array_is_queued_again_if_no_subjob_runs_or_has_run_to_its_end(site, fate, released):
     array = site.submit("array_indices_submitted=1-3")
     first, second = array.replace("[]", "[1]"), array.replace("[]", "[2]")
@@ -83,3 +84,15 @@ def test_a_released_array_is_queued_again_if_no_subjob_runs_or_has_run_to_its_en
 
     site.start(second)
     assert (site.job(array).state, site.kinds(array).count("S")) == ("B", 1)
+
+
+def test_without_the_history_a_subjob_that_was_deleted_as_it_ran_is_told_from_one_that_failed(site):
+    array = site.submit("array_indices_submitted=1-3")
+    site.start(array.replace("[]", "[1]"))
+    site.delete(array.replace("[]", "[1]"))
+    site.run(array.replace("[]", "[2]"), 1)
+    shown = [listing._finished_subjob(site.job(array), index, None) for index in (1, 2)]
+    assert [(each.substate, each.comment) for each in shown] == [
+        (91, "Subjob finished"),
+        (93, "Subjob failed"),
+    ]

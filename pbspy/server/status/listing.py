@@ -169,7 +169,7 @@ def _finished_subjob(parent: Job, index: int, stored: Job | None) -> Job:
     if stored:
         return as_finished_subjob(stored, stored.substate, parent)
     deleted = index in parent.array.deleted
-    if deleted:
+    if deleted or index in parent.array.interrupted:
         substate = Substate.TERMINATED
         exit_status = None
     elif index in parent.array.failed:
@@ -181,6 +181,6 @@ def _finished_subjob(parent: Job, index: int, stored: Job | None) -> Job:
     if deleted:
         text = arrays.why_skipped(parent, index)
     else:
-        text = "Subjob finished" if exit_status == 0 else "Subjob failed"
+        text = "Subjob failed" if substate == Substate.FAILED else "Subjob finished"
     subjob = replace(pending_subjob(parent, index), dependent=False, comment=text)
     return as_finished_subjob(replace(subjob, exit_status=exit_status), substate, parent)

@@ -75,7 +75,8 @@ def _are_all_waiting_or_deleted(state: State, parent: Job) -> bool:
     array = parent.array
     assert array
     recorded = state.subjobs.get(parent.number, ())
-    if len(array.pending) + len(recorded) + len(array.deleted) + array.interrupted < len(array.indices):
+    deleted = len(array.deleted) + len(array.interrupted)
+    if len(array.pending) + len(recorded) + deleted < len(array.indices):
         return False
     return not any(state.jobs[subjob_id].run for subjob_id in recorded)
 

@@ -100,7 +100,7 @@ def _bulk(job: Job) -> int:
     """How many ordinary jobs it is worth, besides itself."""
     bulk = (len(job.variables) + len(job.arguments) + len(job.submit_arguments)) // _BYTES_PER_RECORD
     if array := job.array:
-        sets = array.pending, array.blocked, array.failed, array.deleted
+        sets = array.pending, array.blocked, array.failed, array.deleted, array.interrupted
         bulk += sum(len(each.spans) for each in sets) // _RANGES_PER_RECORD
     return bulk
 
@@ -121,6 +121,8 @@ def _note_in_array(txn: Txn, subjob: Job) -> None:
     else:
         if subjob.exit_status != 0 or subjob.deleted_by:
             array = replace(array, failed=array.failed | this)
+        if subjob.deleted_by:
+            array = replace(array, interrupted=array.interrupted | this)
         copied = 0 if 0 in (parent.stageout_status, subjob.stageout_status) else 1
     if array is not parent.array or copied != parent.stageout_status:
         put(txn, replace(parent, array=array, stageout_status=copied))
