@@ -308,3 +308,8 @@ def test_a_job_fails_with_an_occurrence_and_is_terminated_with_the_reservation(s
     for seconds in 60, 600, HOUR - 600, 600:
         site.wait(seconds)
     assert (site.job(first).substate, site.job(last).substate) == (93, 91)
+
+
+def test_only_a_start_that_was_given_may_be_a_moment_ago(site):
+    assert site.exists(site.reserve(start=-5, duration=20))
+    assert refusal(site.reserve, end=15, duration=20).code == errors.BAD_TIME

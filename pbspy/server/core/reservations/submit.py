@@ -207,6 +207,8 @@ def occurrences_of(now: int, terms: Terms) -> list[Occurrence]:
         from pbspy.model.recurrence import expand
 
         starts = expand(terms.rule, terms.zone, start, end - start)
+    if terms.start is None and starts[0] < now:
+        raise PbsError(errors.BAD_TIME, hint="the duration is longer than the time until the end")
     require_upcoming(now, starts[0])
     window(now, starts[0], None, end - start)
     return [Occurrence(each, each + end - start) for each in starts]
