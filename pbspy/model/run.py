@@ -125,6 +125,8 @@ class Run(Record, frozen=True):
     resume_after: int | None = None  # a preresume hook has refused it; the scheduler may try again then
     # By MOM: released, but still the run's, since its processes there may go on using them.
     leaving: dict[str, tuple[Share, ...]] = {}
+    # While it is suspended: what `restrict_res_to_release_on_suspend` was when that began.
+    frees_only: tuple[str, ...] | None = None
 
     @property
     def first_mom(self) -> str:
@@ -162,7 +164,7 @@ class Run(Record, frozen=True):
 
     def resumed(self, now: int) -> "Run":
         paused = max(0, now - self.started - self.time_run(now))
-        return replace(self, suspended_by="", suspended_at=None, paused=paused)
+        return replace(self, suspended_by="", suspended_at=None, paused=paused, frees_only=None)
 
     def resources_used(self) -> Resources:
         """Summed over the MOMs, but for walltime, which is the first one's."""

@@ -3,6 +3,7 @@
 import msgspec
 
 from pbspy.model.record import Record
+from pbspy.model.run import Run
 from pbspy.model.values import Resources, Value
 
 # By entity: "o:PBS_ALL", "u:PBS_GENERIC", "u:alice", and likewise with g (group) and p (project).
@@ -115,9 +116,15 @@ class Server(Rules, frozen=True, kw_only=True):
     def clears_topjob_estimates(self) -> bool:
         return self.inert.get("clear_topjob_estimates_enable") == "True"
 
-    def frees_on_suspend(self, resource: str) -> bool:
+    def restriction_for(self, run: Run | None) -> tuple[str, ...]:
+        """A change to `restrict_res_to_release_on_suspend` does not reach a run that is suspended already."""
+        if run is None or run.frees_only is None:
+            return self.restrict_res_to_release_on_suspend
+        return run.frees_only
+
+    def frees_on_suspend(self, resource: str, run: Run | None = None) -> bool:
         """Never a GPU: the stopped processes still have its memory, so their MOM gives it to nobody else."""
-        only = self.restrict_res_to_release_on_suspend
+        only = self.restriction_for(run)
         return resource != "ngpus" and (not only or resource in only)
 
 

@@ -99,6 +99,14 @@ def test_a_suspended_job_shows_managers_what_it_has_freed_where_that_is_restrict
     assert "resources_released" not in site.shown(job, ALICE)
 
 
+def test_the_memory_that_a_suspended_job_has_freed_is_in_kb(site):
+    site.set_server("restrict_res_to_release_on_suspend=ncpus,mem")
+    job = site.submit("Resource_List.select=1:ncpus=1:mem=2mb")
+    site.start(job)
+    site.signal(job, "suspend")
+    assert site.shown(job)["resource_released_list.mem"] == "2048kb"
+
+
 def test_an_array_stops_accruing_eligible_time_when_its_last_subjob_starts(site):
     site.set_server("eligible_time_enable=true")
     array = site.submit("array_indices_submitted=1-2")

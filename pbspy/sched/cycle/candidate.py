@@ -82,7 +82,7 @@ class Candidate:
             pinned = None
             if job.state == "S" and job.run:
                 takes = mirror.takes_held(job, job.run)
-                pinned = tuple(take for take in takes if not mirror.kept_when_suspended(take))
+                pinned = tuple(take for take in takes if not mirror.kept_when_suspended(take, job.run))
             demand = Demand(job, mirror.table, mirror.server, self.shape.queue, pinned)
             demand.pools = [take for take in demand.pools if take[0] in self.calendar.planned.capacity]
             request.demand = mirror.stamps.demands, demand

@@ -204,9 +204,9 @@ class Mirror:
             job = replace(job, resources=run.totals_held(job.resources))
         return self.takes_of(job, run.held)
 
-    def kept_when_suspended(self, take: Take) -> bool:
+    def kept_when_suspended(self, take: Take, run: Run | None = None) -> bool:
         name, _, _ = take
-        return name != SLOTS and not self.server.frees_on_suspend(name.partition("@")[0])
+        return name != SLOTS and not self.server.frees_on_suspend(name.partition("@")[0], run)
 
     def claim(self, job_id: str, takes: tuple[Take, ...] | None = None) -> None:
         """Bring a job's claim up to date. The caller may know its `takes` already."""
@@ -229,7 +229,7 @@ class Mirror:
         if takes is None:
             takes = self.takes_held(job, run)
         if is_suspended(job):
-            takes = tuple(filter(self.kept_when_suspended, takes))
+            takes = tuple(take for take in takes if self.kept_when_suspended(take, run))
             end = latest = self.now + UNLIMITED
         else:
             end, latest = self._ends(job, run.started + run.paused)

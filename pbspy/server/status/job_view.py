@@ -13,7 +13,7 @@ from pbspy.model.job_attributes import JOB_ATTRIBUTES
 from pbspy.model.reservation import Reservation
 from pbspy.model.run import Phase, Run
 from pbspy.model.stages.run import RunStage, run_stage
-from pbspy.model.values import Resources
+from pbspy.model.values import Resources, Size
 from pbspy.model.wait_reason import WaitReason
 from pbspy.server.core.access import Caller, is_owner
 from pbspy.server.core.indexes.placements import freed_by_suspension
@@ -128,14 +128,18 @@ def _subjob_counts(state: State, parent: Job) -> str:
 
 def _released_on_nodes(state: State, job: Job) -> str | None:
     """As in PBS, a suspended job shows what it has freed only at a site that restricts that."""
-    if not (job.run and state.server.restrict_res_to_release_on_suspend):
+    if not (job.run and state.server.restriction_for(job.run)):
         return None
-    return format_placement(freed_by_suspension(job.run.placement, state.server))
+    return format_placement(freed_by_suspension(job.run, state.server))
 
 
 def _released_in_all(state: State, job: Job) -> Resources | None:
     server = state.server
-    if not server.restrict_res_to_release_on_suspend:
+    if not server.restriction_for(job.run):
         return None
     used_up = {name: value for name, value in job.resources.items() if state.catalog[name].counted_on_server}
-    return {name: value for name, value in used_up.items() if server.frees_on_suspend(name)}
+    return {
+        name: Size(value.bytes, "kb") if isinstance(value, Size) else value
+        for name, value in used_up.items()
+        if server.frees_on_suspend(name, job.run)
+    }

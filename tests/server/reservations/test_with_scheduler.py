@@ -59,3 +59,17 @@ def test_an_array_whose_subjobs_were_all_altered_points_to_their_comments(site):
     site.schedule()
     assert site.shown(array)["comment"] == "Not Running: Each subjob has a comment of its own"
     assert site.shown(array.replace("[]", "[1]"))["comment"].startswith("Can Never Run")
+
+
+def test_a_suspended_job_keeps_what_it_kept_when_the_setting_changes(site):
+    site.set_node("n1", "resources_available.mem=8gb")
+    site.set_server("restrict_res_to_release_on_suspend=ncpus")
+    suspended = site.qsub(select="1:ncpus=1:mem=6gb:vnode=n1", walltime=3600)
+    site.signal(suspended, "suspend")
+    site.set_server("restrict_res_to_release_on_suspend=mem")
+    hungry = site.qsub(select="1:ncpus=1:mem=6gb:vnode=n1", walltime=3600)
+    assert "Insufficient amount of resource: mem" in site.shown(hungry)["comment"]
+    assert site.shown(suspended)["resources_released"] == "(n1:ncpus=1)"
+    site.signal(suspended, "resume")
+    site.schedule()
+    assert (site.job(suspended).state, site.job(hungry).state) == ("R", "Q")

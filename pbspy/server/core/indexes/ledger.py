@@ -11,7 +11,7 @@ from pbspy.model.job import Job
 from pbspy.model.node import Node
 from pbspy.model.reservation import nodes_of
 from pbspy.model.resources import Catalog
-from pbspy.model.run import Seat
+from pbspy.model.run import Run, Seat
 from pbspy.model.site import Server
 from pbspy.model.values import Resources, plus
 from pbspy.server.core.indexes.placements import by_node
@@ -51,8 +51,8 @@ def claim_of(job: Job, nodes: Mapping[str, Node], catalog: Catalog, server: Serv
     totals = run.totals_held(job.resources)
     on_server = {name: value for name, value in totals.items() if catalog[name].counted_on_server}
     if run.suspended_by:
-        on_nodes = {node: _kept(total, server) for node, total in on_nodes.items()}
-        on_server = _kept(on_server, server)
+        on_nodes = {node: _kept(total, server, run) for node, total in on_nodes.items()}
+        on_server = _kept(on_server, server, run)
     used = [] if run.suspended_by else [nodes[name] for name in on_nodes]
     levels = [(node, node.is_exclusive_for(job.place.sharing)) for node in used]
     return Allotment(
@@ -83,8 +83,8 @@ def _charges(on_nodes: dict[str, Resources], nodes: Mapping[str, Node]) -> dict[
     return charges
 
 
-def _kept(resources: Resources, server: Server) -> Resources:
-    return {name: value for name, value in resources.items() if not server.frees_on_suspend(name)}
+def _kept(resources: Resources, server: Server, run: Run) -> Resources:
+    return {name: value for name, value in resources.items() if not server.frees_on_suspend(name, run)}
 
 
 class Ledger:

@@ -8,6 +8,7 @@ import msgspec
 from pbspy.model.chunks import Chunk, Placement, Share, format_placement
 from pbspy.model.job import Job
 from pbspy.model.record import replace
+from pbspy.model.run import Run
 from pbspy.model.site import Server
 from pbspy.model.values import Resources, plus
 
@@ -52,13 +53,13 @@ def abridged(placement: Placement) -> str:
     return format_placement(placement[:CHUNKS_IN_A_MESSAGE]) + more
 
 
-def freed_by_suspension(placement: Placement, server: Server) -> Placement:
+def freed_by_suspension(run: Run, server: Server) -> Placement:
     """As PBS shows it: each vnode on its own, and `ncpus=0` where nothing is freed."""
     freed: list[tuple[Share, ...]] = []
-    for chunk, count in alike(placement):
+    for chunk, count in alike(run.placement):
         shares = []
         for share in chunk:
-            resources = {name: v for name, v in share.resources.items() if server.frees_on_suspend(name)}
+            resources = {name: v for name, v in share.resources.items() if server.frees_on_suspend(name, run)}
             shares.append((Share(share.node, resources or {"ncpus": 0}),))
         freed += shares * count
     return tuple(freed)

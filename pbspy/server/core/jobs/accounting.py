@@ -66,7 +66,7 @@ def suspended(txn: Txn, job: Job) -> None:
     assert job.run
     fields = resource_fields("resources_used", by_name(job.run.resources_used()))
     if txn.state.server.restrict_res_to_release_on_suspend:
-        freed = freed_by_suspension(job.run.placement, txn.state.server)
+        freed = freed_by_suspension(job.run, txn.state.server)
         fields.append(field("resources_released", format_placement(freed)))
     _write(txn, "z", job, fields)
 

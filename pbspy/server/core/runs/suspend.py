@@ -207,8 +207,11 @@ def _has_run_limits(rules: Rules) -> bool:
 
 def _store(txn: Txn, job: Job, run: Run) -> None:
     assert job.run
+    is_new_suspension = run.suspended_by and not job.run.suspended_by
+    if is_new_suspension:
+        run = replace(run, frees_only=txn.state.server.restrict_res_to_release_on_suspend)
     progress.advance(txn, job, run)
-    if run.suspended_by and not job.run.suspended_by:
+    if is_new_suspension:
         accounting.suspended(txn, txn.state.jobs[job.id])
     elif job.run.suspended_by and not run.suspended_by:
         accounting.resumed(txn, job)
