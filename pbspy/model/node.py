@@ -41,6 +41,7 @@ class Node(Record, frozen=True, kw_only=True):
     inert: dict[str, str] = {}
     indirect: dict[str, str] = {}  # by resource: the target, whose value it shares
     lowered: dict[str, tuple[Value, Value]] = {}  # by resource: from what, and to which ceiling of its MOM's
+    asleep: bool = False  # somebody has set its state to `sleep`, and its MOM has not returned since
 
     @property
     def host(self) -> str:
@@ -48,7 +49,7 @@ class Node(Record, frozen=True, kw_only=True):
 
     @property
     def in_service(self) -> bool:
-        return not (self.offline or self.down or self.maintenance or self.stale)
+        return not (self.offline or self.down or self.maintenance or self.stale or self.asleep)
 
     @property
     def usable(self) -> bool:

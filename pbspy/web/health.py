@@ -12,7 +12,7 @@ from pbspy.web.access import MAX_TOKEN, BearerConnection, Conf
 from pbspy.web.refusals import RESPONSES
 
 PATIENCE = 5
-_UNUSABLE = {"down", "offline", "maintenance", "Stale"}
+_UNUSABLE = {"down", "offline", "maintenance", "Stale", "sleep"}
 
 router = APIRouter(tags=["health"])
 

@@ -9,7 +9,8 @@ import sys
 import pytest
 
 from pbspy.server.core.site import nodes
-from tests.server.sim import ROOT, changes
+from pbspy.server.status.site_view import node_state
+from tests.server.sim import ROOT, changes, refusal
 from tests.support.machine import unavailable
 from tests.support.waiting import until
 
@@ -17,6 +18,27 @@ from tests.support.waiting import until
 @pytest.fixture(scope="module")
 def cluster(make_module_cluster):
     return make_module_cluster(nodes=2)
+
+
+def state_of(site, name):
+    return ",".join(node_state(site.state, site.state.nodes[name]))
+
+
+def test_a_node_sleeps_until_it_is_freed_or_its_mom_returns(site):
+    site.apply(nodes.set_nodes, ROOT, "", changes("state=sleep"))
+    job = site.submit()
+    assert refusal(site.start, job, "n1").hint == "n1 is asleep"
+    assert not site.state.nodes["n1"].usable
+
+    site.apply(nodes.set_nodes, ROOT, "n2", changes("state=free"))
+    site.moms["n1"].disconnect()
+    assert (state_of(site, "n1"), state_of(site, "n2")) == ("down,sleep", "free")
+    site.restart_server(reconnect=False)
+    assert state_of(site, "n1") == "state-unknown,down,sleep"
+    site.moms["n1"].connect()
+    assert state_of(site, "n1") == "free"
+    site.moms["n1"].disconnect()
+    assert state_of(site, "n1") == "down"
 
 
 def test_draining_is_not_drained(cluster):

@@ -94,7 +94,7 @@ class HookVerdict(Record, frozen=True):
 def node_state(node: Node, use: tuple[str, ...] = ()) -> tuple[str, ...]:
     """`use` has the words that the record does not tell, such as job-busy."""
     flags = {"offline": node.offline, "down": node.down, "maintenance": node.maintenance}
-    flags |= {"stale": node.stale, "busy": node.busy}
+    flags |= {"stale": node.stale, "busy": node.busy, "sleep": node.asleep}
     words = (*(word for word, on in flags.items() if on), *use)
     return words or ("free",)
 

@@ -99,6 +99,8 @@ def _out_of_service(table: NodeTable) -> Iterator[Fault]:
 def _state(node: Node) -> str:
     if node.offline:
         return "offline"
+    if node.asleep:
+        return "asleep"
     if node.down:
         return "down"
     if node.maintenance:

@@ -129,6 +129,7 @@ class State:
         self.explanations = Explanations()
         self.damage: dict[tuple[str, str], Exception] = {}  # by kind and key, from loading until the start
         self.absent_since: dict[str, int] = {}  # of each MOM that is not connected
+        self.not_heard_from: dict[str, None] = {}  # the MOMs that have not called since the server started
         self.heard_until: int | None = None  # a MOM that called after this may still be waiting to get in
         self.has_execjob_hooks = False  # scripts or plugins
         self.has_end_scripts = False  # classic hooks for execjob_end

@@ -105,7 +105,7 @@ def node_state(state: State, node: Node) -> list[str]:
     exclusive = ledger.whole_nodes[node.name] or ledger.whole_hosts[node.host]
     cpus_left = amount(node.available.get("ncpus")) - amount(ledger.on_node[node.name].get("ncpus"))
     words = {
-        "state-unknown": node.down and node.mom not in state.moms,
+        "state-unknown": node.down and (node.mom not in state.moms or node.mom in state.not_heard_from),
         "down": node.down,
         "offline": node.offline,
         "Stale": node.stale,
@@ -117,6 +117,7 @@ def node_state(state: State, node: Node) -> list[str]:
             (run := state.jobs[each].run) and run.provisioning for each in ledger.jobs_on_node[node.name]
         ),
         "maintenance": node.maintenance,
+        "sleep": node.asleep,
     }
     return [word for word, applies in words.items() if applies] or ["free"]
 

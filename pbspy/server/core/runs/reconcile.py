@@ -62,6 +62,7 @@ def on_hello(txn: Txn, hello: Hello, software: Software = THIS_SOFTWARE) -> Reun
     if known.recorded_down:
         txn.account("N", name, "state=up")
     txn.pop_item(state.absent_since, name)
+    txn.pop_item(state.not_heard_from, name)
     reports: dict[RunId, Report | None] = {report.run: report for report in hello.runs}
     for job_id in state.jobs_of_mom.get(name, ()):
         reports.setdefault(state.jobs[job_id].run_id, None)
@@ -161,6 +162,7 @@ def on_disconnect(txn: Txn, mom: str) -> None:
 def expect(txn: Txn, mom: str) -> None:
     """For every MOM when the server starts: its own absence does not count against them."""
     txn.set_item(txn.state.absent_since, mom, txn.now)
+    txn.set_item(txn.state.not_heard_from, mom, None)
     for name in txn.state.nodes_of_mom[mom]:
         conditions.align(txn, name)
 

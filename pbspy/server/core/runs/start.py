@@ -114,6 +114,8 @@ def _check_ledger(state: State, job: Job, claim: Allotment, in_maintenance: bool
         node = state.nodes[name]
         if node.down or (node.offline and not kept) or (node.maintenance and not in_maintenance):
             raise PbsError(errors.RESOURCES_UNAVAILABLE, hint=f"{name} is down, offline or in maintenance")
+        if node.asleep:
+            raise PbsError(errors.RESOURCES_UNAVAILABLE, hint=f"{name} is asleep")
         if (node.busy or node.stale) and not kept:
             raise PbsError(
                 errors.RESOURCES_UNAVAILABLE, hint=f"{name} is {'stale' if node.stale else 'busy'}"

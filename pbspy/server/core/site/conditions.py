@@ -73,6 +73,8 @@ def align(txn: Txn, name: str) -> None:
         mom = state.moms.get(old.mom)
         down = old.mom in state.absent_since
         node = replace(old, down=down, busy=mom is not None and mom.busy and not down)
+        if old.down and not down:
+            node = replace(node, asleep=False)
         if not state.quarantine_of("node", name):
             node = _with_fault(txn, node, offline_reason(mom) if mom else None)
         if (node.down, node.offline, node.busy) != (old.down, old.offline, old.busy):

@@ -133,8 +133,13 @@ def _changed(txn: Txn, caller: Caller, node: Node, changes: Sequence[Change]) ->
 def _with_state(node: Node, text: str, op: int) -> Node:
     words = [word.lower() for word in parse_words(text)]
     for word in words:
-        if word not in ("offline", "maintenance", *_DERIVED_STATES) or (word == "down" and op in (SET, ADD)):
-            raise PbsError(errors.BAD_NODE_VALUE, hint=f"a node can be set offline or free, not {word}")
+        is_known = word in ("offline", "sleep", "maintenance", *_DERIVED_STATES)
+        if not is_known or (word == "down" and op in (SET, ADD)):
+            raise PbsError(
+                errors.BAD_NODE_VALUE, hint=f"a node can be set offline, sleep or free, not {word}"
+            )
+    if "sleep" in words or op not in (ADD, REMOVE):
+        node = replace(node, asleep="sleep" in words and op != REMOVE)
     if "offline" in words or op not in (ADD, REMOVE):
         node = conditions.without_fault(node)
     if op == ADD:
