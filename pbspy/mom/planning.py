@@ -193,6 +193,7 @@ def make_plan(order: Start, allotment: Allotment, context: MomContext, gated: bo
         epilogue=_epilogue(job, home) if first else [],
         script_timeout=context.config.prologalarm,
         copy_timeout=context.config.stagealarm,
+        kill_timeout=context.config.kill_timeout,
         suspend_signal=context.config.suspend_signal,
         resume_signal=context.config.resume_signal,
         caller=_caller(job, variables, context) if first else None,
