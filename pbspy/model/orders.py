@@ -10,6 +10,9 @@ A MOM may skip reports; only the latest matters.
 
 If the run has a `lead`, the first MOM gets an early Start before the sisters. It runs execjob_begin, reports
 `begun`, and stays ORDERED until it is told that the run is `launched`, by the usual Start or by an Amend.
+
+A first MOM that has sisters and epilogue hooks reports EXITED with `epilogue_due`. When the sisters have
+stopped it gets `Epilogue`, runs the hooks, and reports EXITED again without it.
 """
 
 from pbspy.model.hook import Effects, Found, Hook, Read
@@ -42,6 +45,7 @@ class Report(Message, frozen=True):
     caller_waits: bool = False  # `qsub -I` has not been called, so another run still can
     begun: bool = False  # of a run with a `lead`: the sisters may have their orders
     hook_status: int | None = None  # as in `Run`
+    epilogue_due: bool = False  # as in `Run`
 
 
 class MomSetup(Record, frozen=True):
@@ -147,6 +151,12 @@ class Write(Message, frozen=True):
     text: bytes
 
 
+class Epilogue(Message, frozen=True):
+    """The sisters have stopped: run the execjob_epilogue hooks. Only for a MOM that has asked for it."""
+
+    run: RunId
+
+
 class Deliver(Message, frozen=True):
     """The run is still current: copy its output, then report DELIVERED.
 
@@ -220,6 +230,7 @@ Order = (
     | Stop
     | Signal
     | Write
+    | Epilogue
     | Deliver
     | Forget
     | ReadOutput

@@ -127,6 +127,7 @@ class Run(Record, frozen=True):
     leaving: dict[str, tuple[Share, ...]] = {}
     # While it is suspended: what `restrict_res_to_release_on_suspend` was when that began.
     frees_only: tuple[str, ...] | None = None
+    epilogue_due: bool = False  # the first MOM has exited, and runs its epilogue hooks after the sisters
 
     @property
     def first_mom(self) -> str:

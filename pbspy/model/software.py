@@ -37,6 +37,7 @@ class Capability(StrEnum):
     # Of a server:
     MOM_SETUPS = "mom-setups"  # it understands `Hello.setup`, `Reconfigured` and `Loaded`
     SUPERVISOR_COUNTS = "supervisor-counts"  # it understands `Supervising`
+    LATE_EPILOGUES = "late-epilogues"  # it understands `Report.epilogue_due`, and sends `Epilogue`
     REFUSED_RESUMPTIONS = "refused-resumptions"  # it understands `JobEffect.stays_suspended_by`
 
 

@@ -236,7 +236,7 @@ class MomDaemon:
             case _ if run := self.runs.get(order.run):
                 self._obey_about(run, order)
             # The run never began here.
-            case orders.Stop():
+            case orders.Stop() | orders.Epilogue():
                 self._send(orders.Report(order.run, Phase.EXITED, exit_status=Exit.RETRY))
             case orders.Deliver():
                 self._send(orders.Report(order.run, Phase.DELIVERED, copied=False, note=RECORD_LOST))
@@ -282,6 +282,8 @@ class MomDaemon:
                 run.send_signal(order.name)
             case orders.Write():
                 run.write(order.streams, order.text)
+            case orders.Epilogue():
+                run.note_sisters_stopped()
             case orders.Deliver():
                 run.deliver(order.final)
             case orders.Forget():

@@ -98,7 +98,8 @@ class NodeRun:
         self.cleaned_up = asyncio.Event()  # its execjob_end hooks are done
         self.gone = asyncio.Event()
         self.begun = False  # its execjob_begin hooks have let it through
-        self._settled = self._awaits_end_hooks = False
+        self.sisters_have_stopped = False
+        self._settled = self._awaits_end_hooks = self._epilogue_due = False
         self._tell = tell
         self._path = context.home.record_of(self.id)
         self._told = Phase.ORDERED
@@ -297,6 +298,7 @@ class NodeRun:
             caller_waits=self.job.interactive is not None and not progress.get("called"),
             begun=self.begun,
             hook_status=self.stored.hook_status,
+            epilogue_due=self._epilogue_due,
         )
 
     def changed(self) -> None:
@@ -405,10 +407,24 @@ class NodeRun:
 
     def settle(self, *, awaits_end_hooks: bool) -> None:
         """While it awaits them, the server is not told of the delivery, and so the job stays in state E."""
+        was_due, self._epilogue_due = self._epilogue_due, False
         self._settled, self._awaits_end_hooks = True, awaits_end_hooks
+        self.changed()
+        if was_due:
+            self.tell()
+
+    async def outlast_sisters(self) -> None:
+        """Report the exit ahead of the epilogue hooks, so that the server stops the sisters first."""
+        self._settled = self._awaits_end_hooks = self._epilogue_due = True
+        self.changed()
+        await self.until(lambda: self.sisters_have_stopped or self.forgotten)
+
+    def note_sisters_stopped(self) -> None:
+        self.sisters_have_stopped = True
         self.changed()
 
     def deliver(self, final: bool) -> None:
+        self.note_sisters_stopped()  # a server of the previous release sends no `Epilogue`
         self.supervisor_link.order(messages.DeliverOrder(do="deliver", final=final))
 
     def forget(self) -> None:

@@ -539,6 +539,7 @@ REFUSALS = {
     "first-launch-rerun": ("R", -16, *FAILED_LAST),
     "first-epilogue-reject": ("E", -19, *ORDINARY),
     "first-epilogue-raise": ("E", 0, *ORDINARY),
+    "first-epilogue-rerun": ("R", -18, *ORDINARY),
     "sister-epilogue-delete": ("E", -19, *ORDINARY),
     "sister-epilogue-rerun": ("R", -18, *ORDINARY),
 }
@@ -555,6 +556,8 @@ def test_the_events_and_the_status_after_each_refusal(site, cluster):
         assert seen[0] == ["first", "begin"], name
         assert " ".join(event for where, event in seen if where == "first") == on_first, name
         assert " ".join(event for where, event in seen if where == "sister") == on_sister, name
+        if (on_first, on_sister) == ORDINARY:
+            assert [where for where, event in seen if event == "epilogue"] == ["sister", "first"], name
 
         def ends(job=job):
             text = "".join(path.read_text() for path in sorted(cluster.home.glob("server_priv/accounting/*")))

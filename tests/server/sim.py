@@ -108,6 +108,9 @@ class Mom:
                 self.report(job.run_id, Phase.RUNNING)
             case orders.Stop(run=run):
                 self.report(run, Phase.EXITED, exit_status=271)
+            case orders.Epilogue(run=run):
+                self.runs[run] = msgspec.structs.replace(self.runs[run], epilogue_due=False)
+                self.outbox.append(self.runs[run])
             case orders.Deliver(run=run):
                 self.report(run, Phase.DELIVERED)
             case orders.Forget(run=run):
@@ -215,7 +218,8 @@ class Site:
         job = self.state.jobs[job_id]
         mom = self.moms[job.run.first_mom]
         if mom.has_started(job.run_id):
-            mom.report(job.run_id, Phase.EXITED, exit_status=status)
+            is_due = self.has_execjob_hooks and len(job.run.moms) > 1
+            mom.report(job.run_id, Phase.EXITED, exit_status=status, epilogue_due=is_due)
         if settle:
             self.settle()
 

@@ -96,6 +96,29 @@ def test_the_script_waits_for_every_sister(site):
     assert len(site.executed) == 1
 
 
+@pytest.mark.parametrize("trouble", ["none", "order lost", "server restart", "first node wiped"])
+def test_the_first_nodes_epilogue_waits_for_the_sisters_and_keeps_the_nodes(trouble):
+    site = Site(has_execjob_hooks=True)
+    first, sister = site.moms.values()
+    job = site.submit(TWO_NODES)
+    site.start(job)
+    site.exit(job, settle=False)
+    first.step()
+    assert not first.inbox
+    while sister.step():
+        pass
+    assert [type(order).__name__ for order in first.inbox] == ["Epilogue"]
+    assert site.job(job).run.holds_nodes and site.shown(job)["substate"] == "50"
+    if trouble == "server restart":
+        site.restart_server()
+    elif trouble == "first node wiped":
+        first.reboot(keep_spool=False)
+    if trouble != "none":
+        first.connect()
+    site.settle()
+    assert (site.kinds(job), site.job(job).exit_status, len(site.executed)) == ("QSE", 0, 1)
+
+
 @pytest.mark.parametrize("is_lost", [False, True])
 def test_with_hooks_a_sister_waits_until_the_first_node_has_begun(is_lost):
     site = Site(has_execjob_hooks=True)

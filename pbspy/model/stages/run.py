@@ -23,7 +23,7 @@ class RunStage(StrEnum):
     SUSPENDED = auto()  # by an operator or the scheduler
     REQUEUING = auto()  # the server is stopping it, and the job will wait for another run
     TERMINATING = auto()  # the server is stopping it, and the job will end
-    EXITING = auto()  # no process is left on the first node, but some may be on a sister
+    EXITING = auto()  # no process is left on the first node, but a sister or an epilogue hook is at work
     DELIVERING = auto()  # the first MOM copies its files; its nodes are free, unless it `keeps_nodes`
     OVER = auto()  # never stored: the job ends or is queued again in the same transaction
 
@@ -83,7 +83,7 @@ def run_stage(run: Run) -> RunStage:
     """Of a live job's run. A finished job keeps its last run only for its nodes and usage."""
     phase = run.phase
     if phase >= Phase.EXITED:
-        if run.holds_nodes and not (run.keeps_nodes and _sisters_have_reached(run, Phase.EXITED)):
+        if run.holds_nodes and not (run.keeps_nodes and _is_quiet(run)):
             return RunStage.EXITING
         return RunStage.OVER if phase == Phase.DELIVERED else RunStage.DELIVERING
     if run.stopping:
@@ -180,7 +180,7 @@ def settled(run: Run) -> Run:
     if run.leaving:
         run = _without_those_left(run)
     frees_at = Phase.DELIVERED if run.keeps_nodes else Phase.EXITED
-    if run.holds_nodes and run.phase >= frees_at and _sisters_have_reached(run, Phase.EXITED):
+    if run.holds_nodes and run.phase >= frees_at and _is_quiet(run):
         run = without_nodes(run)
     return run
 
@@ -199,6 +199,20 @@ def _called_off(run: Run) -> Run:
     if run.provisioning:
         run = replace(run, phases=dict.fromkeys(run.phases, Phase.EXITED))
     return with_phase(run, run.first_mom, Phase.DELIVERED)
+
+
+def epilogue_may_run(run: Run) -> bool:
+    """The first MOM waits for that word."""
+    return _awaits_epilogue(run) and _sisters_have_reached(run, Phase.EXITED)
+
+
+def _awaits_epilogue(run: Run) -> bool:
+    return run.epilogue_due and run.phase == Phase.EXITED
+
+
+def _is_quiet(run: Run) -> bool:
+    """Of a run whose first MOM has exited."""
+    return not _awaits_epilogue(run) and _sisters_have_reached(run, Phase.EXITED)
 
 
 def _sisters_have_reached(run: Run, phase: Phase) -> bool:

@@ -112,9 +112,11 @@ class RunHooks:
         run.stop()
 
     async def ended(self, run: NodeRun) -> None:
-        """After the run's last process, and before the server hears of it."""
+        """After the run's last process, and before its output is delivered."""
         ran_its_course = run.was_launched and run.exit_status is not None and not run.abandoned
         if ran_its_course and not run.stored.aborted:
+            if self._follows_sisters(run):
+                await run.outlast_sisters()
             await self._once(run, "execjob_epilogue")
             return
         await self._once(run, "execjob_abort")
@@ -122,6 +124,12 @@ class RunHooks:
         has_begun = not self.wants("execjob_begin") or "execjob_begin" in run.stored.hooked
         if run.first and has_begun and not run.was_launched:
             await self._once(run, "execjob_epilogue")
+
+    def _follows_sisters(self, run: NodeRun) -> bool:
+        """As in PBS, the first node's epilogue comes last, and so may remove what the sisters have used."""
+        is_due = self.wants("execjob_epilogue") and "execjob_epilogue" not in run.stored.hooked
+        has_sisters = run.first and len(planning.run_of(run.job).moms) > 1
+        return is_due and has_sisters and self._server_can(Capability.LATE_EPILOGUES)
 
     async def end(self, run: NodeRun) -> None:
         await self._once(run, "execjob_end")

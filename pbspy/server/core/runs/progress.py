@@ -10,7 +10,7 @@ from pbspy.ifl import errors
 from pbspy.ifl.errors import PbsError
 from pbspy.model.attributes import Role
 from pbspy.model.job import Job
-from pbspy.model.orders import Amend, Deliver, Forget, Order, Report, Start, Stop
+from pbspy.model.orders import Amend, Deliver, Epilogue, Forget, Order, Report, Start, Stop
 from pbspy.model.record import replace
 from pbspy.model.run import Exit, Fault, Phase, Run, Usage
 from pbspy.model.software import Capability
@@ -23,6 +23,7 @@ from pbspy.model.stages.run import (
     UNDER_WAY,
     RunStage,
     begun_on_first_mom,
+    epilogue_may_run,
     led_by_first_mom,
     run_stage,
     runs_again,
@@ -46,7 +47,7 @@ _KILLED = 256 + 9
 _HOOK_STATUSES = (Exit.HOOK_REFUSED_RERUN, Exit.HOOK_REFUSED_DELETE, Exit.HOOK_FAILED)
 _CAN_BE_RERUN = UNDER_WAY | {RunStage.REQUEUING}
 
-Due = Literal["begin", "start", "stop", "deliver"]
+Due = Literal["begin", "start", "stop", "epilogue", "deliver"]
 
 
 def launch(txn: Txn, job: Job) -> None:
@@ -74,6 +75,9 @@ def on_report(txn: Txn, mom: str, report: Report) -> None:
     if is_first and run.lead == "beginning" and (report.begun or Phase.ORDERED < report.phase < Phase.EXITED):
         run = begun_on_first_mom(run)
         advance(txn, job, run)
+    if is_first and run.epilogue_due and report.phase == was == Phase.EXITED and not report.epilogue_due:
+        advance(txn, job, replace(run, epilogue_due=False))
+        return
     if report.phase <= was:
         txn.put(replace(txn.state.jobs[job.id], run=run), lazily=True)
         return
@@ -86,7 +90,7 @@ def on_report(txn: Txn, mom: str, report: Report) -> None:
         if report.hook_status in _HOOK_STATUSES and run.exit_status is None and not run.stopping:
             run = replace(run, hook_status=report.hook_status)
         if is_first:
-            run = _with_outcome(run, report)
+            run = replace(_with_outcome(run, report), epilogue_due=report.epilogue_due)
         elif mom in run.moms:
             run = without_sister(job, run, report.exit_status, report.fault)
     if is_first and report.phase == Phase.DELIVERED:
@@ -195,7 +199,7 @@ def rerun_for_hook(txn: Txn, job: Job) -> None:
     assert job.run
     run = replace(job.run, fault="hook")
     if run_stage(run) is RunStage.EXITING and not run.stopping and job.interactive is None:
-        advance(txn, job, stopped(run, "requeue", run.exit_status))  # for a sister's epilogue
+        advance(txn, job, stopped(run, "requeue", run.exit_status))  # for an epilogue
     else:
         stop(txn, replace(job, run=run), "requeue")
 
@@ -308,6 +312,8 @@ def _due_of_first(run: Run, stage: RunStage) -> Due | None:
         return "stop"
     if stage is RunStage.DELIVERING:
         return "deliver"
+    if epilogue_may_run(run):
+        return "epilogue"
     if stage in FIRST:
         return "begin" if run.lead == "beginning" else None
     return "start" if run.phase == Phase.ORDERED else None
@@ -324,6 +330,8 @@ def order(txn: Txn, job: Job, what: Due) -> Order:
     assert job.run
     if what == "stop":
         return Stop(job.run_id, aborted=_ended_before_script(job.run))
+    if what == "epilogue":
+        return Epilogue(job.run_id)
     if what == "deliver":
         return Deliver(job.run_id, final=not runs_again(job, job.run))
     moms = txn.state.moms
