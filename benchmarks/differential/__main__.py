@@ -4,6 +4,7 @@ The OpenPBS must be on this host, fresh and disposable: its jobs are deleted and
 """
 
 import argparse
+import operator
 import os
 import pwd
 import random
@@ -14,8 +15,9 @@ from pathlib import Path
 
 from benchmarks import rig
 from benchmarks.differential.commands import Command, Generator
-from benchmarks.differential.differences import Difference, Pair
-from benchmarks.differential.documented import RULES, Rule, rule_for
+from benchmarks.differential.differences import Difference, Pair, Step
+from benchmarks.differential.documented import RULES, TWO_FAULTS
+from benchmarks.differential.rules import rule_for
 from benchmarks.differential.systems import System
 from pbspy.ifl.errors import PbsError
 
@@ -34,41 +36,67 @@ def size(commands: list[Command]) -> tuple[int, int]:
     return len(commands), sum(len(command.words) for command in commands)
 
 
+def ends_sequence(step: Step) -> bool:
+    rules = (rule_for(RULES, step, each) for each in step.differences)
+    return step.diverged or any(rule and rule.lasting for rule in rules)
+
+
 class Run:
     def __init__(self, pair: Pair) -> None:
         self.pair = pair
         self.programs: Counter[str] = Counter()
-        self.documented: Counter[Rule] = Counter()
+        self.documented: Counter[tuple[str, str]] = Counter()
         self.findings: dict[str, Finding] = {}
         self.unclean: Counter[tuple[str, str]] = Counter()
         self.sequences = 0
+        self.parts = 0
+        self.excused = 0
 
     def sequence(self, seed: str, most: int) -> None:
         """It ends when the states differ, so that one difference does not cause others."""
         self.pair.reset()
         self.sequences += 1
         self.unclean.update(self.pair.standing - {(name, each.subject) for name, each in self.pair.at_first})
-        generator, history = Generator(random.Random(seed)), []
+        generator = Generator(random.Random(seed))
         for _ in range(most):
             command = generator.next()
             step = self.pair.step(command)
             self.programs[command.words[0]] += 1
-            self.note([*history, command], step.differences)
-            if step.diverged:
+            if any(map(ends_sequence, [step, *self.note(step)])):
                 return
-            history += [command] * step.changed
             if all(command.label in system.ids for system in self.pair.systems):
                 generator.labels.append(command.label)
 
-    def note(self, commands: list[Command], differences: list[Difference]) -> None:
-        rules = {each: rule_for(commands[-1], each) for each in differences}
-        self.documented.update(set(filter(None, rules.values())))
+    def note(self, step: Step) -> list[Step]:
+        """Returns the simpler commands that it ran to judge this one."""
+        rules = {each: rule_for(RULES, step, each) for each in step.differences}
+        tried = list[Step]()
+        if not all(rules.values()) and self.has_two_faults(step, tried):
+            rules = dict.fromkeys(rules, TWO_FAULTS)
+        self.documented.update({(rule.page, rule.quote) for rule in rules.values() if rule})
+        if rules and all(rules.values()):
+            self.excused += 1
         # A command counts once, under the first of its differences.
         if difference := next((each for each, rule in rules.items() if not rule), None):
-            finding = self.findings.setdefault(difference.kind(commands[-1]), Finding(commands, difference))
+            commands = [*step.earlier, step.command]
+            finding = self.findings.setdefault(difference.kind(step.command), Finding(commands, difference))
             finding.count += 1
             if size(commands) < size(finding.commands):
                 finding.commands, finding.difference = commands, difference
+        return tried
+
+    def has_two_faults(self, step: Step, tried: list[Step]) -> bool:
+        """Both refuse the command, and a simpler one, on which they agree, gets one of the refusals."""
+        if step.changed or not all(outcome.status for outcome in step.outcomes):
+            return False
+        for part in step.command.parts():
+            self.parts += 1
+            simpler = self.pair.step(part._replace(label=part.label and f"P{self.parts}"))
+            tried.append(simpler)
+            agree = all(rule_for(RULES, simpler, each) for each in simpler.differences)
+            if agree and any(map(operator.eq, simpler.outcomes, step.outcomes)):
+                return True
+        return False
 
     def shorten(self, kind: str, finding: Finding) -> None:
         """Try the last command with only the submissions that it names; else drop the others one by one."""
@@ -93,14 +121,15 @@ class Run:
             subject, openpbs, pbspy = finding.difference
             print(f"    {subject} on OpenPBS: {openpbs!r}\n    {subject} on pbspy:   {pbspy!r}")
         print("\nDocumented:")
-        for rule, count in self.documented.most_common():
-            print(f"{count:6} x {rule.page}: {rule.quote}")
+        for (page, quote), count in self.documented.most_common():
+            print(f"{count:6} x {page}: {quote}")
         print("\nCommands:", ", ".join(f"{name} {count}" for name, count in self.programs.most_common()))
         for (name, subject), count in self.unclean.items():
             print(f"Not compared in {count} sequences, since a reset left it unequal: {subject} {name}")
         differing = sum(finding.count for finding in self.findings.values())
         print(
             f"{self.programs.total()} commands in {self.sequences} sequences. "
+            f"{self.excused} showed only documented differences. "
             f"{differing} showed an undocumented difference, of {len(self.findings)} kinds."
         )
 
@@ -125,7 +154,7 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> None:
     options = parse_options()
-    for rule in RULES:
+    for rule in (*RULES, TWO_FAULTS):
         if rule.quote not in " ".join((DOCS / rule.page).read_text().split()):
             sys.exit(f"docs/{rule.page} no longer says: {rule.quote}")
     with rig.cluster() as cluster:

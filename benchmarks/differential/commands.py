@@ -1,6 +1,7 @@
 """Seeded commands, right and wrong, from the attribute tables and the commands' options."""
 
 import random
+import re
 import shlex
 from typing import NamedTuple
 
@@ -106,6 +107,32 @@ class Command(NamedTuple):
         quoted = (word if word[1:].isalnum() else shlex.quote(word) for word in self.words)
         line = "sudo " * self.as_root + " ".join(quoted)
         return f"{self.label}=$({line})" if self.label else line
+
+    def parts(self) -> list["Command"]:
+        """Simpler commands, each of which lacks some of what could be wrong with this one."""
+        program, *words = self.words
+        if program == "qsub":
+            options = _options(words[1:])
+            simpler = [("-f",), *(("-f", *option) for option in options)]
+        elif program == "qalter":
+            simpler = [("-N", "red", words[-1])]
+        elif program in ("qhold", "qrls"):
+            simpler = [(words[-1],)]
+        elif program == "pbs_rsub":
+            simpler = [tuple(words[:4])]
+        elif program == "qmgr" and (found := re.match(r"(?:un)?set (server|queue \S+|node \S+) ", words[1])):
+            simpler = [("-c", f"set {found[1]} comment = red")]
+        elif program == "qmgr" and (found := re.match(r"(create|set) resource \S+", words[1])):
+            simpler = [("-c", f"{found[0]} type=long")]
+        else:
+            simpler = []
+        return [self._replace(words=(program, *each)) for each in simpler if each != tuple(words)]
+
+
+def _options(words: list[str]) -> list[tuple[str, ...]]:
+    """Of qsub, where only -h is given without a value."""
+    ahead = iter(words)
+    return [(flag,) if flag == "-h" else (flag, next(ahead)) for flag in ahead]
 
 
 class Generator:

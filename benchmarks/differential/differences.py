@@ -65,9 +65,15 @@ def between_states(openpbs: State, pbspy: State) -> Iterator[tuple[str, Differen
 
 
 class Step(NamedTuple):
+    command: Command
+    outcomes: list[Outcome]
     differences: list[Difference]
     changed: bool  # the state of either system
     diverged: bool
+    # OpenPBS's states.
+    before: State
+    after: State
+    earlier: tuple[Command, ...]  # those of the sequence that changed a state
 
 
 class Pair:
@@ -78,6 +84,7 @@ class Pair:
         self.at_first = set(between_states(*self.states))
         self.standing = {(name, each.subject) for name, each in self.at_first}
         self.in_every_job: set[Difference] = set()
+        self.history: tuple[Command, ...] = ()
 
     def read_states(self) -> list[State]:
         return [system.state() for system in self.systems]
@@ -85,6 +92,7 @@ class Pair:
     def reset(self) -> None:
         for system in self.systems:
             system.reset()
+        self.history = ()
         self.states = self.read_states()
         # OpenPBS's counts of jobs can go wrong for good. What a reset leaves unequal is not compared.
         self.standing = {(name, each.subject) for name, each in between_states(*self.states)}
@@ -100,7 +108,13 @@ class Pair:
         # Where only one system obeyed, the states differ as a matter of course.
         one_refused = bool(outcomes[0].status) != bool(outcomes[1].status)
         found = [*between_outcomes(*outcomes), *([] if one_refused else _without_counters(in_state))]
-        return Step(found, before != self.states, bool(in_state))
+        changed = before != self.states
+        step = Step(
+            command, outcomes, found, changed, bool(in_state), before[0], self.states[0], self.history
+        )
+        if changed:
+            self.history += (command,)
+        return step
 
     def shows(self, kind: str, commands: Sequence[Command]) -> Difference | None:
         """The difference of that kind, if the last command gives one after a fresh start."""

@@ -1,85 +1,44 @@
 """The differences that the manual lists as deliberate. A rule is as narrow as the sentence that it cites."""
 
-import re
-from typing import NamedTuple
+from benchmarks.differential import documented_jobs, documented_settings
+from benchmarks.differential.differences import Difference, Step
+from benchmarks.differential.rules import ILLEGAL, JOBS, OBEYED, REFUSED, reply
 
-from benchmarks.differential.commands import Command
-from benchmarks.differential.differences import Difference
-
-
-class Rule(NamedTuple):
-    """`command` is searched for in the command's words. The other patterns match from the start."""
-
-    page: str
-    quote: str
-    command: str
-    subject: str
-    openpbs: str
-    pbspy: str
+# No pattern can tell: the run tries simpler commands.
+TWO_FAULTS = reply("A command has two faults", "", "", "")
 
 
-GUIDE, JOBS = "migrate-openpbs.md", "jobs.md"
-OBEYED, ILLEGAL, MISSING = "0$", "166 .*Illegal attribute or resource value", r"\(absent\)$"
+def _differ_in_the_name(step: Step, difference: Difference) -> bool:
+    """One refusal has a word more, which is the attribute or the resource that the command sets."""
+    _, *replies = difference
+    shorter, longer = sorted((reply.split() for reply in replies), key=len)
+    typed = " ".join(step.command.words).replace("-P ", "project=")
+    return any(
+        longer[:at] + longer[at + 1 :] == shorter and word.removeprefix("Resource_List.") in typed
+        for at, word in enumerate(longer)
+    )
+
+
 RULES = (
-    Rule(
-        JOBS, "`jobscript_max_size = 0` allows no script", "jobscript_max_size = 0$", "reply", ILLEGAL, OBEYED
-    ),
-    Rule(
-        GUIDE,
+    *documented_settings.RULES,
+    *documented_jobs.RULES,
+    reply("The attribute's name at the end of a refusal", "", REFUSED, REFUSED, check=_differ_in_the_name),
+    reply(
         "A negative amount of a resource that is used up",
-        r"\b(ncpus|seats|naccelerators) ?= ?\"?-1\b",
-        "reply",
+        r"\b(ncpus|seats|naccelerators|hpm|nodect|nchunk|mpiprocs|ompthreads|start_time) ?\+?= ?\"?-1\b",
         OBEYED,
         ILLEGAL,
+        page="migrate-openpbs.md",
     ),
-    Rule(
-        GUIDE,
-        "Old and new spellings of run limits",
-        r"^qmgr -c set .* max_(run|user_|group_)",
-        "reply",
-        "37 ",
-        OBEYED,
-    ),
-    Rule(GUIDE, "Leaves old totals behind", "^qalter -l select=", r"job Resource_List\.", "", MISSING),
-    Rule(GUIDE, "`qalter -l NAME` without a value", r"^qalter -l \w+= ", "reply", OBEYED, "[1-9]"),
-    Rule(
-        JOBS, "A whole number or a size, also as a total over chunks", r"\b9{20}\b", "reply", OBEYED, ILLEGAL
-    ),
-    Rule(
-        JOBS,
-        "A waiting job's comment names what it waits for",
-        "",
-        "job comment",
-        MISSING,
-        "Not Running: Waiting for",
-    ),
-    Rule(JOBS, "and a deleted one's names the cause", "", "job comment", MISSING, "Dependency "),
-    Rule(
-        "migrate-torque.md",
+    reply("A whole number or a size, also as a total over chunks", r"\b9{20}\b", OBEYED, REFUSED, page=JOBS),
+    reply(
         "`walltime=2:12:00:00`",
-        r"(time|cput) ?= ?\"?1:2:3:4\b|-D 1:2:3:4",
-        "reply",
+        r"(time|cput|_timeout|_interval) ?\+?= ?\"?(\[\S+=)?1:2:3:4\b",
         ILLEGAL,
         OBEYED,
+        page="migrate-torque.md",
     ),
-    Rule(
-        "commands.md", "`3,7,20-22` or `5`", r"^qsub .*-J \d+$", "reply", "2 qsub: illegal -J value", OBEYED
-    ),
-    Rule("settings.md", "`ngpus` and `procs` are built in", r"\b(ngpus|procs)\b", "reply", "187 ", ""),
-    Rule(
-        "qmgr.md",
-        "`print` writes the entries of a limit with `+=`",
-        "^qmgr -c print",
-        "output",
-        r"(set .* = \"\[.*\n?)+$",
-        r"(set .* \+= \"\[.*\n?)+$",
+    reply(
+        "`ngpus` and `procs` are built in", r"\b(ngpus|procs)\b", "187 |166 .*_res", "", page="settings.md"
     ),
 )
-
-
-def rule_for(command: Command, difference: Difference) -> Rule | None:
-    for rule in RULES:
-        patterns = rule.subject, rule.openpbs, rule.pbspy
-        if re.search(rule.command, " ".join(command.words)) and all(map(re.match, patterns, difference)):
-            return rule
-    return None

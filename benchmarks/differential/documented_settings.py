@@ -1,0 +1,198 @@
+"""The deliberate differences in what qmgr does, and in what its settings do to jobs."""
+
+from benchmarks.differential.differences import Difference, Step
+from benchmarks.differential.rules import GUIDE, ILLEGAL, MISSING, OBEYED, Rule, reply
+
+_SET = r"^qmgr -c set (?P<object>server|queue \S+|node \S+) "
+_STATEMENT = "(select|place|nodes|preempt_targets)"
+_OF_A_JOB = r"(job|reservation) (Resource_List\.\w+|schedselect)$"
+_TEXT_BOUND = r" resources_m(ax|in)\.(?!nodes)\w+=(?![\d:.]+(\w?[bw])?$)"
+_WRONG_TYPE = "178 .*Warning: type of queue"
+
+
+def _both_stored_it(step: Step, _: Difference) -> bool:
+    return not step.diverged
+
+
+def _differ_in_the_operator(_: Step, difference: Difference) -> bool:
+    _, *outputs = difference
+    theirs, ours = (sorted(each.replace(" += ", " = ").replace('"', "").splitlines()) for each in outputs)
+    return theirs == ours
+
+
+RULES = (
+    reply("A read-only attribute of a node", "^qmgr -c set node", "155$", "155 "),
+    reply(
+        "A count, a limit or a time below zero",
+        _SET + r"(?P<name>\S+) ",
+        OBEYED,
+        ILLEGAL,
+        after=r"^<object> +<name>=-\d",
+    ),
+    reply("or an interval of zero", "scheduler_iteration", OBEYED, ILLEGAL, after=" scheduler_iteration=0$"),
+    reply(
+        "A timeout or a size of zero",
+        r"(jobscript_max_size|job_requeue_timeout|python_restart_min_interval) [-+]?= 0$",
+        ILLEGAL,
+        OBEYED,
+    ),
+    reply("A `jobscript_max_size` above 2gb", r"jobscript_max_size \+?= \dgb?$", "72 ", OBEYED),
+    reply("The `Priority` of a queue or a node", _SET + r"Priority [-+]?= 1024$", ILLEGAL, OBEYED),
+    reply("`set` with an empty value", _SET + r'\S+ [-+]?= ""$', "(166|219|14|16) ", "0$|(33|155|187) "),
+    Rule(
+        "A setting that has a default, once it is unset",
+        r'^qmgr -c (un)?set (server|node \S+) (?P<name>\S+)( [-+]?= "")?$',
+        "(server|node) <name>$",
+        MISSING,
+        "",
+    ),
+    reply(
+        "`+=` of an entry that is there already",
+        _SET + r"(?P<name>acl_\w+|managers|operators) \+= ",
+        "207 ",
+        OBEYED,
+        before=r"^<object> +<name>=",
+    ),
+    Rule(
+        "`+=` of an entry that is there already",
+        _SET + r"(?P<name>\S+) \+= ",
+        r"\w+ <name>$",
+        r"(.*,)?([^,]+),(.*,)?\2(,|$)",
+        "",
+    ),
+    Rule(
+        "`-=` of a limit's entry with another amount, or of a whole text",
+        _SET + r"(?P<name>\S+) -= ",
+        r"\w+ <name>$",
+        "",
+        r"\(absent\)$|\[",
+        check=lambda step, _: step.before == step.after,
+    ),
+    Rule("`reserve_retry_init` and `reserve_retry_time`", "reserve_retry_", "server reserve_retry_", "", ""),
+    reply(
+        "An attribute for the other type of queue",
+        "^qmgr -c set queue",
+        _WRONG_TYPE,
+        OBEYED,
+        check=_both_stored_it,
+        lasting=True,
+    ),
+    Rule(
+        "Only `route_destinations` is refused",
+        "route_destinations",
+        "queue route_destinations",
+        "",
+        MISSING,
+        check=lambda step, _: step.outcomes[1].status == 178,
+    ),
+    reply(
+        "Only `route_destinations` is refused",
+        _SET + "queue_type = ",
+        _WRONG_TYPE,
+        "178 |179 ",
+        lasting=True,
+    ),
+    reply(
+        "Changing the type of a queue that has jobs",
+        _SET + "queue_type = ",
+        OBEYED,
+        "179 ",
+        before=r"^<object> total_jobs=[1-9]",
+    ),
+    reply("that no job could have", _SET + rf"\w+\.{_STATEMENT} ", OBEYED, "(166|187|241|252|4) "),
+    reply("A bound on `min_walltime` or `max_walltime`", r"resources_m\w+\.m(in|ax)_walltime", "62 ", OBEYED),
+    reply(
+        "A bound on a resource that is not a number",
+        "^q(sub|alter|move|order) ",
+        "0$|188 ",
+        "0$|188 ",
+        before=_TEXT_BOUND,
+    ),
+    Rule(
+        "A bound on a resource that is not a number",
+        "^(qsub|qalter|qmove|qorder|pbs_rsub) ",
+        _OF_A_JOB + r"|queue resources_(max|available)\.",
+        "",
+        "",
+        before=_TEXT_BOUND.replace("m(ax|in)", "max"),
+    ),
+    Rule(
+        "A maximum on a routing queue, or one on `nodect` or `soft_walltime`",
+        "^(qsub|qalter|qmove|qorder|pbs_rsub) ",
+        r"(job|reservation) Resource_List\.(?P<name>\w+)",
+        "",
+        MISSING,
+        before=r" resources_max\.<name>=",
+        check=lambda step, difference: (
+            difference.subject.endswith("soft_walltime")
+            or any(each.get("queue_type") == "Route" for each in step.before.values())
+        ),
+    ),
+    Rule(
+        "`resources_max.nodes`",
+        "^(qsub|qalter|qmove|qorder|pbs_rsub) ",
+        _OF_A_JOB + r"|queue resources_(max|available)\.",
+        "",
+        "",
+        before=r" resources_max\.nodes=",
+        page=GUIDE,
+    ),
+    reply(
+        "`resources_max.nodes`",
+        "^(qsub|qalter|qmove|qorder|pbs_rsub) ",
+        "0$|(166|187|188) ",
+        "0$|188 ",
+        before=r" resources_m(ax|in)\.nodes=",
+        page=GUIDE,
+    ),
+    reply(
+        "A node's `sharing`", r"^qmgr -c (un)?set node \S+ (sharing|resources_available\.host )", "155", ""
+    ),
+    reply(
+        "`aoe`, `current_aoe` and `provision_enable`",
+        r"set node \S+ \S*(aoe|provision_enable) ",
+        "4[15] ",
+        OBEYED,
+    ),
+    reply("Setting a node `down`", r"set node \S+ state \+?= down$", OBEYED, "219 "),
+    reply(
+        "Unsetting a node's `state` or `host`",
+        r"unset node \S+ (state|resources_available\.host)$|state [-+]= free$",
+        "219 ",
+        OBEYED,
+    ),
+    reply(
+        "Deleting a resource that a list of names mentions",
+        r"delete resource (?P<name>\w+)",
+        "70 .*busy on server",
+        OBEYED,
+        before=" restrict_res_to_release_on_suspend=.*<name>",
+    ),
+    reply(
+        "Deleting a resource that a finished job names",
+        r"(delete|set) resource (?P<name>\w+)",
+        "70 .*busy on job",
+        "",
+        check=lambda step, _: any(
+            each.get("job_state") == "F" and step.command.words[2].split()[2] in str(each)
+            for each in step.before.values()
+        ),
+        page=GUIDE,
+    ),
+    reply(
+        "Old and new spellings of run limits",
+        _SET + "(max_(run|user_|group_|queu)|queued_jobs_threshold)",
+        "37 ",
+        OBEYED,
+        page=GUIDE,
+    ),
+    Rule(
+        "`print` writes the entries of a limit with `+=`",
+        "^qmgr -c print",
+        "output",
+        r"(set .* \"?\[.*\n?)+$",
+        r"(set .* \"?\[.*\n?)+$",
+        check=_differ_in_the_operator,
+        page="qmgr.md",
+    ),
+)
