@@ -131,7 +131,7 @@ class AttributeTable(Generic[R]):
             name, resource, text, op = change
             attribute = self.find(name)
             if role < attribute.write and not (creating and attribute.at_creation):
-                raise PbsError(errors.READ_ONLY).about(attribute.name)
+                raise PbsError(errors.READ_ONLY).about(f"{attribute.name}.{resource[:100]}".rstrip("."))
             field = "inert" if attribute.stored_as_text else attribute.field or attribute.name
             old = fields[field] if field in fields else getattr(record, field)
             try:

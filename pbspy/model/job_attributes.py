@@ -8,7 +8,7 @@ from pbspy.model.attributes import Attribute, AttributeTable, Role
 from pbspy.model.chunks import format_placement, format_select
 from pbspy.model.environment import find_variable, format_variables
 from pbspy.model.indices import IndexSet
-from pbspy.model.job import Array, Dependency, Job, JobName
+from pbspy.model.job import Array, Dependency, Job, JobName, Substate
 from pbspy.model.kinds import (
     BOOLEAN,
     DURATION,
@@ -42,6 +42,7 @@ MAX_RECIPIENTS = 100
 MAX_ADDRESS = 320
 MAX_STAGED = 5000
 MAX_SHELLS = 1000
+_BEFORE_STAGEIN = 11  # the substate in which PBS shows a queued job that has files to stage in
 MAX_RUN_COUNT = 2**31 - 1
 
 
@@ -87,6 +88,10 @@ def _parse_umask(text: str) -> int:
 
 def _holds(job: Job) -> str:
     return ("s" + job.holds.lstrip("s") if job.dependent else job.holds) or "n"
+
+
+def _substate(job: Job) -> int:
+    return _BEFORE_STAGEIN if job.stagein and job.substate == Substate.QUEUED else job.substate
 
 
 def _resources_used(job: Job) -> Resources | None:
@@ -207,7 +212,7 @@ JOB_ATTRIBUTES = AttributeTable(
     _shown("jobdir", TEXT, compute=lambda job: job.run and job.run.directory),
     _users("stagein", STAGED_FILES),
     _users("stageout", STAGED_FILES),
-    _shown("substate", INTEGER),
+    _shown("substate", INTEGER, compute=_substate),
     _users("User_List", WORDS, field="user_list"),
     _users("Variable_List", VARIABLES, field="variables", secret=True, for_others=_origin),
     _managers_see("euser", TEXT, field="user"),

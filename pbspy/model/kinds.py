@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
+from pbspy.ifl import errors
 from pbspy.ifl.errors import BadValue, PbsError
 from pbspy.model import values
 from pbspy.model.environment import count_variables
@@ -127,6 +128,14 @@ def _parse_limit(text: str, parse: Callable[[str], Value]) -> Limit:
     return {f"{kind}:{name}": parse(value) if value else "" for kind, name, value in entries}
 
 
+def _parse_resource_limit(resource: Resource, text: str) -> Limit:
+    if not resource.numeric:
+        # PBS has words for this that are meant for qsub.
+        hint = f"{resource.name} is not a number, a size or a duration, so it cannot have a limit"
+        raise PbsError(errors.NOT_A_JOB_RESOURCE, hint=hint)
+    return _parse_limit(text, resource.read)
+
+
 def _format_limit(resource: str, limit: Limit) -> str:
     return ",".join(
         f"[{entity}={format_resource(resource, value)}]" for entity, value in sorted(limit.items())
@@ -208,7 +217,7 @@ LIMIT = Kind(
 )
 RESOURCES = ByResource(Resource.read, format_resource)
 RESOURCE_LIMITS = ByResource(
-    lambda resource, text: _parse_limit(text, resource.read),
+    _parse_resource_limit,
     _format_limit,
     check=lambda _, limit: _check_limit(limit),
 )

@@ -99,6 +99,8 @@ def _number(text: str, context: str) -> int:
 
 
 def _property(name: str, catalog: Catalog) -> str:
+    if not name[0].isalpha():
+        raise BadValue(f"{name[:80]!r} in nodes= is neither NAME=VALUE nor the name of a property")
     try:
         return find_resource(catalog, name).name
     except PbsError as error:

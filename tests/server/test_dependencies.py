@@ -136,7 +136,7 @@ def test_a_ring_of_dependencies_is_refused(site):
     second = site.submit(f"depend=afterok:{first}")
     third = site.submit(f"depend=afterok:{second}")
     assert refusal(site.alter, first, f"depend=afterok:{third}").code == errors.BAD_DEPENDENCY
-    assert refusal(site.alter, first, f"depend=afterok:{first}").code == errors.BAD_DEPENDENCY
+    assert refusal(site.alter, first, f"depend=afterok:{first}").code == errors.INVALID_REQUEST
     assert refusal(site.submit, f"depend=afterok:{third},beforeok:{first}").code == errors.BAD_DEPENDENCY
 
 

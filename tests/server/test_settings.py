@@ -55,6 +55,8 @@ def test_operators_and_the_order_of_entries(site, directives, result):
         ("default_chunk.walltime = 60", errors.NOT_A_JOB_RESOURCE, ": walltime"),
         ("max_run_res.arch = [o:PBS_ALL=linux]", errors.NOT_A_JOB_RESOURCE, " max_run_res.arch"),
         ("node_group_key = ncpus", errors.NOT_A_STRING_RESOURCE, "array_of_strings"),
+        ("resources_default.nodes -= -1", errors.BAD_VALUE, " resources_default.nodes"),
+        ("resources_assigned.mem = 1gb", errors.READ_ONLY, " resources_assigned.mem"),
         ("route_destinations = workq", errors.WRONG_QUEUE_TYPE, "with attribute route_destinations"),
     ],
 )

@@ -45,6 +45,15 @@ def split_commas(text: str) -> list[str]:
     return [item for item in items if item]
 
 
+def parse_names(text: str) -> list[str]:
+    """Of users, groups or mailboxes."""
+    names = split_commas(text)
+    for name in names:
+        if len(name.split()) > 1:
+            raise ValueError(f"{name!r} has a blank in it; separate names with commas")
+    return names
+
+
 def _unquoted(value: str) -> str:
     value = value.strip()
     return value[1:-1] if value[:1] in ("'", '"') and value.find(value[0], 1) == len(value) - 1 else value

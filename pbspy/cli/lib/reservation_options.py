@@ -7,7 +7,7 @@ import time
 from pbspy.cli.lib.command import Command
 from pbspy.cli.lib.dates import DATE_FORM, local_time, parse_date
 from pbspy.cli.lib.ids import complete_id
-from pbspy.cli.lib.lists import parse_pairs, parse_resources
+from pbspy.cli.lib.lists import parse_names, parse_pairs, parse_resources
 from pbspy.cli.lib.options import UsageError, illegal
 
 _ATTRIBUTES = {
@@ -51,6 +51,13 @@ def settings(letter: str, text: str, now: int) -> dict[str, str]:
         raise UsageError("illegal -I time value", hint="give a number of seconds")
     elif letter == "m" and text != "n" and (not text or text.strip("abce")):
         raise illegal(letter, "give n, or letters of a, b, c and e")
+    elif letter == "N" and len(text.split()) != 1:
+        raise illegal(letter, "a name is one word")
+    elif letter in "MUug" or (letter == "G" and text):
+        try:
+            parse_names(text)
+        except ValueError as error:
+            raise illegal(letter, str(error)) from None
     return {_ATTRIBUTES[letter]: text}
 
 

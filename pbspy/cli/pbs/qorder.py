@@ -1,6 +1,7 @@
 """qorder: swap the places of two jobs."""
 
 from pbspy.cli.lib.command import Command, Failure, run
+from pbspy.cli.lib.each_job import report_for_job
 from pbspy.cli.lib.options import UsageError, parse_options
 from pbspy.ifl import Outage, PbsError
 from pbspy.ifl.hosts import same_host
@@ -28,7 +29,7 @@ def qorder(command: Command) -> int:
     except Outage:
         raise
     except PbsError as error:
-        return command.report(error, f"{first[0]} or {second[0]}")
+        return report_for_job(command, error, f"{first[0]} or {second[0]}")
     return 0
 
 

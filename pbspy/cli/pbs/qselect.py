@@ -59,7 +59,7 @@ def _states(text: str) -> str:
 
 
 def _users(text: str) -> str:
-    users = lists.split_commas(text)
+    users = lists.parse_names(text)
     if any(len(part) > _MAX_USER_OR_HOST for user in users for part in user.split("@")):
         raise ValueError(f"the name of a user or a host has at most {_MAX_USER_OR_HOST} characters")
     return ",".join(users)

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 LETTERS = "a:A:c:e:j:k:l:m:M:N:o:p:P:r:R:S:u:W:"
 MAX_NAME = 236
+_DEFAULT_PROJECT = "_pbs_project_default"
 _NAME_MARKS = "+-_./:"
 
 
@@ -126,6 +127,10 @@ def _per_host(text: str) -> str:
     return ",".join(items)
 
 
+def _names_per_host(text: str) -> str:
+    return _per_host(",".join(lists.parse_names(text)))
+
+
 def _shells(text: str) -> str:
     if not all(shell.startswith("/") for shell in lists.split_commas(text)):
         raise ValueError("give the shell's full path, such as /bin/bash")
@@ -135,6 +140,12 @@ def _shells(text: str) -> str:
 def _count(text: str) -> str:
     if not lists.is_number(text):
         raise ValueError(f"{text!r} is not a count")
+    return text
+
+
+def _given(text: str) -> str:
+    if not text:
+        raise ValueError("the value is empty")
     return text
 
 
@@ -155,21 +166,21 @@ _PLAIN: dict[str, tuple[str, Callable[[str], str]]] = {
     "j": ("Join_Path", lambda text: _one_of(text, "oe", "eo", "n")),
     "k": ("Keep_Files", _keep),
     "m": ("Mail_Points", _mail_points),
-    "M": ("Mail_Users", lambda text: ",".join(lists.split_commas(text))),
+    "M": ("Mail_Users", lambda text: ",".join(lists.parse_names(text))),
     "N": ("Job_Name", job_name),
     "p": ("Priority", _priority),
-    "P": ("project", str),
+    "P": ("project", lambda text: text or _DEFAULT_PROJECT),
     "r": ("Rerunable", rerunnable),
     "R": ("Remove_Files", lambda text: _letters(text, "oe", none=False)),
     "S": ("Shell_Path_List", _shells),
-    "u": ("User_List", _per_host),
+    "u": ("User_List", _names_per_host),
 }
 
 # Any other name after -W goes to the server as it is.
 _EXTRAS: dict[str, Callable[[str], str]] = {
     "block": _boolean,
     "create_resv_from_job": str,
-    "group_list": _per_host,
+    "group_list": _names_per_host,
     "interactive": _boolean,
     "max_run_subjobs": _count,
     "release_nodes_on_stageout": _boolean,
@@ -181,11 +192,27 @@ _EXTRAS: dict[str, Callable[[str], str]] = {
     "umask": _umask,
 }
 
+# These have a letter, which PBS names when it refuses one after -W. Some are spelt otherwise there.
+_BY_NAME = {name.lower(): (letter, check) for letter, (name, check) in _PLAIN.items()} | {
+    "checkpoint": ("c", lambda text: text if text == "u" else checkpoint(text)),
+    "error_path": ("e", _given),
+    "execution_time": ("a", _count),
+    "job_name": ("N", _given),
+    "output_path": ("o", _given),
+    "rerunable": ("r", _boolean),
+}
+
 
 def _extra(name: str, value: str, origin: Origin) -> tuple[str, str]:
     known = name.lower()
     if known == "depend":
         return known, lists.parse_dependencies(value, origin.server)
+    if known in _BY_NAME:
+        letter, check = _BY_NAME[known]
+        try:
+            return name, check(value)
+        except ValueError as error:
+            raise illegal(letter, f"{name}: {error}") from None
     if known not in _EXTRAS:
         return name, value
     return known, _EXTRAS[known](value)

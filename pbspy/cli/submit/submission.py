@@ -119,7 +119,11 @@ def _set_attributes(job: Submission, setting: GivenOption, origin: Origin) -> No
             if value != job.values[key]:
                 job.hints.append(f"line {setting.line}: {key} is ignored, as line {job.lines[key]} sets it")
             continue
-        job.values[key] = value
+        # Dependencies add up, among the directives or on the command line, which replaces the directives.
+        if key == "depend" and key in job.values and bool(job.lines[key]) == bool(setting.line):
+            job.values[key] += f",{value}"
+        else:
+            job.values[key] = value
         job.lines[key] = setting.line
 
 
@@ -229,7 +233,7 @@ def _finish(job: Submission, argv: Sequence[str], operands: list[str], script: b
     if arguments:
         job.values["argument_list"] = _argument_list(arguments)
     if argv:
-        job.values["Submit_arguments"] = _argument_list(argv)
+        job.values.setdefault("Submit_arguments", _argument_list(argv))
     job.values = {"Job_Name": _default_name(path)} | _DEFAULTS | job.values
     if job.interactive:
         job.values["Rerunable"] = "FALSE"

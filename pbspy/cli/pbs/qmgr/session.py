@@ -25,6 +25,8 @@ _UNKNOWN_OBJECT = (errors.UNKNOWN_QUEUE, errors.UNKNOWN_NODE, errors.UNKNOWN_SCH
 _MAX_QUEUE_NAME = 15
 _BAD_NAME = 3
 _LIMIT = re.compile(r"(max_queued|queued_jobs_threshold|max_run)(_res)?(_soft)?(\..*)?")
+# No bracket at the start; or an amount that is negative, empty, or followed by a comma or a second word.
+_UP_TO_A_BAD_LIMIT = re.compile(r"^(?=\s*[^\s[])|=(?=-)|=\]|=[^\s\],]+(?:(?=,)|\s+(?=[^\s\]]))")
 
 Items = tuple[Item, ...]
 
@@ -83,9 +85,11 @@ class QmgrSession:
             wanted = "attribute = value; quote a value that holds commas" if assigns else "an attribute"
             raise syntax_error(text, len(text), f"{verb} needs {wanted}")
         for item in attributes:
-            if _LIMIT.fullmatch(item.name) and item.value.strip()[:1] not in ("", "["):
+            if _LIMIT.fullmatch(item.name) and (fault := _UP_TO_A_BAD_LIMIT.search(item.value)):
                 value_at = len(text) - len(text[text.index("=", item.column) + 1 :].lstrip())
-                raise syntax_error(text, value_at, "write a limit like [u:PBS_GENERIC=10],[o:PBS_ALL=100]")
+                raise syntax_error(
+                    text, value_at + fault.end(), "write a limit like [u:PBS_GENERIC=10],[o:PBS_ALL=100]"
+                )
         return names, attributes
 
     def _holds_attributes(self, directive: Directive) -> bool:

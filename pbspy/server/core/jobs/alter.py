@@ -118,10 +118,12 @@ def changed(
     # The count holds a job that keeps failing to start. As in PBS, its owner may only raise it.
     if old.run_count is not None and (job.run_count is None or job.run_count < old.run_count):
         require(caller, Role.OPERATOR)
+    if not state.server.eligible_time_enable and any(each[0].lower() == "eligible_time" for each in changes):
+        raise PbsError(errors.NO_ELIGIBLE_TIME)
     if from_hooks:
         job = submit.with_hook_changes(state, job, from_hooks)
     if job.max_run_subjobs is not None and not job.array:
-        raise PbsError(errors.NOT_AN_ARRAY).about("max_run_subjobs")
+        raise PbsError(errors.NOT_AN_ARRAY, hint="max_run_subjobs is for arrays")
     if job.accrued != old.accrued:
         job = replace(job, accruing_since=None)
     if job.interactive is not None:

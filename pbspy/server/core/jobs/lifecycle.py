@@ -64,11 +64,13 @@ def finish(txn: Txn, job: Job, substate: Substate, /, **changes: Any) -> Job:
 def finish_unrun(txn: Txn, job: Job) -> None:
     """End a waiting job that somebody has deleted, or the server has."""
     if job.deleted_by and job.index is not None:
-        # PBS gives a comment to a subjob, and none to any other job.
+        # PBS gives a comment to a subjob, and only adds to that of any other job.
         finish(txn, job, Substate.TERMINATED, comment=f"Subjob finished: deleted by {job.deleted_by}")
     elif not job.deleted_by and job.aborted_for in ("dependency", "runone"):
         # PBS calls such a job finished, not terminated.
         finish(txn, job, Substate.FINISHED)
+    elif job.deleted_by and job.comment:
+        finish(txn, job, Substate.TERMINATED, comment=f"{job.comment} and terminated")
     else:
         finish(txn, job, Substate.TERMINATED)
 

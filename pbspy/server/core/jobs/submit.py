@@ -6,8 +6,8 @@ from typing import NamedTuple
 from pbspy.ifl import errors
 from pbspy.ifl.errors import BadValue, PbsError
 from pbspy.model.attributes import Change, Role
-from pbspy.model.job import Job
-from pbspy.model.job_attributes import JOB_ATTRIBUTES
+from pbspy.model.job import Dependency, Job
+from pbspy.model.job_attributes import AFTER_KINDS, JOB_ATTRIBUTES
 from pbspy.model.record import replace
 from pbspy.server.core import quarantine
 from pbspy.server.core.access import Caller, admits, require_holds
@@ -114,6 +114,7 @@ def enqueue(txn: Txn, caller: Caller, job: Job, script: bytes, targets: Targets 
         unvetted=state.has_postqueue_hooks,
     )
     if targets:
+        given = job.depend[: conditions.PAGE]
         job, unmeetable = depend.attach(txn, caller, replace(job, depend=()), targets)
         job = conditions.in_full(state, holds.save(txn, job))
     else:
@@ -125,8 +126,17 @@ def enqueue(txn: Txn, caller: Caller, job: Job, script: bytes, targets: Targets 
     txn.events.append(JobNews("queued", job))
     if unmeetable:
         txn.hints.append(f"{job.id} was deleted at once: {unmeetable}")
-        delete.abort(txn, state.jobs[job.id], unmeetable, "dependency")
+        delete.abort(txn, _showing(state.jobs[job.id], given), unmeetable, "dependency")
     return job
+
+
+def _showing(job: Job, given: tuple[Dependency, ...]) -> Job:
+    """For the history, where PBS shows a job that was deleted at once with what it was to wait for."""
+    if job.depend:
+        return job
+    is_held = any(each.kind in AFTER_KINDS for each in given)
+    first_eligible = None if is_held else job.first_eligible
+    return replace(job, depend=given, dependent=is_held, first_eligible=first_eligible)
 
 
 def with_hook_changes(state: State, job: Job, changes: Sequence[Change]) -> Job:

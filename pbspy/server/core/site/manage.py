@@ -22,7 +22,6 @@ from pbspy.server.core.txn import Txn
 
 MAX_QUEUE_NAME = 15
 _MOST_LICENCES = 2**31 - 1
-_LIMITS_BY_RESOURCE = ("max_queued_res", "queued_jobs_threshold_res", "max_run_res", "max_run_res_soft")
 _TEXT_DEFAULTS = (
     "pbs_license_min",
     "pbs_license_max",
@@ -168,6 +167,9 @@ def set_queue(txn: Txn, caller: Caller, name: str, changes: Sequence[Change]) ->
             raise PbsError(errors.WRONG_QUEUE_TYPE, text, hint="only a routing queue has destinations")
         for destination in queue.route_destinations:
             admit.require_this_server(state, destination)
+        if queue.kind == "Execution":
+            names = [name for name, *_ in changes if name.lower().startswith("route_")]
+            txn.hints += [f"{name} has no effect until {queue.name} is a routing queue" for name in names]
         statements.check(QUEUE_ATTRIBUTES, queue, changes, state.catalog)
         _check_rules(state, queue)
         txn.put(queue)
@@ -206,15 +208,10 @@ def _check_licences(old: Server, new: Server) -> None:
 def _check_rules(state: State, rules: Rules) -> None:
     for name in rules.default_chunk:
         if not state.catalog[name].in_chunk:
-            # Here and for limits, PBS has words that are meant for qsub.
+            # PBS has words for this that are meant for qsub.
             hint = f"{name} is for a whole job; give it in resources_default"
             raise PbsError(errors.NOT_A_JOB_RESOURCE, hint=hint).about(name, ": ")
     for name in rules.node_group_key:
         if not find_resource(state.catalog, name).type.startswith("string"):
             hint = f"node_group_key needs string resources, and {name} is not one"
             raise PbsError(errors.NOT_A_STRING_RESOURCE, hint=hint)
-    for limit in _LIMITS_BY_RESOURCE:
-        for name in getattr(rules, limit):
-            if not state.catalog[name].numeric:
-                hint = f"{name} is not a number, a size or a duration, so it cannot have a limit"
-                raise PbsError(errors.NOT_A_JOB_RESOURCE, hint=hint).about(f"{limit}.{name}")

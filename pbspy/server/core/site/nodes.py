@@ -14,7 +14,7 @@ from pbspy.model.values import parse_words
 from pbspy.server.core.access import Caller, require
 from pbspy.server.core.jobs import admit
 from pbspy.server.core.runs import setbacks
-from pbspy.server.core.site import conditions, indirect, reboots
+from pbspy.server.core.site import conditions, indirect, reboots, statements
 from pbspy.server.core.state import State
 from pbspy.server.core.txn import Txn
 
@@ -116,6 +116,9 @@ def _changed(txn: Txn, caller: Caller, node: Node, changes: Sequence[Change]) ->
     old = node
     node = indirect.apply(old, plain, caller.role, txn.state.catalog)
     indirect.check(txn.state, old, node)
+    statements.check(NODE_ATTRIBUTES, node, plain, txn.state.catalog)
+    if node.available.get("vnode", node.name) != node.name:
+        raise PbsError(errors.READ_ONLY, hint="it is the node's name").about("resources_available.vnode")
     txn.hints += NODE_ATTRIBUTES.warnings(plain)
     for name, _, text, op in changes:
         if name.lower() == "state":
@@ -125,7 +128,8 @@ def _changed(txn: Txn, caller: Caller, node: Node, changes: Sequence[Change]) ->
     if node.offline != was_offline or is_taken_over:
         node = conditions.with_offline_recorded(txn, node, str(caller))
     if node.queue and admit.find_queue(txn.state, node.queue).kind != "Execution":
-        raise BadValue(f"{node.queue} is not an execution queue")
+        hint = f"{node.queue} is not an execution queue"
+        raise PbsError(errors.WRONG_QUEUE_TYPE, "Incompatible type", hint=hint)
     available = {"host": node.mom.partition(".")[0]} | node.available | {"vnode": node.name}
     return replace(node, available=by_name(available))
 

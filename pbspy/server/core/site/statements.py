@@ -5,7 +5,7 @@ from typing import Any
 
 from pbspy.ifl import errors
 from pbspy.ifl.errors import PbsError
-from pbspy.model.attributes import ADD, SET, AttributeTable, Change
+from pbspy.model.attributes import UNSET, AttributeTable, Change
 from pbspy.model.grammar import parse_place, parse_select
 from pbspy.model.kinds import RESOURCES
 from pbspy.model.resources import Catalog
@@ -18,14 +18,17 @@ _STATEMENTS = ("select", "place", "nodes", "preempt_targets")
 
 def check(table: AttributeTable[Any], record: Any, changes: Sequence[Change], catalog: Catalog) -> None:
     """`record` has the changes. Only they are checked, for an earlier release stored any text."""
-    named = {(name, resource.lower()) for name, resource, _, op in changes if op in (SET, ADD)}
-    for name, resource in sorted(named):
-        attribute = table.find(name)
-        if resource not in _STATEMENTS or attribute.kind is not RESOURCES:
+    for name, given, text, op in dict.fromkeys(changes):
+        resource = given.lower()
+        if op == UNSET or resource not in _STATEMENTS:
             continue
-        value = table.getter(attribute)(record).get(resource)
+        attribute = table.find(name)
+        if attribute.kind is not RESOURCES:
+            continue
+        result = table.getter(attribute)(record).get(resource)
         try:
-            if value is not None:
+            # They differ after += and -=.
+            for value in dict.fromkeys(filter(None, (catalog[resource].read(text), result))):
                 _read(resource, value, catalog)
         except PbsError as error:
             if error.code != errors.BAD_VALUE:

@@ -56,7 +56,7 @@ class Targets:
             return
         target = whole.id if name.index is None else whole.subjob_id(name.index)
         if target == job.id or (whole.number == job.number and None in (job.index, name.index)):
-            raise PbsError(errors.BAD_DEPENDENCY, hint="a job cannot depend on itself")
+            raise PbsError(errors.INVALID_REQUEST, hint="a job cannot depend on itself")
         fate = fate_of(state, whole, name.index)
         if each.kind in BEFORE_KINDS and fate in OVER:
             self._note_failure(each.kind, target)
