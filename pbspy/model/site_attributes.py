@@ -50,6 +50,7 @@ _obsolete = partial(_operators, inert="PBS itself no longer uses it")
 _ONE_SCHEDULER = "there is one scheduler, for all queues and nodes"
 
 _PERSON = refused_as(errors.BAD_HOST, matching(r"[-+]?[^@\s]+@[^@\s]+", "USER@HOST"))
+_LOG_EVENTS = integer(-1)  # a sum of bits, and -1 has them all
 _PEOPLE = replace(list_of(_PERSON), format=format_users)
 _SHARING = one_of(
     *("default_shared", "default_excl", "default_exclhost", "ignore_excl", "force_excl", "force_exclhost")
@@ -156,7 +157,7 @@ SERVER_ATTRIBUTES = AttributeTable(
     _managers("managers", _PEOPLE),
     _managers("operators", _PEOPLE),
     _operators("default_queue", TEXT),
-    _operators("log_events", COUNT),
+    _operators("log_events", _LOG_EVENTS),
     _managers("mailer", matching("/.+", "the full path of a program", MAX_PATH)),
     _managers("mail_from", matching(r"[^-\s]\S*", "a mail address, or never", MAX_ADDRESS)),
     _managers("query_other_jobs", BOOLEAN),
@@ -298,7 +299,7 @@ SCHEDULER_ATTRIBUTES = AttributeTable(
     _managers("preempt_prio", _PREEMPT_PRIO),
     _managers("preempt_order", _PREEMPT_ORDER),
     _managers("preempt_sort", one_of("min_time_since_start")),
-    _operators("log_events", COUNT),
+    _operators("log_events", _LOG_EVENTS),
     _managers("job_sort_formula", TEXT),
     _managers("server_dyn_res_alarm", SECONDS),
     _managers("attr_update_period", COUNT, was_inert=True),

@@ -9,3 +9,8 @@ def test_unsetting_brings_back_the_defaults_that_pbs_restores(site):
     names = [("max_array_size", ""), ("resources_default", "ncpus"), ("PBS_license_min", "")]
     site.apply(manage.set_server, ROOT, [(name, resource, "", UNSET) for name, resource in names])
     assert site.state.server == before
+
+
+def test_log_events_takes_minus_one_for_every_bit(site):
+    site.set_server("log_events=-1")
+    assert site.reloaded().server.log_events & 4095 == 4095
