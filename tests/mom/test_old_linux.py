@@ -53,5 +53,5 @@ def test_a_kernel_that_cannot_total_anonymous_pages_has_them_added_up(monkeypatc
         "smaps_rollup": mapping("[rollup]", 1050, 440),
         "smaps": mapping("[heap]", 100, 400) + mapping("/data", 900, 0) + mapping("/lib/libc.so", 50, 40),
     }
-    monkeypatch.setattr(processes, "_read", lambda pid, name: files[name].encode())
+    monkeypatch.setattr(processes, "_read", lambda pid, name: files.get(name, "").encode())
     assert processes.proportional_memory(1) == (140 << 10, 0)

@@ -154,9 +154,16 @@ def _call(function: Callable[..., object], event: Event, output: TextIO) -> None
             # The hook has forked, and its child must not answer for it.
             os._exit(0)
         sys.stdout, sys.stderr = streams
-        # A script may have detached it, to wrap it in its own way.
-        if output.buffer:
+        if _is_attached(output):
             output.flush()
+
+
+def _is_attached(stream: TextIO) -> bool:
+    """A script may have detached it, to wrap it in its own way."""
+    try:
+        return stream.buffer is not None
+    except ValueError:  # as Python 3.15 says it
+        return False
 
 
 class _Output(io.BufferedIOBase):
@@ -171,7 +178,7 @@ class _Output(io.BufferedIOBase):
 
     def to(self, draft: VerdictDraft) -> TextIO:
         self._draft = draft
-        if not (self._text and self._text.buffer):
+        if not (self._text and _is_attached(self._text)):
             self._text = io.TextIOWrapper(self, "utf-8", "backslashreplace", line_buffering=True)
         return self._text
 
