@@ -1,5 +1,7 @@
 """A folder of plain files stands in for the kernel's cgroup tree."""
 
+import shutil
+
 from pbspy.model.run import Exit
 from pbspy.model.values import Size
 
@@ -27,6 +29,14 @@ def test_a_delegated_cgroup_limits_and_measures_a_job(bare_rig):
         "cpu.max:200000 100000",
     ]
     assert (report.exit_status, report.usage.cput) == (Exit.OVER_MEM, 42)
+
+    shutil.copytree(group, second := root / "job.2.srv.n1")
+    (second / "memory.events").write_text("oom 0\noom_kill 2\n")
+    job, report = rig.run("true", share={"mem": Size(1 << 30, "gb")})
+    assert report.exit_status == 0
+    assert (
+        rig.output(job, "err") == "=>> PBS: the node ran out of memory, and killed 2 of the job's processes\n"
+    )
 
 
 def test_without_one_limits_are_polled(bare_rig):

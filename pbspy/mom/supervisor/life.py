@@ -184,6 +184,10 @@ class RunLife:
         # systemd stops the MOM before the jobs, so only a job that ends without one pays for the question.
         if not (watch.has_mom or watch.verdict or was_stopped) and shutdown.is_under_way():
             watch.verdict = Progress(status=NODE_LOST, note="the node was shut down")
+        if tasks.cgroup and (kills := tasks.cgroup.oom_kills) and not tasks.cgroup.out_of_memory:
+            tasks.write(
+                1, b"=>> PBS: the node ran out of memory, and killed %d of the job's processes\n" % kills
+            )
         self._kill_all()
         tasks.meter.set_running(False)
         watch.active = False
