@@ -31,6 +31,7 @@ _CLASSES: dict[str, type] = {
     "string": str,
     "string_array": tuple,
 }
+_NEVER_NEGATIVE = ("ompthreads", "cpupercent", "pcap_node", "pcap_accelerator")
 _RANGES = {"nchunk": (1, MAX_CHUNKS), "start_time": (0, values.LAST_TIME)}
 
 
@@ -99,7 +100,7 @@ class Resource(Record, frozen=True):
 
     def _check_sign(self, value: Value) -> None:
         if values.amount(value) < 0 and (
-            self.counted_on_nodes or self.counted_on_server or self.name == "ompthreads"
+            self.counted_on_nodes or self.counted_on_server or self.name in _NEVER_NEGATIVE
         ):
             raise BadValue(f"{self.name} cannot be negative")
 

@@ -83,5 +83,6 @@ def default_settings(text: str) -> list[GivenOption]:
     except (UsageError, HelpWanted, UnmatchedQuote):
         stray = [text]
     if stray:
-        raise Failure(f"the server's default_qsub_arguments are not options of qsub: {text}")
+        hint = "these are the server's default_qsub_arguments, and not options of qsub"
+        raise Failure(f"directive error: {text} ", 255, hint=hint)
     return settings

@@ -67,6 +67,8 @@ def _test(state: State, caller: Caller, name: str, resource: str, text: str, op:
         raise PbsError(errors.UNAUTHORIZED, hint=f"you may not read {name}")
     if isinstance(attribute.kind, ByResource):
         return _resource_test(state, name, resource, text, op)
+    if not text and attribute.name == "Account_Name":
+        raise BadValue("it is empty").about(attribute.name)
     value = attribute.kind.parse(text)
     if attribute.name == "Hold_Types":
         value = parse_holds(text) or "n"

@@ -1,8 +1,8 @@
 """Changing a job: qalter, qhold and qrls, and the end of a wait for its start time."""
 
 import heapq
-import time
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 from functools import partial
 from itertools import islice
 
@@ -200,7 +200,7 @@ def _with_hold_comment(txn: Txn, caller: Caller, job: Job, step: Holding, *, rel
         return job if set(job.holds) - set(step.removed) else replace(job, comment=None)
     if "s" in job.holds and job.comment and not job.comment.startswith(_HELD_BY):
         return job
-    return replace(job, comment=f"{_HELD_BY} {caller.user} on {time.ctime(txn.now)}")
+    return replace(job, comment=f"{_HELD_BY} {caller.user} on {datetime.fromtimestamp(txn.now).ctime()}")
 
 
 def _hold(txn: Txn, job: Job, step: Holding) -> None:

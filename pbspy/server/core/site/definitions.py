@@ -251,12 +251,12 @@ def _changed(resource: Resource, changes: Sequence[Change]) -> Resource:
 def _contradiction(resource: Resource) -> str:
     flags = set(resource.flags)
     subject = f'on resource "{resource.name}"'
-    if flags & set("nfq") and not resource.numeric:
-        return f"flag 'n', 'f', or 'q' {subject} which is type string, string_array, or boolean"
     if flags >= set("ir"):
         return f"flag 'i' and 'r' {subject}"
+    if flags & set("nf") and "h" not in flags:
+        return f"flag '{'n' if 'n' in flags else 'f'}' without 'h' {subject}"
     if flags >= set("nf"):
         return f"flag 'n' and 'f' {subject}"
-    if flags & set("nf") and "h" not in flags:
-        return f"flag 'n' or 'f' without 'h' {subject}"
+    if flags & set("nfq") and not resource.numeric:
+        return f"flag 'n', 'f', or 'q' {subject} which is type string, string_array, or boolean"
     return ""
