@@ -258,3 +258,9 @@ def test_attr_update_period_holds_comments_back_unless_eligible_time_depends_on_
     assert site.comment(later) is None
     site.advance(1)
     assert site.comment(later)
+
+
+def test_too_few_nodes_to_scatter_over_come_before_too_few_cpus():
+    site = Site(nodes=2)
+    job = site.submit("3:ncpus=4", "vscatter")
+    assert site.comment(job) == "Can Never Run: Not enough total nodes available"

@@ -32,7 +32,7 @@ def lasting_shortage(demand: Demand, capacity: Free, nodes: int) -> str:
     """For a job that does not fit on `nodes` even when they are empty."""
     if reason := pool_shortage(demand, capacity, capacity):
         return reason
-    if not nodes:
+    if not nodes or ("scatter" in demand.place.arrangement and nodes.bit_count() < demand.count):
         return NO_TOTAL_NODES
     return Supply(capacity, capacity, nodes).of_resources(demand, nodes) or NO_TOTAL_NODES
 
