@@ -1,8 +1,10 @@
 """The differences that the manual lists as deliberate. A rule is as narrow as the sentence that it cites."""
 
+from collections import Counter
+
 from benchmarks.differential import documented_jobs, documented_settings
 from benchmarks.differential.differences import Difference, Step
-from benchmarks.differential.rules import ILLEGAL, JOBS, OBEYED, REFUSED, reply
+from benchmarks.differential.rules import ILLEGAL, JOBS, OBEYED, REFUSED, Rule, reply
 
 # No pattern can tell: the run tries simpler commands.
 TWO_FAULTS = reply("A command has two faults", "", "", "")
@@ -19,7 +21,27 @@ def _differ_in_the_name(step: Step, difference: Difference) -> bool:
     )
 
 
+def _openpbs_miscounts(step: Step, difference: Difference) -> bool:
+    """pbspy's count, and not its own, is that of the jobs which OpenPBS lists."""
+    kind, attribute = difference.subject.split()
+    jobs = [each for (of_kind, _), each in step.after.items() if of_kind == "job"]
+    for (of_kind, name), shown in step.after.items():
+        if of_kind == kind and shown[attribute] == difference.openpbs:
+            states = Counter(job["job_state"] for job in jobs if kind == "server" or job["queue"] == name)
+            waiting = "Queued:{Q} Held:{H} Waiting:{W}".format_map(states)
+            counts = {
+                "total_jobs": str(states.total() - (states["F"] if kind == "queue" else 0)),
+                "state_count": f"Transit:0 {waiting} Running:0 Exiting:0 Begun:0 ",
+            }
+            if counts[attribute] == difference.pbspy:
+                return True
+    return False
+
+
 RULES = (
+    Rule(
+        "The counts of jobs", "", "(queue|server) (total_jobs|state_count)", "", "", check=_openpbs_miscounts
+    ),
     *documented_settings.RULES,
     *documented_jobs.RULES,
     reply("The attribute's name at the end of a refusal", "", REFUSED, REFUSED, check=_differ_in_the_name),
@@ -29,6 +51,27 @@ RULES = (
         OBEYED,
         ILLEGAL,
         page="migrate-openpbs.md",
+    ),
+    reply(
+        "A whole number or a size, also as a total over chunks",
+        r"(-p |Priority=|nodes ?.?= ?)9{20}\b",
+        REFUSED,
+        REFUSED,
+        page=JOBS,
+    ),
+    Rule(
+        "A whole number or a size, also as a total over chunks",
+        "^qalter -l nodes=9{20}",
+        r"job Resource_List\.(ncpus|nodect)",
+        "-1$",
+        "",
+        page=JOBS,
+    ),
+    reply(
+        "A user whom the server's `acl_users` bars",
+        "^qsub",
+        r"159 (qsub: Unauthorized Request\s*){2}$",
+        "159 qsub: Unauthorized Request$",
     ),
     reply("A whole number or a size, also as a total over chunks", r"\b9{20}\b", OBEYED, REFUSED, page=JOBS),
     reply(

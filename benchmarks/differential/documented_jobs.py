@@ -93,6 +93,7 @@ _OPTIONS = (
         ILLEGAL,
         "2 qalter: illegal -W value",
     ),
+    reply("A count, a limit or a time below zero", "-W Execution_Time=-1", OBEYED, "2 "),
     reply("A `umask` that is not octal", "-W umask=(-1|9+|)( |$)", OBEYED, r"2 \w+: illegal -W value"),
     reply("A mail address that starts with `-`", r"(-M |Mail_Users=)(-|\S*:)", OBEYED, ILLEGAL),
     reply(
@@ -107,6 +108,14 @@ _OPTIONS = (
 )
 
 _RESOURCES = (
+    Rule(
+        "`qalter` of a job's size",
+        "^qalter -l place=",
+        r"job Resource_List\.(?P<name>\w+)",
+        "",
+        MISSING,
+        after=r" Resource_List\.select=.*:<name>=",
+    ),
     reply("`-l nodes=NAME`", r"(-l |\.)nodes ?\+?= ?\"?([a-z]+|\d+(gb|\.\d))\b", "(166|187|241) ", OBEYED),
     reply(
         "A chunk's resource or a `place` beside `select` or `nodes`",
@@ -213,26 +222,12 @@ _DEPENDENCIES = (
     Rule("A dependant is deleted", "", "job depend", "", "", check=_lacks_only_finished_dependants),
     Rule("A `before` dependency on a job that has no `on:N`", rf"depend=before\w*:{_JOB}", _FATE, "", ""),
     reply("with a dependency that can never be met", r"^qalter -W depend=\w+:9999998", "0$|156 ", "206 "),
-    Rule(
-        "with a dependency that can never be met",
-        r"^qalter -W depend=runone:9999998",
-        "(queue|server) state_count",
-        "",
-        "",
-    ),
     reply(
         "or that closes a ring",
         rf"^qalter -W depend=(after|before)\w*:(?P<other>{_JOB}) (?P<job>{_JOB})$",
         OBEYED,
         "206 ",
         before=rf"(?s)\A(?=.*^job <other>{_ITS} depend=)(?=.*^job <job>{_ITS} depend=)",
-    ),
-    Rule(
-        "A job is made to depend on itself",
-        rf"^qalter -W depend=\w+:(?P<job>{_JOB}) (?P=job)$",
-        "(queue|server) state_count",
-        "",
-        "",
     ),
     *(
         Rule(

@@ -6,8 +6,18 @@ from benchmarks.differential.rules import GUIDE, ILLEGAL, MISSING, OBEYED, Rule,
 _SET = r"^qmgr -c set (?P<object>server|queue \S+|node \S+) "
 _STATEMENT = "(select|place|nodes|preempt_targets)"
 _OF_A_JOB = r"(job|reservation) (Resource_List\.\w+|schedselect)$"
-_TEXT_BOUND = r" resources_m(ax|in)\.(?!nodes)\w+=(?![\d:.]+(\w?[bw])?$)"
 _WRONG_TYPE = "178 .*Warning: type of queue"
+
+
+def _is_no_number(step: Step, difference: Difference) -> bool:
+    resource = step.after["resource", difference.subject.partition(".")[2]]
+    return resource["type"] in ("string", "string_array", "boolean")
+
+
+def _has_a_bound_that_is_no_number(step: Step, difference: Difference) -> bool:
+    names = {name for each in step.before.values() for name in each}
+    bounds = (name for name in names if name.startswith(("resources_max.", "resources_min.")))
+    return any(_is_no_number(step, difference._replace(subject=name)) for name in bounds)
 
 
 def _both_stored_it(step: Step, _: Difference) -> bool:
@@ -20,7 +30,40 @@ def _differ_in_the_operator(_: Step, difference: Difference) -> bool:
     return theirs == ours
 
 
+def _is_set_nowhere(step: Step, _: Difference) -> bool:
+    resource = step.command.words[2].split()[2]
+    return not any(name.endswith(f".{resource}") for each in step.before.values() for name in each)
+
+
 RULES = (
+    reply("A count, a limit or a time below zero", _SET + r'\S+ [-+]= ("-1"|0)$', OBEYED, ILLEGAL),
+    reply(
+        "A resource that was once set",
+        "^qmgr -c set resource",
+        "70 .*busy on (server|queue|node)",
+        OBEYED,
+        check=_is_set_nowhere,
+    ),
+    reply("`+=` and `-=` on `job_sort_formula`", "job_sort_formula [-+]= ", "159 ", ""),
+    reply(
+        "`acl_resv_host_enable` without any", "^pbs_rsub", "", "244 ", before=r"(?s)\A(?!.* acl_resv_hosts=.)"
+    ),
+    Rule(
+        "Turning `eligible_time_enable` on",
+        "eligible_time_enable",
+        "job (accrue_type|eligible_time)",
+        MISSING,
+        "",
+    ),
+    Rule(
+        "Jobs are not checkpointed",
+        "^q(sub|alter|move|order) ",
+        "job Checkpoint",
+        r"[cw]=\d",
+        "[cw]",
+        before=" checkpoint_min=",
+        page="settings.md",
+    ),
     reply("A read-only attribute of a node", "^qmgr -c set node", "155$", "155 "),
     reply(
         "A count, a limit or a time below zero",
@@ -100,21 +143,31 @@ RULES = (
         before=r"^<object> total_jobs=[1-9]",
     ),
     reply("that no job could have", _SET + rf"\w+\.{_STATEMENT} ", OBEYED, "(166|187|241|252|4) "),
+    reply("that no job could have", _SET + rf"default_chunk\.{_STATEMENT} ", "5 ", "(166|187|241|252|4) "),
     reply("A bound on `min_walltime` or `max_walltime`", r"resources_m\w+\.m(in|ax)_walltime", "62 ", OBEYED),
     reply(
         "A bound on a resource that is not a number",
         "^q(sub|alter|move|order) ",
         "0$|188 ",
         "0$|188 ",
-        before=_TEXT_BOUND,
+        check=_has_a_bound_that_is_no_number,
     ),
     Rule(
         "A bound on a resource that is not a number",
         "^(qsub|qalter|qmove|qorder|pbs_rsub) ",
-        _OF_A_JOB + r"|queue resources_(max|available)\.",
+        r"(job|reservation) Resource_List\.(?P<name>\w+)",
         "",
+        MISSING,
+        before=r" resources_max\.<name>=",
+        check=_is_no_number,
+    ),
+    Rule(
+        "A bound on a resource that is not a number",
+        "^(qsub|qalter|qmove|qorder|pbs_rsub) ",
+        r"(job|reservation) (schedselect|Resource_List\.select)$",
+        ".*:(arch|host|vnode|vntype|colour|[ae]oe|accelerator(_model|_group)?)=",
         "",
-        before=_TEXT_BOUND.replace("m(ax|in)", "max"),
+        before=r" resources_max\.(arch|host|vnode|vntype|colour|[ae]oe|accelerator(_model|_group)?)=",
     ),
     Rule(
         "A maximum on a routing queue, or one on `nodect` or `soft_walltime`",

@@ -28,6 +28,10 @@ SET, UNSET, ADD, REMOVE = range(4)
 
 # Characters and entries that one request may go through again, by naming an attribute more than once.
 MAX_REPEATED = 250_000
+_NEVER_BLANK = (
+    *("select", "place", "ncpus", "mpiprocs", "ompthreads"),
+    *("min_walltime", "max_walltime", "preempt_targets"),
+)
 _REMEMBERED = 1000
 _LONGEST_REMEMBERED = 2000
 
@@ -332,13 +336,13 @@ def _changed_text(attribute: Attribute, old: dict[str, str], resource: str, text
 
 
 def _may_be_blank(name: str, catalog: Catalog) -> bool:
-    """PBS takes `-l NAME` for unsetting the resource, but not with those that give a job its shape."""
+    """PBS takes `-l NAME` for unsetting the resource, but not with those that its clients check."""
     try:
         resource = find_resource(catalog, name)
     except PbsError as error:
         error.hint = f"{error.hint} (a value with commas needs quotes of its own)"
         raise
-    return resource.name not in ("select", "place", "ncpus", "mpiprocs", "ompthreads")
+    return resource.name not in _NEVER_BLANK
 
 
 def _changed_entry(

@@ -2,6 +2,7 @@
 
 import pytest
 
+from pbspy.cli.lib.command import Failure
 from pbspy.cli.lib.options import UsageError
 from pbspy.cli.lib.reservation_options import settings
 from pbspy.cli.pbs.qmgr import directive
@@ -51,3 +52,9 @@ def test_qmgr_points_at_the_fault_in_a_limit(value, rest):
         session.perform(directive.parse(f"set server max_run = {value}"), None)
     _, line, caret = str(caught.value).splitlines()
     assert (caught.value.status, line[caret.index("^") :]) == (4, rest)
+
+
+def test_default_arguments_that_are_no_options_are_a_directive_error():
+    with pytest.raises(Failure) as caught:
+        prepare((), Origin({}), lambda _: "word", lambda _: b"true\n")
+    assert (caught.value.status, caught.value.message) == (255, "directive error: word ")

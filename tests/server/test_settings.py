@@ -4,6 +4,7 @@ import pytest
 
 from pbspy.ifl import errors
 from pbspy.model.attributes import ADD, REMOVE, SET, UNSET
+from pbspy.server.core.reservations import submit as reservations
 from pbspy.server.core.site import definitions, manage
 from pbspy.server.status import site_view
 from tests.server.sim import ROOT, changes, refusal
@@ -70,6 +71,7 @@ def test_refusals_for_a_queue(site, text, code, ending):
     ("setting", "code"),
     [
         ("operators=alice", errors.BAD_HOST),
+        ("node_group_key=a:b", errors.UNKNOWN_RESOURCE),
         ("rpp_max_pkt_check=0", errors.BAD_VALUE),
         ("resend_term_delay=1801", errors.BAD_VALUE),
         ("pbs_license_min=-1", errors.BAD_LICENSE_MIN),
@@ -109,3 +111,25 @@ def test_a_busy_resource_says_where_it_is_set(site):
     assert refusal(site.apply, *change).text == "Resource busy on server"
     directive(site, "resources_max.seats = 1")
     assert refusal(site.apply, *change).text == "Resource busy on queue"
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"), [("n", "flag 'n' without 'h'"), ("f", "flag 'f' without 'h'"), ("nh", "type string")]
+)
+def test_the_first_contradiction_in_a_resource_is_named(site, flags, words):
+    settings = changes("type=string", f"flag={flags}")
+    assert words in refusal(site.apply, definitions.create_resource, ROOT, "colour", settings).text
+
+
+@pytest.mark.parametrize(
+    "setting", ["Resource_List.pcap_node=-1", "Resource_List.min_walltime=", "Resource_List.place=word"]
+)
+def test_a_bad_value_is_refused_as_such_in_a_job_too(site, setting):
+    assert refusal(site.submit, setting).code == errors.BAD_VALUE
+
+
+def test_a_reservation_takes_the_servers_defaults_and_is_not_packed(site):
+    site.set_server("resources_default.arch=linux")
+    for asked in {}, {"ncpus": 1}:
+        resources = reservations.settle(site.state, asked)[0].resources
+        assert (resources["select"], resources["place"]) == ("1:arch=linux:ncpus=1", "free")

@@ -1,5 +1,7 @@
 """qdel: delete jobs."""
 
+import sys
+
 from pbspy.cli.lib.command import Command, run
 from pbspy.cli.lib.lists import is_number
 from pbspy.cli.lib.options import UsageError, illegal, parse_options
@@ -30,7 +32,10 @@ def _mail_limit(text: str) -> int | None:
 def _delete(client: Client, ids: list[str], extension: str, mails: int) -> dict[str, int]:
     if not mails:
         defaults = client.status_server(["default_qdel_arguments"]).as_dict()
-        mails = _mail_limit(defaults.get("default_qdel_arguments", "")) or _DEFAULT_MAILS
+        text = defaults.get("default_qdel_arguments", "")
+        if text and _mail_limit(text) is None:
+            sys.stderr.write(f"qdel: unsupported default_qdel_arguments '{text}'\n")
+        mails = _mail_limit(text) or _DEFAULT_MAILS
     mails = max(mails, 0)
     failures: dict[str, int] = {}
     for group, letters in (ids[:mails], extension), (ids[mails:], "nomail" + extension):

@@ -216,6 +216,7 @@ def _statements(state: State, own: Resources, defaults: Resources) -> tuple[Reso
     if "select" in defaults and not job_wide:
         return own, str(defaults["select"]), str(defaults.get("place", "free"))
     if "place" in own:
+        parse_place(str(own["place"]), catalog)
         raise PbsError(errors.PLACE_WITHOUT_SELECT, hint="add one, such as -l select=1:ncpus=1")
     if "nodes" in defaults:
         # What a job asks for itself wins over a default that it contradicts.

@@ -6,7 +6,7 @@ from math import ceil
 from pbspy.ifl import errors
 from pbspy.ifl.errors import BadValue, PbsError
 from pbspy.model.attributes import Change, Role
-from pbspy.model.chunks import Place, format_select
+from pbspy.model.chunks import Chunk, Place, format_select
 from pbspy.model.job import Job
 from pbspy.model.record import replace
 from pbspy.model.reservation import ENDLESS, Extent, Occurrence, Reservation, Schedule, Terms, id_letter
@@ -142,7 +142,9 @@ def settle(state: State, asked: Resources) -> tuple[Extent, Place]:
         )
     is_unshaped = asked.keys().isdisjoint(("select", "nodes", "procs"))
     if is_unshaped and not job_wide:
-        asked = asked | {"select": state.server.resources_default.get("select", "1:ncpus=1")}
+        defaults = state.server.resources_default
+        chunk = {name: value for name, value in defaults.items() if state.catalog[name].in_chunk}
+        asked = asked | {"select": defaults.get("select", str(Chunk(1, chunk or {"ncpus": 1})))}
     job = demand.settle(state, Job(id="", number=0, resources=asked), Queue(name="", reservation="R"))
     if is_unshaped and job_wide and state.server.resources_default.keys().isdisjoint(("place", "nodes")):
         # PBS packs the one chunk of a job, but not that of a reservation.

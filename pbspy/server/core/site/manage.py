@@ -8,7 +8,7 @@ from pbspy.ifl.errors import BadValue, PbsError
 from pbspy.model.attributes import UNSET, Change, Role
 from pbspy.model.formula import check_formula
 from pbspy.model.record import replace
-from pbspy.model.resources import by_name, find_resource
+from pbspy.model.resources import Resource, by_name, find_resource
 from pbspy.model.site import Queue, Rules, Scheduler, Server
 from pbspy.model.site_attributes import QUEUE_ATTRIBUTES, SCHEDULER_ATTRIBUTES, SERVER_ATTRIBUTES
 from pbspy.model.values import Resources
@@ -69,7 +69,7 @@ def set_server(txn: Txn, caller: Caller, changes: Sequence[Change]) -> None:
     if server.job_sort_formula and server.job_sort_formula != old.job_sort_formula:
         check_formula(server.job_sort_formula, state.catalog)
     for name in server.restrict_res_to_release_on_suspend:
-        find_resource(state.catalog, name)
+        _listed_resource(state, name)
     statements.check(SERVER_ATTRIBUTES, server, changes, state.catalog)
     _check_rules(state, server)
     _check_licences(old, server)
@@ -205,6 +205,14 @@ def _check_licences(old: Server, new: Server) -> None:
             raise PbsError(code)
 
 
+def _listed_resource(state: State, name: str) -> Resource:
+    """In a list, PBS calls a name that no resource could have unknown too."""
+    try:
+        return find_resource(state.catalog, name)
+    except BadValue as error:
+        raise PbsError(errors.UNKNOWN_RESOURCE, hint=error.hint) from None
+
+
 def _check_rules(state: State, rules: Rules) -> None:
     for name in rules.default_chunk:
         if not state.catalog[name].in_chunk:
@@ -212,6 +220,6 @@ def _check_rules(state: State, rules: Rules) -> None:
             hint = f"{name} is for a whole job; give it in resources_default"
             raise PbsError(errors.NOT_A_JOB_RESOURCE, hint=hint).about(name, ": ")
     for name in rules.node_group_key:
-        if not find_resource(state.catalog, name).type.startswith("string"):
+        if not _listed_resource(state, name).type.startswith("string"):
             hint = f"node_group_key needs string resources, and {name} is not one"
             raise PbsError(errors.NOT_A_STRING_RESOURCE, hint=hint)
