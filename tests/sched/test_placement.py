@@ -169,6 +169,13 @@ def test_with_a_resources_line_the_others_are_not_scheduled():
     assert site.where(site.submit("1:ncpus=1:cards=9:arch=abacus")) == "n1"
 
 
+def test_a_boolean_is_scheduled_though_it_is_not_listed():
+    site = Site(config='resources: "ncpus, host"')
+    site.resource("big", "boolean", "h")
+    site.node("n2", big=True)
+    assert site.where(site.submit("1:ncpus=1:big=true")) == "n2"
+
+
 def test_an_unlisted_resource_is_not_asked_of_a_node_where_the_server_would_refuse_it():
     site = Site(config='resources: "ncpus, host"')
     site.resource("cards")

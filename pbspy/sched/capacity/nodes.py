@@ -51,7 +51,7 @@ def _traits(node: Node) -> tuple[object, ...]:
 
 
 class NodeTable:
-    """`scheduled` names the resources that count in placement; None stands for all.
+    """`scheduled` names the resources that count in placement; None stands for all. Booleans always do.
 
     The server overbooks nothing, so the amounts of the others count too, on the nodes that define them.
     """
@@ -61,7 +61,9 @@ class NodeTable:
         self.scheduled = {
             name: resource
             for name, resource in catalog.items()
-            if scheduled is None or name.lower() in scheduled
+            if scheduled is None
+            or name.lower() in scheduled
+            or (resource.type == "boolean" and resource.in_chunk)
         }
         self.nodes = sorted(nodes, key=lambda node: node.position)
         self.index = {node.name: at for at, node in enumerate(self.nodes)}
