@@ -86,6 +86,7 @@ def test_a_released_host_that_is_down_keeps_the_others_only_for_a_while(site):
     [
         ("1", "1:ncpus=1:host=n1+1:ncpus=4", "n1/0+n4/0*4"),
         ("2", "1:ncpus=1:host=n1+2:ncpus=4", "n1/0+n3/0*4+n4/0*4"),
+        ("vnode=n3", "1:ncpus=1:host=n1+1:ncpus=4", "n1/0+n3/0*4"),
         ("mpiprocs=2", "1:ncpus=1:host=n1+1:ncpus=3:mpiprocs=3:host=n2", "n1/0+n2/0*0"),
     ],
 )

@@ -63,13 +63,14 @@ def all_but(state: State, job: Job, keep: tuple[Chunk, ...]) -> Placement:
         shares if seat.host == first else () for shares, seat in zip(run.placement, run.seats, strict=True)
     ]
     left = _offers(job, run)
+    asked_for = {name for chunk in job.chunks for name in chunk.resources}
     passed_over = 0
     for chunk in keep:
         wanted = chunk.count
         unsuitable = []
         while wanted and left:
             offer = left[-1]
-            if not _suits(state, chunk, offer):
+            if not _suits(state, chunk, offer, asked_for):
                 unsuitable.append(left.pop())
                 continue
             needed = _needed(chunk, offer.shares)
@@ -105,14 +106,15 @@ def _offers(job: Job, run: Run) -> list[Offer]:
 
 def _smallness(offer: Offer) -> tuple[float, ...]:
     has = offer.resources
-    return -len(has), -amount(has.get("ncpus")), -amount(has.get("mem"))
+    return -len(has), *[-amount(has.get(name)) for name in ("ncpus", "mem", *sorted(has))]
 
 
 def _total(shares: tuple[Share, ...]) -> Resources:
     return shares[0].resources if len(shares) == 1 else sum_of(share.resources for share in shares)
 
 
-def _suits(state: State, chunk: Chunk, offer: Offer) -> bool:
+def _suits(state: State, chunk: Chunk, offer: Offer, asked_for: set[str]) -> bool:
+    """By what the job asked for. What none of its chunks names, such as `host`, is looked up on the node."""
     node = state.nodes[offer.shares[0].node]
     for name, wanted in chunk.resources.items():
         has = offer.resources.get(name)
@@ -122,7 +124,7 @@ def _suits(state: State, chunk: Chunk, offer: Offer) -> bool:
             default = 1 if name == "mpiprocs" else offer.resources.get("ncpus")
             is_met = amount(default if has is None else has) >= amount(wanted)
         else:
-            is_met = wanted in (has, node.available.get(name))
+            is_met = wanted == (has if name in asked_for else node.available.get(name))
         if not is_met:
             return False
     return True
