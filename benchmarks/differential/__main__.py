@@ -93,7 +93,8 @@ class Run:
             self.parts += 1
             simpler = self.pair.step(part._replace(label=part.label and f"P{self.parts}"))
             tried.append(simpler)
-            agree = all(rule_for(RULES, simpler, each) for each in simpler.differences)
+            replies = (each for each in simpler.differences if each.subject == "reply")
+            agree = all(rule_for(RULES, simpler, each) for each in replies)
             if agree and any(map(operator.eq, simpler.outcomes, step.outcomes)):
                 return True
         return False

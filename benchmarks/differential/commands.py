@@ -126,7 +126,14 @@ class Command(NamedTuple):
             simpler = [("-c", f"{found[0]} type=long")]
         else:
             simpler = []
-        return [self._replace(words=(program, *each)) for each in simpler if each != tuple(words)]
+        # A value may be bad as well as forbidden, and 1 is a value of nearly every type.
+        simpler += [tuple(map(_with_plain_value, each)) for each in (*simpler, words)]
+        others = (each for each in dict.fromkeys(simpler) if each != tuple(words))
+        return [self._replace(words=(program, *each)) for each in others]
+
+
+def _with_plain_value(word: str) -> str:
+    return re.sub(r"^((?!depend=)[\w.]+=|set .*? [-+]?= ).*", r"\g<1>1", word)
 
 
 def _options(words: list[str]) -> list[tuple[str, ...]]:

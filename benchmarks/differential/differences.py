@@ -73,7 +73,7 @@ class Step(NamedTuple):
     # OpenPBS's states.
     before: State
     after: State
-    earlier: tuple[Command, ...]  # those of the sequence that changed a state
+    earlier: tuple[Command, ...]
 
 
 class Pair:
@@ -112,8 +112,7 @@ class Pair:
         step = Step(
             command, outcomes, found, changed, bool(in_state), before[0], self.states[0], self.history
         )
-        if changed:
-            self.history += (command,)
+        self.history += (command,)
         return step
 
     def shows(self, kind: str, commands: Sequence[Command]) -> Difference | None:

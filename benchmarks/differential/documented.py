@@ -54,7 +54,7 @@ RULES = (
     ),
     reply(
         "A whole number or a size, also as a total over chunks",
-        r"(-p |Priority=|nodes ?.?= ?)9{20}\b",
+        r"(-p |Priority=|(nodes|pbs_license_\w+) ?.?= ?)9{20}\b",
         REFUSED,
         REFUSED,
         page=JOBS,
@@ -70,8 +70,9 @@ RULES = (
     reply(
         "A user whom the server's `acl_users` bars",
         "^qsub",
-        r"159 (qsub: Unauthorized Request\s*){2}$",
-        "159 qsub: Unauthorized Request$",
+        r"\d+ qsub: Unauthorized Request \n",
+        REFUSED,
+        check=lambda _, each: each.openpbs.replace("qsub: Unauthorized Request \n", "", 1) == each.pbspy,
     ),
     reply("A whole number or a size, also as a total over chunks", r"\b9{20}\b", OBEYED, REFUSED, page=JOBS),
     reply(

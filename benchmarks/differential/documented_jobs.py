@@ -44,6 +44,11 @@ def _lacks_only_finished_dependants(step: Step, difference: Difference) -> bool:
     return ours <= theirs and states == {"F"}
 
 
+def _has_only_more_rivals(_: Step, difference: Difference) -> bool:
+    theirs, ours = _conditions(difference.openpbs), _conditions(difference.pbspy)
+    return theirs <= ours and {kind for kind, _ in ours - theirs} == {"runone"}
+
+
 def _had_another_shape(step: Step) -> bool:
     """The command gives a new `select` or `nodes`, or the job's `select` came from a `nodes`."""
     job = next(
@@ -63,14 +68,19 @@ def _is_not_used_up(step: Step, difference: Difference) -> bool:
 
 
 _OPTIONS = (
+    reply("`qselect` with an empty value", "^qselect .*-[PlNq] $", "0$|(166|170) ", "0$|(2|166) "),
+    reply("`array`, `reserve_ID` and `Submit_Host`", "-W (reserve_ID|Submit_Host)=", OBEYED, "155 "),
+    Rule("`array`, `reserve_ID` and `Submit_Host`", "-W array=", "job array$", "", ""),
+    reply("Colons in an output path", r"-N \S*:", r"2 \w+: illegal -N value", OBEYED),
+    reply("Colons in an output path", r"host ?.?= ?\"?(\S*:|two words)", ILLEGAL, OBEYED),
     Rule(
         "`qsub -W` with an attribute that also has a letter",
         "^qsub .*?-W (?P<name>Checkpoint|Join_Path|Keep_Files|Mail_Points|Priority|Rerunable|Job_Name)=",
         "job <name>$",
-        "(u|n|a|0|True|STDIN)$",
+        "(u|n|a|0|True|STDIN|red)$",
         "",
     ),
-    Rule("that also has a letter", "^qsub .*-W Job_Name=", "job (Output|Error)_Path", ".*/STDIN", ""),
+    Rule("that also has a letter", "^qsub .*-W Job_Name=", "job (Output|Error)_Path", ".*/(STDIN|red)", ""),
     Rule("that also has a letter", "^qsub .*-W Hold_Types=[uos]", _FATE, "", ""),
     reply("that also has a letter", "^qsub .*-W Hold_Types=u?[os]", OBEYED, "159 "),
     reply("`-W Resource_List.NAME=`", r"-W (Resource_List|estimated|resource\w+)\.\w+=", "154 ", ""),
@@ -80,7 +90,7 @@ _OPTIONS = (
     ),
     Rule("`-l NAME=` for a whole number", r"-l (?P<name>\w+)=( |$)", r"\w+ (\w+\.<name>)$", "0$", ""),
     Rule("`-l NAME=` for a whole number", r"-l (?P<name>\w+)=( |$)", r"\w+ \S*select$", ".*<name>=0", ""),
-    reply("`qalter -W NAME=` without a value", r"^qalter -W \w+= ", OBEYED, "(2|166) "),
+    reply("`-W NAME=` without a value", r"-W \w+=( |$)", "0$|(34|127) ", "(2|166) "),
     reply(
         "A bad flag or number after `-W`",
         "^qsub .*-W ",
@@ -102,12 +112,35 @@ _OPTIONS = (
     reply("punctuation in a project", r"(-P |project=)\S*[:\[,]", ILLEGAL, OBEYED),
     reply("any name after `-W Job_Name=`", "-W Job_Name=", r"2 \w+: illegal -N value", OBEYED),
     reply("An array that is not rerunnable", "-r n .*-J ", "2 qsub: +cannot submit non-rerunable", ""),
-    reply("`3,7,20-22` or `5`", r"^qsub .*-J \d+$", "2 qsub: illegal -J value", OBEYED, page="commands.md"),
+    reply(
+        "`3,7,20-22` or `5`",
+        r"^qsub .*(-J |array_indices_submitted=)\d+( |$)",
+        "2 qsub: illegal -J value",
+        OBEYED,
+        page="commands.md",
+    ),
     reply("`-J 1-4%2` with `-W max_run_subjobs=4`", r"max_run_subjobs=.* -J \S+%", "2 ", OBEYED, page=GUIDE),
     Rule("The order of jobs with `-x` or `-H`", "^qselect -[xH]", "output", "", "", check=_same_lines),
 )
 
 _RESOURCES = (
+    reply("`-l ncpus=` that does not divide", "-l nodes=.*-l ncpus=|-l ncpus=.*-l nodes=", ILLEGAL, OBEYED),
+    Rule(
+        "A job with `min_walltime`",
+        "^q(sub|alter|move|order) ",
+        r"job Resource_List\.(max_)?walltime",
+        "",
+        MISSING,
+        after=r" Resource_List\.min_walltime=",
+    ),
+    reply(
+        "`qmove` of a job to the full queue that it is in",
+        rf"^qmove (?P<queue>\w+) (?P<job>{_JOB})",
+        "(38|39|198) ",
+        OBEYED,
+        before=rf"^job <job>{_ITS} queue=<queue>$",
+    ),
+    reply("`qselect -x` without a history", "^qselect -[xH]", "0 qselect: PBS is not configured", "36 "),
     Rule(
         "`qalter` of a job's size",
         "^qalter -l place=",
@@ -150,7 +183,7 @@ _RESOURCES = (
     Rule(
         "`-l nodes=` beside a node resource of the site's own",
         "-l nodes=.*-l (disk|colour)=|-l (disk|colour)=.*-l nodes=",
-        r"job (Resource_List\.select|schedselect)$",
+        r"job (Resource_List\.(select|disk)|schedselect)$",
         "",
         "",
         page=GUIDE,
@@ -202,6 +235,31 @@ _RESOURCES = (
 )
 
 _DEPENDENCIES = (
+    Rule("`accrue_type`", "^(qdel|qsub .*depend=|qalter .*depend=)", "job accrue_type", "[12]$", "4$"),
+    Rule("`accrue_type`", "^(qrls|qalter|qhold|qmove|qorder) ", "job accrue_type", "[012]$", "[12]$"),
+    Rule(
+        "`qalter` with `runone`",
+        "^qalter -W depend=runone:",
+        "job depend",
+        "",
+        "",
+        check=_has_only_more_rivals,
+    ),
+    reply(
+        "or that closes a ring",
+        rf"^qsub (?=.*depend=after\w*:{_JOB})(?=.*depend=before\w*:{_JOB})",
+        OBEYED,
+        "206 ",
+    ),
+    Rule(
+        "Time spent held or waiting is not",
+        "",
+        "job accrue_type",
+        "2$",
+        "1$",
+        after=" Hold_Types=[so]+$",
+        page=JOBS,
+    ),
     Rule(
         "A waiting job's comment names what it waits for",
         "",

@@ -20,6 +20,25 @@ def _has_a_bound_that_is_no_number(step: Step, difference: Difference) -> bool:
     return any(_is_no_number(step, difference._replace(subject=name)) for name in bounds)
 
 
+def _server_bounds_a_chunk(step: Step, difference: Difference) -> bool:
+    bounded = (
+        name.partition(".")[2] for name in step.before["server", ""] if name.startswith("resources_max.")
+    )
+    return any(f":{name}=" in difference.openpbs and f":{name}=" not in difference.pbspy for name in bounded)
+
+
+def _forgot_default_chunk(step: Step, _: Difference) -> bool:
+    """OpenPBS has just made a chunk that lacks one of the defaults that it lists."""
+    for key, each in step.after.items():
+        if "schedselect" in each and each != step.before.get(key):
+            rules = step.after["server", ""] | step.after.get(("queue", each["queue"]), {})
+            defaults = [name.partition(".")[2] for name in rules if name.startswith("default_chunk.")]
+            chunks = each["schedselect"].split("+")
+            if any(f":{name}=" not in chunk for name in defaults for chunk in chunks if name != "nchunk"):
+                return True
+    return False
+
+
 def _both_stored_it(step: Step, _: Difference) -> bool:
     return not step.diverged
 
@@ -36,6 +55,95 @@ def _is_set_nowhere(step: Step, _: Difference) -> bool:
 
 
 RULES = (
+    Rule(
+        "A `default_chunk` that is refused",
+        "",
+        _OF_A_JOB,
+        "",
+        "",
+        earlier=r"default_chunk\.",
+        check=_forgot_default_chunk,
+    ),
+    reply(
+        "Unsetting an `aoe`", r"set (server|queue \S+) \w+\.aoe", r"\d+ .*while vnode is provisioning", OBEYED
+    ),
+    reply(
+        "are only for root and the server's user",
+        "set server (acl_roots|default_qsub_arguments)",
+        "0$|155 ",
+        "0$|159 ",
+        before="^server +(managers|operators)=",
+        page="settings.md",
+    ),
+    reply(
+        "or a manager who is not root sets it",
+        "set server job_sort_formula",
+        "159 ",
+        "",
+        before="^server +(managers|operators)=",
+    ),
+    reply(
+        "A bad option in `default_qsub_arguments`",
+        "^qsub",
+        "255 qsub: invalid option",
+        "255 ",
+        before=" default_qsub_arguments=-1",
+    ),
+    Rule(
+        "sizes a job that gives no size of its own",
+        "^(qsub .*-l|pbs_rsub .*-l|qalter|qmove|qorder) ",
+        _OF_A_JOB + r"|queue resources_(max|available)\.",
+        "",
+        "",
+        before=r" resources_default\.select=",
+        page="jobs.md",
+    ),
+    Rule("A job in a routing queue", "", "job comment", "", "Not Running: Waiting to be routed"),
+    Rule("A job in a routing queue", "", "job etime", "", MISSING, after="^job .* queue_type=R"),
+    reply(
+        "An unknown resource in a routing queue", r"^qsub .*-l", OBEYED, "187 ", before=" queue_type=Route"
+    ),
+    reply("A read-only attribute of a node", r"set node \S+ license\b", "154 ", "15[59] "),
+    reply(
+        "An `nchunk` or a `max_run_subjobs` of zero",
+        r"(nchunk|max_run_subjobs) ?\+?= ?0\b",
+        "0$|127 ",
+        "(2|166) ",
+    ),
+    Rule(
+        "Unsetting a vnode's `ncpus`",
+        r"set node \S+ resources_available\.ncpus( .?= \"\")?$",
+        r"node resources_available\.ncpus",
+        "1$",
+        MISSING,
+    ),
+    Rule(
+        "A default `nodes`", r"resources_default\.nodes ", r"\w+ resources_default\.(nodect|ncpus)$", "", ""
+    ),
+    Rule(
+        "A default `place`",
+        "^(qsub|qalter|qmove|qorder) ",
+        r"job Resource_List\.place",
+        "pack$",
+        "",
+        before=r" resources_default\.place=",
+    ),
+    Rule(
+        "The server's maxima and a reservation",
+        "^pbs_rsub",
+        r"(reservation Resource_List|queue resources_(available|max))\.(?P<name>\w+)",
+        "",
+        "",
+        before=r"^server +resources_max\.<name>=",
+    ),
+    Rule(
+        "The server's maxima and a reservation",
+        "^pbs_rsub",
+        r"reservation (schedselect|Resource_List\.select)",
+        "",
+        "",
+        check=_server_bounds_a_chunk,
+    ),
     reply("A count, a limit or a time below zero", _SET + r'\S+ [-+]= ("-1"|0)$', OBEYED, ILLEGAL),
     reply(
         "A resource that was once set",

@@ -24,7 +24,7 @@ class Rule(NamedTuple):
     # Searched for in OpenPBS's state, whose lines read `queue q1 Priority=5`.
     before: str = ""
     after: str = ""
-    earlier: str = ""  # searched for in the commands that have changed a state
+    earlier: str = ""  # searched for in the commands of the sequence so far
     check: Callable[[Step, Difference], bool] | None = None
     lasting: bool = False  # later commands would differ because of it, although the states are equal
 

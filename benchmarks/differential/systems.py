@@ -159,14 +159,16 @@ class System:
 
     def restore_server(self) -> None:
         now, first = self.client.status_server().as_dict(), self.first["server", ""]
-        for key in sorted(now.keys() | first.keys()):
-            if now.get(key) != first.get(key):
-                # Counters cannot be set, and the default queue may be missing. Pair checks the result.
-                with suppress(PbsError):
-                    self.client.manage(protocol.VERB_UNSET, protocol.OBJECT_SERVER, "", {key: ""})
-                with suppress(PbsError):
-                    if key in first:
-                        self.client.manage(protocol.VERB_SET, protocol.OBJECT_SERVER, "", {key: first[key]})
+        differing = {key for key in now.keys() | first.keys() if now.get(key) != first.get(key)}
+        # OpenPBS may refuse to unset one resource, or have forgotten a default_chunk that it shows.
+        for name in sorted({key.partition(".")[0] for key in differing} | {"default_chunk"}):
+            values = {key: value for key, value in first.items() if key.partition(".")[0] == name}
+            # Counters cannot be set, and the default queue may be missing. Pair checks the result.
+            with suppress(PbsError):
+                self.client.manage(protocol.VERB_UNSET, protocol.OBJECT_SERVER, "", {name: ""})
+            with suppress(PbsError):
+                if values:
+                    self.client.manage(protocol.VERB_SET, protocol.OBJECT_SERVER, "", values)
 
     def remake_objects(self) -> None:
         now = self.raw_state()

@@ -117,4 +117,4 @@ def _check_total(
     """A resource given both ways is fine if the two agree."""
     total = sum(count * amount(catalog[name].parse(settings.get(name, "0"))) for count, _, settings in parts)
     if isinstance(value, Size | int) and total != amount(value):
-        raise PbsError(errors.BAD_NODE_SPEC, hint=f"-l {name}={value} contradicts what nodes= asks for")
+        raise BadValue(f"-l {name}={value} contradicts what nodes= asks for")

@@ -58,3 +58,9 @@ def test_default_arguments_that_are_no_options_are_a_directive_error():
     with pytest.raises(Failure) as caught:
         prepare((), Origin({}), lambda _: "word", lambda _: b"true\n")
     assert (caught.value.status, caught.value.message) == (255, "directive error: word ")
+
+
+def test_a_destination_is_no_longer_than_a_queues_name():
+    with pytest.raises(Failure, match="illegally formed destination"):
+        submitted("-q", "q" * 16)
+    assert submitted("-q", "R12.head.example.org")

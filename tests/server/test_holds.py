@@ -67,3 +67,11 @@ def test_eligible_time_can_be_set_only_where_it_is_counted(site):
     site.set_server("eligible_time_enable=true")
     site.alter(job, "eligible_time=60", by=ROOT)
     assert site.job(job).accrued == 60
+
+
+def test_an_operators_comment_moves_with_the_job(site):
+    site.add_queue("long")
+    job = site.submit()
+    site.alter(job, "comment=ask Bob", by=ROOT)
+    site.apply(route.move, ALICE, job, "long")
+    assert site.shown(job)["comment"] == "ask Bob"

@@ -86,10 +86,13 @@ def test_refusals_for_the_server(site, setting, code):
 def test_an_enabled_queue_may_become_a_route_before_it_has_destinations(site):
     site.add_queue("long")
     directive(site, "queue_type = route")
-    assert refusal(site.submit).code == errors.ROUTE_REJECTED
+    job = site.submit()
+    assert "no route_destinations" in site.job(job).comment
     assert refusal(directive, site, "enabled = true").code == errors.QUEUE_INCOMPLETE
     directive(site, "route_destinations = long")
-    assert site.job(site.submit()).queue == "long"
+    site.advance(60)
+    assert site.job(job).queue == "long"
+    assert site.job(job).comment is None
 
 
 def test_a_queue_cannot_lose_its_type(site):

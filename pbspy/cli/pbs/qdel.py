@@ -33,8 +33,8 @@ def _delete(client: Client, ids: list[str], extension: str, mails: int) -> dict[
     if not mails:
         defaults = client.status_server(["default_qdel_arguments"]).as_dict()
         text = defaults.get("default_qdel_arguments", "")
-        if text and _mail_limit(text) is None:
-            sys.stderr.write(f"qdel: unsupported default_qdel_arguments '{text}'\n")
+        if text.strip() and _mail_limit(text) is None:
+            sys.stderr.write(f"qdel: unsupported default_qdel_arguments '{text.split()[0]}'\n")
         mails = _mail_limit(text) or _DEFAULT_MAILS
     mails = max(mails, 0)
     failures: dict[str, int] = {}

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
 _MAX_SCRIPT = 1 << 30
+_MAX_QUEUE_NAME = 15
 _DEFAULTS = {
     "Checkpoint": "u",
     "Hold_Types": "n",
@@ -140,7 +141,8 @@ def _apply(job: Submission, setting: GivenOption, origin: Origin) -> None:
     value = setting.value
     if letter == "q":
         destination = split_destination(value)
-        if destination is None:
+        # A reservation's queue may be given by its whole id.
+        if destination is None or len(destination[0].partition(".")[0]) > _MAX_QUEUE_NAME:
             raise Failure(f"illegally formed destination: {value}", 2, hint="write QUEUE or QUEUE@SERVER")
         job.queue, job.server = destination
     elif letter == "v":

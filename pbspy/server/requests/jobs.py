@@ -43,8 +43,8 @@ async def _about(session: Session, *job_ids: str) -> AsyncIterator[None]:
     except PbsError as error:
         for job_id in job_ids:
             if job_id not in session.state.jobs:
-                error = await listing.refusal_for(session.site, job_id, error)
-        raise error from None
+                raise await listing.refusal_for(session.site, job_id, error) from None
+        raise
 
 
 async def delete_one(session: Session, request: protocol.Request) -> bytes:

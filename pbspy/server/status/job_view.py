@@ -121,9 +121,9 @@ def _subjob_counts(state: State, parent: Job) -> str:
     running = recorded.count("R") + recorded.count("S")
     exiting = recorded.count("E")
     queued = len(parent.array.pending) + len(recorded) - running - exiting
-    # PBS stops counting once an array that ran has finished.
-    has_run = parent.finished and parent.array.started is not None
-    expired = 0 if has_run else len(parent.array.indices) - queued - running - exiting
+    # PBS stops counting once an array has finished, unless somebody deleted it before it began.
+    is_counted = not parent.finished or (parent.deleted_by and parent.array.started is None)
+    expired = len(parent.array.indices) - queued - running - exiting if is_counted else 0
     return f"Queued:{queued} Running:{running} Exiting:{exiting} Expired:{expired}"
 
 

@@ -70,7 +70,8 @@ def _movable(state: State, caller: Caller, job_id: str) -> Job:
 
 def arrive(txn: Txn, job: Job, rank: int, *, forced: bool = True) -> None:
     """Put a job, as `admit` gave it back, into its new queue. `forced` is for its subjobs."""
-    comment = job.comment if job.holds else None
+    is_outdated = txn.state.jobs[job.id].in_routing_queue and not job.holds
+    comment = None if is_outdated else job.comment
     if txn.state.has_postqueue_hooks and job.queue != txn.state.jobs[job.id].queue:
         job = replace(job, unvetted=True)
     job = lifecycle.save(txn, job, rank=rank, queued=txn.now, first_eligible=None, comment=comment)
@@ -207,7 +208,9 @@ def _destination(
     state: State, job: Job, queue: Queue, visited: set[str], reasons: list[str], now: int
 ) -> Job | None:
     """The job in the first queue that takes it, or None if one may later. Adds refusals to `reasons`."""
-    later = False
+    later = not queue.route_destinations
+    if later:
+        reasons.append("the queue has no route_destinations")
     for name in queue.route_destinations:
         try:
             target = admit.find_queue(state, name)
