@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.guest.machine.guest import until
+from tests.guest.machine.guest import HOME, until
 from tests.guest.machine.image import CHECKOUT
 
 MANUAL = (CHECKOUT / "docs/node-access.md").read_text()
@@ -31,7 +31,8 @@ def guarded(guest):
     guest.run("cp /etc/pam.d/sshd /root/pam-sshd; groupadd -f hpcadmin; usermod -aG hpcadmin carol")
     guest.run("set -e\n" + re.search(r"```sh\n(.*?)```", MANUAL, re.DOTALL)[1])
     yield guest
-    guest.run("cp /root/pam-sshd /etc/pam.d/sshd; rm -f /usr/local/bin/nvidia-smi /dev/nvidia*")
+    guest.run("cp /root/pam-sshd /etc/pam.d/sshd")
+    guest.run(f"rm -f /usr/local/bin/nvidia-smi /dev/nvidia* {HOME}/mom_priv/gpu_count")
 
 
 def ssh(guest, user, script="echo in"):

@@ -15,7 +15,7 @@ from pbspy.model.run import Phase, Run, Seat
 from pbspy.mom import intruders, logins
 from pbspy.mom.config import MomConfig
 from pbspy.mom.home import MomHome
-from pbspy.mom.supervisor import processes
+from pbspy.mom.supervisor import processes, shutdown
 from pbspy.mom.unkillable import Unkillable
 from pbspy.tool.admin import pam
 
@@ -120,3 +120,15 @@ def test_unkillable_processes_are_remembered_for_as_long_as_they_live(tmp_path, 
     sleeper.kill()
     sleeper.wait()
     assert after_restart.review() and not after_restart.reason
+
+
+@pytest.mark.parametrize(
+    ("answer", "is_shutdown"), [("echo degraded", False), ("echo stopping", True), ("exit 1", True)]
+)
+def test_a_systemd_that_no_longer_answers_is_shutting_down(tmp_path, monkeypatch, answer, is_shutdown):
+    (tmp_path / "systemctl").write_text(f"#!/bin/sh\n{answer}\n")
+    (tmp_path / "systemctl").chmod(0o755)
+    monkeypatch.setattr(shutdown, "PLAIN_PATH", str(tmp_path))
+    monkeypatch.setattr(shutdown, "SYSTEMD_FOLDER", str(tmp_path))
+    monkeypatch.setattr(os, "geteuid", lambda: 0)
+    assert shutdown.is_under_way() is is_shutdown

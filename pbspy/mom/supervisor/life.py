@@ -181,9 +181,6 @@ class RunLife:
             watch.until(lambda: not tasks.any_left(), self._plan["kill_delay"])
         elif tasks.cgroup and tasks.cgroup.out_of_memory:
             watch.enforce(only="mem")
-        # systemd stops the MOM before the jobs, so only a job that ends without one pays for the question.
-        if not (watch.has_mom or watch.verdict or was_stopped) and shutdown.is_under_way():
-            watch.verdict = Progress(status=NODE_LOST, note="the node was shut down")
         if tasks.cgroup and (kills := tasks.cgroup.oom_kills) and not tasks.cgroup.out_of_memory:
             tasks.write(
                 1, b"=>> PBS: the node ran out of memory, and killed %d of the job's processes\n" % kills
@@ -192,6 +189,12 @@ class RunLife:
         tasks.meter.set_running(False)
         watch.active = False
         watch.tell_of_tasks()
+        # systemd stops the MOM before the jobs, so only a job that ends without one pays for the question.
+        if not (watch.has_mom or watch.verdict or was_stopped):
+            watch.note(Progress(used=tasks.meter.used()))
+            watch.write()
+            if shutdown.is_under_way():
+                watch.verdict = Progress(status=NODE_LOST, note="the node was shut down")
 
     def _kill_all(self) -> None:
         tasks = self._tasks

@@ -2,18 +2,19 @@
 
 import os
 import subprocess
-from contextlib import suppress
 
 from pbspy.mom.supervisor.account import PLAIN_PATH
 
-_PATIENCE = 20
+SYSTEMD_FOLDER = "/run/systemd/system"
+_PATIENCE = 60
+_NOT_STOPPING = (b"initializing", b"starting", b"running", b"degraded", b"maintenance", b"offline")
 
 
 def is_under_way() -> bool:
-    """Any other init signals all processes at once, so a supervisor never sees its job's end."""
-    if not os.path.isdir("/run/systemd/system"):
+    """Any other init signals a supervisor together with its job, and so does systemd an ordinary user's."""
+    if os.geteuid() != 0 or not os.path.isdir(SYSTEMD_FOLDER):
         return False
-    with suppress(OSError, subprocess.TimeoutExpired):
+    try:
         answer = subprocess.run(
             ["systemctl", "is-system-running"],
             cwd="/",
@@ -22,5 +23,9 @@ def is_under_way() -> bool:
             timeout=_PATIENCE,
             check=False,
         )
-        return answer.stdout.strip() == b"stopping"
-    return False
+    except subprocess.TimeoutExpired:
+        return True
+    except OSError:
+        return False
+    # Late in a shutdown, systemd no longer answers.
+    return answer.stdout.strip() not in _NOT_STOPPING

@@ -205,6 +205,9 @@ class Guest:
         def jobs():
             return self.machine.ask("status", protocol.STATUS_JOB, "", "")
 
+        self._wait_for_server()
+        if "down" in self.node()["state"]:
+            self.run("systemctl start pbspy-mom")
         self.wait_for_mom()
         if left := jobs():
             self.run(shlex.join(["qdel", *left]), check=False)
