@@ -1,6 +1,6 @@
 from pbspy.model.attributes import UNSET
 from pbspy.server.core.site import manage
-from tests.server.sim import ROOT
+from tests.server.sim import ROOT, changes
 
 
 def test_unsetting_brings_back_the_defaults_that_pbs_restores(site):
@@ -14,3 +14,11 @@ def test_unsetting_brings_back_the_defaults_that_pbs_restores(site):
 def test_log_events_takes_minus_one_for_every_bit(site):
     site.set_server("log_events=-1")
     assert site.reloaded().server.log_events & 4095 == 4095
+
+
+def test_a_script_can_reset_all_that_the_scheduler_lists(site):
+    before = site.state.scheduler
+    site.apply(manage.set_scheduler, ROOT, changes("preempt_order=R"))
+    names = "partition", "sched_priv", "sched_log", "preempt_order"
+    site.apply(manage.set_scheduler, ROOT, [(name, "", "", UNSET) for name in names])
+    assert site.state.scheduler == before

@@ -29,6 +29,7 @@ _TEXT_DEFAULTS = (
     "clear_topjob_estimates_enable",
 )
 _THROUGHPUT_MODES = {"runjob_hook": "True", "execjob_hook": "False"}  # by job_run_wait
+_ALWAYS_AT_DEFAULT = ("partition", "sched_priv", "sched_log")  # so there is nothing to unset
 _OF_THE_SERVER = ("scheduling", "scheduler_iteration")
 
 
@@ -102,6 +103,8 @@ def set_scheduler(txn: Txn, caller: Caller, changes: Sequence[Change]) -> None:
     if shared := [change for change in changes if change[0].lower() in _OF_THE_SERVER]:
         set_server(txn, caller, shared)
     own = [change for change in changes if change not in shared]
+    if caller.role >= Role.MANAGER:
+        own = [each for each in own if not (each[3] == UNSET and each[0].lower() in _ALWAYS_AT_DEFAULT)]
     scheduler = SCHEDULER_ATTRIBUTES.apply(state.scheduler, own, caller.role, state.catalog)
     if scheduler.job_sort_formula:
         check_formula(scheduler.job_sort_formula, state.catalog)
