@@ -656,6 +656,12 @@ def test_a_management_hook_hears_of_its_import_before_it_is_deleted(site, cluste
     site.saw("heard")
 
 
+def test_a_management_hook_can_tell_an_unset_value_from_an_empty_one(site, cluster):
+    site.hook("audit", "event=management", "print(*pbs.event().management.attribs, file=open(TRACE, 'a'))")
+    cluster.qmgr("unset queue other Priority")
+    site.saw("name=Priority:resource=None:value=:op=1:")
+
+
 def test_a_preresume_hook_may_keep_a_job_suspended(site, cluster):
     body = """
         is_first_try = not os.path.getsize(TRACE)

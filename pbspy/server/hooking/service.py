@@ -187,6 +187,8 @@ class Hooking:
         request = ManagerRequest(
             verb, kind, name, int(time.time()), *((error.code, error.text) if error else (0, ""))
         )
+        if verb == protocol.VERB_UNSET:  # clients leave the operation to the verb
+            changes = [(*change[:3], UNSET) for change in changes]
         self.notify(Call("management", caller.user, caller.host, requested=changes, request=request))
 
     def status(
