@@ -52,6 +52,18 @@ def test_an_unknown_id_beside_a_known_one_is_only_reported(cluster):
     assert (done.stdout, done.stderr) == (f"Resv ID: {name}\n", "pbs_rstat: Unknown Reservation Id\n")
 
 
+def test_an_end_without_a_date_comes_after_the_start_and_force_moves_it_at_once(cluster):
+    now = time.time()
+    start, end = (time.strftime("%H%M", time.localtime(now + shift)) for shift in (-600, 600))
+    name = reserve(cluster, "-I", 60, "-R", start, "-E", end)
+    assert shown(cluster, name)["reserve_duration"] == "1200"
+    assert (
+        cluster.run("pbs_ralter", "-W", "force", "-D", 60, name).stdout
+        == f"pbs_ralter: {name} ALTER REQUESTED\n"
+    )
+    assert shown(cluster, name)["reserve_state"] == "RESV_CONFIRMED"
+
+
 def test_the_log_follows_a_reservation_under_its_id(cluster):
     name = reserve(cluster, "-I", 60, "-R", "now", "-D", 600)
     cluster.run("pbs_ralter", "-I", 30, "-D", 700, name)

@@ -96,6 +96,10 @@ def _attributes(options: list[Option]) -> dict[str, str]:
             attributes |= (given := settings(letter, text, now))
             if fixed := given.keys() & _NOT_FOR_USERS:
                 raise illegal(letter, f"{min(fixed)} cannot be set")
+    chosen = dict(options)
+    if "R" in chosen and "E" in chosen and len(chosen["E"].partition(".")[0]) == len("hhmm"):
+        # At noon, `-R 0900 -E 1700` starts tomorrow, and so must end tomorrow.
+        attributes |= settings("E", chosen["E"], max(now, int(attributes["reserve_start"])))
     if "reserve_timezone" in attributes and "reserve_rrule" not in attributes:
         raise illegal("W", "reserve_timezone is for a rule (-r)")
     variables = {"PBS_O_LOGNAME": getpass.getuser(), "PBS_O_HOST": os.uname().nodename}

@@ -76,13 +76,15 @@ async def modify(session: Session, request: protocol.Request) -> bytes:
         session.hint(error.hint)
         return _answer(reservation, "DENIED")
     patience = asked.patience
-    if reservation.phase == "unconfirmed" and force:
+    if reservation.phase == "unconfirmed" and force and not state.server.scheduling:
         session.hint("the change is made, but the scheduler has yet to confirm the reservation itself")
         return _answer(reservation, "CONFIRMED")
     if reservation.phase == "unconfirmed":
         patience = patience and abs(patience)  # The change is made, and cannot be withdrawn.
     elif reservation.alteration is None or reservation.alteration is before:
-        return _answer(reservation, "CONFIRMED" if force or patience else "ALTER REQUESTED")
+        # PBS gives a verdict unasked only if there is no scheduler to pass a forced change to.
+        has_verdict = patience or (force and not state.server.scheduling)
+        return _answer(reservation, "CONFIRMED" if has_verdict else "ALTER REQUESTED")
     verdict = await _verdict(session, reservation, patience, "DENIED")
     return _answer(reservation, verdict or ("UNCONFIRMED" if asked.patience else "ALTER REQUESTED"))
 
