@@ -133,7 +133,8 @@ class Command(NamedTuple):
 
 
 def _with_plain_value(word: str) -> str:
-    return re.sub(r"^((?!depend=)[\w.]+=|set .*? [-+]?= ).*", r"\g<1>1", word)
+    word = re.sub(r"^(set .*?) [-+]?= .*", r"\1 = 1", word)
+    return re.sub(r"^((?!depend=)[\w.]+)=.*", r"\1=1", word)
 
 
 def _options(words: list[str]) -> list[tuple[str, ...]]:

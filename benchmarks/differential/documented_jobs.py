@@ -3,7 +3,7 @@
 import re
 
 from benchmarks.differential.differences import Difference, Step
-from benchmarks.differential.rules import GUIDE, ILLEGAL, JOBS, MISSING, OBEYED, Rule, reply
+from benchmarks.differential.rules import GUIDE, ILLEGAL, JOBS, MISSING, OBEYED, REFUSED, Rule, reply
 
 _SHAPE = r"job (Resource_List\.\w+|schedselect)$"
 # All that follows from whether a job is held, or has been deleted.
@@ -58,6 +58,11 @@ def _had_another_shape(step: Step) -> bool:
     return step.command.words[2].startswith(("select=", "nodes=")) or "Resource_List.nodes" in job
 
 
+def _names_an_unknown_job(step: Step, _: Difference) -> bool:
+    targets = re.findall(r"depend=\w+:(\S+)", " ".join(step.command.words))
+    return any(not any(re.match(_id_of(target), name) for _, name in step.before) for target in targets)
+
+
 def _id_of(label: str) -> str:
     return re.escape(label) + _ITS
 
@@ -68,6 +73,13 @@ def _is_not_used_up(step: Step, difference: Difference) -> bool:
 
 
 _OPTIONS = (
+    reply(
+        "A job that a limit once refused",
+        "^q(move|alter|order) ",
+        r"(?!3[89] )\d+ \w+: (Maximum number of .*already in (queue \w|complex)|would exceed)",
+        REFUSED,
+        check=lambda step, _: step.outcomes[0].status == step.outcomes[1].status,
+    ),
     reply("`qselect` with an empty value", "^qselect .*-[PlNq] $", "0$|(166|170) ", "0$|(2|166) "),
     reply("`array`, `reserve_ID` and `Submit_Host`", "-W (reserve_ID|Submit_Host)=", OBEYED, "155 "),
     Rule("`array`, `reserve_ID` and `Submit_Host`", "-W array=", "job array$", "", ""),
@@ -279,7 +291,13 @@ _DEPENDENCIES = (
     Rule("The order within `depend`", "", "job depend", "", "", check=_same_conditions),
     Rule("A dependant is deleted", "", "job depend", "", "", check=_lacks_only_finished_dependants),
     Rule("A `before` dependency on a job that has no `on:N`", rf"depend=before\w*:{_JOB}", _FATE, "", ""),
-    reply("with a dependency that can never be met", r"^qalter -W depend=\w+:9999998", "0$|156 ", "206 "),
+    reply(
+        "with a dependency that can never be met",
+        "^qalter -W depend=",
+        "0$|156 ",
+        "206 ",
+        check=_names_an_unknown_job,
+    ),
     reply(
         "or that closes a ring",
         rf"^qalter -W depend=(after|before)\w*:(?P<other>{_JOB}) (?P<job>{_JOB})$",

@@ -39,6 +39,13 @@ def _forgot_default_chunk(step: Step, _: Difference) -> bool:
     return False
 
 
+def _has_an_empty_route(step: Step, _: Difference) -> bool:
+    return any(
+        each.get("queue_type") == "Route" and "route_destinations" not in each
+        for each in step.before.values()
+    )
+
+
 def _both_stored_it(step: Step, _: Difference) -> bool:
     return not step.diverged
 
@@ -55,6 +62,15 @@ def _is_set_nowhere(step: Step, _: Difference) -> bool:
 
 
 RULES = (
+    Rule(
+        "A routing queue that has no destinations yet",
+        "^qsub",
+        "job$",
+        MISSING,
+        "",
+        check=_has_an_empty_route,
+    ),
+    reply("A `jobscript_max_size` below 1kb", "^qsub", OBEYED, "71 ", before=r" jobscript_max_size=\db$"),
     Rule(
         "A `default_chunk` that is refused",
         "",

@@ -5,7 +5,7 @@ import pytest
 from pbspy.ifl import errors
 from pbspy.model.attributes import ADD, REMOVE, SET, UNSET
 from pbspy.server.core.reservations import submit as reservations
-from pbspy.server.core.site import definitions, manage
+from pbspy.server.core.site import definitions, manage, nodes
 from pbspy.server.status import site_view
 from tests.server.sim import ROOT, changes, refusal
 
@@ -136,3 +136,9 @@ def test_a_reservation_takes_the_servers_defaults_and_is_not_packed(site):
     for asked in {}, {"ncpus": 1}:
         resources = reservations.settle(site.state, asked)[0].resources
         assert (resources["select"], resources["place"]) == ("1:arch=linux:ncpus=1", "free")
+
+
+@pytest.mark.parametrize("op", [SET, REMOVE])
+def test_a_nodes_vnode_is_always_its_name(site, op):
+    change = [("resources_available", "vnode", "other", op)]
+    assert refusal(site.apply, nodes.set_nodes, ROOT, "n1", change).code == errors.READ_ONLY

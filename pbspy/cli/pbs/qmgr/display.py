@@ -21,7 +21,7 @@ _REPORTED = {
     "power_provisioning has_runjob_hook",
     "queue": "total_jobs state_count resources_assigned hasnodes",
     "node": "Mom Port pbs_version ntype pcpus jobs resv resources_assigned license license_info "
-    "topology_info in_multivnode_host maintenance_jobs last_state_change_time last_used_time",
+    "topology_info maintenance_jobs last_state_change_time last_used_time",
     "sched": "state sched_host sched_priv sched_log partition",
 }
 _LISTS = re.compile(

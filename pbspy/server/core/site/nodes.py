@@ -117,7 +117,8 @@ def _changed(txn: Txn, caller: Caller, node: Node, changes: Sequence[Change]) ->
     node = indirect.apply(old, plain, caller.role, txn.state.catalog)
     indirect.check(txn.state, old, node)
     statements.check(NODE_ATTRIBUTES, node, plain, txn.state.catalog)
-    if node.available.get("vnode", node.name) != node.name:
+    adjusts_name = any(resource.lower() == "vnode" and op in (ADD, REMOVE) for _, resource, _, op in plain)
+    if adjusts_name or node.available.get("vnode", node.name) != node.name:
         raise PbsError(errors.READ_ONLY, hint="it is the node's name").about("resources_available.vnode")
     txn.hints += NODE_ATTRIBUTES.warnings(plain)
     for name, _, text, op in changes:
