@@ -62,6 +62,8 @@ def test_an_end_without_a_date_comes_after_the_start_and_force_moves_it_at_once(
         == f"pbs_ralter: {name} ALTER REQUESTED\n"
     )
     assert shown(cluster, name)["reserve_state"] == "RESV_CONFIRMED"
+    done = cluster.run("pbs_ralter", "-W", "force", "-D", 60, "-l", "select=1:ncpus=1", name, check=False)
+    assert (done.returncode, done.stderr) == (181, "pbs_ralter: No support for requested service\n")
 
 
 def test_the_log_follows_a_reservation_under_its_id(cluster):

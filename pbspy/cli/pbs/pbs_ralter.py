@@ -42,7 +42,12 @@ def pbs_ralter(command: Command) -> int:
     if resources not in ([], ["Resource_List.select"]):
         sys.stderr.write("pbs_ralter -l only allows for select\n")
         raise UsageError()
-    if force and resources:
+    # As in PBS, it is the server that refuses a `select` beside a time.
+    if (
+        force
+        and resources
+        and attributes.keys().isdisjoint(("reserve_start", "reserve_end", "reserve_duration"))
+    ):
         raise UsageError(errors.TEXTS[errors.UNSUPPORTED], hint="-W force applies to times only")
     if not (found := reservation_id(command, operands[0])):
         return 2

@@ -139,3 +139,10 @@ def test_a_running_reservation_with_jobs_takes_no_start_at_all(site):
     site.qsub(name)
     for start in 0, 2 * HOUR:
         assert refusal(site.ralter, name, start=start).code == errors.RESERVATION_NOT_EMPTY
+
+
+def test_a_forced_change_is_accounted_to_the_scheduler_and_logged_with_its_author(site):
+    name = site.reserve(start=600, duration=60)
+    site.ralter(name, ROOT, force=True, duration=120)
+    assert site.accounting("Y", name)[-1]["requestor"].startswith("Scheduler@")
+    assert any(notice.text.endswith(f" forced by {ROOT}") for notice in site.notices)

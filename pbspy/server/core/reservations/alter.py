@@ -18,7 +18,7 @@ from pbspy.model.reservation import (
 )
 from pbspy.model.reservation_attributes import TERMS
 from pbspy.model.stages.reservation import ReservationStage, reservation_stage
-from pbspy.server.core.access import Caller, require
+from pbspy.server.core.access import Caller, require, the_server
 from pbspy.server.core.indexes.reservations import Notice
 from pbspy.server.core.jobs.submit import Account
 from pbspy.server.core.reservations import caps, confirm, maintenance, periods, records, shares, submit
@@ -59,7 +59,9 @@ def alter(
     if force and "select" in asked.resources:
         raise PbsError(errors.UNSUPPORTED, hint="force applies to times only")
     change = Alteration(*_window(txn, old, asked), _extent(state, old, asked), lasting)
-    txn.notices.append(Notice("altering", old, _differences(old, change)))
+    txn.notices.append(
+        Notice("altering", old, _differences(old, change) + (f" forced by {caller}" if force else ""))
+    )
     old = replace(old, capped=caller.role == Role.USER)
     was = old.schedule.first
     if old.capped and (change.start < was.start or change.end > was.end):
@@ -73,7 +75,14 @@ def alter(
     old = periods.drop_alteration(txn, old, Notice("denied", old, "a later alteration took its place"))
     if not (force or old.maintenance or change.end <= txn.now):
         return records.save(txn, old, alteration=change, give_up_at=submit.deadline(txn, asked.patience))
-    _impose(txn, caller, replace(old, alteration=change), change)
+    # In PBS the scheduler confirms even a forced change, if it is on. The log says who asked.
+    by_scheduler = state.server.scheduling and not old.maintenance
+    _impose(
+        txn,
+        the_server(state, "Scheduler") if by_scheduler else caller,
+        replace(old, alteration=change),
+        change,
+    )
     return state.reservations.get(old.id, old)
 
 
