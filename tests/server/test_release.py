@@ -66,6 +66,7 @@ def test_a_released_vnode_is_free_when_the_job_has_left_its_host(site):
     assert len(cpus_assigned(site)) == 4, "its tasks there have not been stopped yet"
     site.settle()
     site.schedule()
+    assert site.job(job).run_id not in site.moms["n2"].runs
     assert shown(site, waiting, "job_state", "exec_host") == ["R", "n2/1"]
     assert cpus_assigned(site) == {"n1": 4, "n2": 1}
 

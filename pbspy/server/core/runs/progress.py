@@ -78,6 +78,9 @@ def on_report(txn: Txn, mom: str, report: Report) -> None:
     if is_first and run.epilogue_due and report.phase == was == Phase.EXITED and not report.epilogue_due:
         advance(txn, job, replace(run, epilogue_due=False))
         return
+    if run.original and report.phase >= Phase.EXITED and mom not in run.moms:
+        # A released sister clears up, and runs execjob_end, without waiting for the end of the job.
+        txn.send(mom, Forget(report.run))
     if report.phase <= was:
         txn.put(replace(txn.state.jobs[job.id], run=run), lazily=True)
         return
