@@ -318,10 +318,11 @@ _DEPENDENCIES = (
     ),
     Rule(
         "`runone` with a job that is unknown",
-        "^qsub .*depend=runone:9999998",
+        "^qsub .*depend=runone:",
         "job$|server total_jobs",
         "",
         "",
+        check=_names_an_unknown_job,
     ),
     Rule(
         "or that waits for another",
