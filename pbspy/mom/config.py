@@ -67,6 +67,7 @@ class MomConfig(Record, frozen=True):
     jobdir_root: str = ""
     logevent: int | None = None
     containment: tuple[settings.Directive, ...] = ()  # as written, for they go on top of a hook's
+    containment_mistakes: tuple[str, ...] = ()  # those of the problems that `$strict` does not put up with
     unproven_interactive: bool = True
     reject_root_scripts: bool = False
     attach_allow: bool = True
@@ -265,6 +266,7 @@ def read_config(home: Path, main_file: str = "config") -> tuple[MomConfig, list[
     config = MomConfig()
     vnodes: dict[str, dict[str, str]] = {}
     problems: list[str] = []
+    mistakes: list[str] = []
     remarks: list[str] = []
     try:
         further = config_folder.files_in(home)
@@ -286,6 +288,9 @@ def read_config(home: Path, main_file: str = "config") -> tuple[MomConfig, list[
                     remarks.append(f"{place}: {remark}")
             except ValueError as error:
                 problems.append(f"{place}: {error}")
+                if "$" + line.split()[0].lower().removeprefix("$") in settings.DIRECTIVES:
+                    mistakes.append(problems[-1].encode(errors="replace").decode())
+    config = replace(config, containment_mistakes=tuple(mistakes))
     if config.suspends_under_load:
         problems.append("`suspend` after $max_load is ignored: a busy node's jobs keep running")
     environment = _environment(home / "pbs_environment", remarks)

@@ -33,6 +33,14 @@ class CgroupTree(NamedTuple):
     def group(self) -> cgroup.Cgroup:
         return cgroup.CgroupV1(self.v1) if self.v1 else cgroup.CgroupV2(self.v2)
 
+    @property
+    def is_intact(self) -> bool:
+        """systemd removes the group of a unit that ends, and makes it afresh with no controller enabled."""
+        if self.v1:
+            return all(os.path.isdir(folder) for folder in self.v1.values())
+        enabled = cgroup.read(f"{self.v2}/cgroup.subtree_control").split()
+        return os.path.isdir(self.v2) and self.controllers <= {*enabled, "devices"}
+
     def allowed(self, kind: str) -> frozenset[int]:
         """The "cpus" or "mems" that its cpusets may have."""
         path = (

@@ -51,13 +51,15 @@ _UNCONFIGURED = {
 class Translation(NamedTuple):
     directives: list[Directive]
     problems: list[str]
+    mistakes: tuple[str, ...] = ()  # those of the problems that leave a setting off
 
 
 def translate(config: bytes, host: str, vntype: str) -> Translation:
     try:
         return _Reader(host, vntype).read(json.loads(config) if config.strip() else _UNCONFIGURED)
     except (ValueError, RecursionError) as error:
-        return Translation([], [f"the configuration of the hook {CGROUPS_HOOK} is ignored: {error}"])
+        mistake = f"the configuration of the hook {CGROUPS_HOOK} is ignored: {error}"
+        return Translation([], [mistake], (mistake,))
 
 
 class _Reader:
@@ -77,6 +79,7 @@ class _Reader:
         if "memory" in sections and "memory" not in enabled:
             unused.append("cgroup.memory.enabled")  # mem is always enforced
         directives = []
+        mistakes = []
         problems = [
             f"these keys of the hook {CGROUPS_HOOK} have no effect: {line}" for line in _lines(unused)
         ]
@@ -85,8 +88,8 @@ class _Reader:
                 settings.settings_from([directive])
                 directives.append(directive)
             except ValueError:
-                problems.append(f"{key} of the hook {CGROUPS_HOOK} is ignored: its value cannot be used")
-        return Translation(directives, problems)
+                mistakes.append(f"{key} of the hook {CGROUPS_HOOK} is ignored: its value cannot be used")
+        return Translation(directives, problems + mistakes, tuple(mistakes))
 
     def _directives(self, top: dict[str, Any], enabled: dict[str, Any]) -> Iterator[tuple[str, Directive]]:
         """Each with the key that it comes from."""

@@ -44,7 +44,7 @@ class Containment:
 
     @property
     def falls_short(self) -> bool:
-        return bool(self._shortfalls)
+        return bool(self._shortfalls) or (self.tree is not None and not self.tree.is_intact)
 
     @property
     def has_gpus(self) -> bool:
@@ -52,8 +52,13 @@ class Containment:
         is_named = self.settings.gpus is not None
         return bool(self.settings.gpus if is_named else self.gpu_watch.most_cards)
 
-    def review(self, directives: Sequence[Directive], remarks: Sequence[str] = ()) -> None:
-        """`remarks` are further problems, of whatever the directives came from."""
+    def review(
+        self, directives: Sequence[Directive], remarks: Sequence[str] = (), mistakes: Sequence[str] = ()
+    ) -> None:
+        """`remarks` are further problems, of whatever the directives came from.
+
+        `mistakes` say which directives could not be read, and are reported elsewhere.
+        """
         self.settings = asked = settings.settings_from(directives)
         self._shortfalls = []
         self.tree = self._open_tree()
@@ -63,11 +68,12 @@ class Containment:
         self.gpu_devices = self._find_gpu_devices() if asked.fence_gpus else None
         self.private_folders = self._find_private_folders() if asked.private_tmp else ()
         self._set_process_limits()
+        faults = [*mistakes, *self._shortfalls]
         self.enforcement = Enforcement(
             self._enforced(),
             self._ceilings(memory_for_jobs),
             self.gpus.fault and f"no GPU job can start, because {self.gpus.fault}",
-            unfit=f"$strict is set, and {self._shortfalls[0]}" if asked.strict and self._shortfalls else "",
+            unfit=f"$strict is set, and {faults[0]}" if asked.strict and faults else "",
         )
         problems = [*self._shortfalls, *self._idle_directives(), *remarks]
         if self.has_gpus and self.gpus.fault:

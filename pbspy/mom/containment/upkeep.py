@@ -22,7 +22,7 @@ class ContainmentUpkeep:
         self._changed = changed
         self._hook_config: bytes | None = None
         self._containment.gpu_watch.look()
-        self._containment.review(context.config.containment)
+        self._containment.review(context.config.containment, mistakes=context.config.containment_mistakes)
 
     def take_hooks(self, hooks: Iterable[Hook]) -> None:
         # A server of 0.1.0 sends the script too, and then that does the work.
@@ -38,7 +38,8 @@ class ContainmentUpkeep:
         hooks = cgroups_hook.Translation([], [])
         if self._hook_config is not None:
             hooks = cgroups_hook.translate(self._hook_config, context.name, self._vntype())
-        containment.review([*hooks.directives, *context.config.containment], hooks.problems)
+        directives = [*hooks.directives, *context.config.containment]
+        containment.review(directives, hooks.problems, context.config.containment_mistakes + hooks.mistakes)
         if (containment.enforcement, containment.problems) != before:
             self._changed()
 

@@ -9,6 +9,7 @@ import pytest
 
 from pbspy.model.values import Size
 from pbspy.mom import machine
+from pbspy.mom.config import read_config
 from pbspy.mom.containment import cgroup_tree, ulimits
 from pbspy.mom.containment.cgroups_hook import translate
 from pbspy.mom.containment.node import Containment
@@ -103,6 +104,25 @@ def test_a_shortfall_is_named_and_under_strict_makes_the_node_unfit(tree, contro
     assert reviewed(tree, *lines, "$strict on").enforcement.unfit == f"$strict is set, and {problem}"
 
 
+@pytest.mark.parametrize(
+    ("line", "is_unfit"), [("$Pin_cores ture", True), ("fence_gpus true", True), ("$prologalarm soon", False)]
+)
+def test_strict_does_not_put_up_with_a_mistyped_directive(tree, line, is_unfit):
+    (tree / "mom_priv").mkdir()
+    (tree / "mom_priv/config").write_text(f"$cgroup {tree}\n{line}\n$strict true\n")
+    config, [problem] = read_config(tree)
+    containment = Containment(tree)
+    containment.review(config.containment, mistakes=config.containment_mistakes)
+    assert containment.enforcement.unfit == (f"$strict is set, and {problem}" if is_unfit else "")
+
+
+def test_a_cgroup_that_is_made_afresh_is_noticed(tree):
+    containment = reviewed(tree, f"$cgroup {tree}", "$fence_gpus on")
+    for enabled, is_lost in ("cpu memory pids\n", False), ("\n", True):
+        (tree / "cgroup.subtree_control").write_text(enabled)
+        assert containment.falls_short is is_lost
+
+
 def test_strict_needs_the_usual_controllers(tree):
     (tree / "cgroup.controllers").write_text("cpu\n")
     assert reviewed(tree, f"$cgroup {tree}").problems == []
@@ -139,7 +159,8 @@ def test_version_1_tells_a_jobs_own_lack_of_memory_from_the_nodes(tmp_path):
 
 
 def hook(content, host="n1", vntype=""):
-    found, problems = translate(json.dumps(content).encode(), host, vntype)
+    found, problems, mistakes = translate(json.dumps(content).encode(), host, vntype)
+    assert list(mistakes) == [problem for problem in problems if "no effect" not in problem]
     return settings_from(found), problems
 
 
@@ -221,7 +242,7 @@ def test_a_bad_file_of_the_hook_is_explained(content, words):
 
 def test_the_hooks_file_may_have_a_byte_order_mark_or_be_missing():
     text = '\ufeff{\r\n"cgroup": {"devices": {"enabled": true, "allow": ["c *:* rwm"]}}}\r\n'
-    assert translate(text.encode(), "n1", "") == ([("$fence_gpus", "true")], [])
+    assert translate(text.encode(), "n1", "") == ([("$fence_gpus", "true")], [], ())
     as_shipped = settings_from(translate(b"", "n1", "").directives)
     assert (as_shipped.pin_cores, as_shipped.hyperthreads, as_shipped.reserved_bytes) == (
         True,
