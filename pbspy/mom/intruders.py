@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from pbspy.mom.planning import MomContext
-from pbspy.mom.run import NodeRun
+from pbspy.mom.run import NodeRun, StageOnNode
 from pbspy.mom.supervisor import processes
 
 log = logging.getLogger(__name__)
@@ -21,12 +21,10 @@ class UsersProcess(NamedTuple):
     process: processes.ProcessStat
 
 
-def users_processes(last_system_uid: int) -> list[UsersProcess]:
-    """Those that this MOM has started, such as trial starts and hooks, are left out."""
+def users_processes(last_system_uid: int, ancestors: Collection[int]) -> list[UsersProcess]:
+    """Those that descend from one of the pids in `ancestors` are left out."""
     everyone = processes.everyone()
-    ours = {
-        each.pid for each in processes.descendants((p for p in everyone if p.pid == os.getpid()), everyone)
-    }
+    ours = {each.pid for each in processes.descendants((p for p in everyone if p.pid in ancestors), everyone)}
     found = []
     for process in everyone:
         # The real uid, which a set-uid program keeps.
@@ -53,8 +51,13 @@ class Intruders:
 
     async def _sweep(self) -> None:
         config = self._context.config
+        # A job's container may run under other uids, and its supervisor may be an earlier MOM's child.
+        supervisors = {run.supervisor_link.pid for run in self._runs if run.stage is StageOnNode.RUNNING}
+        if 0 in supervisors:
+            return
+        ancestors = {os.getpid(), *supervisors}  # ours are hooks, trial starts and new jobs
         # Processes first: a job that starts later has none among them.
-        found = await asyncio.to_thread(users_processes, config.restrict_user_maxsysid)
+        found = await asyncio.to_thread(users_processes, config.restrict_user_maxsysid, ancestors)
         if not found:
             return
         owners = {run.job.user for run in self._runs}

@@ -17,7 +17,7 @@ from pbspy.model.login import LOGIN_SOCKET, LoginRequest
 from pbspy.mom import planning
 from pbspy.mom.planning import MomContext
 from pbspy.mom.run import NodeRun, StageOnNode
-from pbspy.mom.supervisor import asking
+from pbspy.mom.supervisor import asking, processes
 
 log = logging.getLogger(__name__)
 
@@ -52,8 +52,10 @@ class Logins:
             return f"{request.user} has no running job on {node}"
         if request.pid is None:
             return ""
+        if not (session := processes.look_up(request.pid)):
+            return "the session has ended"
         for run in await in_order(runs, request.origin):
-            if await _adopt(run, request.pid):
+            if await _adopt(run, session):
                 log.info(
                     "a login from %s has joined it", request.origin or "here", extra={"job": run.id.job_id}
                 )
@@ -91,10 +93,10 @@ def _addresses(host: str) -> set[object]:
         return set()
 
 
-async def _adopt(run: NodeRun, pid: int) -> bool:
+async def _adopt(run: NodeRun, session: processes.ProcessStat) -> bool:
     link = run.supervisor_link
     with suppress(TimeoutError):
         async with asyncio.timeout(_SUPERVISOR_PATIENCE):
             await run.until(lambda: link.in_touch or link.released)
-            return bool(await link.ask(asking.AdoptLogin(pid)))
+            return bool(await link.ask(asking.AdoptLogin(session.pid, session.started)))
     return False

@@ -95,6 +95,11 @@ class SupervisorLink:
     def is_held(self) -> bool:
         return self._supervisor is not None
 
+    @property
+    def pid(self) -> int:
+        """Of its supervisor, or 0 while that is not known."""
+        return self._supervisor.pid if self._supervisor else 0
+
     def release(self) -> None:
         self.released = True
         self._announce(list(self._obituaries))

@@ -34,7 +34,7 @@ class SupervisorConnection(asyncio.Protocol):
         self.name = name
         self.alive = True
         self.listener: Callable[[FromSupervisor | None], None] = lambda _: None
-        self._pid = 0
+        self.pid = 0  # until it has said
         self._received = bytearray()
         self._transport: Any = None
 
@@ -45,7 +45,7 @@ class SupervisorConnection(asyncio.Protocol):
         for line in framing.take_lines(self._received, data):
             message: FromSupervisor = json.loads(line)
             if "pid" in message:
-                self._pid = message["pid"]
+                self.pid = message["pid"]
             self.listener(message)
 
     def connection_lost(self, error: Exception | None) -> None:
@@ -63,10 +63,10 @@ class SupervisorConnection(asyncio.Protocol):
 
     def kill(self) -> bool:
         # While its socket is open, the pid can be nobody else's.
-        if not self.alive or not self._pid:
+        if not self.alive or not self.pid:
             return False
         with suppress(ProcessLookupError):
-            os.kill(self._pid, signal.SIGKILL)
+            os.kill(self.pid, signal.SIGKILL)
         self.close()
         return True
 

@@ -2,8 +2,11 @@
 
 import shutil
 
-from pbspy.model.run import Exit
+from pbspy.model import orders
+from pbspy.model.record import replace
+from pbspy.model.run import Exit, Share
 from pbspy.model.values import Size
+from tests.support.waiting import until
 
 
 def test_a_delegated_cgroup_limits_and_measures_a_job(bare_rig):
@@ -37,6 +40,21 @@ def test_a_delegated_cgroup_limits_and_measures_a_job(bare_rig):
     assert (
         rig.output(job, "err") == "=>> PBS: the node ran out of memory, and killed 2 of the job's processes\n"
     )
+
+    # The kernel would let the supervisor move any number of tasks in.
+    shutil.copytree(second, third := root / "job.3.srv.n1")
+    job, _ = rig.run(f"echo 5 > {third}/pids.max; echo 5 > {third}/pids.current; pbsdsh echo started")
+    assert "started" not in rig.output(job) and "$max_processes" in rig.output(job, "err")
+
+    # What changes while a job is prepared holds as well.
+    shutil.copytree(second, fourth := root / "job.4.srv.n1")
+    waits = f": > {rig.work}/preparing; until grep -q ^1024 {fourth}/memory.max; do sleep 0.05; done"
+    rig.private("prologue", f"#!/bin/sh\n{waits}\n", 0o755)
+    job = rig.start("true", share={"mem": Size(1 << 30, "gb")})
+    until((rig.work / "preparing").exists)
+    placement = ((Share("n1", {"ncpus": 1, "mem": Size(1024 * 10**6, "kb")}),),)
+    rig.send(orders.Amend(replace(job, run=replace(job.run, placement=placement))))
+    assert rig.finish(job).exit_status == 0
 
 
 def test_without_one_limits_are_polled(bare_rig):

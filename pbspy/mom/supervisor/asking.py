@@ -65,6 +65,7 @@ class AdoptLogin(TaskQuestion[bool], word="login"):
     """Only the MOM asks this, for `pbspy pam`: the process is root's, and is about to start a shell."""
 
     pid: int
+    started: int  # a supervisor that is held may read this when the pid is another's
 
 
 class OwnersUid(TaskQuestion[int], word="uid"):

@@ -65,6 +65,12 @@ class Cgroup(ABC):
     def pids(self) -> set[int]:
         return {int(word) for word in read(f"{self._distinct[0]}/cgroup.procs").split()} - {0}
 
+    @property
+    def is_full(self) -> bool:
+        """The kernel holds only forks to `pids.max`, and not the processes that are moved here."""
+        most = read(self._path("pids.max"))
+        return most.isdecimal() and self._number("pids.current") >= int(most)
+
     def kill(self) -> None:
         """Before Linux 5.14 this has to be repeated until there are no `pids`."""
         with suppress(OSError):

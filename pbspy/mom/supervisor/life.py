@@ -3,6 +3,7 @@
 import errno
 import os
 import signal
+import time
 import traceback
 from contextlib import suppress
 
@@ -25,6 +26,7 @@ from pbspy.mom.supervisor.staging import Delivery
 from pbspy.mom.supervisor.watch import Forgotten, RunWatch
 
 _MAX_DELIVERIES = 2
+_TRACERS_GRACE = 5
 
 
 class RunLife:
@@ -199,10 +201,15 @@ class RunLife:
     def _kill_all(self) -> None:
         tasks = self._tasks
         known = self._progress.get("unkillable", [])
+        tracers_due = time.monotonic() + min(_TRACERS_GRACE, self._kill_timeout / 2)
+
+        def kill() -> list[processes.ProcessStat]:
+            if time.monotonic() > tracers_due:
+                tasks.kill_tracers()
+            return tasks.kill()
+
         self._give_up_on(
-            processes.kill_until_gone(
-                tasks.any_left, tasks.kill, self._watch.pause, self._kill_timeout, known
-            )
+            processes.kill_until_gone(tasks.any_left, kill, self._watch.pause, self._kill_timeout, known)
         )
 
     def _give_up_on(self, left: list[Survivor]) -> None:

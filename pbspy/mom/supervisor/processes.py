@@ -151,6 +151,14 @@ def send(process: ProcessStat, number: int) -> None:
     linux.send_signal(process.pid, number, lambda: _is_same(look_up(process.pid), process.started))
 
 
+def tracer_of(pid: int) -> ProcessStat | None:
+    """The debugger that is attached to it, unless that is root's."""
+    thread = figure(pid, "status", b"TracerPid")
+    if not thread or not figure(thread, "status", b"Uid"):
+        return None
+    return look_up(figure(thread, "status", b"Tgid") or thread)
+
+
 def close_descriptors(except_for: Collection[int]) -> None:
     """A child that may block must not keep its supervisor's sockets open."""
     for descriptor in map(int, os.listdir("/proc/self/fd")):

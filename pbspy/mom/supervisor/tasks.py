@@ -34,6 +34,7 @@ class Tasks:
         self.terminal: Terminal | Pipes | None = None
         self.statuses: dict[int, int | None] = {}  # by task; None while it runs
         self.news: list[int] = []  # tasks whose end the MOM has not been told of
+        self.is_confined = False
         self._plan = plan
         self._namespace: int | None = None  # the descriptor of the one with the run's private folders
         self._streams: list[int] = []
@@ -55,6 +56,7 @@ class Tasks:
                 self.cgroup.deny(denied)
         if stores := plan.get("private_folders"):
             self._namespace = private_folders.create(stores, plan["kept_in_sight"])
+        self.is_confined = True
 
     def release(self) -> None:
         """Once no task is left."""
@@ -124,6 +126,8 @@ class Tasks:
         folders: Sequence[str] = (),
     ) -> int:
         """The new session's id. Raises OSError if this node cannot start a process."""
+        if self.cgroup and self.cgroup.is_full:
+            raise OSError("the job has as many processes on this node as $max_processes allows")
         controls_terminal = isinstance(self.terminal, Terminal) and task == SCRIPT_TASK
         if self._namespace is not None and not folders:
             folders = workspace.task_folders(self._plan, owner)  # entering it loses the working directory
@@ -188,10 +192,16 @@ class Tasks:
             pids.add(self.tree.writer_pid)
         return processes.living(pids)
 
-    def adopt_login(self, pid: int) -> bool:
+    def kill_tracers(self) -> None:
+        """One that is outside the job, and stopped, holds a process beyond SIGKILL."""
+        for process in self.tree.members():
+            if tracer := processes.tracer_of(process.pid):
+                processes.send(tracer, signal.SIGKILL)
+
+    def adopt_login(self, pid: int, started: int) -> bool:
         """Unlike `attach`, it fails if the kernel will not move the process."""
         process = processes.look_up(pid)
-        if not process or pid in (1, os.getpid()):
+        if not process or process.started != started or pid in (1, os.getpid()):
             return False
         if self.cgroup:
             try:

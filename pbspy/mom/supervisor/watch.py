@@ -208,7 +208,8 @@ class RunWatch:
     def _amend(self, terms: PlanTerms) -> None:
         old = self.plan["terms"]
         self.plan["terms"] = terms
-        if not self.progress.get("prepared"):
+        # A stage-in may take hours, and the node file and the cgroup are made before it.
+        if not (self.tasks.is_confined or self.progress.get("prepared")):
             return
         with suppress(OSError):
             if (terms["nodes"], terms.get("repeats")) != (old["nodes"], old.get("repeats")):
@@ -265,7 +266,7 @@ class RunWatch:
                 return tasks.attach(question.pid, self.owner)
             case asking.AdoptLogin():
                 self._next_sample = time.monotonic()
-                return tasks.adopt_login(question.pid)
+                return tasks.adopt_login(question.pid, question.started)
             case asking.OwnersUid():
                 return self.owner.uid
             case _:
