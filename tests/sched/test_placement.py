@@ -136,7 +136,7 @@ def test_hosts_of_several_vnodes(sockets, select, place, nodes):
 
 def test_a_chunk_spreads_over_the_vnodes_of_one_host(sockets):
     job = sockets.submit("1:ncpus=6:mem=1gb")
-    assert sockets.exec_vnode(job) == "(a0:ncpus=4:mem=1048576kb+a1:ncpus=2)"
+    assert sockets.exec_vnode(job) == "(a0:mem=1048576kb:ncpus=4+a1:ncpus=2)"
     assert sockets.where(sockets.submit("1:ncpus=3")) == "b0"
     assert sockets.where(sockets.submit("1:ncpus=2")) == "a1"
 

@@ -20,6 +20,7 @@ from tests.server.walk.promises import Promises
 # The attributes of `State` and of its indexes that a restart may change. All others must come out equal.
 VOLATILE = {
     *("settings_version", "settled", "alarms", "tally", "explanations", "absent_since", "heard_until"),
+    "not_heard_from",
     *("next_routing", "next_number", "last_rank", "unreviewed", "arrears"),
     *("routing_rounds", "closing", "doubtful", "last_position", "untried"),
 }
