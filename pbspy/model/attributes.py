@@ -355,8 +355,6 @@ def _changed_entry(
     resource = find_resource(catalog, name)
     if role == Role.USER and ("r" in resource.flags or "i" in resource.flags):
         raise PbsError(errors.READ_ONLY, hint="only an operator or a manager may set it")
-    if role < Role.MANAGER and resource.name == "soft_walltime":
-        raise PbsError(errors.READ_ONLY, hint="only a manager may set it")
     entries = dict(old)
     before = entries.pop(resource.name, None)
     if op != UNSET:

@@ -52,10 +52,10 @@ def test_throughput_mode_and_job_run_wait_are_one_setting(site, setting, shown):
     assert refusal(site.apply, manage.set_scheduler, ROOT, changes("job_run_wait=0")).code == errors.BAD_VALUE
 
 
-def test_an_operator_cannot_set_a_soft_walltime(site):
+def test_an_operator_may_set_a_soft_walltime(site):
     operator = Caller("olga", ROOT.host, Role.OPERATOR)
-    default = changes("resources_default.soft_walltime=10")
-    assert refusal(site.apply, manage.set_server, operator, default).code == errors.READ_ONLY
+    site.apply(manage.set_server, operator, changes("resources_default.soft_walltime=10"))
+    assert site.job(site.submit()).resources["soft_walltime"] == 10
 
 
 def test_changes_of_accrue_type_are_logged_on_request(site, tmp_path, monkeypatch):
