@@ -17,6 +17,7 @@ HEAD = "import os, pbs\ne = pbs.event()\n"
 ASKED = {
     "Job_Name": "fit",
     "Resource_List.widgets": "2",
+    "umask": "5",
     "Variable_List": "A=one\npbs.event().type=x,B=\udcff",
 }
 TELL_ALL = """
@@ -71,13 +72,17 @@ def test_only_the_latest_files_are_kept_and_only_for_their_owner(live, tmp_path)
 
 
 @pytest.mark.parametrize(
-    ("event", "mask"), [("execjob_launch", 0o77), ("execjob_prologue", 0o77), ("runjob", 0o22)]
+    ("event", "mask"), [("execjob_launch", 0o27), ("execjob_prologue", 0o27), ("runjob", 0o22)]
 )
 def test_a_script_has_the_folder_umask_and_conf_file_that_pbs_gives_it(live, tmp_path, event, mask):
     before = os.umask(0o22)
     verdict = live('e.reject([os.getcwd(), os.umask(0o22), os.environ["PBS_CONF_FILE"]])', event)
     assert os.umask(before) == 0o22
     assert verdict.rejection == str([f"{tmp_path}/tmp", mask, "/absent"])
+
+
+def test_only_a_script_that_runs_as_the_owner_may_have_a_looser_umask(live):
+    assert live("e.reject(oct(os.umask(0o22)))", "execjob_prologue", user="pbsuser").rejection == "0o5"
 
 
 def replay(write, given, body, *options):

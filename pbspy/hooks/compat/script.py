@@ -81,7 +81,9 @@ def _surroundings(event: _event) -> ExitStack:
         os.environ.setdefault("PBS_CONF_FILE", conf_file)
     job = draft.call.job
     if job and (draft.call.event == "execjob_launch" or _is_first_prologue(event)):
-        stack.callback(os.umask, os.umask(job.file_mask))
+        # The owner chooses the job's, and must not get to write in what root makes.
+        guard = 0 if draft.hook.user == "pbsuser" else 0o022
+        stack.callback(os.umask, os.umask(job.file_mask | guard))
     folder = Path(draft.context.folder, "tmp")
     # A job's owner cannot go there, and a full disk must not turn the hook off.
     with suppress(OSError):
