@@ -12,7 +12,7 @@ COOKIE_VARIABLE = "PBSPY_INTERACTIVE_X11"  # of the job: the cookie that its pro
 COOKIE_KIND = b"MIT-MAGIC-COOKIE-1"
 FIRST_PORT = 6000  # that of display 0
 MAX_CONNECTIONS = 128
-_MAX_UNSENT = 64 << 20  # to a program that has stopped reading
+_MAX_UNSENT = 64 << 20  # to all the programs that have stopped reading
 _NUMBER = struct.Struct("!I")
 
 
@@ -77,7 +77,7 @@ class Connections:
             pass
         except OSError:
             is_over = True
-        if is_over or len(unsent) > _MAX_UNSENT or (number in self._ended and not unsent):
+        if is_over or (self.backlog > _MAX_UNSENT if unsent else number in self._ended):
             self._drop(number)
 
     def _read(self, number: int, connection: socket.socket) -> bool:
