@@ -33,8 +33,10 @@ class WaitingNotices:
         call, told = self._line[0]
         return self._latest[call.event, call.job_id] is told
 
-    def has(self, event: str, job_id: str | None) -> bool:
-        return (event, job_id) in self._latest
+    def is_to_come(self, event: str, job_id: str | None) -> bool:
+        """Not the first in line, which may have done its work already."""
+        told = self._latest.get((event, job_id))
+        return told is not None and told is not self._line[0].told
 
     def add(self, call: Call) -> None:
         told = None

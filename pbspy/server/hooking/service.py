@@ -115,7 +115,7 @@ class Hooking:
     def _vet(self, job: Job) -> None:
         """An unvetted job is never left without a notice, for it would never be routed."""
         call = Call("postqueuejob", job.owner, job.owner_host, job)
-        if job.unvetted and not self._notices.has(call.event, job.id):
+        if job.unvetted and not self._notices.is_to_come(call.event, job.id):
             self._line_up(call)
         else:
             self.notify(call)
