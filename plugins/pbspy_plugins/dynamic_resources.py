@@ -4,7 +4,9 @@ No cycle waits for the program. Each goes by the last reading, less what has sta
 reading began; otherwise lesser jobs would take the nodes while the best one waited for its answer.
 """
 
+import grp
 import os
+import pwd
 import re
 import select
 import shlex
@@ -85,8 +87,17 @@ def _others_can_change(path: Path) -> bool:
     status = path.stat()
     # In a sticky folder, such as /tmp, only a file's owner can replace it.
     is_sticky = stat.S_ISDIR(status.st_mode) and status.st_mode & stat.S_ISVTX
-    is_writable = bool(status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)) and not is_sticky
+    by_group = status.st_mode & stat.S_IWGRP and not _is_trusted_group(status.st_gid)
+    is_writable = bool(by_group or status.st_mode & stat.S_IWOTH) and not is_sticky
     return is_writable or status.st_uid not in (0, os.geteuid())
+
+
+def _is_trusted_group(gid: int) -> bool:
+    """Root's, or the private group of the scheduler's user, whose folders a umask of 002 leaves writable."""
+    with suppress(KeyError):
+        group, user = grp.getgrgid(gid), pwd.getpwuid(os.geteuid()).pw_name
+        return gid == 0 or {group.gr_name, *group.gr_mem} == {user}
+    return False
 
 
 def _read_line(pipe: int, deadline: float) -> str:

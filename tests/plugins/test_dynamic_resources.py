@@ -1,3 +1,7 @@
+import grp
+import os
+import pwd
+
 import pytest
 
 from pbspy.sched.testing import Site
@@ -121,6 +125,17 @@ def test_a_program_that_others_can_change_is_not_run(program):
 def test_nor_is_one_that_they_can_replace(program, tmp_path, mode, state):
     site = make_site(program("echo 5"))
     tmp_path.chmod(mode)
+    assert site.states(site.submit(tokens=1)) == state
+
+
+@pytest.mark.parametrize(("members", "state"), [([], "R"), (["bob"], "Q")])
+def test_a_folder_may_be_open_to_a_group_of_one(program, tmp_path, monkeypatch, members, state):
+    if os.geteuid() == 0:
+        os.chown(tmp_path, -1, 4242)
+    user = pwd.getpwuid(os.geteuid()).pw_name
+    monkeypatch.setattr(grp, "getgrgid", lambda gid: grp.struct_group((user, "x", gid, members)))
+    site = make_site(program("echo 5"))
+    tmp_path.chmod(0o775)
     assert site.states(site.submit(tokens=1)) == state
 
 
