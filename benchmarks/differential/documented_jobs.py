@@ -26,6 +26,13 @@ def _same_lines(_: Step, difference: Difference) -> bool:
     return sorted(difference.openpbs.splitlines()) == sorted(difference.pbspy.splitlines())
 
 
+def _omits_only_jobs_without_the_value(step: Step, difference: Difference) -> bool:
+    theirs, ours = set(difference.openpbs.split()), set(difference.pbspy.split())
+    attribute = f"Resource_List.{step.command.words[-1].partition('.')[0]}"
+    jobs = [step.before.get(("job", name)) for name in theirs - ours]
+    return ours <= theirs and all(job is not None and attribute not in job for job in jobs)
+
+
 def _conditions(depend: str) -> set[tuple[str, str]]:
     clauses = (clause.split(":") for clause in depend.split(","))
     return {(kind, target) for kind, *targets in clauses for target in targets}
@@ -151,6 +158,14 @@ _RESOURCES = (
         "(38|39|198) ",
         OBEYED,
         before=rf"^job <job>{_ITS} queue=<queue>$",
+    ),
+    Rule(
+        "`qselect` with `.lt.` or `.le.`",
+        r"^qselect .*-l \w+\.l[te]\.",
+        "output",
+        "",
+        "",
+        check=_omits_only_jobs_without_the_value,
     ),
     reply("`qselect -x` without a history", "^qselect -[xH]", "0 qselect: PBS is not configured", "36 "),
     Rule(

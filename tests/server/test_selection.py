@@ -9,9 +9,9 @@ from tests.server.sim import ROOT
 
 @pytest.mark.parametrize(
     ("op", "matches"),
-    [(protocol.OP_LT, True), (protocol.OP_NE, True), (protocol.OP_EQ, False), (protocol.OP_GE, False)],
+    [(protocol.OP_LT, False), (protocol.OP_NE, True), (protocol.OP_EQ, False), (protocol.OP_GE, False)],
 )
-def test_a_resource_that_is_unset_is_less_than_any_value(site, op, matches):
+def test_a_resource_that_is_unset_is_only_unequal(site, op, matches):
     job = site.job(site.submit())
     [test] = selection.tests_of(site.state, ROOT, [("Resource_List", "walltime", "60", op)])
     assert test(job) == matches

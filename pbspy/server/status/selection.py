@@ -74,7 +74,7 @@ def _test(state: State, caller: Caller, name: str, resource: str, text: str, op:
         value = parse_holds(text) or "n"
     # The view hides what the caller may not see, which a selection must not give away either.
     get = job_view(state, caller, [(name, "", "", 0)]).getter(0)
-    # PBS takes an unset flag for false, and anything else that is unset for less than any value.
+    # An unset flag is false. Nothing else that is unset is less than a value, for the ids often go to qdel.
     unset = False if isinstance(value, bool) else None
     return lambda job: _compare(op, unset if (actual := get(job)) is None else actual, value)
 
@@ -91,6 +91,6 @@ def _resource_test(state: State, name: str, resource: str, text: str, op: int) -
 
 def _compare(op: int, actual: Any, value: Any) -> bool:
     if actual is None:
-        return op in (protocol.OP_NE, protocol.OP_LT, protocol.OP_LE)
+        return op == protocol.OP_NE
     ordered = any(isinstance(actual, kind) and isinstance(value, kind) for kind in (int | float, str, Size))
     return bool(_COMPARISONS[op](actual, value)) if ordered or op <= protocol.OP_NE else False
