@@ -161,6 +161,14 @@ def format_users(entries: Collection[str]) -> str:
     return ",".join(sorted(entries, key=_user_rank))
 
 
+def with_user(entries: tuple[str, ...], entry: str) -> tuple[str, ...]:
+    """PBS adds it before the first that sorts after it, and leaves the others in their order."""
+    if entry in entries:
+        return entries
+    at = next((at for at, other in enumerate(entries) if _user_rank(other) > _user_rank(entry)), len(entries))
+    return (*entries[:at], entry, *entries[at:])
+
+
 def _parse_comment(text: str) -> str:
     """It may hold a program's output, so whatever shows it must escape control characters."""
     values.parse_text(_CONTROL_CHARACTER.sub(" ", text))

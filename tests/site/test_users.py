@@ -185,7 +185,7 @@ def test_accounts_are_kept_apart(make_network):
     bob_cannot_make_root_follow_links(network, head)
 
     assert [job(head, job_id)[name] for name in ("job_state", "Job_Name", "run_count")] == ["R", "STDIN", 1]
-    seen = (network.home("alice") / "seen").read_text()
+    seen = (network.home("alice") / "seen").read_text().replace(f"mom_priv/jobs/{job_id}.SC", "its script")
     assert seen.split()[0] == str(USERS["alice"])
     cookie = seen.partition("PBS_JOBCOOKIE=")[2].split()[0]
     keys = [line for line in head.run(f"cat {PBS_HOME}/trust/*").split() if len(line) == 64]

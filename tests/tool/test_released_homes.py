@@ -10,6 +10,7 @@ from contextlib import closing, contextmanager
 import pytest
 
 from pbspy.ifl import PbsError
+from pbspy.model.kinds import format_users
 from pbspy.tool.host.home import Home
 from pbspy.tool.onehost.port import reserve_port
 from tests.support.machine import unavailable
@@ -20,6 +21,7 @@ from tests.tool.saved_home import HOMES, SAVED_IN, server_alone, shown
 FROM_THE_START = "/last_state_change_time", "/reserve_retry"
 # Release 0.1.0 counted a queue's finished jobs, which PBS does not.
 CORRECTED = re.compile(r"/Queue/\w+/total_jobs")
+NODE_STATE = re.compile(r"/nodes/\w+/state")
 
 
 @pytest.fixture(params=sorted(HOMES.glob("release-*")), ids=lambda path: path.name)
@@ -65,6 +67,16 @@ def test_every_field_is_shown_as_the_release_showed_it(cluster, facts):
     for command, fields in facts["shown"].items():
         released = {name: value for name, value in fields.items() if not name.endswith(FROM_THE_START)}
         released = {name: value for name, value in released.items() if not CORRECTED.fullmatch(name)}
+        # No MOM has called since this server started, which PBS calls unknown.
+        released |= {
+            name: f"state-unknown,{value}" for name, value in released.items() if NODE_STATE.fullmatch(name)
+        }
+        # Access lists are now shown sorted, as in PBS.
+        released |= {
+            name: format_users(value.split(","))
+            for name, value in released.items()
+            if name.endswith("/acl_users")
+        }
         assert {name: today[command].get(name, "(missing)") for name in released} == released, command
 
 

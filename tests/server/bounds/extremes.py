@@ -10,7 +10,7 @@ from typing import NamedTuple
 from pbspy.ifl.errors import PbsError
 from pbspy.model.attributes import SET, Role
 from pbspy.model.grammar import parse_place, parse_select
-from pbspy.model.kinds import ByResource
+from pbspy.model.kinds import RESOURCE_LIMITS, ByResource
 from pbspy.model.torque import convert_nodes
 
 LONGEST_REQUEST = 16 << 20
@@ -161,5 +161,7 @@ def slots_of(table, blank, catalog):
         is_kept = attribute.stored_as_text or hasattr(blank, attribute.field or attribute.name)
         if (attribute.write <= Role.MANAGER or attribute.at_creation) and is_kept and not attribute.refused:
             resources = catalog if isinstance(attribute.kind, ByResource) else [""]
+            if attribute.kind is RESOURCE_LIMITS:  # only amounts can have one
+                resources = [name for name in catalog if catalog[name].numeric]
             found.append([Slot(table, blank, attribute, catalog, resource) for resource in resources])
     return found

@@ -8,6 +8,7 @@ from pbspy.ifl.errors import BadValue, PbsError
 from pbspy.model.attributes import Change, Role
 from pbspy.model.chunks import Chunk, Place, format_select
 from pbspy.model.job import Job
+from pbspy.model.kinds import with_user
 from pbspy.model.record import replace
 from pbspy.model.reservation import ENDLESS, Extent, Occurrence, Reservation, Schedule, Terms, id_letter
 from pbspy.model.reservation_attributes import TERMS
@@ -254,7 +255,7 @@ def _kept(terms: Terms, owner: Job, *, standing: bool) -> Terms:
         end=None,
         duration=None,
         resources={},
-        users=terms.users if entry in terms.users else (entry, *terms.users),
+        users=with_user(terms.users, entry),
         rule=terms.rule if standing else None,
         zone=terms.zone if standing else None,
     )
