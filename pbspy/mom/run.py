@@ -303,7 +303,9 @@ class NodeRun:
 
     def changed(self) -> None:
         self._change.set()
-        if self.phase > max(self._told, Phase.PREPARING):
+        # What a suspended job shows must not go on rising for a while.
+        is_suspended = self.job.run is not None and self.job.run.suspended_by
+        if self.phase > max(self._told, Phase.PREPARING) or (is_suspended and self.phase == Phase.RUNNING):
             self.tell()
 
     def tell(self) -> None:

@@ -224,6 +224,7 @@ class RunWatch:
             self.tasks.meter.set_running(not terms["suspended"])
             if terms["suspended"]:
                 self.suspend()
+                self._next_save = time.monotonic()
             else:
                 self.tasks.tree.signal(self.plan.get("resume_signal", signal.SIGCONT))
 
