@@ -14,7 +14,8 @@ from pbspy.model.record import replace
 from pbspy.model.run import RunId
 from pbspy.mom import planning
 from pbspy.mom.planning import MomContext
-from pbspy.mom.run import NodeRun, StoredRun
+from pbspy.mom.run import NodeRun
+from pbspy.mom.stored_run import StoredRun
 from pbspy.mom.supervisor.account import CannotStart, NodeFault
 from pbspy.mom.supervisor_link import SupervisedSoFar
 from pbspy.mom.supervisor_pool import SupervisorPool

@@ -28,7 +28,8 @@ from pbspy.mom.hooks.service import NodeHooks
 from pbspy.mom.intruders import Intruders
 from pbspy.mom.planning import MomContext
 from pbspy.mom.reboot import Rebooter
-from pbspy.mom.run import NodeRun, StageOnNode, StoredRun
+from pbspy.mom.run import NodeRun, StageOnNode
+from pbspy.mom.stored_run import StoredRun
 from pbspy.mom.supervisor import processes
 from pbspy.mom.supervisor.account import CannotStart
 from pbspy.mom.supervisor.asking import ForMom

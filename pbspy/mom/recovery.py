@@ -12,7 +12,7 @@ from pbspy.model.software import Software
 from pbspy.mom import checks, planning
 from pbspy.mom.home import UnusableHome
 from pbspy.mom.planning import MomContext
-from pbspy.mom.run import StoredRun
+from pbspy.mom.stored_run import StoredRun
 from pbspy.mom.supervisor import record
 from pbspy.mom.supervisor.plan import Progress
 from pbspy.mom.supervisor_link import SupervisedSoFar

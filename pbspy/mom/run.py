@@ -8,21 +8,21 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from enum import IntEnum, auto
-from typing import Literal, TypedDict, Unpack, cast
+from typing import Literal, Unpack, cast
 
 import msgspec
 
 from pbspy.model.job import Job
-from pbspy.model.orders import Report, Start
-from pbspy.model.record import Record, replace
+from pbspy.model.orders import Report
+from pbspy.model.record import replace
 from pbspy.model.run import Exit, Fault, Phase, Usage
 from pbspy.model.software import Capability
 from pbspy.mom import bulk, planning
 from pbspy.mom.containment import leftovers
 from pbspy.mom.containment.gpu_listings import CUDA_VARIABLE
-from pbspy.mom.containment.grants import GpuAccess, Pinning
 from pbspy.mom.containment.topology import format_list
-from pbspy.mom.planning import Allotment, MomContext
+from pbspy.mom.planning import MomContext
+from pbspy.mom.stored_run import StoredChanges, StoredRun
 from pbspy.mom.supervisor import messages, output, processes, record
 from pbspy.mom.supervisor.account import CannotStart, NodeFault
 from pbspy.mom.supervisor.plan import PlanTerms, Progress
@@ -36,35 +36,6 @@ _SILENT_SECONDS = 30
 _STUCK_SECONDS = 120
 
 MomScript = Literal["prologue", "epilogue"]
-
-
-class StoredRun(Record, frozen=True):
-    """The MOM's own keys in a run's record."""
-
-    order: Start
-    allotment: Allotment
-    job: Job | None = None  # as last amended
-    gpus: tuple[str, ...] | None = None
-    hook_usage: Usage = Usage()
-    hooked: tuple[str, ...] = ()  # the events that happen once, and have
-    long_script: bool = False  # it is in a file of its own, and not in `order`
-    trial: bool = False  # see `checks`
-    damaged: bool = False  # this stands in for a record that cannot be read
-    aborted: bool = False  # on a sister: the job's script never started
-    hook_status: int | None = None  # as in `Run`
-    gpu_access: GpuAccess | None = None
-    pinning: Pinning | None = None
-
-
-class _StoredChanges(TypedDict, total=False):
-    job: Job
-    gpus: tuple[str, ...]
-    hook_usage: Usage
-    hooked: tuple[str, ...]
-    aborted: bool
-    hook_status: int
-    gpu_access: GpuAccess
-    pinning: Pinning
 
 
 class StageOnNode(IntEnum):
@@ -275,7 +246,7 @@ class NodeRun:
         with suppress(OSError):
             os.rmdir(allotment.tmpdir)
 
-    def store(self, **changes: Unpack[_StoredChanges]) -> None:
+    def store(self, **changes: Unpack[StoredChanges]) -> None:
         self.stored = replace(self.stored, **changes)
         with suppress(OSError):
             record.append_line(self._path, msgspec.json.encode(changes))

@@ -7,7 +7,7 @@ from typing import get_args
 import pytest
 
 from pbspy.model.run import Phase
-from pbspy.mom.run import StoredRun
+from pbspy.mom.stored_run import StoredRun
 from pbspy.mom.supervisor import asking, messages, plan, record
 
 RELEASED_ORDERS = {

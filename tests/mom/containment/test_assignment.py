@@ -19,7 +19,8 @@ from pbspy.mom.containment.gpu_listings import Gpu
 from pbspy.mom.containment.gpu_watch import GpuStock
 from pbspy.mom.containment.topology import Core, slots_of
 from pbspy.mom.home import MomHome
-from pbspy.mom.run import NodeRun, StoredRun
+from pbspy.mom.run import NodeRun
+from pbspy.mom.stored_run import StoredRun
 from pbspy.mom.supervisor_link import SupervisedSoFar
 
 
