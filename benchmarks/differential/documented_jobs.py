@@ -29,7 +29,7 @@ def _same_lines(_: Step, difference: Difference) -> bool:
 def _omits_only_jobs_without_the_value(step: Step, difference: Difference) -> bool:
     theirs, ours = set(difference.openpbs.split()), set(difference.pbspy.split())
     attribute = f"Resource_List.{step.command.words[-1].partition('.')[0]}"
-    jobs = [step.before.get(("job", name)) for name in theirs - ours]
+    jobs = [step.before.get(("job", re.sub(r"\[\d+\]", "[]", name))) for name in theirs - ours]
     return ours <= theirs and all(job is not None and attribute not in job for job in jobs)
 
 
