@@ -106,7 +106,7 @@ def test_only_a_record_that_fails_a_plain_listing_is_set_aside_for_it(with_site)
     with_site(test)
 
 
-HALT = "from pbspy.server import halt; halt.LAST_WORDS_SECONDS = 0.1; halt.halt('x' * 1_000_000)"
+HALT = "from pbspy.server.commits import halt; halt.LAST_WORDS_SECONDS = 0.1; halt.halt('x' * 1_000_000)"
 
 
 def test_a_server_that_must_exit_does_so_whatever_has_become_of_its_stderr():
