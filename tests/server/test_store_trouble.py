@@ -68,3 +68,10 @@ def test_clients_are_told_the_truth_while_postgresql_does_not_answer(postgres_ur
     assert "was not carried out" in later.stderr
     listed = cluster.run("qstat").stdout
     assert ("undecided" in listed, "refused" in listed) == (True, False)
+
+    with closing(connect(cluster.home, postgres_url)) as admin:
+        admin.run("ALTER TABLE history RENAME TO elsewhere")
+        unread = cluster.run("qstat", "-x", check=False, env={"PBS_HINTS": "1"})
+        admin.run("ALTER TABLE elsewhere RENAME TO history")
+    assert "cannot read its database now" in unread.stderr
+    assert "Traceback" not in cluster.log("server")

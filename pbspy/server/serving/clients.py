@@ -28,6 +28,7 @@ from pbspy.server.port.crowds import CrowdFreezer
 from pbspy.server.requests import HANDLERS
 from pbspy.server.serving.identity import ClientPeer, Identities
 from pbspy.server.session import Services, Session
+from pbspy.server.store import StoreError
 
 if TYPE_CHECKING:
     from pbspy.server.serving.gate import Gate
@@ -199,6 +200,11 @@ class Clients:
             reply = protocol.reply_text(error.text, error.code)
         except ConnectionError:
             raise
+        except StoreError as error:
+            # Only a read: a commit that fails ends the server.
+            log.warning("cannot answer request %d of %s@%s: %s", request.type, user, host, error)
+            session.hint("the server cannot read its database now; try again")
+            reply = protocol.reply_text(errors.TEXTS[errors.INTERNAL], errors.INTERNAL)
         except Exception:
             log.exception("internal error in request %d of %s@%s", request.type, user, host)
             reply = protocol.reply_text(errors.TEXTS[errors.INTERNAL], errors.INTERNAL)
