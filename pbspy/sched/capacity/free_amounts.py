@@ -109,6 +109,11 @@ def at_least(levels: Levels, amount: int) -> int:
     return levels.at_least(amount) if type(levels) is _Many else _scan(levels, amount)
 
 
+def each_fits(free: Free, takes: Sequence[Take]) -> bool:
+    """Each by itself: two that name one resource of one node are not added up."""
+    return all(at_least(free[name], wanted) & nodes == nodes for name, wanted, nodes in takes)
+
+
 def _scan(levels: Levels, amount: int) -> int:
     nodes = 0
     for level, mask in levels.items():

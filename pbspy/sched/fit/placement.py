@@ -14,6 +14,7 @@ from pbspy.sched.capacity.free_amounts import (
     after,
     amount_on,
     at_least,
+    each_fits,
     lesser,
     total_on,
 )
@@ -81,7 +82,7 @@ def fit(
 ) -> Fit | None:
     """Place the job on `nodes`. They are filled mask by mask of `order`, and by position within each."""
     if demand.pinned is not None:
-        whole = all(at_least(free[name], wanted) & mask == mask for name, wanted, mask in demand.pinned)
+        whole = each_fits(free, demand.pinned)
         barred = any(name == SLOTS and mask & ~nodes for name, _, mask in demand.pinned)
         return Fit(demand, ()) if whole and not barred else None
     for name, wanted, _ in demand.pools:
@@ -157,15 +158,20 @@ def _one_by_one(
                 return None
             used = found[0].nodes
             takes = table.shared.from_groups(_takes(need, found))
-            if not all(at_least(free[name], wanted) & mask == mask for name, wanted, mask in takes):
+            if not each_fits(free, takes):
                 untried &= ~used  # spread over vnodes that share one amount
                 continue
             free = after(free, takes)
             pieces += found
-            nodes &= ~{"free": 0, "vscatter": used, "scatter": table.whole_hosts(used)}[arrangement]
+            nodes &= ~_closed_by(used, table, arrangement)
             untried &= nodes
         placed.append(pieces)
     return Fit(demand, placed)
+
+
+def _closed_by(used: int, table: NodeTable, arrangement: str) -> int:
+    """The nodes that a job's other chunks may not go to, once one is on `used`."""
+    return {"free": 0, "vscatter": used, "scatter": table.whole_hosts(used)}[arrangement]
 
 
 def _could_hold(demand: Demand, free: Free, nodes: int, arrangement: str) -> bool:
@@ -217,7 +223,7 @@ class _Backtracking:
             self._steps_left -= 1
             if self._steps_left < 0:
                 break
-            used = {"free": 0, "vscatter": node, "scatter": table.whole_hosts(node)}[self._arrangement]
+            used = _closed_by(node, table, self._arrangement)
             rest = self._choose(chunks[1:], after(free, _takes(need, [Stack(node, 1)])), nodes & ~used)
             if rest is not None:
                 return [node, *rest]

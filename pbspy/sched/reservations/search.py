@@ -12,7 +12,7 @@ from pbspy.model.reservation import Extent, Occurrence, Reservation
 from pbspy.model.site import Queue
 from pbspy.model.values import LAST_TIME
 from pbspy.sched.api import Closure
-from pbspy.sched.capacity.free_amounts import SLOTS, Free, Take, after, at_least, least
+from pbspy.sched.capacity.free_amounts import SLOTS, Free, Take, after, at_least, each_fits, least
 from pbspy.sched.capacity.timeline import Timeline
 from pbspy.sched.cycle.candidate import MAX_CLOSURES, Candidate
 from pbspy.sched.fit import shortage
@@ -202,7 +202,7 @@ class ReservationSearch:
 def _has(free: Free, takes: Sequence[Take]) -> bool:
     """Several takes may name one resource of one node, and then add up."""
     if len({name for name, _, _ in takes}) == len(takes):
-        return all(at_least(free[name], wanted) & nodes == nodes for name, wanted, nodes in takes)
+        return each_fits(free, takes)
     left = after(free, takes)
     return all(at_least(left[name], 0) & nodes == nodes for name, _, nodes in takes)
 
